@@ -14,6 +14,7 @@ use crate::commands::{
 };
 use crate::process::{LogFormat, Verbosity, start_logging};
 use crate::roles::ROLES;
+use crate::selection::Streams;
 
 #[derive(Args)]
 struct NodeOptions {
@@ -48,9 +49,9 @@ enum Command {
     /// Show how far each stream has come, and anything that is wrong
     Status(status::Options),
     /// Hold sending at an origin, or applying at a destination; capture goes on
-    Pause(pause::Streams),
+    Pause(Streams),
     /// End a pause
-    Resume(pause::Streams),
+    Resume(Streams),
     /// Return once everything committed at the source so far is applied at the destinations
     Wait(wait::Options),
     /// List, show, retry or skip transactions that could not be applied

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use redoferry_capture::{Answer, MendStage, Mending};
 use redoferry_common::config::{Config, Route};
-use redoferry_common::{Error, Result};
-use redoferry_queue::{Outbox, Role, RoleLock, Severity, mend_command};
+use redoferry_common::{Error, Result, TableName, route_command, table_flag};
+use redoferry_queue::{Outbox, Role, RoleLock, Severity};
 
 use crate::queues::existing_outbox;
 use crate::selection::label;
@@ -49,7 +49,7 @@ impl<'a> Origin<'a> {
         }
         let conditions = self.outbox.conditions()?;
         let stop = conditions.into_iter().find(|it| it.role == role.to_string() && it.severity == Severity::Error);
-        Ok(stop.map(|stop| stop.fix.iter().fold(Error::failed(&stop.message).within(role), Error::fix)))
+        Ok(stop.map(|stop| stop.to_error().within(role)))
     }
 
     /// What keeps entries from being applied at this route's destination.
@@ -87,7 +87,7 @@ pub(crate) fn mending_of(outbox: &Outbox, route: &Route) -> Result<Option<Mendin
 }
 
 pub(crate) fn unfinished_mend(route: &Route, mending: &Mending) -> Option<Error> {
-    let (policy, to) = (&route.stream.policy, &route.to);
+    let [mend, reload] = ["mend", "reload"].map(|action| route_command(action, &route.stream.policy, &route.to));
     match mending.stage {
         MendStage::Done => None,
         MendStage::UnderWay => Some(
@@ -96,11 +96,7 @@ pub(crate) fn unfinished_mend(route: &Route, mending: &Mending) -> Option<Error>
         ),
         MendStage::GivenUp => Some(
             Error::failed(format!("its rows still differ after {} of mending", count(mending.rounds, "round"))).fix(
-                format!(
-                    "remove the cause of the FAILED rows in its REDOFERRY_LOG and run `{}`, \
-                 or run `redoferry reload --policy '{policy}' --to '{to}'`",
-                    mend_command(policy, to)
-                ),
+                format!("remove the cause of the FAILED rows in its REDOFERRY_LOG and run `{mend}`, or run `{reload}`"),
             ),
         ),
     }
@@ -108,11 +104,12 @@ pub(crate) fn unfinished_mend(route: &Route, mending: &Mending) -> Option<Error>
 
 /// The tables that a finished mend could not compare.
 pub(crate) fn left_unmended(route: &Route, mending: &Mending) -> Vec<Error> {
-    let (policy, to) = (&route.stream.policy, &route.to);
+    let reload = route_command("reload", &route.stream.policy, &route.to);
     let left = mending.not_compared.iter().filter(|_| mending.stage == MendStage::Done);
     let error = |(table, why): &(String, String)| {
+        let (owner, name) = table.split_once('.').unwrap_or_default();
         Error::failed(format!("{table} was not mended, and may lack changes: {why}"))
-            .fix(format!("run `redoferry reload --policy '{policy}' --to '{to}' --table '{table}'`"))
+            .fix(format!("run `{reload} {}`", table_flag(&TableName::new(owner, name))))
     };
     left.map(error).collect()
 }

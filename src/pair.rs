@@ -130,8 +130,7 @@ impl Pair {
         }
         let mut conditions = self.outbox.conditions()?.into_iter().chain(self.inbox.conditions()?);
         if let Some(condition) = conditions.find(|condition| condition.severity == Severity::Error) {
-            let error = Error::failed(condition.message).within(condition.role);
-            return Err(condition.fix.into_iter().fold(error, Error::fix));
+            return Err(condition.to_error().within(condition.role));
         }
         let Some(stream) = self.outbox.stream(&self.stream.policy)? else { return Ok(None) };
         let delivery = self.outbox.delivery(stream.id, DESTINATION)?;

@@ -5,7 +5,7 @@ use std::process::Command;
 use redoferry_common::config::{Config, Policy, Route, TablePattern};
 use redoferry_common::{Error, Result};
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub(crate) struct Selection {
     /// Only this policy
     #[arg(long, global = true, value_name = "NAME", value_parser = own_name)]
@@ -13,6 +13,16 @@ pub(crate) struct Selection {
     /// Only this destination
     #[arg(long, global = true, value_name = "NODE", value_parser = own_name)]
     pub(crate) to: Option<String>,
+}
+
+/// Chooses among the streams of a node, whichever way they run.
+#[derive(Default, clap::Args)]
+pub(crate) struct Streams {
+    #[command(flatten)]
+    selection: Selection,
+    /// Only streams from this origin
+    #[arg(long, global = true, value_name = "NODE", value_parser = own_name)]
+    from: Option<String>,
 }
 
 /// Letter case never matters in the name of a node or policy.
@@ -47,6 +57,16 @@ impl Selection {
                 .fix("set `enabled = true` in the policy's file"));
         }
         Ok(routes)
+    }
+}
+
+impl Streams {
+    pub(crate) fn admits(&self, route: &Route) -> bool {
+        self.selection.admits(route) && self.from.as_ref().is_none_or(|from| *from == route.stream.origin)
+    }
+
+    pub(crate) fn is_narrowed(&self) -> bool {
+        self.selection.policy.is_some() || self.selection.to.is_some() || self.from.is_some()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use redoferry_capture::{LoadProgress, Verification};
 use redoferry_common::config::Route;
-use redoferry_common::{Error, Failure};
+use redoferry_common::{Error, Failure, route_command};
 use redoferry_queue::Role;
 
 /// `1 change`, `12,345 changes`.
@@ -21,13 +21,12 @@ pub(crate) fn size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().si().to_string()
 }
 
-/// A clock that was set back gives a negative age, which is shown as none.
-pub(crate) fn age(seconds: i64) -> String {
-    match seconds.max(0) {
-        seconds @ ..120 => format!("{seconds} s"),
-        seconds @ ..7200 => format!("{} min", seconds / 60),
-        seconds @ ..172_800 => format!("{} h", seconds / 3600),
-        seconds => format!("{} days", seconds / 86_400),
+pub(crate) fn lasted(seconds: u64) -> String {
+    match seconds {
+        ..120 => format!("{seconds} s"),
+        ..7200 => format!("{} min", seconds / 60),
+        ..172_800 => format!("{} h", seconds / 3600),
+        _ => format!("{} days", seconds / 86_400),
     }
 }
 
@@ -51,7 +50,7 @@ pub(crate) fn load_progress(load: &LoadProgress) -> String {
         return format!("{}, once the transactions open at the source end", count(load.tables_total, "table"));
     }
     let table = (load.tables_done + 1).min(load.tables_total);
-    let left = load.seconds_left.map(|seconds| format!(", about {} left", age(seconds.cast_signed().max(1))));
+    let left = load.seconds_left.map(|seconds| format!(", about {} left", lasted(seconds.max(1))));
     let rows = share_of_rows(load.rows_sent, load.rows_estimated);
     format!("table {table} of {} ({}), {rows}{}", load.tables_total, load.current_table, left.unwrap_or_default())
 }
@@ -89,7 +88,7 @@ pub(crate) fn differences_left(route: &Route, verification: &Verification) -> Op
     (is_finished && !was_cancelled && unrepaired_count > 0).then(|| {
         let command = if repair { "reload" } else { "verify --repair" };
         Error::failed(format!("the target differs from the source in {}", count(unrepaired_count, "range")))
-            .fix(format!("run `redoferry {command} --policy '{}' --to '{}'`", route.stream.policy, route.to))
+            .fix(format!("run `{}`", route_command(command, &route.stream.policy, &route.to)))
     })
 }
 
@@ -100,7 +99,7 @@ mod tests {
     #[test]
     fn numbers_and_ages_read_naturally() {
         assert_eq!([count(1, "row"), count(1_002_030, "row")], ["1 row", "1,002,030 rows"]);
-        assert_eq!([-5, 119, 120, 7200, 259_200].map(age), ["0 s", "119 s", "2 min", "2 h", "3 days"]);
+        assert_eq!([0, 119, 120, 7200, 259_200].map(lasted), ["0 s", "119 s", "2 min", "2 h", "3 days"]);
     }
 
     #[test]

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use redoferry_common::config::OnError;
-use redoferry_common::{ChunkPurpose, Class, Commit, Entry, Error, Failure, Instant, Note, Result, Shutdown};
+use redoferry_common::{
+    ChunkPurpose, Class, Commit, Entry, Error, Failure, Instant, Note, Result, Shutdown, shell_word,
+};
 
 use crate::books::{Books, Findings};
 use crate::chunks;
@@ -281,7 +283,9 @@ impl Group<'_> {
             }
             Note::RedoLost => {
                 let error = Error::failed("the origin lost redo here, and this destination was not mended for that");
-                return Err(error.fix(format!("run `redoferry mend --to '{}'` at the origin", self.node)).into());
+                return Err(error
+                    .fix(format!("run `redoferry mend --to {}` at the origin", shell_word(self.node)))
+                    .into());
             }
             Note::Heartbeat { scn } => {
                 chunks::settle_loads(&mut self.rows, *scn);

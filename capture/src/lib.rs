@@ -40,8 +40,6 @@ const RESTART_FIX: &str = "run `redoferry mend --from-now`, which starts capture
 
 /// The way forward when one table's redo can't be followed.
 fn reload_fix(table: &redoferry_common::TableName) -> String {
-    format!(
-        "run `redoferry reload --table '{}'` to send the table afresh, or take it out of the policy",
-        table.quoted()
-    )
+    let flag = redoferry_common::table_flag(table);
+    format!("run `redoferry reload {flag}` to send the table afresh, or take it out of the policy")
 }

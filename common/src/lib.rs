@@ -2,6 +2,7 @@
 //!
 //! Nothing here touches a database or a socket.
 
+mod advice;
 pub mod codec;
 pub mod config;
 mod entry;
@@ -17,6 +18,7 @@ mod stream;
 pub mod surroundings;
 mod value;
 
+pub use advice::{route_command, shell_word, table_flag};
 pub use entry::{Cell, Change, Chunk, ChunkPurpose, Commit, DigestRun, Digests, Entry, Note, Op, Transaction, Xid};
 pub use error::{Class, Context, Error, Result, printable};
 pub use key::{Key, KeyRange, RowHasher, RowsDigest};

@@ -29,6 +29,12 @@ pub struct Condition {
     pub since_unix_seconds: i64,
 }
 
+impl Condition {
+    pub fn to_error(&self) -> Error {
+        self.fix.iter().fold(Error::failed(&self.message), Error::fix)
+    }
+}
+
 impl QueueFile {
     /// Records trouble, and says whether it is news, so that the caller logs it once.
     pub fn raise(&self, role: Role, subject: &str, severity: Severity, error: &Error) -> Result<bool> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use redoferry_common::codec::envelope;
-use redoferry_common::{Edition, Error, Instruction, Order, Receipt, Result, unix_seconds};
+use redoferry_common::{Edition, Error, Instruction, Order, Receipt, Result, route_command, unix_seconds};
 use rusqlite::{Connection, Row, params};
 
 use crate::file::{Outcome, all, number, one, record, run, shrink};
@@ -45,6 +45,16 @@ impl Delivery {
         self.heard_at_unix_seconds.map(|_| self.receipt.edition())
     }
 
+    /// Whether a receipt from a bundle, which may be of any age, is at least as new as this one.
+    ///
+    /// `follows` is the receipt that the destination had last seen this node hold. One from another inbox counts only
+    /// if that is still the one here, which proves that it was written later.
+    pub(crate) fn yields_to(&self, receipt: &Receipt, follows: Option<Edition>) -> bool {
+        self.edition().is_none_or(|held| {
+            if held.inbox == receipt.inbox { !receipt.edition().precedes(held) } else { follows == Some(held) }
+        })
+    }
+
     pub fn is_detached(&self) -> bool {
         matches!(self.standing, Standing::Detached { .. })
     }
@@ -60,9 +70,9 @@ impl Delivery {
 
     /// Why nothing can be sent to this destination, however good the link.
     pub fn obstacle(&self, stream: &OutStream) -> Option<Error> {
-        let (stored, mend) = (self.receipt.stored.entry, mend_command(&stream.policy, &self.destination));
+        let stored = self.receipt.stored.entry;
+        let [mend, reload] = ["mend", "reload"].map(|action| route_command(action, &stream.policy, &self.destination));
         let fix = |section| {
-            let reload = mend.replacen("mend", "reload", 1);
             format!(
                 "run `{mend}` at the origin, or `{reload}` to send every row; see \"{section}\" in docs/recovery.md"
             )
@@ -87,16 +97,6 @@ impl Delivery {
         };
         Some(Error::failed(message).fix(fix))
     }
-}
-
-/// The command, to be given at the origin, that brings a destination back.
-pub fn mend_command(policy: &str, destination: &str) -> String {
-    format!("redoferry mend --policy {} --to {}", word(policy), word(destination))
-}
-
-/// A name as one word of a command line.
-fn word(name: &str) -> String {
-    if name.contains(' ') { format!("'{name}'") } else { name.to_owned() }
 }
 
 pub(crate) fn insert_order(
@@ -183,10 +183,7 @@ impl Outbox {
         })
     }
 
-    /// Takes a receipt from a bundle, which may be of any age, and says whether it was at least as new as the last.
-    ///
-    /// `follows` is the receipt that the destination had last seen this node hold. One from another inbox counts only
-    /// if that is still the one here, which proves that it was written later.
+    /// Takes a receipt from a bundle unless the one here is newer, and says whether it did.
     pub fn record_carried_receipt(
         &self,
         stream: i64,
@@ -195,9 +192,7 @@ impl Outbox {
         follows: Option<Edition>,
     ) -> Result<bool> {
         self.write(|sql| {
-            let is_current = delivery(sql, stream, destination)?.edition().is_none_or(|held| {
-                if held.inbox == receipt.inbox { !receipt.edition().precedes(held) } else { follows == Some(held) }
-            });
+            let is_current = delivery(sql, stream, destination)?.yields_to(receipt, follows);
             if is_current {
                 replace_receipt(sql, stream, destination, receipt, true)?;
             }
@@ -229,18 +224,8 @@ impl Outbox {
     /// that is detached holds nothing back.
     ///
     /// With no destinations nothing goes: a route that was taken out by mistake can be put back.
-    pub fn purge(&self, stream: i64, destinations: &[&str], grace: Duration) -> Result<bool> {
-        self.purge_with_one_way(stream, destinations, &[], grace)
-    }
-
-    /// Like [`Self::purge`], where the `one_way` destinations hold a batch until their link has released it.
-    pub fn purge_with_one_way(
-        &self,
-        stream: i64,
-        destinations: &[&str],
-        one_way: &[&str],
-        grace: Duration,
-    ) -> Result<bool> {
+    /// The `one_way` destinations hold a batch until their link has released it.
+    pub fn purge(&self, stream: i64, destinations: &[&str], one_way: &[&str], grace: Duration) -> Result<bool> {
         let released = one_way.iter().map(|destination| Ok(self.dispatch(stream, destination)?.released));
         let released = released.collect::<Result<Vec<_>>>()?;
         let now = unix_seconds();

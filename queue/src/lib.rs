@@ -26,7 +26,7 @@ mod unwritable;
 
 pub use carriage::{Dispatch, Resend};
 pub use condition::{Condition, Severity};
-pub use delivery::{Delivery, mend_command};
+pub use delivery::Delivery;
 pub use file::{QueueFile, poll_pause};
 pub use inbox::{Arrival, Inbox};
 pub use lock::{Role, RoleLock};

@@ -47,9 +47,7 @@ impl Inbox {
         follows: Option<Edition>,
     ) -> Result<bool> {
         self.write(|sql| {
-            let is_current = onward(sql, lane)?.0.edition().is_none_or(|held| {
-                if held.inbox == receipt.inbox { !receipt.edition().precedes(held) } else { follows == Some(held) }
-            });
+            let is_current = onward(sql, lane)?.0.yields_to(receipt, follows);
             if is_current {
                 replace_receipt(sql, lane, receipt, true)?;
             }

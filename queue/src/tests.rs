@@ -72,7 +72,7 @@ fn entries_stay_until_every_destination_has_applied_them_and_the_grace_is_over()
             Receipt { stored: stream.head, report: applied(Position { entry, ..stream.head }), ..Receipt::default() };
         assert!(!outbox.record_receipt(stream.id, destination, &receipt).unwrap().is_fork);
     };
-    let purge = |grace| outbox.purge(stream.id, &["a", "b"], Duration::from_secs(grace)).unwrap();
+    let purge = |grace| outbox.purge(stream.id, &["a", "b"], &[], Duration::from_secs(grace)).unwrap();
     confirm("a", 4);
     assert!(!purge(0));
     confirm("b", 3);
@@ -93,7 +93,7 @@ fn a_receipt_from_another_history_is_a_fork_and_frees_nothing() {
     for foreign in [at(own + 1, 7, 4), at(own, 8, 4), at(own, 7, 5)] {
         let receipt = Receipt { stored: foreign, report: applied(foreign), ..Receipt::default() };
         assert!(outbox.record_receipt(stream.id, "a", &receipt).unwrap().is_fork);
-        assert!(!outbox.purge(stream.id, &["a"], Duration::ZERO).unwrap());
+        assert!(!outbox.purge(stream.id, &["a"], &[], Duration::ZERO).unwrap());
     }
 }
 

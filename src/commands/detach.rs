@@ -2,9 +2,8 @@
 
 use std::path::Path;
 
-use redoferry_common::Result;
 use redoferry_common::config::Config;
-use redoferry_queue::mend_command;
+use redoferry_common::{Result, route_command};
 
 use crate::origin::Origin;
 use crate::process::say_lines;
@@ -34,7 +33,7 @@ pub(crate) fn run(folder: &Path, Options { node, policy }: Options) -> Result<()
             None => "not detached, since capture has not begun this stream".to_owned(),
             Some(stream) => {
                 let state = if outbox.detach(&stream, &route.to, &by)? { "detached" } else { "already detached" };
-                format!("{state}; `{}` brings it back", mend_command(policy, &route.to))
+                format!("{state}; `{}` brings it back", route_command("mend", policy, &route.to))
             }
         };
         say_lines([format!("{}: {outcome}", label(route))])?;

@@ -2,39 +2,13 @@
 
 use std::path::Path;
 
-use redoferry_common::config::{Config, Policy, Route};
-use redoferry_common::{Error, Result};
+use redoferry_common::config::{Config, Route};
+use redoferry_common::{Error, Result, shell_word};
 use redoferry_queue::QueueFile;
 
 use crate::process::say_lines;
 use crate::queues::{existing_inbox, existing_outbox};
-use crate::selection::{label, no_such_route, operator_name, own_name};
-
-/// Chooses among the streams of a node, whichever way they run.
-#[derive(Default, clap::Args)]
-pub(crate) struct Streams {
-    /// Only this policy
-    #[arg(long, value_name = "NAME", value_parser = own_name)]
-    policy: Option<String>,
-    /// Only streams to this destination
-    #[arg(long, value_name = "NODE", value_parser = own_name)]
-    to: Option<String>,
-    /// Only streams from this origin
-    #[arg(long, value_name = "NODE", value_parser = own_name)]
-    from: Option<String>,
-}
-
-impl Streams {
-    pub(crate) fn admits(&self, route: &Route) -> bool {
-        self.policy.as_ref().is_none_or(|policy| Policy::is_meant_by(&route.stream.policy, policy))
-            && self.to.as_ref().is_none_or(|to| *to == route.to)
-            && self.from.as_ref().is_none_or(|from| *from == route.stream.origin)
-    }
-
-    pub(crate) fn is_narrowed(&self) -> bool {
-        self.policy.is_some() || self.to.is_some() || self.from.is_some()
-    }
-}
+use crate::selection::{Streams, label, no_such_route, operator_name};
 
 pub(crate) fn pause(folder: &Path, streams: &Streams) -> Result<()> {
     let config = Config::load(folder)?;
@@ -55,7 +29,7 @@ pub(crate) fn resume(folder: &Path, streams: &Streams) -> Result<()> {
 /// The command that ends this route's pause at `node`.
 pub(crate) fn resume_command(Route { stream, to, .. }: &Route, node: &str) -> String {
     let (flag, other_end) = if stream.origin == node { ("to", to) } else { ("from", &stream.origin) };
-    format!("redoferry resume --policy '{}' --{flag} '{other_end}'", stream.policy)
+    format!("redoferry resume --policy {} --{flag} {}", shell_word(&stream.policy), shell_word(other_end))
 }
 
 fn for_each_chosen(

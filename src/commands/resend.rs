@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use redoferry_common::config::{Config, Policy};
-use redoferry_common::{Error, Result};
+use redoferry_common::{Error, Result, route_command};
 use redoferry_queue::Role;
 
 use crate::origin::Origin;
@@ -55,7 +55,7 @@ pub(crate) fn run(folder: &Path, Options { policy, to, entries }: &Options) -> R
     }
     if let Some((first, _)) = entries.iter().find(|(first, _)| *first <= stream.purged) {
         return Err(Error::failed(format!("entry {first} is already cleaned up, like all up to {}", stream.purged))
-            .fix(format!("if {to} lacks it, run `redoferry reload --policy '{policy}' --to '{to}'`")));
+            .fix(format!("if {to} lacks it, run `{}`", route_command("reload", policy, to))));
     }
     origin.outbox.add_resends(stream.id, to, entries)?;
     let when = if origin.is_running(Role::Transport) { "" } else { " once transport runs" };

@@ -9,7 +9,7 @@ use redoferry_common::{Context, Result, printable};
 use super::history::{Curve, History, Point};
 use super::picture::{BOX_WIDTH, Peer, Picture, Tone};
 use crate::commands::status::report::{self, Direction, Report, Severity, State, Stream};
-use crate::wording::{age, count, grouped, size};
+use crate::wording::{count, grouped, lasted, size};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const PROBLEMS_MAX: usize = 10;
@@ -57,7 +57,7 @@ pub(super) fn render(report: &Report, history: &History) -> Result<String> {
     };
     let chart = |title, value: fn(&Point) -> u64, show: fn(u64) -> String| {
         let (curve, now) = (history.curve(value), value(&Point::of(report, 0)));
-        Chart { title, now: show(now), peak: show(curve.peak), span: duration(curve.span_seconds), curve }
+        Chart { title, now: show(now), peak: show(curve.peak), span: lasted(curve.span_seconds), curve }
     };
     let mut rows: Vec<_> = report.streams.iter().map(row).collect();
     rows.sort_by_key(|row| Reverse(row.tone));
@@ -70,15 +70,11 @@ pub(super) fn render(report: &Report, history: &History) -> Result<String> {
         picture: picture(report),
         charts: [
             chart("Backlog, all routes", |point| point.backlog, |changes| count(changes, "change")),
-            chart("Lag, slowest route", |point| point.lag_seconds, duration),
+            chart("Lag, slowest route", |point| point.lag_seconds, lasted),
         ],
         rows,
     };
     page.render().context(|| "cannot draw the status page")
-}
-
-fn duration(seconds: u64) -> String {
-    age(seconds.try_into().unwrap_or(i64::MAX))
 }
 
 fn summary(report: &Report) -> String {
@@ -86,7 +82,7 @@ fn summary(report: &Report) -> String {
     let routes = format!("{well} of {} in order", count(report.streams.len() as u64, "route"));
     let capture = report.capture.iter().map(|capture| format!("capture at SCN {}", capture.scn));
     let queues = report.queues.iter().map(|queue| {
-        let full = queue.seconds_until_full.map(|seconds| format!(", full in {}", duration(seconds)));
+        let full = queue.seconds_until_full.map(|seconds| format!(", full in {}", lasted(seconds)));
         format!("{} {} of {}{}", queue.name, size(queue.used_bytes), size(queue.limit_bytes), full.unwrap_or_default())
     });
     Vec::from_iter([routes].into_iter().chain(capture).chain(queues)).join(" · ")
@@ -125,8 +121,8 @@ fn row(stream: &Stream) -> Row {
             known(stream.stored_entry.map(grouped)),
             known(stream.applied_entry.map(grouped)),
             count(stream.backlog_changes, "change"),
-            duration(stream.lag_seconds),
-            known(stream.seconds_since_contact.map(|seconds| format!("{} ago", duration(seconds)))),
+            lasted(stream.lag_seconds),
+            known(stream.seconds_since_contact.map(|seconds| format!("{} ago", lasted(seconds)))),
         ],
     }
 }
@@ -166,7 +162,7 @@ fn far_end(report: &Report, stream: &Stream, name: &String, relay: Option<&Strin
         tone: tone(stream.state).max(if is_down { Tone::Warning } else { Tone::Good }),
         note: match stream.lag_seconds {
             0 => stream.state.to_string(),
-            seconds => format!("{}, {} behind", stream.state, duration(seconds)),
+            seconds => format!("{}, {} behind", stream.state, lasted(seconds)),
         },
         link: if is_down { format!("{link}: down") } else { link },
     }

@@ -73,7 +73,7 @@ fn a_pause_at_the_origin_holds_every_kind_of_link_across_a_restart() {
         two.hq.start(OPERATOR);
         // A second pass has been captured since, which gives the links ample time to misbehave.
         capture_more(&mut two);
-        two.hq.await_status(1, &["PAUSED by tester@hq", "redoferry resume --policy 'p' --to 'ship'", "not shrinking"]);
+        two.hq.await_status(1, &["PAUSED by tester@hq", "redoferry resume --policy p --to ship", "not shrinking"]);
         assert!(entry(&two.ship, "stored") <= paused_at, "{kind}");
 
         two.hq.run(&["resume"]).says(&["sending is resumed"]);

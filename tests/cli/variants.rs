@@ -67,6 +67,17 @@ fn line_ends_and_byte_order_marks_change_nothing() {
 }
 
 #[test]
+fn a_description_may_be_saved_by_any_shell() {
+    let two = crate::two::Two::new();
+    let text = "{\"version\": 1, \"origin\": \"船\", \"character_set\": \"\", \"shapes\": {}}\r\n";
+    for bytes in [utf16(text, u16::to_le_bytes), format!("\u{feff}{text}").into_bytes()] {
+        let path = two.ship.path("hq.json");
+        fs::write(&path, bytes).unwrap();
+        two.ship.run(&["check", "--against", path.to_str().unwrap()]).fails(2, &["describes 船, which has no route"]);
+    }
+}
+
+#[test]
 fn the_letter_case_of_values_changes_nothing() {
     let folder = Folder::new();
     // A node keeps its spelling for "{node}" filters.

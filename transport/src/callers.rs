@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use redoferry_common::config::read_text;
+
 pub(crate) struct Callers {
     path: PathBuf,
     pub(crate) addresses: BTreeMap<String, SocketAddr>,
@@ -14,7 +16,7 @@ pub(crate) struct Callers {
 impl Callers {
     pub(crate) fn read(state_folder: &Path) -> Self {
         let path = state_folder.join("callers.txt");
-        let text = std::fs::read_to_string(&path).unwrap_or_default();
+        let text = read_text(&path).unwrap_or_default();
         let lines = text.lines().filter_map(|line| line.split_once(' '));
         let addresses = lines.filter_map(|(address, peer)| Some((peer.to_owned(), address.parse().ok()?))).collect();
         Self { path, addresses }

@@ -17,6 +17,7 @@ mod keys;
 mod link;
 #[cfg_attr(not(feature = "nats"), path = "nats/absent.rs")]
 mod nats;
+mod network;
 mod quic;
 mod session;
 mod setup;
@@ -69,7 +70,6 @@ impl Transport {
         if let Some(address) = self.local_address() {
             tracing::info!("listening on UDP {address}");
         }
-        let own_address = self.local_address();
         let Self { config, setup, queues, listener, traffic } = self;
         let callers = Callers::read(&setup.config.state_folder);
         let earlier_callers = callers.addresses.clone();
@@ -77,21 +77,8 @@ impl Transport {
         let (board, bundle_traffic, hub_ended) = (queues.board.clone(), traffic.clone(), Shutdown::default());
         let (hub, handle) = Hub::new(config, setup, queues, callers);
 
-        let task = || "cannot start the network thread";
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context(task)?;
-        let listener = listener.map(|socket| {
-            let _within_runtime = runtime.enter();
-            quic::Listener::new(socket, &handle.current_setup(), earlier_callers, &traffic)
-        });
-        let listener = listener.transpose()?;
         std::thread::scope(|scope| {
-            let network = move || {
-                let streams = stream::run(handle.clone(), own_address, traffic.clone());
-                runtime.block_on(async { tokio::join!(streams, quic::run(handle, listener, traffic)) });
-                // A name lookup can't be cancelled, and must not hold up the stop.
-                runtime.shutdown_background();
-            };
-            std::thread::Builder::new().name("network".to_owned()).spawn_scoped(scope, network).context(task)?;
+            network::spawn(scope, handle, listener, earlier_callers, traffic)?;
             let bundles = || bundle::run(&live, own_setup, &board, &bundle_traffic, &hub_ended);
             let bundles = std::thread::Builder::new().name("bundles".to_owned()).spawn_scoped(scope, bundles);
             bundles.context(|| "cannot start a thread")?;

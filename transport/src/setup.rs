@@ -1,11 +1,11 @@
 //! The configuration as transport needs it: whose key is whose, who the peers are, and what goes to each.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
-use redoferry_common::config::{Config, LinkKind, Mode, Route};
+use redoferry_common::config::{Config, Mode, Route};
 use redoferry_common::{Error, Result, StreamName};
 
 use crate::keys::{NodeKey, PublicKey, SigningKey, next_key_file};
@@ -81,10 +81,11 @@ impl Setup {
         self.owners.values().any(|owner| owner == node)
     }
 
-    /// This node's neighbours on its routes.
-    pub(crate) fn peers(&self) -> BTreeSet<&str> {
-        let Config { node, routes, .. } = &*self.config;
-        routes.iter().flat_map(|route| [route.hop_before(node), route.hop_after(node)]).flatten().collect()
+    /// For a peer that broke off the handshake at this node's key.
+    pub(crate) fn key_refused_by(&self, peer: &str) -> Error {
+        let (key, node) = (self.key.public, &self.config.node);
+        Error::failed("it refused this node's key, which is not listed in its nodes.toml")
+            .fix(format!("at {peer}, add \"{key}\" to the `keys` of {node} in nodes.toml"))
     }
 
     /// The relayed route that this id stands for.
@@ -115,8 +116,7 @@ impl Setup {
 
     pub(crate) fn plan_for(&self, peer: &str) -> Plan {
         let config = &self.config;
-        let leaves_loads =
-            config.links_to(peer).any(|link| matches!(link.kind, LinkKind::Folder { carries_only_loads: true, .. }));
+        let leaves_loads = config.links_to(peer).any(|link| link.is_for_loads());
         let onward = config.routes.iter().filter(|route| route.hop_after(&config.node) == Some(peer));
         let sends = onward.map(|route| {
             // The origin alone waits in sync mode, for the destination's receipts.

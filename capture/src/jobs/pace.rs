@@ -3,7 +3,7 @@
 //! Where rows travel in bundles, receipts come late or never, and the outbox's room sets the pace.
 
 use redoferry_common::Result;
-use redoferry_common::config::{Config, Link, LinkKind};
+use redoferry_common::config::{Config, Link};
 use redoferry_queue::{Delivery, OutStream, Outbox};
 use serde::{Deserialize, Serialize};
 
@@ -30,8 +30,7 @@ impl Routing {
         let mut routing = Self { backlog_bytes_max: config.queue.outbox_limit_bytes / 2, ..Self::default() };
         for route in config.routes_out().filter(|route| route.stream.policy == policy) {
             let mut links = route.hops().flat_map(|(from, to)| config.links_between(from, to));
-            let is_for_loads = |link: &Link| matches!(link.kind, LinkKind::Folder { carries_only_loads: true, .. });
-            if links.any(is_for_loads) || config.is_by_bundle(route) {
+            if links.any(Link::is_for_loads) || config.is_by_bundle(route) {
                 routing.by_bundle.push(route.to.clone());
                 // Or else the load itself would detach it.
                 routing.backlog_bytes_max =

@@ -1,6 +1,6 @@
 //! Destinations that jump ahead in a stream: newcomers, those that are stuck, and those that are mended.
 
-use redoferry_common::{Error, Instruction, Note, Result};
+use redoferry_common::{Error, Instruction, Note, Result, shell_word};
 use redoferry_oracle::Session;
 use redoferry_queue::{Delivery, OutStream, Outbox};
 
@@ -36,7 +36,10 @@ impl Streams {
                 }
                 if receipts.routing.is_one_way(to) {
                     if is_for_all {
-                        let how = selection.to.as_ref().map_or("--from-now".to_owned(), |to| format!("--to '{to}'"));
+                        let how = selection
+                            .to
+                            .as_ref()
+                            .map_or("--from-now".to_owned(), |to| format!("--to {}", shell_word(to)));
                         return Err(Error::usage(format!("what differs at {to} can't come back over a diode"))
                             .fix(format!("run `redoferry reload {how}` instead")));
                     }

@@ -73,7 +73,21 @@ impl Link {
 
     /// Whether anything can reach `node` by it.
     pub fn leads_to(&self, node: &str) -> bool {
-        self.between[1] == node || self.between[0] == node && !matches!(self.kind, LinkKind::Diode { .. })
+        self.between[1] == node || self.between[0] == node && !self.is_diode()
+    }
+
+    pub(super) fn is_diode(&self) -> bool {
+        matches!(self.kind, LinkKind::Diode { .. })
+    }
+
+    /// Whether the pair's other links leave the rows of loads to this one.
+    pub fn is_for_loads(&self) -> bool {
+        matches!(self.kind, LinkKind::Folder { carries_only_loads: true, .. })
+    }
+
+    /// An edit that moves a block to another line changes nothing.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        *self == Self { place: self.place.clone(), ..other.clone() }
     }
 
     /// Whether it carries a two-way session, and not sealed bundles.

@@ -16,6 +16,7 @@ mod slices;
 mod tests;
 mod units;
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
@@ -118,6 +119,12 @@ impl Config {
     /// The routes that this node relays.
     pub fn routes_through(&self) -> impl Iterator<Item = &Route> {
         self.routes.iter().filter(|route| route.via.contains(&self.node))
+    }
+
+    /// The nodes next to this one on its routes.
+    pub fn peers(&self) -> BTreeSet<&str> {
+        let ends = self.routes.iter().flat_map(|route| [route.hop_before(&self.node), route.hop_after(&self.node)]);
+        ends.flatten().collect()
     }
 
     pub fn route(&self, stream: &StreamName, to: &str) -> Option<&Route> {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::file::{SourceFile, Text, check_count, nearest};
-use super::links::{self, Link, LinkBlock, LinkKind};
+use super::links::{self, LinkBlock};
 use super::{Config, names};
 use crate::{Error, Result};
 
@@ -88,9 +88,8 @@ pub(super) fn parse_into(file: &SourceFile, node_folder: &Path, config: &mut Con
     }
     for block in &raw.link {
         let link = links::parse(file, block, node_folder, config)?;
-        let is_diode = |link: &Link| matches!(link.kind, LinkKind::Diode { .. });
         // Each would let go of entries by its own clock, whatever the other has sent.
-        if config.links.iter().any(|other| is_diode(other) && is_diode(&link) && other.between == link.between) {
+        if config.links.iter().any(|other| other.is_diode() && link.is_diode() && other.between == link.between) {
             return Err(Error::usage(format!("{}: a second diode runs the same way between these nodes", link.place))
                 .fix("keep one; to use two lines, have the network copy its packets to both"));
         }

@@ -5,7 +5,7 @@ use toml::Spanned;
 
 use super::file::{SourceFile, Text, check_count};
 use super::nodes::known_node;
-use super::{Config, Link, LinkKind, Policy, slices, units};
+use super::{Config, Link, Policy, slices, units};
 use crate::{Result, StreamName};
 
 const USUAL_RANK: u8 = 5;
@@ -134,8 +134,7 @@ pub(super) fn add(
             if route.path().enumerate().any(|(place, node)| route.path().take(place).any(|earlier| earlier == node)) {
                 return refuse("`via` names a node twice".to_owned(), "list each relay once, in order");
             }
-            let is_diode = |link: &Link| matches!(link.kind, LinkKind::Diode { .. });
-            let diode = route.hops().find(|(from, to)| config.links_between(from, to).any(is_diode));
+            let diode = route.hops().find(|(from, to)| config.links_between(from, to).any(Link::is_diode));
             if let Some((from, to)) = diode.filter(|_| !route.via.is_empty()) {
                 let message = format!("a relayed route needs receipts on every hop, and a diode joins {from} to {to}");
                 return refuse(message, "join those two by another kind of link, or give the diode a route of its own");

@@ -1,11 +1,9 @@
 //! The file that carries a source's shapes to a destination, which can't see the source itself.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use redoferry_apply::Description;
-use redoferry_common::config::{Config, Database};
+use redoferry_common::config::{Config, Database, read_text_up_to};
 use redoferry_common::{Error, Result};
 use redoferry_queue::Role;
 use serde_json::{Value, from_value, json};
@@ -14,7 +12,7 @@ use crate::process::say;
 use crate::roles::is_needed;
 
 const VERSION: u64 = 1;
-const BYTES_MAX: u64 = 64 << 20;
+const MIB_MAX: u64 = 64;
 
 pub(super) fn print(config: &Config) -> Result<()> {
     let (true, Some(Database::Oracle(login))) = (is_needed(Role::Capture, config), &config.capture.database) else {
@@ -30,7 +28,7 @@ pub(super) fn print(config: &Config) -> Result<()> {
 }
 
 pub(super) fn read(path: &Path, config: &Config) -> Result<Description> {
-    let description = parse(path).map_err(|cause| {
+    let description = parse(&read_text_up_to(path, MIB_MAX)?).map_err(|cause| {
         Error::usage(format!("cannot use {}: {cause}", path.display()))
             .fix("save the output of `redoferry check --describe` at the origin, unchanged; upgrade this node if older")
     })?;
@@ -41,12 +39,8 @@ pub(super) fn read(path: &Path, config: &Config) -> Result<Description> {
     Ok(description)
 }
 
-fn parse(path: &Path) -> Result<Description, Box<dyn std::error::Error>> {
-    let mut text = String::new();
-    if File::open(path)?.take(BYTES_MAX).read_to_string(&mut text)? as u64 == BYTES_MAX {
-        return Err("it has 64 MiB or more".into());
-    }
-    let file: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+fn parse(text: &str) -> Result<Description, Box<dyn std::error::Error>> {
+    let file: Value = serde_json::from_str(text)?;
     if file["version"] != VERSION {
         return Err(format!("its version is {}, and this program reads {VERSION}", file["version"]).into());
     }

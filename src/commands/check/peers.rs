@@ -1,6 +1,5 @@
 //! Whether this node's neighbours can be reached, and agree on keys and routes.
 
-use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
@@ -18,9 +17,7 @@ pub(super) fn check(config: &Config) -> Findings {
         false => redoferry_transport::greet_peers(Arc::new(config.clone())),
     };
     let mut findings = found.unwrap_or_else(|error| vec![(Severity::Error, error)]);
-    let node = &config.node;
-    let peers = config.routes.iter().flat_map(|route| [route.hop_before(node), route.hop_after(node)]).flatten();
-    for peer in peers.collect::<BTreeSet<_>>() {
+    for peer in config.peers() {
         for link in config.links_to(peer).filter(|link| !link.is_session()) {
             if let LinkKind::Folder { path, .. } = &link.kind {
                 findings.extend(folder(path, peer));
@@ -37,7 +34,7 @@ pub(super) fn check(config: &Config) -> Findings {
 fn conditions(config: &Config) -> Result<Findings> {
     let conditions = existing_outbox(config)?.map_or(Ok(Vec::new()), |outbox| outbox.conditions())?;
     let own = conditions.into_iter().filter(|condition| condition.role == Role::Transport.to_string());
-    Ok(own.map(|it| (it.severity, it.fix.into_iter().fold(Error::failed(it.message), Error::fix))).collect())
+    Ok(own.map(|it| (it.severity, it.to_error())).collect())
 }
 
 fn folder(path: &Path, peer: &str) -> Option<(Severity, Error)> {

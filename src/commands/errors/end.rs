@@ -8,7 +8,7 @@ use redoferry_queue::{Inbox, OutStream, Outbox, Role, RoleLock};
 use super::transaction;
 use crate::queues::{existing_inbox, existing_outbox};
 use crate::selection::operator_name;
-use crate::wording::{age, failure_as_error};
+use crate::wording::{failure_as_error, lasted};
 
 pub(super) struct End<'a> {
     config: &'a Config,
@@ -133,7 +133,8 @@ impl Case {
             State::Held => ("held", fix()),
             State::Parked => ("parked", fix()),
             State::Skipped(Skip { by, at_unix_seconds }) => {
-                ("skipped", format!("by {by}, {} ago", age(unix_seconds().saturating_sub(*at_unix_seconds))))
+                let seconds = unix_seconds().saturating_sub(*at_unix_seconds).try_into().unwrap_or(0);
+                ("skipped", format!("by {by}, {} ago", lasted(seconds)))
             }
         };
         [format!("  {state:9}{}", error.message()), format!("  {:9}{detail}", "")]

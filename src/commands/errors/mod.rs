@@ -7,11 +7,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use redoferry_common::config::Config;
-use redoferry_common::{Error, Instruction, Result};
+use redoferry_common::{Error, Instruction, Result, route_command};
 
 use crate::process::{say, say_lines};
 use crate::queues::poll;
-use crate::selection::{Selection, label, no_such_route, own_name};
+use crate::selection::{Streams, label, no_such_route};
 use crate::wording::{count, grouped};
 use end::{Case, End, State};
 
@@ -21,10 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 #[derive(clap::Args)]
 pub(crate) struct Options {
     #[command(flatten)]
-    selection: Selection,
-    /// Only streams from this origin
-    #[arg(long, global = true, value_name = "NODE", value_parser = own_name)]
-    from: Option<String>,
+    streams: Streams,
     #[command(subcommand)]
     action: Option<Action>,
 }
@@ -50,12 +47,10 @@ enum Action {
     },
 }
 
-pub(crate) fn run(folder: &Path, Options { selection, from, action }: &Options) -> Result<()> {
+pub(crate) fn run(folder: &Path, Options { streams, action }: &Options) -> Result<()> {
     let config = Config::load(folder)?;
     let own_routes = || config.routes_out().chain(config.routes_in());
-    let chosen = own_routes()
-        .filter(|route| selection.admits(route) && from.as_ref().is_none_or(|from| *from == route.stream.origin));
-    let chosen: Vec<_> = chosen.collect();
+    let chosen: Vec<_> = own_routes().filter(|route| streams.admits(route)).collect();
     if chosen.is_empty() {
         return Err(no_such_route(own_routes()));
     }
@@ -124,10 +119,9 @@ fn skip(ends: &[End], entry: u64) -> Result<()> {
         return say_lines([format!("{route}: entry {entry} is already skipped")]);
     }
     if case.failure.commit.is_none() {
-        let (policy, to) = (&end.route.stream.policy, &end.route.to);
-        return Err(Error::failed(format!("entry {entry} is not a source transaction, so it can't be skipped")).fix(
-            format!("remove the cause, or run `redoferry reload --policy '{policy}' --to '{to}'` at the origin"),
-        ));
+        let reload = route_command("reload", &end.route.stream.policy, &end.route.to);
+        return Err(Error::failed(format!("entry {entry} is not a source transaction, so it can't be skipped"))
+            .fix(format!("remove the cause, or run `{reload}` at the origin")));
     }
     end.order(Instruction::Skip { entry })?;
     let is_gone = || Ok(end.cases()?.listed.iter().all(|it| !it.is_open_at(entry)).then_some(()));

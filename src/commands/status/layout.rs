@@ -1,6 +1,5 @@
 //! What a node should be doing: by its files or, while those are broken, by what its queues hold.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use redoferry_common::config::{Config, LinkKind, MACHINE_FILE, Route, read_text};
@@ -77,8 +76,6 @@ impl Survey {
 }
 
 fn neighbours(config: &Config) -> Vec<Neighbour> {
-    let Config { node, routes, .. } = config;
-    let names: BTreeSet<_> = routes.iter().flat_map(|it| [it.hop_before(node), it.hop_after(node)]).flatten().collect();
     let neighbour = |name: &str| {
         let links: Vec<_> = config.links_to(name).collect();
         let kinds = if links.is_empty() { vec![&LinkKind::Quic] } else { links.iter().map(|it| &it.kind).collect() };
@@ -88,7 +85,7 @@ fn neighbours(config: &Config) -> Vec<Neighbour> {
             has_session: links.is_empty() || links.iter().any(|link| link.is_session()),
         }
     };
-    names.into_iter().map(neighbour).collect()
+    config.peers().into_iter().map(neighbour).collect()
 }
 
 fn kind_name(kind: &LinkKind) -> &'static str {

@@ -19,9 +19,8 @@ use std::time::Duration;
 use redoferry_common::config::Config;
 use redoferry_common::{Context, Result};
 
-use super::pause::Streams;
 use crate::process::shutdown_on_signal;
-use crate::selection::no_such_route;
+use crate::selection::{Streams, no_such_route};
 use survey::Survey;
 
 const WATCH_EVERY: Duration = Duration::from_secs(2);

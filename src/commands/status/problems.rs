@@ -1,15 +1,14 @@
 //! What counts as unhealthy, and the next step for each case.
 
-use redoferry_common::Error;
-use redoferry_queue::mend_command;
+use redoferry_common::{Error, route_command};
 
 use super::report::{Direction, Problem, Queue, Report, Severity};
-use super::stalls::{self, lasted};
+use super::stalls;
 use super::survey::{Leg, Survey};
 use crate::commands::pause::resume_command;
 use crate::origin::{left_unmended, unfinished_mend};
 use crate::selection::label;
-use crate::wording::{count, differences_left, failure_as_error, not_running, size};
+use crate::wording::{count, differences_left, failure_as_error, lasted, not_running, size};
 
 /// Above the 90% at which the outbox gives up what it only keeps in reserve.
 const NEARLY_FULL_PERCENT: u64 = 95;
@@ -48,7 +47,7 @@ pub(super) fn find(survey: &Survey, figures: &Report) -> Vec<Problem> {
         let is_told = survey.conditions[..index].iter().any(|it| it.message == condition.message)
             || survey.broken_files.as_ref().is_some_and(|error| condition.message.ends_with(error.message()));
         let place = format!("{}, for {}", condition.role, lasted(survey.seconds_since(condition.since_unix_seconds)));
-        let error = condition.fix.iter().fold(Error::failed(&condition.message).within(place), Error::fix);
+        let error = condition.to_error().within(place);
         let is_error = condition.severity == redoferry_queue::Severity::Error;
         found.add(if is_error { Severity::Error } else { Severity::Warning }, (!is_told).then_some(error));
     }
@@ -107,7 +106,7 @@ fn errors_of(survey: &Survey, leg: &Leg) -> Vec<Error> {
 
 fn out_of_step(leg: &Leg) -> Option<Error> {
     let (route, report) = (&leg.route, &leg.receipt.report);
-    let mend = mend_command(&route.stream.policy, &route.to);
+    let mend = route_command("mend", &route.stream.policy, &route.to);
     if leg.direction == Direction::Out {
         let unconfirmed = report.is_mending.then(|| {
             Error::failed("it has not confirmed the end of a mend, and passes over changes that fail")

@@ -7,7 +7,7 @@ use redoferry_queue::Role;
 
 use super::report::{Direction, Severity};
 use super::survey::{Leg, Survey};
-use crate::wording::age;
+use crate::wording::lasted;
 
 /// How long entries may wait for a silent destination. Outlasts a restart or a redial.
 pub(super) const SILENCE_SECONDS_MAX: u64 = 300;
@@ -16,10 +16,6 @@ pub(super) const STEP_SECONDS_MAX: u64 = 120;
 pub(super) const CAPTURE_LAG_SECONDS_MAX: u64 = 300;
 /// A survey takes time, and clocks are nudged.
 const AHEAD_SECONDS_MAX: i64 = 60;
-
-pub(super) fn lasted(seconds: u64) -> String {
-    age(seconds.try_into().unwrap_or(i64::MAX))
-}
 
 /// The rest between two passes is no lag.
 pub(super) fn capture_lag_seconds(survey: &Survey) -> u64 {
@@ -139,7 +135,10 @@ fn silence(survey: &Survey, leg: &Leg) -> Option<(Severity, Error)> {
 fn clock_set_back(survey: &Survey, noted_at: i64) -> Option<Error> {
     let ahead = noted_at.saturating_sub(survey.now_unix_seconds);
     (ahead > AHEAD_SECONDS_MAX).then(|| {
-        Error::failed(format!("it has not moved since this machine's clock was set back by {} or more", age(ahead)))
-            .fix("check the clock; this ends by itself with the next progress, and no data depends on the time")
+        Error::failed(format!(
+            "it has not moved since this machine's clock was set back by {} or more",
+            lasted(ahead.unsigned_abs())
+        ))
+        .fix("check the clock; this ends by itself with the next progress, and no data depends on the time")
     })
 }

@@ -7,7 +7,7 @@ use super::figures::report;
 use super::report::{Direction, State};
 use super::stalls::{CAPTURE_LAG_SECONDS_MAX, SILENCE_SECONDS_MAX, STEP_SECONDS_MAX};
 use super::survey::{Leg, Survey};
-use crate::commands::pause::Streams;
+use crate::selection::Streams;
 
 const NOW: i64 = 1_000_000;
 

@@ -7,11 +7,9 @@ use redoferry_capture::Verification;
 use redoferry_common::printable;
 
 use super::report::{Capture, Direction, Peer, Problem, Queue, Report, Role, State, Stream};
-use super::stalls::lasted;
 use super::survey::{LASTING_SECONDS, Leg, Survey};
-use crate::commands::pause::Streams;
-use crate::selection::label;
-use crate::wording::{count, load_progress, share_of_rows, size, verification_outcome};
+use crate::selection::{Streams, label};
+use crate::wording::{count, lasted, load_progress, share_of_rows, size, verification_outcome};
 
 /// More streams, peers or problems than this are summed up.
 const LISTED_MAX: usize = 10;

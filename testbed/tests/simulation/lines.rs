@@ -115,7 +115,7 @@ fn purge_as_if_applied(state_folder: &Path) -> Result<()> {
     for stream in outbox.streams()? {
         let report = Report { applied: stream.head, ..Report::default() };
         outbox.record_receipt(stream.id, "the link", &Receipt { stored: stream.head, report, ..Receipt::default() })?;
-        outbox.purge(stream.id, &["the link"], Duration::ZERO)?;
+        outbox.purge(stream.id, &["the link"], &[], Duration::ZERO)?;
     }
     Ok(())
 }

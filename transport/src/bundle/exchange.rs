@@ -78,8 +78,7 @@ impl Exchange {
 
     /// Whether a folder of the pair carries its loads, which its other links then leave out.
     pub(crate) fn has_link_for_loads(&self) -> bool {
-        use redoferry_common::config::LinkKind::Folder;
-        self.setup.config.links_to(&self.peer).any(|link| matches!(link.kind, Folder { carries_only_loads: true, .. }))
+        self.setup.config.links_to(&self.peer).any(|link| link.is_for_loads())
     }
 
     /// Batches from the start of `span` on, of about `bytes_max` in all. See [`Hauler::haul`].

@@ -18,7 +18,7 @@ use crate::{Traffic, diode, folder, nats};
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 
-/// What is wrong with one link, by a subject of the link's own choosing.
+/// What is wrong, by subject.
 pub(crate) type Troubles = BTreeMap<String, (Severity, Error)>;
 
 /// What the links' threads tell the hub, which shows conditions and cleans up the outbox.
@@ -87,8 +87,7 @@ pub(crate) fn run(config: &LiveConfig, setup: Setup, board: &Board, traffic: &Tr
         let wanted: BTreeMap<_, _> =
             own_links.filter_map(|link| Some((label(link, &setup.config.node)?, link))).collect();
         let is_outdated = |name: &String, it: &mut Running| {
-            let is_same = |link: &&Link| it.link == Link { place: it.link.place.clone(), ..(*link).clone() };
-            !wanted.get(name).is_some_and(is_same) || it.thread.is_finished()
+            !wanted.get(name).is_some_and(|link| link.is_same_as(&it.link)) || it.thread.is_finished()
         };
         let outdated: Vec<_> = running.extract_if(.., is_outdated).collect();
         outdated.iter().for_each(|(_, it)| it.stop.request());

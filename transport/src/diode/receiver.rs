@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use redoferry_common::{Error, Receipt, Result, StreamName};
+use redoferry_common::{Error, Receipt, Result, StreamName, route_command};
 use redoferry_queue::Severity;
 
 use super::Terms;
@@ -118,10 +118,10 @@ fn lack(name: &StreamName, node: &str, lacking: &[Span], is_gone: bool) -> Error
     let text = |(first, last): &Span| if first == last { first.to_string() } else { format!("{first}-{last}") };
     let spans = lacking.iter().take(SPANS_NAMED_MAX).map(text).collect::<Vec<_>>().join(" ");
     let more = if lacking.len() > SPANS_NAMED_MAX { " and later ones" } else { "" };
-    let word = |name: &str| if name.contains(' ') { format!("'{name}'") } else { name.to_owned() };
-    let (origin, route) = (&name.origin, format!("--policy {} --to {}", word(&name.policy), word(node)));
+    let [reload, resend] = ["reload", "resend"].map(|action| route_command(action, &name.policy, node));
+    let origin = &name.origin;
     Error::failed(format!("{name} lacks entries {spans}{more}")).fix(match is_gone {
-        true => format!("{origin} no longer has them all, so run `redoferry reload {route}` there"),
-        false => format!("wait for them to be repeated, or run `redoferry resend {route} {spans}` at {origin}"),
+        true => format!("{origin} no longer has them all, so run `{reload}` there"),
+        false => format!("wait for them to be repeated, or run `{resend} {spans}` at {origin}"),
     })
 }

@@ -13,14 +13,11 @@ use super::receiver::Receiver;
 use super::sender::Sender;
 use crate::Traffic;
 use crate::bundle::{Carrier, Exchange, Troubles};
+use crate::traffic::header_bytes;
 
 const TURN: Duration = Duration::from_millis(100);
 /// About 10 MB, for what arrives while the inbox is being synced. Past it packets are lost, as on the line.
 const WAITING_PACKETS_MAX: usize = 8192;
-
-fn header_bytes(address: SocketAddr) -> usize {
-    if address.ip().to_canonical().is_ipv4() { 28 } else { 48 }
-}
 
 pub(crate) struct Sending {
     sender: Sender,
@@ -137,5 +134,25 @@ impl Drop for Listening {
     fn drop(&mut self) {
         self.stop.request();
         let _ = self.listener.take().map(JoinHandle::join);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn packets_that_nobody_reads_do_not_pile_up() {
+        let [free, sender] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+        let (address, traffic) = (free.local_addr().unwrap(), Traffic::default());
+        drop(free);
+        let terms = Terms { bits_per_second: 256_000, loss: 0.0, retain: Duration::ZERO };
+        let listening = Listening::open(terms, &address.to_string(), traffic.clone()).unwrap();
+        while traffic.received_bytes() < ((WAITING_PACKETS_MAX + 100) * (1 + header_bytes(address))) as u64 {
+            sender.send_to(&[0], address).unwrap();
+            std::thread::yield_now();
+        }
+        listening.stop.request();
+        assert_eq!(listening.packets.iter().count(), WAITING_PACKETS_MAX);
     }
 }

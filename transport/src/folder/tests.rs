@@ -248,3 +248,14 @@ fn a_folder_for_loads_takes_nothing_else_and_the_pairs_other_folder_takes_the_re
         assert_eq!((heard.stored.entry, heard.stored_beyond), (stored, vec![beyond]));
     }
 }
+
+#[test]
+fn a_folder_with_too_many_bundles_is_not_listed_to_its_end() {
+    let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+    let medium = medium::Medium::new(folder.path().to_owned(), Traffic::default());
+    let add = |number: u32| fs::write(folder.path().join(format!("{number}.{}", medium::BUNDLE)), "").unwrap();
+    (1..=100_000).for_each(add);
+    assert_eq!(medium.list().unwrap().unwrap().len(), 100_000);
+    add(0);
+    assert_eq!(medium.list().err().unwrap().message(), "it holds over 100000 bundles");
+}

@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use redoferry_common::{Error, Result};
+use redoferry_common::Result;
 use redoferry_queue::{Outbox, Role, Severity};
 
-/// By subject.
-pub(super) type Troubles = BTreeMap<String, (Severity, Error)>;
+use crate::bundle::Troubles;
 
 #[derive(Default)]
 pub(super) struct Conditions {

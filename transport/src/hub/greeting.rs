@@ -5,17 +5,17 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use redoferry_common::config::Config;
-use redoferry_common::{Class, Context, Error, Result};
+use redoferry_common::{Class, Error, Result};
 use redoferry_queue::Severity;
 use tokio::sync::watch;
 
-use super::conditions::Troubles;
 use super::reach::{self, Reach};
+use crate::bundle::Troubles;
 use crate::callers::Callers;
 use crate::link::{ConnectionId, Event, Farewell, HubHandle, Pipe};
 use crate::session::Session;
 use crate::setup::Setup;
-use crate::{Traffic, quic, stream};
+use crate::{Traffic, network, quic};
 
 const PATIENCE_MAX: Duration = Duration::from_secs(60);
 /// Also the time that the last greeting gets to leave.
@@ -24,27 +24,15 @@ const TURN: Duration = Duration::from_millis(100);
 /// Greets every peer that a session link leads to, and says what stands in the way. Transport must not be running.
 pub fn greet_peers(config: Arc<Config>) -> Result<Vec<(Severity, Error)>> {
     let setup = Arc::new(Setup::load(config)?);
-    let (listener, traffic) = (quic::bind_listener(&setup.config)?, Traffic::default());
-    let own_address = listener.as_ref().and_then(|socket| socket.local_addr().ok());
+    let listener = quic::bind_listener(&setup.config)?;
     let (event_sender, events) = mpsc::channel();
     let (published_setup, connected) = (watch::Sender::new(setup.clone()), watch::Sender::default());
     let handle =
         HubHandle { events: event_sender, setup: published_setup.subscribe(), connected: connected.subscribe() };
 
-    let task = || "cannot start the network thread";
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context(task)?;
-    let listener = listener.map(|socket| {
-        let _within_runtime = runtime.enter();
-        quic::Listener::new(socket, &setup, Callers::read(&setup.config.state_folder).addresses, &traffic)
-    });
-    let listener = listener.transpose()?;
+    let earlier_callers = Callers::read(&setup.config.state_folder).addresses;
     std::thread::scope(|scope| {
-        let network = move || {
-            let streams = stream::run(handle.clone(), own_address, traffic.clone());
-            runtime.block_on(async { tokio::join!(streams, quic::run(handle, listener, traffic)) });
-            runtime.shutdown_background();
-        };
-        std::thread::Builder::new().spawn_scoped(scope, network).context(task)?;
+        network::spawn(scope, handle, listener, earlier_callers, Traffic::default())?;
         let (reach, calls, greeted, troubles) = Default::default();
         let findings = Greeter { setup: &setup, connected, reach, calls, greeted, troubles }.run(events);
         drop(published_setup);
@@ -65,7 +53,7 @@ impl Greeter<'_> {
     fn run(mut self, events: mpsc::Receiver<Event>) -> Vec<(Severity, Error)> {
         let (setup, started) = (self.setup, Instant::now());
         let (by_bundle, peers): (Vec<_>, Vec<_>) =
-            setup.peers().into_iter().partition(|peer| reach::session_kinds(setup, peer).is_empty());
+            setup.config.peers().into_iter().partition(|peer| reach::session_kinds(setup, peer).is_empty());
         let subject = |peer: &str| format!("link to {peer}");
         let mut absences = loop {
             let mut absences = Troubles::new();

@@ -19,11 +19,12 @@ use redoferry_queue::{Severity, poll_pause};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use crate::bundle::Troubles;
 use crate::callers::Callers;
 use crate::link::{ConnectionId, Contact, Event, Farewell, HubHandle, Pipe};
 use crate::session::Session;
 use crate::setup::Setup;
-use conditions::{Conditions, Troubles};
+use conditions::Conditions;
 pub use greeting::greet_peers;
 pub(crate) use queues::Queues;
 use reach::Reach;

@@ -62,7 +62,7 @@ impl Queues {
             let routes = config.routes_out().filter(|route| route.stream.policy == stream.policy);
             let (one_way, two_way): (Vec<_>, Vec<_>) = routes.partition(|route| config.is_one_way(route));
             let [one_way, two_way] = [one_way, two_way].map(|it| Vec::from_iter(it.iter().map(|it| it.to.as_str())));
-            may_have_more |= self.outbox.purge_with_one_way(stream.id, &two_way, &one_way, grace)?;
+            may_have_more |= self.outbox.purge(stream.id, &two_way, &one_way, grace)?;
         }
         self.has_news.set(false);
         self.purged_at = (!may_have_more).then(Instant::now);

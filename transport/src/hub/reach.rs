@@ -8,7 +8,7 @@ use redoferry_common::config::LinkKind;
 use redoferry_common::{Error, Instant};
 use redoferry_queue::Severity;
 
-use super::conditions::Troubles;
+use crate::bundle::Troubles;
 use crate::link::{Contact, Dispute};
 use crate::setup::Setup;
 
@@ -59,7 +59,7 @@ impl Reach {
 
     /// `answers` says of a peer whether it answers on its connection, or `None` if it has none.
     pub(super) fn report(&mut self, setup: &Setup, answers: impl Fn(&str) -> Option<bool>, troubles: &mut Troubles) {
-        let mut peers = setup.peers();
+        let mut peers = setup.config.peers();
         peers.retain(|peer| !session_kinds(setup, peer).is_empty());
         self.absences.retain(|peer, _| peers.contains(peer.as_str()) && answers(peer).is_none());
         for peer in peers {

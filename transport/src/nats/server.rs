@@ -1,14 +1,13 @@
 //! One connection to a server, shared by all links that name it.
 
 use std::fmt::Display;
-use std::io::Read;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use async_nats::connection::State;
 use async_nats::{Client, ConnectErrorKind, ConnectOptions, jetstream};
-use redoferry_common::config::NatsServer;
+use redoferry_common::config::{NatsServer, read_text};
 use redoferry_common::{Context, Error, Result};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
@@ -16,7 +15,6 @@ use tracing::subscriber::{NoSubscriber, with_default};
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 const REDIAL_AFTER: Duration = Duration::from_secs(1);
-const CREDENTIALS_BYTES_MAX: u64 = 64 << 10;
 
 #[derive(Clone, Default)]
 pub(crate) struct Servers(Arc<Mutex<Vec<Weak<Server>>>>);
@@ -109,18 +107,17 @@ fn unlogged<T>(work: impl FnOnce() -> T) -> T {
 }
 
 fn credentials(path: &Path) -> Result<ConnectOptions> {
-    let unusable = |why: &dyn Display| {
-        Error::failed(format!("cannot use {}: {why}", path.display()))
+    let unusable = |why: &str| {
+        Error::failed(format!("cannot use its credentials: {why}"))
             .fix("let `credentials_file` name a NATS .creds file, or a file with one line, user:password")
     };
-    let mut text = String::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(CREDENTIALS_BYTES_MAX).read_to_string(&mut text));
-    read.map_err(|cause| unusable(&cause))?;
-    let line = text.trim_end_matches(['\r', '\n']);
+    let text = read_text(path).map_err(|error| unusable(error.message()))?;
+    let line = text.trim_matches(['\r', '\n']);
     match line.split_once(':').filter(|_| !line.contains('\n')) {
         Some((user, password)) => Ok(ConnectOptions::with_user_and_password(user.to_owned(), password.to_owned())),
         // The parser's own words might quote the file.
-        None => ConnectOptions::with_credentials(&text).map_err(|_| unusable(&"it holds no credentials")),
+        None => ConnectOptions::with_credentials(&text)
+            .map_err(|_| unusable(&format!("{} holds no credentials", path.display()))),
     }
 }
 

@@ -131,7 +131,7 @@ async fn watch_for_silence(connection: &Connection, dialler: Option<&Socket>, re
 
 pub(super) fn explain(hub: &HubHandle, peer: &str, cause: &ConnectionError) -> Ending {
     Ending::Failure(match cause {
-        _ if is_own_key_refused(cause) => key_refused(hub, peer),
+        _ if is_own_key_refused(cause) => hub.current_setup().key_refused_by(peer),
         ConnectionError::ApplicationClosed(close) if close.error_code == FAULT => {
             Error::failed(format!("it ended the session: {}", printable(&String::from_utf8_lossy(&close.reason))))
                 .fix(format!("see `redoferry status` at {peer}, and run the same version of Redoferry at both ends"))
@@ -149,12 +149,6 @@ pub(super) fn explain(hub: &HubHandle, peer: &str, cause: &ConnectionError) -> E
 /// The peer is stopping, or gave up a handshake that it no longer needs.
 fn is_routine(code: TransportErrorCode) -> bool {
     [TransportErrorCode::APPLICATION_ERROR, TransportErrorCode::CONNECTION_REFUSED].contains(&code)
-}
-
-fn key_refused(hub: &HubHandle, peer: &str) -> Error {
-    let setup = hub.current_setup();
-    Error::failed("it refused this node's key, which is not listed in its nodes.toml")
-        .fix(format!("at {peer}, add \"{}\" to the `keys` of {} in nodes.toml", setup.key.public, setup.config.node))
 }
 
 /// Whether the other end broke off the handshake because it doesn't list this node's key.

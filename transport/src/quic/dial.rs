@@ -57,7 +57,7 @@ impl Dialler {
                 break;
             }
             let setup = self.hub.setup.borrow_and_update().clone();
-            let is_wanted = setup.peers().contains(self.peer.as_str()) && setup.has_key_of(&self.peer);
+            let is_wanted = setup.config.peers().contains(self.peer.as_str()) && setup.has_key_of(&self.peer);
             let way = setup.address_of(&self.peer).zip(Line::to(&setup, &self.peer));
             let Some((address, line)) = way.filter(|_| is_wanted) else {
                 self.outlet = None;

@@ -25,7 +25,7 @@ impl Line {
 
     /// Who calls is known only after the handshake, so until then a caller is taken to be on the worst of the lines.
     pub(super) fn worst(setup: &Setup) -> Self {
-        let lines: Vec<_> = setup.peers().into_iter().filter_map(|peer| Self::to(setup, peer)).collect();
+        let lines: Vec<_> = setup.config.peers().into_iter().filter_map(|peer| Self::to(setup, peer)).collect();
         Self {
             bits_per_second: lines.iter().filter_map(|line| line.bits_per_second).min(),
             round_trip: lines.iter().map(|line| line.round_trip).max().unwrap_or(Duration::from_secs(1)),

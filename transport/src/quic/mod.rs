@@ -77,7 +77,7 @@ async fn run_on(mut hub: HubHandle, listener: Option<Listener>, network: Network
     let mut dialled = BTreeSet::new();
     loop {
         let setup = hub.setup.borrow_and_update().clone();
-        for peer in setup.peers().into_iter().filter(|peer| dialled.insert(peer.to_string())) {
+        for peer in setup.config.peers().into_iter().filter(|peer| dialled.insert(peer.to_string())) {
             tasks.spawn(Dialler::new(hub.clone(), peer.to_owned(), network.clone()).run());
         }
         if hub.setup.changed().await.is_err() {
@@ -117,7 +117,7 @@ async fn knock(hub: HubHandle, socket: Arc<Socket>, mut callers: BTreeMap<String
     for pause_seconds in [0, 1, 2, 4] {
         sleep(Duration::from_secs(pause_seconds)).await;
         let setup = hub.current_setup();
-        let peers = setup.peers();
+        let peers = setup.config.peers();
         callers.retain(|peer, _| peers.contains(peer.as_str()) && !hub.connected.borrow().contains(peer));
         callers.retain(|peer, _| Line::to(&setup, peer).is_some());
         if callers.is_empty() {

@@ -91,8 +91,7 @@ impl Socket {
 
 /// The system may pass several datagrams of `stride` bytes as one.
 fn bytes_on_the_line(length: usize, stride: usize, other_end: SocketAddr) -> usize {
-    let header_bytes = if other_end.ip().to_canonical().is_ipv4() { 28 } else { 48 };
-    length + header_bytes * length.div_ceil(stride.max(1)).max(1)
+    length + crate::traffic::header_bytes(other_end) * length.div_ceil(stride.max(1)).max(1)
 }
 
 impl AsyncUdpSocket for Socket {

@@ -53,7 +53,7 @@ fn is_command(link: &Link) -> bool {
 }
 
 fn link_to(setup: &Setup, peer: &str, is_of_kind: fn(&Link) -> bool) -> Option<Link> {
-    let is_wanted = setup.peers().contains(peer) && setup.has_key_of(peer);
+    let is_wanted = setup.config.peers().contains(peer) && setup.has_key_of(peer);
     setup.config.links_to(peer).find(|link| is_wanted && is_of_kind(link)).cloned()
 }
 
@@ -65,7 +65,7 @@ pub(crate) async fn run(mut hub: HubHandle, own_address: Option<SocketAddr>, tra
     }
     loop {
         let setup = hub.setup.borrow_and_update().clone();
-        for peer in setup.peers().into_iter().filter(|peer| served.insert(peer.to_string())) {
+        for peer in setup.config.peers().into_iter().filter(|peer| served.insert(peer.to_string())) {
             for kind in [is_tcp, is_command] {
                 tasks.spawn(keep_connected(hub.clone(), peer.to_owned(), kind, traffic.clone()));
             }
@@ -97,10 +97,8 @@ async fn keep_connected(mut hub: HubHandle, peer: String, is_of_kind: fn(&Link) 
                 _ => tcp::dial(&line, address.unwrap_or_default()).await,
             }
         };
-        // An edit that moves a block to another line changes nothing.
-        let unplaced = |link: Link| Link { place: String::new(), ..link };
         let is_outdated =
-            |new: &std::sync::Arc<Setup>| link_to(new, &peer, is_of_kind).map(unplaced) != Some(unplaced(link.clone()));
+            |new: &std::sync::Arc<Setup>| !link_to(new, &peer, is_of_kind).is_some_and(|now| now.is_same_as(&link));
         tokio::select! {
             outcome = attempt => outcome.unwrap_or_else(|error| hub.tell(Event::Failed(peer.clone(), error))),
             Ok(_) = edits.wait_for(is_outdated) => {}

@@ -64,7 +64,7 @@ pub(super) fn is_own_key_refused(cause: &io::Error) -> bool {
 
 /// Why a handshake or a connection failed. `advice` is for trouble with the stream itself.
 pub(super) fn explain(line: &Line, gate: &Gate, cause: &io::Error, advice: &str) -> Error {
-    let (setup, peer) = (line.hub.current_setup(), line.peer);
+    let peer = line.peer;
     if let Some(key) = gate.refused() {
         return Error::failed(format!("refused the node at the other end: its key {key} is not listed for {peer}"))
             .fix(format!(
@@ -73,10 +73,7 @@ pub(super) fn explain(line: &Line, gate: &Gate, cause: &io::Error, advice: &str)
             ));
     }
     if is_own_key_refused(cause) {
-        return Error::failed("it refused this node's key, which is not listed in its nodes.toml").fix(format!(
-            "at {peer}, add \"{}\" to the `keys` of {} in nodes.toml",
-            setup.key.public, setup.config.node
-        ));
+        return line.hub.current_setup().key_refused_by(peer);
     }
     Error::passing(printable(&cause.to_string())).fix(format!("{advice}; data waits and then goes by itself"))
 }

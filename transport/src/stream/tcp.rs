@@ -48,7 +48,7 @@ pub(super) async fn dial(line: &Line<'_>, address: &str) -> Result<()> {
 }
 
 fn tcp_peers(setup: &Setup) -> Vec<String> {
-    setup.peers().into_iter().filter(|peer| link_to(setup, peer, is_tcp).is_some()).map(str::to_owned).collect()
+    setup.config.peers().into_iter().filter(|peer| link_to(setup, peer, is_tcp).is_some()).map(str::to_owned).collect()
 }
 
 /// The port is open only while some link is of this kind.

@@ -1,0 +1,35 @@
+//! The thread on which all QUIC, TCP and `command` links run.
+
+use std::collections::BTreeMap;
+use std::net::{SocketAddr, UdpSocket};
+use std::thread::{Builder, Scope};
+
+use redoferry_common::{Context, Result};
+
+use crate::link::HubHandle;
+use crate::{Traffic, quic, stream};
+
+/// It ends once the hub is gone. `earlier_callers` are where peers dialled from before this process started.
+pub(crate) fn spawn<'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    hub: HubHandle,
+    socket: Option<UdpSocket>,
+    earlier_callers: BTreeMap<String, SocketAddr>,
+    traffic: Traffic,
+) -> Result<()> {
+    let task = || "cannot start the network thread";
+    let own_address = socket.as_ref().and_then(|socket| socket.local_addr().ok());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context(task)?;
+    let listener = socket.map(|socket| {
+        let _within_runtime = runtime.enter();
+        quic::Listener::new(socket, &hub.current_setup(), earlier_callers, &traffic)
+    });
+    let listener = listener.transpose()?;
+    let serve = move || {
+        let streams = stream::run(hub.clone(), own_address, traffic.clone());
+        runtime.block_on(async { tokio::join!(streams, quic::run(hub, listener, traffic)) });
+        // A name lookup can't be cancelled, and must not hold up the stop.
+        runtime.shutdown_background();
+    };
+    Builder::new().name("network".to_owned()).spawn_scoped(scope, serve).map(drop).context(task)
+}
