@@ -64,3 +64,32 @@ impl<T: Send> Drop for Abandonable<T> {
         }
     }
 }
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use std::sync::{Arc, Mutex, RwLock};
+
+    use super::*;
+
+    /// The limit is one for the whole process.
+    pub(crate) static LOGGING_IN: Mutex<()> = Mutex::new(());
+
+    #[test]
+    fn logins_that_hang_are_limited_until_they_end() {
+        let _alone = LOGGING_IN.lock();
+        let database = Arc::new(RwLock::new(()));
+        let attempt = |patience| {
+            let database = database.clone();
+            log_in(patience, move || Ok(database.read().is_ok())).err().map(|error| error.message().to_owned())
+        };
+        let hang = database.write().unwrap();
+        let is_limit = |message: &Option<String>| message.as_ref().is_some_and(|it| it.contains("256 connections"));
+        let timeouts = (0..1000).map(|_| attempt(Duration::from_micros(100))).position(|message| is_limit(&message));
+        assert!(timeouts.is_some_and(|count| count >= UNANSWERED_MAX), "{timeouts:?}");
+        drop(hang);
+        while UNANSWERED.load(Relaxed) >= UNANSWERED_MAX {
+            std::thread::yield_now();
+        }
+        assert_eq!(attempt(LOGIN_TIME_MAX), None);
+    }
+}

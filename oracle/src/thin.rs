@@ -197,6 +197,7 @@ mod tests {
 
     #[test]
     fn a_server_that_requires_native_encryption_is_an_error_with_a_way_out() {
+        let _alone = crate::deadline::tests::LOGGING_IN.lock();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let login = OracleLogin::with_password_env(&format!("{}/none", listener.local_addr().unwrap()), "FERRY", "");
         std::thread::spawn(move || {

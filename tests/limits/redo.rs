@@ -180,3 +180,13 @@ fn transactions_that_never_end_stop_capture() {
     fs::write(export.next_file(), (0..300_000).map(start).collect::<String>()).unwrap();
     export.is_refused(2 * AMPLE_MIB, "more than 300000 transactions are open");
 }
+
+#[test]
+fn only_so_many_names_of_other_tables_are_remembered() {
+    let of_table = |name: String| with(row(1, ""), "TABLE_NAME", name);
+    let mut export = Export::new();
+    let rows = (0..=100_000).map(|number| format!("{}\n", of_table(format!("U{number}"))));
+    fs::write(export.next_file(), rows.collect::<String>()).unwrap();
+    export.is_refused(USUAL_MIB, "limited to 100000 tables");
+    Export::new().add(1, &of_table(piece_of("U"))).is_refused(USUAL_MIB, "names of up to 384 bytes");
+}

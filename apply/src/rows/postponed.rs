@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use redoferry_common::{Change, Class, Key, Op, TableId};
+use redoferry_common::{Change, Class, Error, Key, Op, TableId};
 
 use super::{DUPLICATE_KEY, RowWriter};
 use crate::fault::Fault;
@@ -32,6 +32,13 @@ struct Waiting {
     table: Rc<Table>,
     change: Change,
     refusal: Refusal,
+}
+
+impl Waiting {
+    /// Whether it may be trading a unique value with other rows.
+    fn is_tied(&self) -> bool {
+        self.change.op == Op::Update && code_of(&self.refusal) == Some(DUPLICATE_KEY)
+    }
 }
 
 #[derive(Default)]
@@ -112,13 +119,26 @@ fn may_pass(refusal: &Refusal) -> bool {
     matches!(code_of(refusal), Some(DUPLICATE_KEY | NO_PARENT | HAS_CHILDREN))
 }
 
+/// Adds to a constraint's refusal that it might have passed but for a limit.
+fn past_limit(refusal: Refusal, limit: &str) -> Refusal {
+    let (Refusal::Error(error), Some(code)) = (&refusal, code_of(&refusal)) else { return refusal };
+    Error::failed(format!("{}; {limit}", error.message()))
+        .with_ora(code)
+        .fix("if the target's rows differ from the source's, correct them; else run `redoferry reload` at the origin")
+        .into()
+}
+
 impl RowWriter<'_> {
     pub(super) fn postpone(&mut self, table: &Rc<Table>, change: &Change, refusal: Refusal) -> Result<(), Fault> {
         // No statement inserts a row and then removes the one in its way, unless it moves others too.
         let is_hopeless =
             change.op == Op::Insert && code_of(&refusal) == Some(DUPLICATE_KEY) && self.postponed.is_empty();
-        if !may_pass(&refusal) || is_hopeless || self.postponed.weight > WEIGHT_MAX {
+        if !may_pass(&refusal) || is_hopeless {
             return Err(Fault::in_row(table, change, refusal));
+        }
+        if self.postponed.weight > WEIGHT_MAX {
+            let limit = format!("no more than {} MiB can wait for the rest of their transaction", WEIGHT_MAX >> 20);
+            return Err(Fault::in_row(table, change, past_limit(refusal, &limit)));
         }
         self.postponed.arrivals += 1;
         self.postponed
@@ -166,10 +186,12 @@ impl RowWriter<'_> {
         if !self.postponed.is_empty() && self.evict_for_moves()? {
             self.apply_what_can_be()?;
         }
-        match self.postponed.waiting.pop_first() {
-            Some((_, first)) => Err(Fault::in_row(&first.table, &first.change, first.refusal)),
-            None => Ok(()),
+        let Some((number, first)) = self.postponed.waiting.first_key_value() else { return Ok(()) };
+        let mut refusal = first.refusal.clone();
+        if first.is_tied() && self.postponed.knot_at(*number).len() > TOGETHER_MAX {
+            refusal = past_limit(refusal, &format!("no more than {TOGETHER_MAX} rows can trade unique values"));
         }
+        Err(Fault::in_row(&first.table, &first.change, refusal))
     }
 
     /// Ends a repair during a mend. Two tables' repairs may each need a part of the other, so the rows that a
@@ -211,8 +233,7 @@ impl RowWriter<'_> {
     /// Says whether that applied anything.
     fn untie_knots(&mut self) -> Result<bool, Fault> {
         let (count, mut from) = (self.postponed.waiting.len(), 0);
-        let is_tied = |it: &Waiting| it.change.op == Op::Update && code_of(&it.refusal) == Some(DUPLICATE_KEY);
-        while let Some((&first, waiting)) = self.postponed.waiting.range(from..).find(|(_, it)| is_tied(it)) {
+        while let Some((&first, waiting)) = self.postponed.waiting.range(from..).find(|(_, it)| it.is_tied()) {
             from = first + 1;
             let (table, knot) = (waiting.table.clone(), self.postponed.knot_at(first));
             let updates: Vec<_> = knot.iter().map(|number| &self.postponed.waiting[number].change).collect();

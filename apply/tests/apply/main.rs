@@ -4,6 +4,7 @@ mod chunks;
 mod ddl;
 mod failures;
 mod gathering;
+mod limits;
 mod node;
 mod on_error;
 mod oracle;

@@ -27,6 +27,10 @@ const POSITION_STATE: &str = "export position";
 const PASS_WEIGHT: usize = BATCH_WEIGHT_USUAL * 9 / 10;
 /// Bounds a pass through rows that no policy wants.
 const PASS_ROWS_MAX: usize = 200_000;
+/// Their names are saved with each pass.
+const PASSED_OVER_MAX: usize = 100_000;
+/// Oracle's 128 bytes, turned into UTF-8.
+const NAME_BYTES_MAX: usize = 3 * 128;
 
 /// The tables that an export describes.
 pub fn export_tables(folder: &Path) -> Result<Vec<TableName>> {
@@ -50,6 +54,7 @@ pub(crate) struct ExportSource {
     tables: Vec<Table>,
     facts: SourceFacts,
     position: Position,
+    passed_over_count: usize,
     /// `None` whenever it may have read past the position.
     lines: Option<Lines>,
     read_bytes: Rc<Cell<u64>>,
@@ -58,8 +63,17 @@ pub(crate) struct ExportSource {
 impl ExportSource {
     pub(crate) fn open(folder: &Path, is_growing: bool) -> Result<Self> {
         let (tables, facts) = (format::read_tables(folder)?, format::read_facts(folder)?);
-        let (position, lines, read_bytes) = Default::default();
-        Ok(Self { folder: folder.to_owned(), is_growing, tables, facts, position, lines, read_bytes })
+        let (position, passed_over_count, lines, read_bytes) = Default::default();
+        Ok(Self {
+            folder: folder.to_owned(),
+            is_growing,
+            tables,
+            facts,
+            position,
+            passed_over_count,
+            lines,
+            read_bytes,
+        })
     }
 
     pub(crate) fn read_bytes(&self) -> Rc<Cell<u64>> {
@@ -88,6 +102,12 @@ impl ExportSource {
             return Err(Error::failed(format!("this row is of {owner}.{table}, and tables.json lists {name}"))
                 .fix("spell the name there as the catalog does; if they are two tables, list both"));
         }
+        if self.passed_over_count >= PASSED_OVER_MAX || owner.len().max(table.len()) > NAME_BYTES_MAX {
+            let limit = format!("{PASSED_OVER_MAX} tables, with names of up to {NAME_BYTES_MAX} bytes");
+            return Err(Error::failed(format!("what tables.json doesn't list is limited to {limit}"))
+                .fix("leave the rows of other tables out of the export, as `redoferry-capture record` does"));
+        }
+        self.passed_over_count += 1;
         self.position.passed_over.entry(owner.to_owned()).or_default().insert(table.to_owned());
         Ok(())
     }
@@ -153,6 +173,7 @@ impl RedoSource for ExportSource {
             return Err(crate::live::other_source("an export"));
         }
         self.position = saved.clone().unwrap_or_default();
+        self.passed_over_count = self.position.passed_over.values().map(BTreeSet::len).sum();
         self.lines.take_if(|lines| *lines.place() != self.position.place);
         Ok(saved.is_some())
     }

@@ -139,7 +139,7 @@ impl Intake<'_> {
             return Ok(());
         }
         // Older rows of a table that has just come in can surface after their ROLLBACK, if that had no address. Should
-        // such a transaction commit instead, its missing START stops capture too.
+        // such a transaction commit instead, its missing START stops capture too, or under `allow_missing_start` warns.
         let since = self.tables.get(table);
         if known.is_none() && !since.is_backdated && row.scn < since.known_from_scn {
             return Ok(());

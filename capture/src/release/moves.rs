@@ -8,7 +8,7 @@ use super::view::View;
 use crate::row::RowId;
 
 /// About 600 MB.
-const ROWS_MAX: usize = 10_000_000;
+const ROWS_MAX: usize = if cfg!(test) { 1000 } else { 10_000_000 };
 
 /// The last row to have moved onto each key, by the key's hash.
 #[derive(Default)]

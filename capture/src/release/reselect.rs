@@ -15,7 +15,7 @@ use super::view::View;
 use crate::row::RowId;
 
 /// About 300 MB of keys.
-const ROWS_MAX: usize = 1_000_000;
+const ROWS_MAX: usize = if cfg!(test) { 1000 } else { 1_000_000 };
 
 struct Wanted {
     /// Tells rows apart that share a key for a moment, as in `set id = id + 1`.
@@ -48,7 +48,7 @@ impl Reselects {
                 return Ok(());
             }
             let obstacle = if is_possible {
-                "a million rows of this transaction wait for that already"
+                &format!("{ROWS_MAX} rows of this transaction wait for that already")
             } else {
                 "an export has none"
             };
@@ -65,9 +65,14 @@ impl Reselects {
     }
 
     fn take(&mut self, table: TableId, rowid: Option<RowId>, key: &[Cell]) -> Option<Wanted> {
-        let rows = self.0.get_mut(&name(table, key))?;
+        let name = name(table, key);
+        let rows = self.0.get_mut(&name)?;
         let index = rows.iter().position(|wanted| wanted.rowid.zip(rowid).is_none_or(|(own, other)| own == other))?;
-        Some(rows.remove(index))
+        let wanted = rows.remove(index);
+        if rows.is_empty() {
+            self.0.remove(&name);
+        }
+        Some(wanted)
     }
 
     /// Follows a change to a row, and says whether reading the row makes that change needless.
