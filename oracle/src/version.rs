@@ -47,12 +47,4 @@ impl Version {
     pub fn mining_privilege(self) -> &'static str {
         if self.major >= 12 { "LOGMINING" } else { "SELECT ANY TRANSACTION" }
     }
-
-    /// The privileges that LogMiner asks for, beyond reading the views.
-    pub fn mining_privileges(self) -> &'static str {
-        match self.major {
-            12.. => "LOGMINING, SELECT_CATALOG_ROLE, EXECUTE_CATALOG_ROLE",
-            _ => "SELECT ANY TRANSACTION, SELECT_CATALOG_ROLE, EXECUTE_CATALOG_ROLE",
-        }
-    }
 }

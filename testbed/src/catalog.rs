@@ -21,7 +21,7 @@ impl Server {
                 &"YES",
                 &"YES",
                 &"NO",
-                &"YES",
+                &if self.forces_logging { "YES" } else { "NO" },
             ])],
             () if has("CURRENT_SCN") => vec![row(&[&7, &self.resetlogs_scn, &database.scn])],
             () if has("'CON_ID'") => vec![row(&[&container])],

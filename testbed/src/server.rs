@@ -16,6 +16,7 @@ pub struct Server {
     pub container: u64,
     pub character_set: &'static str,
     pub archives_logs: bool,
+    pub forces_logging: bool,
     pub resetlogs_scn: u64,
     pub returns_scn_order: bool,
     /// One call in this many loses the connection.
@@ -47,6 +48,7 @@ impl Shared {
             container: 0,
             character_set: "AL32UTF8",
             archives_logs: true,
+            forces_logging: true,
             resetlogs_scn: 1,
             returns_scn_order: false,
             breaks_one_in: u32::MAX,

@@ -1,6 +1,7 @@
 //! One pass after another: read, release, save.
 
 mod asked;
+mod commits;
 mod duties;
 mod progress;
 
@@ -13,7 +14,7 @@ use redoferry_queue::{Outbox, PassCommit, Role, Severity};
 use serde::{Deserialize, Serialize};
 
 use crate::feedback::{self, Feedback};
-use crate::journal::{Ending, Intake, Journal, OpenTransaction};
+use crate::journal::{Intake, Journal};
 use crate::release::{Captured, Streams};
 use crate::source::{Reach, RedoSource};
 use crate::store::Store;
@@ -253,74 +254,6 @@ impl Engine {
             seen: Default::default(),
         };
         self.source.read_pass(&mut intake, below_scn)
-    }
-
-    fn release(&mut self, state: &mut State, reach: Reach) -> Result<()> {
-        state.journal.check_slots(reach.horizon_scn, &mut self.store)?;
-        while let Some((mut transaction, ending)) = state.journal.take_ended(reach.horizon_scn) {
-            self.stopped_at_scn = Some(ending.commit.scn);
-            if self.is_due(&transaction, ending, &mut state.progress)? {
-                let released = state.streams.release(
-                    &mut transaction,
-                    ending,
-                    &state.tables,
-                    self.source.session(),
-                    &mut self.store,
-                );
-                released.map_err(|error| {
-                    error.within(format!("transaction {} at SCN {}", transaction.xid, ending.commit.scn))
-                })?;
-            }
-            transaction.discard_records(&mut self.store);
-        }
-        self.stopped_at_scn = None;
-        for effect in reach.effects {
-            state.streams.apply(effect, None, &state.tables, &mut self.store)?;
-        }
-        state.progress.scn = state.progress.scn.max(reach.horizon_scn);
-        Ok(())
-    }
-
-    /// Whether a transaction is to be released. These checks don't rely on the position, so they catch its faults.
-    fn is_due(&self, transaction: &OpenTransaction, ending: Ending, progress: &mut Progress) -> Result<bool> {
-        let (beginning, scn, xid) = (self.source.beginning(), ending.commit.scn, transaction.xid);
-        let has_work = transaction.has_records() || !transaction.effects.is_empty();
-        if scn <= beginning.skip_through_scn && beginning.skip_through_scn > 0 {
-            return Ok(false);
-        }
-        if ending.is_rolled_back {
-            return Ok(true);
-        }
-        if transaction.start_scn.is_none() {
-            let error = Error::failed(format!(
-                "transaction {xid} commits at SCN {scn}, but its START was never read, so its changes may be incomplete"
-            ));
-            if scn > beginning.partial_through_scn && (has_work || !self.config.capture.allow_missing_start) {
-                let for_rowless =
-                    "if this database leaves out STARTs, set `allow_missing_start` under [capture]; otherwise ";
-                return Err(error.fix(format!("{}{}", if has_work { "" } else { for_rowless }, crate::RESTART_FIX)));
-            }
-            if has_work || scn > beginning.partial_through_scn {
-                self.warn("missing START", &error.fix("run `redoferry verify --repair`"))?;
-            }
-            return Ok(false);
-        }
-        if has_work
-            && scn < progress.released_scn
-            && self.source.needs_strict_order()
-            && self.config.capture.accept_late_commit != Some(scn)
-        {
-            return Err(Error::failed(format!(
-                "transaction {xid} commits at SCN {scn}, below SCN {} which is already released: a redo thread was late",
-                progress.released_scn
-            ))
-            .fix(format!(
-                "nothing is lost; set `accept_late_commit = {scn}` under [capture] and restart to send it out of order, \
-                 and `strict_commit_order = true` to rule this out"
-            )));
-        }
-        progress.released_scn = progress.released_scn.max(if has_work { scn } else { 0 });
-        Ok(true)
     }
 
     fn warn(&self, subject: &str, warning: &Error) -> Result<()> {

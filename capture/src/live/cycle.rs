@@ -1,19 +1,20 @@
 //! One pass of live capture: choose its end, list the logs, mine each thread, and prove that nothing was missed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use redoferry_common::{Error, Result, TableName};
+use redoferry_common::{Error, Result};
 use redoferry_oracle::Flow;
 use redoferry_oracle::values::Sql;
 
-use super::logminer::{Fetched, Filter, LogMiner, Mined, explain, in_container};
+use super::fetch::Fetch;
+use super::logminer::{Fetched, Filter, LogMiner, explain, in_container};
 use super::logs::{self, Log, Logs};
-use super::position::{self, Addressless, Position};
-use super::site::Mining;
+use super::position;
+use super::site::{self, Mining};
 use super::window::{Rules, Window, overrun_alarm, push_unheld};
 use super::{Miner, dictionary};
 use crate::journal::Intake;
-use crate::row::{Joiner, code};
+use crate::row::Joiner;
 use crate::source::Reach;
 
 /// A pass that fetches more is discarded, and tried again over half the SCNs.
@@ -42,18 +43,6 @@ impl Default for Lessons {
     }
 }
 
-/// A pass while it is being fetched.
-struct Fetch<'a, 'i> {
-    intake: &'a mut Intake<'i>,
-    filter: &'a Filter,
-    held: &'a Position,
-    next: Position,
-    end_scn: u64,
-    rows: usize,
-    addressless: BTreeMap<Addressless, u32>,
-    unknown_id: Option<u64>,
-}
-
 impl Miner {
     pub(super) fn cycle(&mut self, intake: &mut Intake, below_scn: u64) -> Result<Option<Reach>> {
         // Read before the end is chosen, so that any DDL that they show lies within the pass.
@@ -76,18 +65,7 @@ impl Miner {
 
         let filter = Filter::of(intake.tables);
         let held = self.position.clone();
-        let (addressless, unknown_id) = Default::default();
-        let mut fetch = Fetch {
-            intake,
-            filter: &filter,
-            held: &held,
-            next: held.clone(),
-            end_scn: window.end_scn,
-            rows: 0,
-            addressless,
-            unknown_id,
-        };
-        fetch.begin_counts(&window);
+        let mut fetch = Fetch::begin(intake, &filter, &held, &window);
         let sessions: Vec<_> = match self.site.mining {
             Mining::Pluggable => vec![&window.logs[..]],
             // Each thread on its own, or a quiet one's old log would hold the others back.
@@ -117,6 +95,7 @@ impl Miner {
             layouts.into_iter().filter(|(_, layout)| is_settled && !intake.seen.tables_with_ddl.contains(&layout.name));
         let effects = confirmable.filter_map(|(id, layout)| intake.tables.confirm(id, layout)).collect();
         let warning = overrun_alarm(&held, &logs).filter(|_| !self.site.archives_logs);
+        let warning = warning.or_else(|| (!self.site.forces_logging).then(site::unforced_logging));
         (self.position, self.was_current) = (next, is_current);
         Ok(Some(Reach {
             horizon_scn: window.horizon_scn,
@@ -269,94 +248,5 @@ impl Miner {
         filter.push_object_ids(sql.push(" AND CSF = 0 AND OPERATION_CODE IN (1, 2, 3, 7) AND (OPERATION_CODE = 7"));
         sql.push(")");
         self.logminer.session.one_row(&sql.text, &sql.binds).map_err(|error| explain(error, &self.site))?.number(0)
-    }
-}
-
-impl Fetch<'_, '_> {
-    /// Logs that were partly read over other object ids can't be audited.
-    fn begin_counts(&mut self, window: &Window) {
-        if self.next.counted_ids == self.filter.object_ids {
-            return;
-        }
-        self.next.counted_ids.clone_from(&self.filter.object_ids);
-        for log in window.logs.iter().flatten().filter(|log| log.first_scn <= self.held.end_scn) {
-            self.next.threads.entry(log.thread).and_modify(|own| own.uncounted_through = log.sequence);
-        }
-    }
-
-    fn cut_at_scn(&self) -> Option<u64> {
-        self.intake.seen.first_reshape_scn.map(|scn| scn.max(self.held.end_scn)).filter(|scn| *scn < self.end_scn)
-    }
-
-    fn take(&mut self, mut mined: Mined, session_key: u32, foreign_ids: &BTreeSet<u64>) -> Result<()> {
-        self.rows += 1;
-        let row = &mined.row;
-        let is_change = matches!(row.code, code::INSERT | code::UPDATE | code::DELETE);
-        let is_filtered_id = self.filter.object_ids.binary_search(&row.object_id).is_ok();
-        if !mined.has_address() {
-            return self.take_addressless(mined, session_key);
-        }
-        let mark = self.held.threads.get(&mined.thread).and_then(|own| own.mark.as_deref());
-        if row.scn <= self.held.end_scn && mark.is_some_and(|mark| mined.address <= mark) {
-            mined.row.may_be_repeated = true;
-            return if code::LOCATORS.contains(&mined.row.code) { self.intake.take(mined.row) } else { Ok(()) };
-        }
-        let Some(own) = self.next.threads.get_mut(&mined.thread) else {
-            return Err(Error::passing(format!("redo thread {} came up during the pass", mined.thread))
-                .fix("it is tried again by itself"));
-        };
-        if own.mark.as_deref().is_none_or(|mark| mined.address > mark) {
-            mined.address.clone_into(own.mark.get_or_insert_default());
-        }
-        if !row.continues && (row.code == code::COMMIT || is_change && is_filtered_id) {
-            *own.counts.entry(mined.log_sequence().unwrap_or(0)).or_default() += 1;
-        }
-        if is_change && !is_filtered_id && self.intake.tables.of_row(row).is_none() {
-            if !self.filter.by_name.contains(&TableName::new(row.owner, row.table)) {
-                self.next.has_passed_orphan = true;
-            } else if !foreign_ids.contains(&row.object_id) {
-                self.unknown_id = Some(row.object_id);
-            }
-        }
-        self.intake.take(mined.row)
-    }
-
-    /// Such rows come back every pass, and a ROLLBACK taken twice would end the slot's next transaction.
-    fn take_addressless(&mut self, mined: Mined, session_key: u32) -> Result<()> {
-        let row = mined.row;
-        let key = (session_key, row.scn, row.xid.segment, row.xid.slot, row.code);
-        let met = self.addressless.entry(key).or_default();
-        *met += 1;
-        if *met <= self.held.addressless.get(&key).copied().unwrap_or(0) {
-            return Ok(());
-        }
-        self.next.addressless.insert(key, *met);
-        let is_ours = self.intake.tables.of_row(&row).is_some() && row.code != code::INTERNAL;
-        if is_ours || row.code == code::DDL {
-            return Err(Error::failed(format!(
-                "a change to {}.{} at SCN {} has no place in the log",
-                row.owner, row.table, row.scn
-            ))
-            .fix(crate::RESTART_FIX));
-        }
-        // An empty commit of no thread has no START.
-        if mined.thread == 0 && row.code == code::COMMIT && !self.intake.journal.knows(row.container, row.xid) {
-            return Ok(());
-        }
-        self.intake.take(row)
-    }
-
-    /// A partition that came and went while capture was behind took its rows' names with it.
-    fn check_partitions(&self) -> Result<()> {
-        let tables = &self.intake.tables;
-        for (name, scn) in self.intake.seen.repartitioned.iter().filter(|_| self.next.has_passed_orphan) {
-            if tables.named(&name.owner, &name.name).is_some_and(|id| tables.get(id).known_from_scn < *scn) {
-                let message = format!(
-                    "{name} was repartitioned at SCN {scn}, and earlier changes may have been to a partition that is gone"
-                );
-                return Err(Error::failed(message).fix(crate::reload_fix(name)));
-            }
-        }
-        Ok(())
     }
 }

@@ -3,6 +3,7 @@
 mod check;
 mod cycle;
 mod dictionary;
+mod fetch;
 mod logminer;
 mod logs;
 mod position;

@@ -104,15 +104,18 @@ pub fn unminable_pdb() -> Error {
 
 pub(super) fn unforced_logging() -> Error {
     Error::usage("the database doesn't force logging, so a NOLOGGING load would pass redo by, unseen")
-        .fix("run ALTER DATABASE FORCE LOGGING;")
+        .fix("run ALTER DATABASE FORCE LOGGING; if a load may have been missed, then `redoferry verify --repair`")
 }
 
 /// To a user without the grant, a view or package simply doesn't exist.
 pub(super) fn explain_grants(error: Error, version: Version) -> Error {
     match error.ora() {
-        Some(code @ (942 | 1031 | 6550)) => Error::usage(format!("this user may not mine redo: {}", error.message()))
-            .with_ora(code)
-            .fix(format!("GRANT {} to it; docs/oracle.md lists all that it needs", version.mining_privileges())),
+        Some(code @ (942 | 1031 | 6550)) => {
+            Error::usage(format!("this user may not mine redo: {}", error.message())).with_ora(code).fix(format!(
+                "GRANT {} to it, and the rest that `redoferry check --sql` prints",
+                version.mining_privilege()
+            ))
+        }
         _ => error,
     }
 }

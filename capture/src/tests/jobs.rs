@@ -138,6 +138,17 @@ fn a_chunk_that_cannot_be_read_is_a_warning_and_changes_still_flow() {
 }
 
 #[test]
+fn a_load_waits_if_its_key_is_far_from_unique() {
+    let mut rig = Rig::new("", &format!("{LOADED_T}\nkey = ['V']\noperations = ['insert', 'delete']"), 0);
+    rig.shared.server().rows = (1..20_000).map(|id| (id, "same".to_owned())).collect();
+    rig.work();
+    let condition = rig.outbox.conditions().unwrap().remove(0);
+    assert!(condition.message.contains("1000 rows or more have the same key"), "{}", condition.message);
+    assert!(condition.fix.unwrap().contains("unique `key`"));
+    assert_eq!(rig.chunks(), 0);
+}
+
+#[test]
 fn a_job_that_costs_the_session_is_put_off_like_any_other() {
     let mut rig = Rig::new("", LOADED_T, 10);
     rig.shared.server().scan_error = Some(3113);
@@ -319,6 +330,16 @@ fn a_policy_that_is_enabled_again_is_loaded_once_open_transactions_have_ended() 
     rig.shared.server().database.script(0, &[(code::COMMIT, 0, "")]);
     rig.settle();
     assert!(rig.is_equal());
+}
+
+#[test]
+fn a_policy_that_is_disabled_gives_up_its_load() {
+    let mut rig = Rig::new("", LOADED_T, 20_000);
+    rig.work();
+    assert_eq!(crate::loads(&rig.outbox, "p").unwrap().len(), 1);
+    rig.node.set_policy(&format!("enabled = false\n{LOADED_T}"));
+    rig.engine.adopt(rig.node.config().into()).unwrap();
+    assert_eq!(crate::loads(&rig.outbox, "p").unwrap(), []);
 }
 
 #[test]

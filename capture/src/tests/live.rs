@@ -94,6 +94,21 @@ fn noarchivelog_is_an_opt_in_that_warns_and_then_notices_an_overrun() {
 }
 
 #[test]
+fn force_logging_is_needed_to_begin_and_is_missed_at_a_later_login() {
+    let unforced = |shared: &Shared| shared.server().forces_logging = false;
+    assert!(Rig::start(1, "", unforced).err().unwrap().to_string().contains("FORCE LOGGING"));
+    let mut rig = Rig::new(1);
+    for (is_forced, sql, lines) in [(false, INSERT_1, 1), (true, INSERT_2, 2)] {
+        rig.shared.server().forces_logging = is_forced;
+        rig.engine = rig.node.engine(&rig.shared).unwrap();
+        rig.insert(sql);
+        assert_eq!(rig.catch_up().unwrap().len(), lines);
+        let conditions = rig.node.outbox().conditions().unwrap();
+        assert_eq!(conditions.iter().any(|it| it.message.contains("doesn't force logging")), !is_forced);
+    }
+}
+
+#[test]
 fn the_audit_finds_a_row_that_no_fetch_returned() {
     let mut rig = Rig::new(1);
     rig.shared.server().hidden_sql = Some(INSERT_1);
@@ -244,4 +259,23 @@ fn a_table_that_comes_in_does_not_revive_a_transaction_that_was_rolled_back() {
     rig.engine.adopt(rig.node.config().into()).unwrap();
     rig.insert(INSERT_2);
     assert_eq!(rig.catch_up().unwrap(), ["Insert [] ID = 2, V = b"]);
+}
+
+/// In tests, both limits are a thousand.
+#[test]
+fn one_transaction_may_move_and_read_again_only_so_many_rows() {
+    let stop = |set: &str| {
+        let mut rig = Rig::start(1, "", |shared| shared.server().columns[1] = ["V", "LONG"]).unwrap();
+        let updates: Vec<_> = (1..=1001).map(|id| set.replace('#', &id.to_string())).collect();
+        let changes: Vec<_> = updates.iter().map(|sql| (code::UPDATE, OBJECT_ID, sql.as_str())).collect();
+        rig.shared.server().database.script(0, &[&[BEGIN], &changes[..], &[COMMIT]].concat());
+        rig.stop()
+    };
+    for (update, cause) in [
+        ("update T set ID = '-#' where ID = '#'", "changes the keys of more than 1000 rows"),
+        ("update T set V = Unsupported Type where ID = '#'", "1000 rows of this transaction wait for that"),
+    ] {
+        let stop = stop(update);
+        assert!(stop.contains(cause) && stop.contains("redoferry reload"), "{stop}");
+    }
 }
