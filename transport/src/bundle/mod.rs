@@ -7,6 +7,7 @@ mod exchange;
 #[cfg(feature = "harness")]
 pub(crate) mod fuzzing;
 mod haul;
+mod leftover;
 pub(crate) mod seal;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use exchange::{Exchange, Outgoing, Taken};
 pub(crate) use haul::{Span, gaps};
+pub(crate) use leftover::{Leftover, Room};
 pub(crate) use threads::{Board, StopOnDrop, Troubles, run};
 
 /// One end of one link.

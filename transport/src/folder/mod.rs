@@ -18,8 +18,6 @@ use crate::bundle::{Carrier, Exchange, Troubles};
 pub(crate) use ledger::Ledger;
 use medium::{Listed, Medium};
 use reader::Reader;
-#[cfg(feature = "nats")]
-pub(crate) use reader::is_next_in_line;
 pub(crate) use shelf::Shelf;
 pub(crate) use writer::{Visit, Writer};
 

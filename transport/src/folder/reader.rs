@@ -5,12 +5,12 @@ use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 
 use redoferry_common::config::LinkKind;
-use redoferry_common::{Error, Result, StreamName};
+use redoferry_common::{Error, Result};
 use redoferry_queue::Severity;
 
 use super::medium::{BUNDLE, Files, Look, Medium, has_ending};
 use crate::bundle::seal::{BUNDLE_BYTES_MAX, HEADER_BYTES_MAX, Header};
-use crate::bundle::{Answer, Content, Exchange, Taken, Troubles};
+use crate::bundle::{Content, Exchange, Leftover, Room, Taken, Troubles};
 
 /// Every rejection is logged. The newest few also show in `redoferry status`, for a day at most.
 const REJECTIONS_SHOWN_MAX: usize = 16;
@@ -34,12 +34,7 @@ enum Verdict {
         to: String,
         since: i64,
     },
-    /// The inbox had no room for the batches behind these entries.
-    Waiting {
-        serial: u64,
-        afters: Vec<(StreamName, u64)>,
-        tried_with: Vec<Answer>,
-    },
+    Waiting(Leftover),
 }
 
 struct Rejection {
@@ -63,14 +58,11 @@ impl Reader {
     ) -> Result<Option<(&'a OsStr, Look)>> {
         self.known.retain(|name, (look, _)| files.get(name) == Some(look));
         self.rejections.retain(|it| files.contains_key(&it.file) && now.abs_diff(it.at) < REJECTION_SHOWN_SECONDS);
-        let room = exchange.setup.config.queue.inbox_limit_bytes.saturating_sub(exchange.inbox.used_bytes()?);
-        let answers = exchange.answers()?;
+        let room = Room::measure(exchange)?;
         for (name, look) in files.iter().filter(|(name, _)| has_ending(name, BUNDLE)) {
             let is_due = match self.known.get(name) {
                 None | Some((_, Verdict::Suspect)) => true,
-                Some((_, Verdict::Waiting { afters, tried_with, .. })) => {
-                    look.bytes <= room || *tried_with != answers && is_next_in_line(&answers, afters)
-                }
+                Some((_, Verdict::Waiting(leftover))) => leftover.is_due(&room),
                 Some(_) => false,
             };
             if is_due {
@@ -87,7 +79,7 @@ impl Reader {
 
     pub(super) fn oldest_waiting(&self) -> Option<u64> {
         let serial = |(_, verdict): &(Look, Verdict)| match verdict {
-            Verdict::Waiting { serial, .. } => Some(*serial),
+            Verdict::Waiting(leftover) => Some(leftover.serial),
             _ => None,
         };
         self.known.values().filter_map(serial).min()
@@ -116,8 +108,9 @@ impl Reader {
         }
         let mut verdict = Verdict::Done;
         if !taken.without_room.is_empty() {
-            let afters = std::mem::take(&mut taken.without_room);
-            verdict = Verdict::Waiting { serial: content.stamp.serial, afters, tried_with: exchange.answers()? };
+            let (afters, tried_with) = (std::mem::take(&mut taken.without_room), Room::measure(exchange)?);
+            verdict =
+                Verdict::Waiting(Leftover { serial: content.stamp.serial, bytes: look.bytes, afters, tried_with });
         } else if let Some(refusal) = taken.refusals.pop() {
             self.reject(medium, name, refusal, now);
         } else if medium.remove(name) {
@@ -166,11 +159,6 @@ impl Reader {
             warn("inbox".to_owned(), error.fix("leave the disk in while apply catches up, or raise `inbox_limit`"));
         }
     }
-}
-
-/// A full inbox still admits what apply is waiting for.
-pub(crate) fn is_next_in_line(answers: &[Answer], afters: &[(StreamName, u64)]) -> bool {
-    afters.iter().any(|(name, after)| answers.iter().any(|it| it.name == *name && *after <= it.receipt.stored.entry))
 }
 
 /// The outer error is a reason to reject the file, and the inner one a reason to leave it alone.

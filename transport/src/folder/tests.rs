@@ -1,6 +1,7 @@
 use std::fs;
 
 use super::*;
+use crate::bundle::Content;
 use crate::bundle::tests::Fleet;
 
 const BYTES: usize = 1000;
@@ -232,6 +233,33 @@ fn bundles_wait_on_the_disk_while_the_inbox_is_full() {
         ship.work();
     }
     assert_eq!(ship.exchange.apply(BYTES), 2400);
+}
+
+#[test]
+fn waiting_bundles_that_heard_different_receipts_are_not_read_for_ever() {
+    let mut fleet = Fleet::new();
+    fleet.queue_settings = "inbox_limit = '1 MiB'";
+    let (mut hq, mut ship) = pair(&fleet);
+    let mut bundles = Vec::new();
+    for _ in 0..2 {
+        hq.exchange.capture(1, BYTES);
+        round_trip(&mut hq, &mut ship);
+        bundles.push(hq.exchange.offer(&hq.exchange.outgoing().unwrap()[0]).unwrap());
+    }
+    hq.exchange.capture(1200, BYTES);
+    hq.work();
+    hq.carry_to(&mut ship);
+    let stream = hq.exchange.capture(600, BYTES);
+    for (number, mut offer) in bundles.into_iter().enumerate() {
+        offer.batches.push(hq.exchange.outbox.batch_holding(stream.id, stream.head.entry).unwrap().unwrap().into());
+        let bundle = hq.exchange.seal(&Content { offers: vec![offer], ..Content::default() }).unwrap();
+        fs::write(ship.path.join(format!("{number}.bundle")), bundle).unwrap();
+    }
+    ship.work();
+    assert!(ship.said.contains("until the inbox has room"));
+    ship.exchange.apply(BYTES);
+    ship.work();
+    assert_eq!(ship.exchange.apply(BYTES), 1802);
 }
 
 #[test]

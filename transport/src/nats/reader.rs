@@ -5,13 +5,12 @@ use std::time::{Duration, Instant};
 
 use async_nats::jetstream::AckKind;
 use async_nats::jetstream::message::Acker;
-use redoferry_common::{Error, Result, StreamName};
+use redoferry_common::{Error, Result};
 use redoferry_queue::Severity;
 
 use super::piece::Joiner;
 use super::queue::Queue;
-use crate::bundle::{Answer, Content, Exchange, Taken, Troubles};
-use crate::folder::is_next_in_line;
+use crate::bundle::{Content, Exchange, Leftover, Room, Taken, Troubles};
 
 const REJECTION_SHOWN_FOR: Duration = Duration::from_secs(600);
 /// More than a sender leaves unread. Past it a bundle is given up, and sent again later.
@@ -28,13 +27,9 @@ pub(super) struct Reader {
     rejection: Option<(Instant, Error)>,
 }
 
-/// A bundle that the inbox had no room for.
 struct Waiting {
-    serial: u64,
-    bytes: u64,
+    leftover: Leftover,
     pieces: Vec<Acker>,
-    afters: Vec<(StreamName, u64)>,
-    tried_with: Vec<Answer>,
 }
 
 impl Reader {
@@ -43,7 +38,7 @@ impl Reader {
     }
 
     pub(super) fn oldest_waiting(&self) -> Option<u64> {
-        self.waiting.iter().map(|it| it.serial).chain(self.recalled).min()
+        self.waiting.iter().map(|it| it.leftover.serial).chain(self.recalled).min()
     }
 
     /// Says whether there may be more to read at once.
@@ -75,7 +70,8 @@ impl Reader {
                     let held: usize = self.waiting.iter().map(|it| it.pieces.len()).sum();
                     if !taken.without_room.is_empty() && held < WAITING_PIECES_MAX {
                         let (serial, afters) = (content.stamp.serial, taken.without_room);
-                        self.waiting.push(Waiting { serial, bytes, pieces, afters, tried_with: exchange.answers()? });
+                        let leftover = Leftover { serial, bytes, afters, tried_with: Room::measure(exchange)? };
+                        self.waiting.push(Waiting { leftover, pieces });
                         continue;
                     }
                 }
@@ -91,14 +87,11 @@ impl Reader {
         if self.waiting.is_empty() {
             return Ok(false);
         }
-        let room = exchange.setup.config.queue.inbox_limit_bytes.saturating_sub(exchange.inbox.used_bytes()?);
-        let answers = exchange.answers()?;
-        self.waiting.sort_by_key(|it| it.serial);
-        let is_due =
-            |it: &Waiting| it.bytes <= room || it.tried_with != answers && is_next_in_line(&answers, &it.afters);
-        let Some(place) = self.waiting.iter().position(is_due) else { return Ok(false) };
+        let room = Room::measure(exchange)?;
+        self.waiting.sort_by_key(|it| it.leftover.serial);
+        let Some(place) = self.waiting.iter().position(|it| it.leftover.is_due(&room)) else { return Ok(false) };
         let due = self.waiting.remove(place);
-        self.recalled = Some(due.serial);
+        self.recalled = Some(due.leftover.serial);
         queue.answer(&due.pieces, AckKind::Nak(None)).map(|()| true)
     }
 
