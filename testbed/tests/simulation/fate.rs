@@ -37,7 +37,7 @@ pub(crate) struct State {
     pub planted: Option<Planted>,
     pub tally: Tally,
     started: Instant,
-    is_traced: bool,
+    pub is_traced: bool,
 }
 
 #[derive(Clone)]

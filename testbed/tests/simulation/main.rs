@@ -9,6 +9,7 @@ mod fate;
 mod lines;
 mod process;
 mod topology;
+mod tracer;
 mod world;
 
 use std::ops::Range;

@@ -12,6 +12,7 @@ use crate::fate::{Fate, Planted, Seat, Tally};
 use crate::lines::Lines;
 use crate::process::Process;
 use crate::topology::{NODES, Topology};
+use crate::tracer::Tracer;
 
 const CALM_ROUNDS_MAX: usize = 500;
 /// Long enough for a mend to cross a relay by disk.
@@ -29,6 +30,7 @@ pub(crate) struct World {
     pub outdated: BTreeSet<usize>,
     lines: Lines,
     couriers: Vec<Courier>,
+    tracer: Option<Tracer>,
 }
 
 impl World {
@@ -53,7 +55,8 @@ impl World {
             checker.may_need_mending = route.is_withdrawn && !topology.policies[route.policy].is_loaded;
         }
         let (processes, lines) = (processes.collect(), Lines::new(&topology, &fate));
-        Self { processes, fate, topology, checkers, outdated: BTreeSet::new(), lines, couriers }
+        let tracer = fate.state().is_traced.then(Tracer::default);
+        Self { processes, fate, topology, checkers, outdated: BTreeSet::new(), lines, couriers, tracer }
     }
 
     pub(crate) fn run(mut self) -> Result<Tally, String> {
@@ -122,6 +125,9 @@ impl World {
             let Some(&(at, thread)) = due.get(self.fate.below(due.len().max(1))) else { break };
             let writes = self.writes();
             self.processes[at].step(thread)?;
+            if self.writes() > writes {
+                self.tracer.iter_mut().for_each(|tracer| tracer.follow(&self.topology));
+            }
             if self.processes[at].role == Role::Apply && self.writes() > writes {
                 self.check(self.processes[at].node)?;
             }
