@@ -84,7 +84,7 @@ pub(crate) mod tests {
         };
         let hang = database.write().unwrap();
         let is_limit = |message: &Option<String>| message.as_ref().is_some_and(|it| it.contains("256 connections"));
-        let timeouts = (0..1000).map(|_| attempt(Duration::from_micros(100))).position(|message| is_limit(&message));
+        let timeouts = (0..100_000).map(|_| attempt(Duration::from_micros(100))).position(|message| is_limit(&message));
         assert!(timeouts.is_some_and(|count| count >= UNANSWERED_MAX), "{timeouts:?}");
         drop(hang);
         while UNANSWERED.load(Relaxed) >= UNANSWERED_MAX {

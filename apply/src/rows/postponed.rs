@@ -124,7 +124,7 @@ fn past_limit(refusal: Refusal, limit: &str) -> Refusal {
     let (Refusal::Error(error), Some(code)) = (&refusal, code_of(&refusal)) else { return refusal };
     Error::failed(format!("{}; {limit}", error.message()))
         .with_ora(code)
-        .fix("if the target's rows differ from the source's, correct them; else run `redoferry reload` at the origin")
+        .fix("if the target's rows differ from the source's, correct them; else run `redoferry reload --to` this node at the origin")
         .into()
 }
 
@@ -189,7 +189,10 @@ impl RowWriter<'_> {
         let Some((number, first)) = self.postponed.waiting.first_key_value() else { return Ok(()) };
         let mut refusal = first.refusal.clone();
         if first.is_tied() && self.postponed.knot_at(*number).len() > TOGETHER_MAX {
-            refusal = past_limit(refusal, &format!("no more than {TOGETHER_MAX} rows can trade unique values"));
+            refusal = past_limit(
+                refusal,
+                &format!("over {TOGETHER_MAX} updates wait, which is more than can trade unique values"),
+            );
         }
         Err(Fault::in_row(&first.table, &first.change, refusal))
     }

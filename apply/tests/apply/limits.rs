@@ -16,7 +16,7 @@ fn five_hundred_rows_may_trade_their_keys_and_no_more() {
     let ring = |size: i64| (1..=size).map(move |id| moved(id, id % size + 1));
     node.apply(&[transaction(2, ring(500))]);
     let failure = node.refuse(&[transaction(3, ring(501))]);
-    assert!(failure.message.contains("no more than 500 rows") && failure.fix.contains("reload"), "{failure}");
+    assert!(failure.message.contains("over 500 updates wait") && failure.fix.contains("reload"), "{failure}");
     assert_eq!(failure.ora, Some(1));
 }
 

@@ -134,12 +134,12 @@ impl Intake<'_> {
 
     fn change(&mut self, row: &RedoRow, table: TableId, known: Option<Serial>) -> Result<()> {
         // An undo row with a partial XID and no open transaction is from before capture began. If that transaction
-        // commits, its missing START stops capture.
+        // commits, its missing START stops capture, or under `allow_missing_start` warns.
         if known.is_none() && (row.code == code::INTERNAL || row.xid.sequence == u32::MAX) {
             return Ok(());
         }
         // Older rows of a table that has just come in can surface after their ROLLBACK, if that had no address. Should
-        // such a transaction commit instead, its missing START stops capture too, or under `allow_missing_start` warns.
+        // such a transaction commit instead, its missing START has the same effect.
         let since = self.tables.get(table);
         if known.is_none() && !since.is_backdated && row.scn < since.known_from_scn {
             return Ok(());

@@ -147,12 +147,13 @@ mod tests {
         let (address, traffic) = (free.local_addr().unwrap(), Traffic::default());
         drop(free);
         let terms = Terms { bits_per_second: 256_000, loss: 0.0, retain: Duration::ZERO };
-        let listening = Listening::open(terms, &address.to_string(), traffic.clone()).unwrap();
+        let mut listening = Listening::open(terms, &address.to_string(), traffic.clone()).unwrap();
         while traffic.received_bytes() < ((WAITING_PACKETS_MAX + 100) * (1 + header_bytes(address))) as u64 {
             sender.send_to(&[0], address).unwrap();
             std::thread::yield_now();
         }
         listening.stop.request();
+        listening.listener.take().unwrap().join().unwrap();
         assert_eq!(listening.packets.iter().count(), WAITING_PACKETS_MAX);
     }
 }
