@@ -5,7 +5,7 @@ use std::rc::Rc;
 use foldhash::HashSet;
 use redoferry_common::{
     Change, Chunk, ChunkPurpose, Class, DigestRun, Digests, Error, Finding, KeyRange, Op, Result, RowsDigest, Shape,
-    TableId,
+    TableId, route_command,
 };
 
 use crate::coverage::Coverage;
@@ -36,11 +36,25 @@ pub(crate) fn begin_load(rows: &mut RowWriter, id: u64, shapes: &[(TableId, Shap
     Ok(())
 }
 
+pub(crate) fn refuse_endless_load(
+    rows: &RowWriter,
+    newest_id: u64,
+    tables: &[TableId],
+    node: &str,
+) -> Result<(), Fault> {
+    let is_awaited = |table: &&TableId| rows.tables.coverage(**table).is_some_and(|it| it.awaits_load_up_to(newest_id));
+    let Some(table) = tables.iter().find(is_awaited) else { return Ok(()) };
+    let [reload, mend] = ["reload", "mend"].map(|action| route_command(action, &rows.tables.policy().name, node));
+    let error = Error::failed("the rest of its load was given up while this destination had no route")
+        .fix(format!("run `{mend}` at the origin, or `{reload}` to send every row"));
+    Err(Fault::in_table(rows.tables.name_of(*table), error))
+}
+
 /// The stream has brought every commit up to `scn`.
-pub(crate) fn settle_loads(rows: &mut RowWriter, scn: u64) {
+pub(crate) fn settle(rows: &mut RowWriter, scn: u64) {
     let settled = rows.tables.coverages().iter().filter(|(_, coverage)| coverage.is_settled_by(scn));
     for table in Vec::from_iter(settled.map(|(table, _)| *table)) {
-        rows.tables.edit_coverage(table).end_load();
+        rows.tables.edit_coverage(table).settle();
     }
 }
 
@@ -90,6 +104,7 @@ pub(crate) fn apply(rows: &mut RowWriter, chunk: &Chunk, is_first_part: bool) ->
         }
         ChunkPurpose::Repair => {
             repair(rows, &table, chunk, is_first_part)?;
+            rows.tables.edit_coverage(table.id).note_repair(chunk.scn);
             let range = chunk.range.describe(&table.shape);
             rows.tally.lines.push(LogLine::about_table("REPAIRED", rows.time, name, Some(range)));
         }

@@ -12,7 +12,7 @@ const IMAGES_MAX: usize = 256;
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Coverage {
     load: Option<Load>,
-    /// The SCN of a load's last chunk, until the stream has brought every commit that this may show.
+    /// The SCN of a load's last chunk or of a repair, until the stream has brought every commit that this may show.
     unsettled_scn: Option<u64>,
     /// The ranges of the newest chunks, each with its SCN.
     images: VecDeque<(KeyRange, u64)>,
@@ -70,6 +70,10 @@ impl Coverage {
         self.load.as_ref().is_some_and(|load| load.id == id)
     }
 
+    pub(crate) fn awaits_load_up_to(&self, id: u64) -> bool {
+        self.load.as_ref().is_some_and(|load| load.id <= id)
+    }
+
     pub(crate) fn begin_load(&mut self, id: u64, entry: u64) {
         *self = Self { load: Some(Load { id, loaded_through: None }), emptied_at_entry: entry, ..Self::default() };
     }
@@ -81,12 +85,20 @@ impl Coverage {
         self.load = unfinished.map(|load| Load { loaded_through: range.through.clone(), ..load });
     }
 
+    pub(crate) fn note_repair(&mut self, scn: u64) {
+        self.unsettled_scn = self.unsettled_scn.max(Some(scn));
+    }
+
     pub(crate) fn is_whole(&self) -> bool {
         self.load.is_none() && self.unsettled_scn.is_none()
     }
 
     pub(crate) fn is_settled_by(&self, scn: u64) -> bool {
         self.unsettled_scn.is_some_and(|unsettled| unsettled <= scn)
+    }
+
+    pub(crate) fn settle(&mut self) {
+        self.unsettled_scn = None;
     }
 
     pub(crate) fn end_load(&mut self) {

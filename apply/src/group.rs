@@ -288,7 +288,7 @@ impl Group<'_> {
                     .into());
             }
             Note::Heartbeat { scn } => {
-                chunks::settle_loads(&mut self.rows, *scn);
+                chunks::settle(&mut self.rows, *scn);
                 self.reach_scn(*scn);
             }
             Note::LoadCancelled { table } => self.rows.tables.edit_coverage(*table).end_load(),
@@ -298,6 +298,9 @@ impl Group<'_> {
             Note::LoadBegins { id, tables, audience } if self.is_addressed(audience.as_ref()) => {
                 chunks::begin_load(&mut self.rows, *id, tables)?;
                 self.has_replaced_rows |= !self.parking.all().is_empty();
+            }
+            Note::LoadGivenUp { newest_id, tables, audience } if self.is_addressed(audience.as_ref()) => {
+                chunks::refuse_endless_load(&self.rows, *newest_id, tables, self.node)?;
             }
             Note::Digests(digests) if self.is_addressed(Some(&digests.audience)) => {
                 self.findings.update(digests.answered_through, chunks::compare(&mut self.rows, digests)?);
@@ -312,7 +315,11 @@ impl Group<'_> {
                     self.log_event("MENDED");
                 }
             }
-            Note::LoadBegins { .. } | Note::Digests(_) | Note::MendBegins { .. } | Note::MendEnds { .. } => {}
+            Note::LoadBegins { .. }
+            | Note::LoadGivenUp { .. }
+            | Note::Digests(_)
+            | Note::MendBegins { .. }
+            | Note::MendEnds { .. } => {}
         }
         Ok(())
     }

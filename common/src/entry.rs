@@ -206,7 +206,7 @@ pub enum Note {
     /// Changes before this are missing from the stream. Only a reset takes a destination past it.
     RedoLost,
     RolledBack(Commit),
-    /// Everything that committed up to this SCN is in earlier entries. That completes the loads read up to it.
+    /// Everything that committed up to this SCN is in earlier entries. That completes the chunks read up to it.
     Heartbeat {
         scn: u64,
     },
@@ -223,6 +223,13 @@ pub enum Note {
     /// The table has left the policy, and the rest of its load will not come.
     LoadCancelled {
         table: TableId,
+    },
+    /// No destination with a route needed the rest of these tables' loads, up to the one of this id. Should another
+    /// still await one, only a reset takes it further.
+    LoadGivenUp {
+        newest_id: u64,
+        tables: Vec<TableId>,
+        audience: Option<String>,
     },
 }
 
@@ -248,7 +255,7 @@ impl Entry {
             Self::Transaction(_) => None,
             Self::Chunk(chunk) => chunk.audience.as_deref(),
             Self::Note(note) => match &**note {
-                Note::LoadBegins { audience, .. } => audience.as_deref(),
+                Note::LoadBegins { audience, .. } | Note::LoadGivenUp { audience, .. } => audience.as_deref(),
                 Note::Digests(digests) => Some(&digests.audience),
                 Note::MendBegins { audience, .. } | Note::MendEnds { audience, .. } => Some(audience),
                 _ => None,

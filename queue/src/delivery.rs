@@ -247,6 +247,8 @@ impl Outbox {
             let expired: i64 = one(sql, query, [stream, due], |row| Ok(row.get(0)?))?.unwrap_or(0);
             run(sql, "DELETE FROM confirmations WHERE stream = ? AND entry < ?", [stream, expired])?;
             let expired = released.into_iter().chain(destinations.first().map(|_| expired)).min().unwrap_or(0);
+            let expired = expired
+                .min(standing::newly_reset_to(sql, stream, now, &[destinations, one_way].concat())?.unwrap_or(expired));
 
             let query = "SELECT last, bytes FROM batches WHERE stream = ? AND last <= ? ORDER BY last LIMIT 4096";
             let mut bytes = 0_u64;

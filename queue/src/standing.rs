@@ -1,17 +1,17 @@
 //! Destinations that are outside a stream's ordinary flow: detached from it, or ordered to jump ahead in it.
 
-use redoferry_common::{Instruction, Result};
+use redoferry_common::{Instruction, Result, unix_seconds};
 use rusqlite::{Connection, params};
 
 use crate::delivery::insert_order;
-use crate::file::{Outcome, number, one, run};
+use crate::file::{Outcome, all, number, one, run};
 use crate::{OutStream, Outbox};
 
 /// A row is either of the two.
 pub(crate) const SCHEMA: &str = "
     CREATE TABLE standings (
         stream INTEGER NOT NULL, destination TEXT NOT NULL, detached_by TEXT, reset_to INTEGER NOT NULL,
-        PRIMARY KEY (stream, destination));";
+        since INTEGER NOT NULL, PRIMARY KEY (stream, destination));";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Standing {
@@ -45,8 +45,20 @@ pub(crate) fn follow_order(
         Instruction::Reset { to, .. } => (None, to.entry as i64),
         Instruction::Retry | Instruction::Skip { .. } => return Ok(()),
     };
-    let values = params![stream, destination, detached_by, reset_to];
-    run(sql, "INSERT OR REPLACE INTO standings VALUES (?, ?, ?, ?)", values).map(drop)
+    let values = params![stream, destination, detached_by, reset_to, unix_seconds()];
+    run(sql, "INSERT OR REPLACE INTO standings VALUES (?, ?, ?, ?, ?)", values).map(drop)
+}
+
+/// The lowest entry that a destination outside `routed` has just been ordered to jump to.
+///
+/// Capture may follow a new route, and load its destination, a moment before the clean-up learns of that route.
+pub(crate) fn newly_reset_to(sql: &Connection, stream: i64, now: i64, routed: &[&str]) -> Outcome<Option<i64>> {
+    const NEW_FOR_SECONDS: i64 = 60;
+    let query = "SELECT destination, reset_to FROM standings
+                 WHERE stream = ? AND detached_by IS NULL AND abs(? - since) <= ?";
+    let resets: Vec<(String, i64)> =
+        all(sql, query, [stream, now, NEW_FOR_SECONDS], |row| Ok((row.get(0)?, row.get(1)?)))?;
+    Ok(resets.into_iter().filter(|(name, _)| !routed.contains(&name.as_str())).map(|(_, entry)| entry).min())
 }
 
 pub(crate) fn note_applied(sql: &Connection, stream: i64, destination: &str, entry: u64) -> Outcome<()> {

@@ -86,6 +86,22 @@ fn entries_stay_until_every_destination_has_applied_them_and_the_grace_is_over()
 }
 
 #[test]
+fn a_newcomer_keeps_its_entries_until_the_clean_up_has_had_time_to_learn_of_its_route() {
+    let folder = tempfile::tempdir().unwrap();
+    let (outbox, stream) = outbox_with_two_batches(folder.path());
+    let reset = Instruction::Reset { to: Position { entry: 2, ..stream.head }, is_over_fork: false };
+    outbox.add_order(&stream, "newcomer", reset, "dba").unwrap();
+    outbox.detach(&stream, "a", "dba").unwrap();
+    let purged = || {
+        outbox.purge(stream.id, &["a"], &[], Duration::ZERO).unwrap();
+        outbox.stream("stock").unwrap().unwrap().purged
+    };
+    assert_eq!(purged(), 2);
+    outbox.write(|sql| Ok(sql.execute("UPDATE standings SET since = since - 61", [])?)).unwrap();
+    assert_eq!(purged(), 4);
+}
+
+#[test]
 fn a_receipt_from_another_history_is_a_fork_and_frees_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let (outbox, stream) = outbox_with_two_batches(folder.path());

@@ -86,6 +86,8 @@ fn notes() -> Vec<Entry> {
         Note::Heartbeat { scn: 901 },
         Note::MendBegins { tables, audience: ship() },
         Note::MendEnds { equal_since: 6, audience: ship() },
+        Note::LoadCancelled { table: 2 },
+        Note::LoadGivenUp { newest_id: 3, tables: vec![1, 2], audience: Some(ship()) },
     ];
     notes.map(Entry::from).into()
 }

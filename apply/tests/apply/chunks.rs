@@ -163,6 +163,25 @@ fn a_cancelled_load_is_no_longer_awaited() {
 }
 
 #[test]
+fn a_load_that_was_given_up_holds_only_a_destination_that_awaits_it() {
+    let given_up = |newest_id| Note::LoadGivenUp { newest_id, tables: vec![1], audience: None }.into();
+    let mut node = Node::start(EVERY_TABLE);
+    node.apply(&[begin_load(1), begin_load(2), given_up(1)]);
+    let failure = node.refuse(&[given_up(2)]);
+    assert!(failure.message.contains("given up") && failure.fix.contains("redoferry mend --policy"), "{failure}");
+}
+
+#[test]
+fn a_repaired_table_is_whole_only_once_the_stream_has_reached_what_the_repair_shows() {
+    let mut node = Node::start(EVERY_TABLE);
+    let repair = rows_of(ChunkPurpose::Repair, 5, (None, Some(5)), [insert(1, "a")]);
+    node.apply(&[stock(), repair, Note::Heartbeat { scn: 4 }.into()]);
+    assert_eq!(node.settle().loading, 1);
+    node.apply(&[Note::Heartbeat { scn: 5 }.into()]);
+    assert_eq!(node.settle().loading, 0);
+}
+
+#[test]
 fn a_repair_that_fails_is_logged_and_holds_nothing() {
     let mut node = Node::start(EVERY_TABLE);
     node.apply(&[stock(), transaction(1, [insert(1, "a"), insert(2, "b"), insert(3, "c"), insert(9, "z")])]);

@@ -23,7 +23,7 @@ struct Pending {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Load {
-    id: u64,
+    pub id: u64,
     pub audience: Option<String>,
     /// The destinations that have jumped past its beginning.
     passed_by: Vec<String>,

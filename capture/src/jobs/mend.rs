@@ -61,7 +61,9 @@ impl Jobs {
         writer: &mut Writer,
         store: &mut Store,
     ) -> Result<()> {
-        self.loads.retain_mut(|load| load.goes_on_without(to, destinations));
+        for load in self.loads.extract_if(.., |load| !load.goes_on_without(to, destinations)) {
+            self.given_up.add_if_shared(&load, |_| true);
+        }
         self.verifiers.get_mut(to).into_iter().for_each(Verifier::cancel);
         self.served.remove(to);
         self.joining.remove(to);

@@ -3,6 +3,7 @@
 //! Each step reads tables as of the SCN that the stream has reached, and is saved with the entries that it wrote.
 
 mod catalog;
+mod given_up;
 mod load;
 mod mend;
 mod narrowing;
@@ -24,6 +25,7 @@ use crate::release::{View, Writer};
 use crate::requests::{LoadProgress, loads_state, mendings_state, verifications_state};
 use crate::store::Store;
 pub(crate) use catalog::Relations;
+use given_up::GivenUp;
 use load::Load;
 use mend::Mend;
 pub(crate) use pace::{Receipts, Routing};
@@ -76,6 +78,7 @@ pub(crate) struct Jobs {
     routed: Option<Vec<String>>,
     /// Newcomers whose load has not begun.
     joining: BTreeSet<String>,
+    given_up: GivenUp,
     #[serde(skip)]
     is_changed: bool,
 }
@@ -148,6 +151,10 @@ impl Jobs {
         writer: &mut Writer,
         store: &mut Store,
     ) -> Result<()> {
+        if reaches_all && audience.is_some() {
+            let is_taken = |table: &TableId| tables.iter().any(|(id, _)| id == table);
+            self.loads.iter().for_each(|older| self.given_up.add_if_shared(older, is_taken));
+        }
         self.make_way(&tables, audience, reaches_all);
         let load = Load::new(writer.newest_entry() + 1, &tables, audience);
         writer.add(load.beginning(tables).into(), store)?;
@@ -276,6 +283,9 @@ impl Jobs {
             } else if let Some(verifier) = self.verifiers.get_mut(&delivery.destination) {
                 verifier.advance(delivery, receipts, snapshot)?;
             }
+        }
+        if snapshot.has_sent_rows {
+            self.unsettled = Some(Unsettled::new(snapshot.scn));
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Keeping a stream's jobs in step with its destinations, as those come and go.
 
+use super::load::Load;
 use super::{Jobs, Receipts};
 
 impl Jobs {
@@ -8,6 +9,8 @@ impl Jobs {
         if let Some(known) = self.routed.replace(destinations.to_vec()).filter(|_| loads_newcomers) {
             self.joining.extend(destinations.iter().filter(|name| !known.contains(name)).cloned());
         }
+        let has_lost_route = |load: &&Load| load.audience.as_ref().is_some_and(|name| !destinations.contains(name));
+        self.loads.iter().filter(has_lost_route).for_each(|load| self.given_up.add(load, |_| true));
         self.keep_destinations(&|name| destinations.iter().any(|it| it == name));
     }
 

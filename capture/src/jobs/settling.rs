@@ -1,4 +1,4 @@
-//! Telling destinations when a loaded table is whole.
+//! Telling destinations when a loaded or repaired table is whole.
 //!
 //! A flashback query can see a commit whose redo is not yet on disk. Until that commit is in the stream, the last
 //! chunks show it and the earlier ones don't.
@@ -23,7 +23,7 @@ pub(super) struct Unsettled {
 }
 
 impl Unsettled {
-    /// For a table whose last chunk has just been read as of this SCN.
+    /// For a repair, or the last chunk of a load, that has just been read as of this SCN.
     pub(super) fn new(scn: u64) -> Self {
         Self { scn, since: Instant::now() }
     }

@@ -20,6 +20,7 @@ pub(crate) struct Snapshot<'a> {
     pub views: &'a Views,
     pub writer: &'a mut Writer,
     pub store: &'a mut Store,
+    pub has_sent_rows: bool,
 }
 
 /// What a chunk took of the range that was asked for.
@@ -153,6 +154,7 @@ impl<'a> Snapshot<'a> {
         audience: Option<&str>,
         weight_max: Option<usize>,
     ) -> Result<Sent> {
+        self.has_sent_rows = true;
         let columns: Vec<_> = view.shape.columns.iter().collect();
         let row_weight_min = size_of::<Change>() + columns.len() * size_of::<Cell>();
         let mut cursor = Cursor::new(view, range, weight_max.map(|weight| weight.div_ceil(row_weight_min) as u64));

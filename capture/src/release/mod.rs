@@ -112,7 +112,8 @@ impl Streams {
         let Some(stream) = self.streams.iter_mut().find(|stream| stream.policy.name == policy) else { return Ok(()) };
         let receipts = stream.receipts(&store.outbox)?;
         let (views, writer) = (&stream.views, &mut stream.writer);
-        stream.jobs.advance(duty, &receipts, &mut Snapshot { session, character_set, scn, views, writer, store })
+        let mut snapshot = Snapshot { session, character_set, scn, views, writer, store, has_sent_rows: false };
+        stream.jobs.advance(duty, &receipts, &mut snapshot)
     }
 
     pub(crate) fn release(

@@ -267,6 +267,7 @@ impl Stream {
     }
 
     pub(super) fn save(&mut self, store: &mut Store) -> Result<Captured> {
+        self.jobs.write_given_up(&mut self.writer, store)?;
         if self.jobs.is_changed() || !self.changed.is_empty() {
             let waiting = self.waiting.iter().map(|table| &self.members[table]).filter(|it| it.waits_for_load());
             let names: Vec<_> = waiting.map(|member| &member.layout.name).collect();

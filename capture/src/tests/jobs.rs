@@ -1,7 +1,7 @@
 //! Loads, verifications and the other things that an operator asks for.
 
 use redoferry_common::{Entry, Failure, Instruction, Note, Position, Value};
-use redoferry_queue::{Outbox, Severity};
+use redoferry_queue::{Outbox, Severity, Standing};
 use redoferry_testbed::{OBJECT_ID, Shared};
 
 use super::replica::{Replica, key};
@@ -93,6 +93,10 @@ impl Rig {
 
     fn chunks(&self) -> usize {
         self.count(|entry| matches!(entry, Entry::Chunk(chunk) if !chunk.continues))
+    }
+
+    fn loads_given_up(&self) -> usize {
+        self.count(|entry| matches!(entry, Entry::Note(note) if matches!(**note, Note::LoadGivenUp { .. })))
     }
 
     fn load_beginnings(&self) -> usize {
@@ -340,6 +344,32 @@ fn a_policy_that_is_disabled_gives_up_its_load() {
     rig.node.set_policy(&format!("enabled = false\n{LOADED_T}"));
     rig.engine.adopt(rig.node.config().into()).unwrap();
     assert_eq!(crate::loads(&rig.outbox, "p").unwrap(), []);
+}
+
+#[test]
+fn a_load_for_all_that_gives_way_to_the_only_destination_says_so_to_later_ones() {
+    let mend = Request::Mend { policy: None, to: Some("b".into()), from_now: false, given_by: "dba@a".into() };
+    for (request, expected) in [(reload(Some("b"), false), 1), (mend, 1), (reload(None, false), 0)] {
+        let mut rig = Rig::new("", LOADED_T, 20_000);
+        rig.work();
+        rig.ask(&request);
+        assert_eq!(rig.loads_given_up(), expected, "{request:?}");
+    }
+}
+
+#[test]
+fn a_route_that_was_out_while_its_load_was_given_up_is_loaded_again() {
+    let mut rig = Rig::loaded(20_000);
+    rig.ask(&reload(Some("b"), false));
+    let mut config = rig.node.config();
+    config.routes.iter_mut().for_each(|route| route.to = "c".into());
+    rig.engine.adopt(config.into()).unwrap();
+    rig.work();
+    assert_eq!(rig.loads_given_up(), 1);
+    rig.engine.adopt(rig.node.config().into()).unwrap();
+    rig.work();
+    let stream = rig.outbox.stream("p").unwrap().unwrap();
+    assert!(matches!(rig.outbox.delivery(stream.id, "b").unwrap().standing, Standing::Resetting { .. }));
 }
 
 #[test]
