@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use redoferry_common::{Entry, Note, Result, TableId};
+use redoferry_queue::Delivery;
 use serde::{Deserialize, Serialize};
 
 use super::Jobs;
@@ -16,6 +17,8 @@ use crate::store::Store;
 pub(super) struct GivenUp {
     /// By audience, the newest entry that says so.
     newest_entries: BTreeMap<Option<String>, u64>,
+    /// The newest such entry for each destination, as of when its route came.
+    pub(super) missed_entries: BTreeMap<String, u64>,
     #[serde(skip)]
     unwritten: Vec<Entry>,
 }
@@ -27,6 +30,11 @@ impl GivenUp {
             let note = Note::LoadGivenUp { newest_id: load.id, tables, audience: load.audience.clone() };
             self.unwritten.push(note.into());
         }
+    }
+
+    pub(super) fn note_newcomer(&mut self, name: &str) {
+        let newest = self.newest_entries.get(&None).max(self.newest_entries.get(&Some(name.to_owned())));
+        self.missed_entries.extend(newest.map(|entry| (name.to_owned(), *entry)));
     }
 
     /// For where a load's one destination, if it has only one, gets something else in its place.
@@ -47,8 +55,8 @@ impl Jobs {
         Ok(())
     }
 
-    pub(crate) fn has_given_up_load_since(&self, entry: u64, destination: &str) -> bool {
-        let newest = |audience| self.given_up.newest_entries.get(&audience);
-        newest(None).max(newest(Some(destination.to_owned()))).is_some_and(|newest| *newest > entry)
+    /// Whether a load that may hold this destination lies ahead of it.
+    pub(crate) fn has_given_up_load_for(&self, delivery: &Delivery) -> bool {
+        self.given_up.missed_entries.get(&delivery.destination).is_some_and(|entry| *entry > delivery.applied())
     }
 }

@@ -70,7 +70,7 @@ pub(crate) struct Jobs {
     /// Since when tables have waited for open transactions before their load.
     waiting_since_unix_seconds: Option<i64>,
     newest_chunk_scns: BTreeMap<TableId, u64>,
-    unsettled: Option<Unsettled>,
+    unsettled: Vec<Unsettled>,
     verifiers: BTreeMap<String, Verifier>,
     served: BTreeMap<String, Served>,
     mends: BTreeMap<String, Mend>,
@@ -267,7 +267,7 @@ impl Jobs {
                 let unfinished = load.tables().count();
                 let sent = load.send_burst(receipts, snapshot)?;
                 if load.tables().count() < unfinished {
-                    self.unsettled = Some(Unsettled::new(snapshot.scn));
+                    self.unsettle(snapshot.scn);
                 }
                 self.newest_chunk_scns.extend(sent.into_iter().map(|table| (table, snapshot.scn)));
             }
@@ -285,7 +285,7 @@ impl Jobs {
             }
         }
         if snapshot.has_sent_rows {
-            self.unsettled = Some(Unsettled::new(snapshot.scn));
+            self.unsettle(snapshot.scn);
         }
         Ok(())
     }

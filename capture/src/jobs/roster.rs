@@ -6,8 +6,10 @@ use super::{Jobs, Receipts};
 impl Jobs {
     /// Notes the destinations that are new to a running stream, and ends the jobs of those that have left it.
     pub(crate) fn follow_routes(&mut self, destinations: &[String], loads_newcomers: bool) {
-        if let Some(known) = self.routed.replace(destinations.to_vec()).filter(|_| loads_newcomers) {
-            self.joining.extend(destinations.iter().filter(|name| !known.contains(name)).cloned());
+        let known = self.routed.replace(destinations.to_vec());
+        for name in destinations.iter().filter(|name| known.as_ref().is_some_and(|known| !known.contains(name))) {
+            self.given_up.note_newcomer(name);
+            self.joining.extend(loads_newcomers.then(|| name.clone()));
         }
         let has_lost_route = |load: &&Load| load.audience.as_ref().is_some_and(|name| !destinations.contains(name));
         self.loads.iter().filter(has_lost_route).for_each(|load| self.given_up.add(load, |_| true));
@@ -27,6 +29,7 @@ impl Jobs {
     pub(crate) fn forget_recovery_of(&mut self, destination: &str) {
         self.mends.remove(destination);
         self.joining.remove(destination);
+        self.given_up.missed_entries.remove(destination);
         self.is_changed = true;
     }
 

@@ -22,16 +22,18 @@ pub(super) struct Unsettled {
     since: Instant,
 }
 
-impl Unsettled {
-    /// For a repair, or the last chunk of a load, that has just been read as of this SCN.
-    pub(super) fn new(scn: u64) -> Self {
-        Self { scn, since: Instant::now() }
-    }
-}
-
 impl Jobs {
+    /// For a repair, or the last chunk of a load, that has just been read as of this SCN.
+    pub(super) fn unsettle(&mut self, scn: u64) {
+        // A recovered source has gone back, and may take long to reach a higher SCN again.
+        self.unsettled.retain(|it| it.scn <= scn);
+        // The oldest stays, or a long repair of one destination would keep another's load from ending.
+        self.unsettled.truncate(1);
+        self.unsettled.push(Unsettled { scn, since: Instant::now() });
+    }
+
     pub(crate) fn is_unsettled(&self) -> bool {
-        self.unsettled.is_some()
+        !self.unsettled.is_empty()
     }
 
     /// To follow a pass that read all the redo there was when it `began`, and released it up to `horizon_scn`.
@@ -42,8 +44,9 @@ impl Jobs {
         writer: &mut Writer,
         store: &mut Store,
     ) -> Result<()> {
-        let settled = self.unsettled.take_if(|it| it.since + REDO_DELAY_MAX <= began && it.scn <= horizon_scn);
+        let is_settled = |it: &mut Unsettled| it.since + REDO_DELAY_MAX <= began && it.scn <= horizon_scn;
+        let settled = self.unsettled.extract_if(.., is_settled).map(|it| it.scn).max();
         self.is_changed |= settled.is_some();
-        settled.map_or(Ok(()), |Unsettled { scn, .. }| writer.add(Note::Heartbeat { scn }.into(), store))
+        settled.map_or(Ok(()), |scn| writer.add(Note::Heartbeat { scn }.into(), store))
     }
 }

@@ -72,6 +72,7 @@ impl Stream {
             || report.is_detached
             || report.is_mending
             || self.jobs.is_mending(&delivery.destination)
+            || self.jobs.has_given_up_load_for(delivery)
             || delivery.obstacle(stream).is_some()
     }
 
@@ -125,10 +126,7 @@ impl Stream {
         for to in self.jobs.take_newcomers() {
             let delivery = store.outbox.delivery(stream.id, &to)?;
             // A route that was only taken out for a while goes on where it was.
-            let can_go_on = delivery.applied() > 0
-                && delivery.receipt.report.loading == 0
-                && !self.jobs.has_given_up_load_since(delivery.applied(), &to)
-                && !self.is_stuck(&delivery, &stream);
+            let can_go_on = delivery.applied() > 0 && !self.is_stuck(&delivery, &stream);
             if can_go_on || delivery.is_detached() || tables.is_empty() {
                 continue;
             }

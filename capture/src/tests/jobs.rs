@@ -373,6 +373,38 @@ fn a_route_that_was_out_while_its_load_was_given_up_is_loaded_again() {
 }
 
 #[test]
+fn a_reload_takes_a_newcomer_past_a_load_that_was_given_up_before_it_came() {
+    let mut rig = Rig::new("", TABLE_T, 20_000);
+    let mut config = rig.node.config();
+    config.routes.iter_mut().for_each(|route| route.to = "c".into());
+    rig.engine.adopt(config.into()).unwrap();
+    for audience in [None, Some("c"), Some("c")] {
+        rig.work();
+        rig.ask(&reload(audience, false));
+    }
+    rig.engine.adopt(rig.node.config().into()).unwrap();
+    rig.work();
+    rig.ask(&reload(Some("b"), false));
+    let stream = rig.outbox.stream("p").unwrap().unwrap();
+    assert_eq!(["b", "c"].map(|name| rig.outbox.orders(stream.id, name).unwrap().len()), [1, 0]);
+}
+
+#[test]
+fn a_load_ends_although_repairs_never_pause() {
+    let mut rig = Rig::loaded(10);
+    let is_heartbeat = |entry: &Entry| matches!(entry, Entry::Note(note) if matches!(**note, Note::Heartbeat { .. }));
+    for _ in 0..600 {
+        if rig.count(is_heartbeat) > 0 {
+            return;
+        }
+        rig.replica.rows.remove(&key(4));
+        rig.verify(true);
+        std::thread::sleep(std::time::Duration::from_millis(50));
+    }
+    panic!("no heartbeat came");
+}
+
+#[test]
 fn a_mark_names_the_head_behind_what_committed_before_it() {
     let mut rig = Rig::new("", TABLE_T, 0);
     rig.commit(code::DELETE, "delete from T where ID = '1'");

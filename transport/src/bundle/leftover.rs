@@ -36,6 +36,7 @@ pub(crate) struct Leftover {
     pub(crate) bytes: u64,
     /// See [`super::Taken::without_room`].
     pub(crate) afters: Vec<(StreamName, u64)>,
+    /// From before the try, so that no progress of apply can slip in between.
     pub(crate) tried_with: Room,
 }
 

@@ -102,13 +102,14 @@ impl Reader {
                 return Ok(self.remember(name, look, Verdict::Done));
             }
         };
+        let tried_with = Room::measure(exchange)?;
         let mut taken = exchange.take(&mut content)?;
         if !self.known.contains_key(name) {
             medium.traffic.count_received(look.bytes as usize);
         }
         let mut verdict = Verdict::Done;
         if !taken.without_room.is_empty() {
-            let (afters, tried_with) = (std::mem::take(&mut taken.without_room), Room::measure(exchange)?);
+            let afters = std::mem::take(&mut taken.without_room);
             verdict =
                 Verdict::Waiting(Leftover { serial: content.stamp.serial, bytes: look.bytes, afters, tried_with });
         } else if let Some(refusal) = taken.refusals.pop() {

@@ -64,13 +64,14 @@ impl Reader {
             match bundle.and_then(|bundle| Ok((exchange.unseal(&bundle)?, bundle.len() as u64))) {
                 Err(error) => self.reject(error),
                 Ok((mut content, bytes)) => {
+                    let tried_with = Room::measure(exchange)?;
                     let mut taken = exchange.take(&mut content)?;
                     on_arrival(&content, &taken)?;
                     taken.refusals.pop().into_iter().for_each(|refusal| self.reject(refusal));
                     let held: usize = self.waiting.iter().map(|it| it.pieces.len()).sum();
                     if !taken.without_room.is_empty() && held < WAITING_PIECES_MAX {
                         let (serial, afters) = (content.stamp.serial, taken.without_room);
-                        let leftover = Leftover { serial, bytes, afters, tried_with: Room::measure(exchange)? };
+                        let leftover = Leftover { serial, bytes, afters, tried_with };
                         self.waiting.push(Waiting { leftover, pieces });
                         continue;
                     }
