@@ -1,4 +1,4 @@
-//! The two nodes of `tests/fixtures/v1`, set up in a temporary folder.
+//! The nodes of `tests/fixtures/v1`, set up in a temporary folder.
 
 #![allow(dead_code, reason = "the Oracle suite uses only a part")]
 
@@ -104,6 +104,16 @@ impl Sites {
         sites
     }
 
+    /// Sends the route through a third node.
+    pub(crate) fn add_relay(&self) -> Node {
+        let port = Node::init(self.root.path(), "port", true, "");
+        fs::create_dir_all(port.path("state")).unwrap();
+        let nodes = [&self.hq, &port, &self.ship];
+        introduce(&nodes);
+        nodes.iter().for_each(|node| node.write("policies/p.toml", &(text_of("stock.toml") + "via = 'port'\n")));
+        port
+    }
+
     /// Captures from a source in which nothing happens, for as long as the tests run.
     pub(crate) fn capture_from_model(&self) -> Shared {
         let (source, config) = (Shared::new(0, 1), LiveConfig::load(&self.hq.path("")).unwrap());
@@ -126,6 +136,7 @@ impl Sites {
         match name {
             "outbox" => self.hq.path("state/outbox.db"),
             "inbox" => self.ship.path("state/inbox.db"),
+            "relay" => self.root.path().join("port/state/inbox.db"),
             _ => self.ship.path("replica.db"),
         }
     }
@@ -140,6 +151,13 @@ impl Sites {
 
     pub(crate) fn edit(&self, name: &str) -> rusqlite::Connection {
         rusqlite::Connection::open(self.file(name)).unwrap()
+    }
+
+    /// The last entry and the payload of the first batch that the relay holds beyond `entry`.
+    pub(crate) fn relayed_after(&self, entry: u64) -> (u64, Vec<u8>) {
+        let query = "SELECT last, payload FROM batches WHERE last > ? ORDER BY last";
+        let read = |row: &rusqlite::Row| Ok((row.get::<_, i64>(0)? as u64, row.get(1)?));
+        self.edit("relay").query_row(query, [entry as i64], read).unwrap()
     }
 
     pub(crate) fn outbox(&self) -> Outbox {

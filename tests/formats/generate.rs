@@ -3,12 +3,15 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::net::UdpSocket;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use redoferry_capture::{Request, capture_export, loads, verifications};
 use redoferry_common::codec::{self, envelope};
 use redoferry_common::config::LiveConfig;
 use redoferry_common::{Instruction, Shutdown};
+use redoferry_queue::Partial;
+use redoferry_testbed::Shared;
 use rusqlite::types::ValueRef;
 
 use crate::fixture::*;
@@ -42,6 +45,8 @@ fn generate() {
     save("messages.record", envelope::seal_record(&samples::messages()));
     pending();
     loading();
+    mending();
+    relaying();
     bundles();
     packets();
     sessions();
@@ -108,6 +113,25 @@ fn loading() {
     await_that("a burst is read", || loads(&outbox, "load").unwrap().iter().any(|load| load.rows_sent > 0));
     outbox.add_request(&Request::Verify { policy: None, tables: Vec::new(), to: None, repair: false }).unwrap();
     await_that("the verification is taken on", || !verifications(&outbox, "load").unwrap().is_empty());
+    deliver_and_save(&mut sites, &source, "loading");
+}
+
+/// The mend takes over from the load, and so has most rows to repair.
+fn mending() {
+    let mut sites = Sites::loading();
+    sites.restore("loading");
+    let (outbox, source) = (sites.outbox(), sites.capture_from_model());
+    let mend = Request::Mend { policy: None, to: Some("ship".into()), from_now: false, given_by: "dba@hq".into() };
+    let request = outbox.add_request(&mend).unwrap();
+    sites.ship.start(OPERATOR);
+    sites.hq.start(TRANSPORT);
+    await_that("a round begins", || verifications(&outbox, "load").unwrap().iter().any(|it| it.request == request));
+    sites.ship.stop(OPERATOR);
+    sites.hq.stop(TRANSPORT);
+    deliver_and_save(&mut sites, &source, "mending");
+}
+
+fn deliver_and_save(sites: &mut Sites, source: &Shared, scene: &str) {
     // Capture hangs at its next call for good.
     std::mem::forget(source.server());
     sites.ship.start(OPERATOR);
@@ -115,14 +139,39 @@ fn loading() {
     sites.await_delivery(|stream, delivery| delivery.applied() == stream.head.entry);
     sites.ship.stop(OPERATOR);
     sites.hq.stop(TRANSPORT);
-    save_files(&sites, "loading", &["outbox", "inbox", "target"]);
+    save_files(sites, scene, &["outbox", "inbox", "target"]);
+}
+
+fn capture_files(sites: &Sites, files: RangeInclusive<u8>) {
+    sites.export(files);
+    capture_export(&LiveConfig::load(&sites.hq.path("")).unwrap(), &Shutdown::default(), &mut |_, _| {}).unwrap();
+}
+
+/// The ship has applied the first file, and was cut off half-way through the batch behind it.
+fn relaying() {
+    let mut sites = Sites::new("");
+    let mut port = sites.add_relay();
+    capture_files(&sites, 1..=1);
+    [&mut port, &mut sites.ship].into_iter().for_each(|node| node.start(OPERATOR));
+    sites.hq.start(TRANSPORT);
+    sites.await_delivery(|stream, delivery| delivery.applied() == stream.head.entry);
+    sites.ship.stop(OPERATOR);
+    capture_files(&sites, 2..=4);
+    sites.await_delivery(|stream, delivery| delivery.receipt.stored == stream.head);
+    port.stop(OPERATOR);
+    sites.hq.stop(TRANSPORT);
+
+    let after = sites.inbox().receipt(&stream()).unwrap().stored;
+    let (last, mut bytes) = sites.relayed_after(after.entry);
+    bytes.truncate(bytes.len() / 2);
+    sites.inbox().keep_partial(&stream(), &Partial { after, last, bytes }, 0).unwrap();
+    save_files(&sites, "relaying", &["outbox", "relay", "inbox", "target"]);
 }
 
 /// Leaves the outbox that the other links send from: the whole export and an order, with no receipt.
 fn bundles() {
     let mut sites = Sites::new(FOLDER);
-    sites.export(1..=4);
-    capture_export(&LiveConfig::load(&sites.hq.path("")).unwrap(), &Shutdown::default(), &mut |_, _| {}).unwrap();
+    capture_files(&sites, 1..=4);
     let outbox = sites.outbox();
     outbox.add_order(&outbox.streams().unwrap()[0], "ship", Instruction::Retry, "dba@hq").unwrap();
     let disk = sites.root.path().join("disk");

@@ -1,6 +1,6 @@
 //! Nodes that version 1 left with work pending are started again, and finish it.
 
-use redoferry_capture::{Answer, answer, loads, verifications};
+use redoferry_capture::{Answer, MendStage, answer, loads, mendings, verifications};
 
 use crate::fixture::*;
 use crate::support::*;
@@ -49,6 +49,42 @@ fn a_load_goes_on_where_it_stood_and_the_verification_behind_it_follows() {
     assert_eq!((verification.rows_compared, verification.differing_count), (LOADED_ROWS, 1), "{verification:?}");
     let expected = (1..=LOADED_ROWS).map(|id| if id == 1 { "1 marked".to_owned() } else { format!("{id} row {id}") });
     assert!(sites.ship.sqlite_rows(query).unwrap().into_iter().eq(expected));
+}
+
+#[test]
+fn a_mend_goes_on_to_its_end() {
+    let mut sites = Sites::loading();
+    sites.restore("mending");
+    let (outbox, query) = (sites.outbox(), "SELECT ID, V FROM \"APP.T\" ORDER BY ID");
+    let stage = || mendings(&outbox, "load").unwrap()[0].stage;
+    sites.await_delivery(|_, delivery| delivery.receipt.report.is_mending);
+    assert_eq!(stage(), MendStage::UnderWay);
+    assert!((sites.ship.sqlite_rows(query).unwrap().len() as u64) < LOADED_ROWS);
+    sites.capture_from_model();
+    sites.ship.start(OPERATOR);
+    sites.hq.start(TRANSPORT);
+
+    await_that("the mend is done", || stage() == MendStage::Done);
+    let expected = (1..=LOADED_ROWS).map(|id| format!("{id} row {id}"));
+    assert!(sites.ship.sqlite_rows(query).unwrap().into_iter().eq(expected));
+}
+
+#[test]
+fn a_relay_hands_on_what_it_holds_to_a_site_that_has_half_a_batch() {
+    let mut sites = Sites::new("");
+    let mut port = sites.add_relay();
+    sites.restore("relaying");
+    sites.restore_file("relaying", "relay");
+    let partial = sites.inbox().partial(&stream()).unwrap().unwrap();
+    let (last, payload) = sites.relayed_after(partial.after.entry);
+    assert_eq!((partial.last, &partial.bytes[..]), (last, &payload[..payload.len() / 2]));
+    port.run(&["status"]).fails(1, &[&format!("passed on {0}, applied {0}", partial.after.entry)]);
+
+    // The origin is down, so the rows can only be the relay's.
+    [&mut port, &mut sites.ship].into_iter().for_each(|node| node.start(OPERATOR));
+    eventually(|| sites.has_rows(&ALL_ROWS));
+    sites.hq.start(TRANSPORT);
+    sites.await_delivery(|stream, delivery| delivery.applied() == stream.head.entry);
 }
 
 #[test]
