@@ -74,14 +74,28 @@ struct Capture<'a> {
 
 impl Capture<'_> {
     fn run_one_session(&mut self, open_source: OpenSource) -> Result<()> {
-        let config = self.in_force.clone().unwrap_or_else(|| self.live.current());
-        let source = open_source(&config)?;
-        let mut engine = Engine::new(source, Outbox::open(&config.state_folder)?, config.clone(), random_id()?)?;
-        self.in_force = Some(config);
+        let mut engine = self.open_engine(open_source)?;
+        self.in_force = Some(engine.config().clone());
         engine.setbacks = std::mem::take(&mut self.setbacks);
         let outcome = self.run_cycles(&mut engine);
         self.setbacks = engine.setbacks;
         outcome
+    }
+
+    /// The newest configuration comes first: an edit whose commit failed may be stored all the same, and going back
+    /// would undo it.
+    fn open_engine(&self, open_source: OpenSource) -> Result<Engine> {
+        let start = |source, config: &Arc<Config>| {
+            Engine::new(source, Outbox::open(&config.state_folder)?, config.clone(), random_id()?)
+        };
+        let newest = self.live.current();
+        let older = self.in_force.as_ref().filter(|in_force| !Arc::ptr_eq(in_force, &newest));
+        match (start(open_source(&newest)?, &newest), older) {
+            (Err(error), Some(older)) if error.class() == Class::Usage && remedy(&error) != Remedy::Login => {
+                start(open_source(older)?, older)
+            }
+            (outcome, _) => outcome,
+        }
     }
 
     fn run_cycles(&mut self, engine: &mut Engine) -> Result<()> {
@@ -199,6 +213,27 @@ pub fn capture_export(
         }
         if shutdown.is_requested() {
             return Err(Error::failed("stopped before the end of the export").fix("run it again"));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tests::{Node, TABLE_T};
+
+    #[test]
+    fn a_new_session_takes_the_newest_configuration_unless_that_is_refused() {
+        let node = Node::new("", TABLE_T);
+        node.capture("ID NUMBER", &[]).unwrap();
+        let older = Arc::new(node.config());
+        // An export can't be loaded from.
+        for (edit, is_refused) in [("cycle = '5s'", false), ("initial_sync = true", true)] {
+            node.set_policy(&format!("{edit}\n{TABLE_T}"));
+            let (live, shutdown) = (&LiveConfig::fixed(node.config()), &Shutdown::default());
+            let (backoff, setbacks) = (Backoff::up_to(RETRY_PAUSE_MAX), Setbacks::new());
+            let capture = Capture { live, shutdown, in_force: Some(older.clone()), backoff, setbacks };
+            assert_eq!(Arc::ptr_eq(capture.open_engine(&open_source).unwrap().config(), &older), is_refused, "{edit}");
         }
     }
 }

@@ -110,7 +110,7 @@ impl Engine {
         self.source.session().map_or(Ok(()), |session| self.feedback.update(&self.config, &self.store.outbox, session))
     }
 
-    /// Puts a configuration in force. If that fails, nothing has changed.
+    /// Puts a configuration in force. If it is refused, nothing has changed.
     pub(crate) fn adopt(&mut self, config: Arc<Config>) -> Result<()> {
         feedback::check_uncaptured(&config)?;
         if let Some(policy) = config.captured_policies().find(|it| it.initial_sync && self.source.session().is_none()) {

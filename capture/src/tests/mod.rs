@@ -22,12 +22,12 @@ use crate::engine::Engine;
 use crate::live::Miner;
 
 /// A node folder whose one policy has these `[[table]]` blocks.
-struct Node {
+pub(crate) struct Node {
     folder: tempfile::TempDir,
 }
 
 impl Node {
-    fn new(machine: &str, tables: &str) -> Self {
+    pub(crate) fn new(machine: &str, tables: &str) -> Self {
         // A thousand histories commit often, and no test here depends on a real disk.
         let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
         let node = Self { folder };
@@ -39,7 +39,7 @@ impl Node {
         node
     }
 
-    fn set_policy(&self, tables: &str) {
+    pub(crate) fn set_policy(&self, tables: &str) {
         let policy = format!("name = 'p'\n{tables}\n[[route]]\nfrom = 'a'\nto = 'b'\n");
         fs::write(self.path().join("policies/p.toml"), policy).unwrap();
     }
@@ -48,7 +48,7 @@ impl Node {
         self.folder.path()
     }
 
-    fn config(&self) -> Config {
+    pub(crate) fn config(&self) -> Config {
         Config::load(self.path()).unwrap()
     }
 
@@ -105,7 +105,7 @@ impl Node {
     ///
     /// Each is `code rowid sql`, where the rowid is `-` for a dummy or a letter, with `!` behind it for an undo row.
     /// `6`, `7` and `36` stand alone, and any row may lead with `@n` for the undo slot.
-    fn capture(&self, columns: &str, rows: &[&str]) -> Result<Vec<String>> {
+    pub(crate) fn capture(&self, columns: &str, rows: &[&str]) -> Result<Vec<String>> {
         let column = |text: &str| text.split_once(' ').map(|(name, of_type)| json!({"name": name, "type": of_type}));
         let key: Vec<_> = columns.starts_with("ID ").then_some("ID").into_iter().collect();
         let columns: Vec<_> = columns.split(", ").map(column).collect();
@@ -129,7 +129,7 @@ impl Node {
     }
 }
 
-const TABLE_T: &str = "[[table]]\nname = 'APP.T'";
+pub(crate) const TABLE_T: &str = "[[table]]\nname = 'APP.T'";
 
 /// What one committed transaction of these rows becomes.
 fn committed(columns: &str, rows: &[&str]) -> Result<Vec<String>> {
