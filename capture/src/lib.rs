@@ -4,6 +4,7 @@
 //! into each policy's stream, and saves all of that with the new position in one commit of the outbox.
 
 mod backlog;
+mod doubt;
 mod engine;
 mod export;
 mod feedback;

@@ -39,6 +39,9 @@ pub(crate) mod code {
 /// `STATUS` of a row that stands for corrupt blocks.
 pub(crate) const STATUS_CORRUPT: u32 = 1343;
 
+/// Apply changes a row of this table in each of its transactions.
+pub(crate) const CHECKPOINT_TABLE: &str = "REDOFERRY_CHECKPOINT";
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RedoRow<'a> {
     pub scn: u64,
@@ -64,6 +67,11 @@ pub(crate) struct RedoRow<'a> {
 }
 
 impl RedoRow<'_> {
+    /// Whether it shows that its transaction is apply's.
+    pub(crate) fn is_checkpoint(&self) -> bool {
+        self.table == CHECKPOINT_TABLE && matches!(self.code, code::INSERT | code::UPDATE)
+    }
+
     /// Whether it changes data, so that it must not be lost if its table is ours.
     pub(crate) fn is_change(&self) -> bool {
         use code::*;

@@ -3,9 +3,11 @@
 mod bundles;
 mod check;
 mod commands;
+mod exports;
 mod fleet;
 mod manual;
 mod nodes;
+mod privacy;
 mod replay;
 mod status;
 #[path = "../support/mod.rs"]

@@ -15,6 +15,7 @@ mod formats;
 mod joining;
 mod kills;
 mod loads;
+mod lobs;
 mod policies;
 mod proxy;
 mod recovery;
@@ -24,4 +25,5 @@ mod round_trips;
 mod spine;
 #[path = "../support/mod.rs"]
 mod support;
+mod tables;
 mod walkthrough;

@@ -67,6 +67,9 @@ impl Intake<'_> {
             code::SELECT_FOR_UPDATE => {}
             _ if row.may_be_repeated && known.is_none() => {}
             _ => {
+                if let Some(serial) = known.filter(|_| row.is_checkpoint()) {
+                    self.journal.edit(serial).mark_as_applied();
+                }
                 if let Some(table) = self.tables.of_row(&row) {
                     self.change(&row, table, known)?;
                 }

@@ -14,6 +14,9 @@ const SEGMENT_BYTES: usize = 1 << 20;
 /// A top no larger than this is saved with the transaction, so that a slow one doesn't leave a segment each cycle.
 const KEPT_BYTES_MAX: usize = 4 << 10;
 
+/// Stands for apply's checkpoint table among the tables that a transaction has changed.
+const CHECKPOINT: TableId = TableId::MAX;
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Ending {
     pub commit: Commit,
@@ -66,6 +69,17 @@ impl OpenTransaction {
             ddl: Vec::new(),
             effects: Vec::new(),
         }
+    }
+
+    pub(super) fn mark_as_applied(&mut self) {
+        if !self.is_applied() {
+            self.tables.push(CHECKPOINT);
+        }
+    }
+
+    /// Whether apply wrote it, replaying another database's transactions.
+    pub(crate) fn is_applied(&self) -> bool {
+        self.tables.contains(&CHECKPOINT)
     }
 
     pub(crate) fn has_records(&self) -> bool {

@@ -68,7 +68,7 @@ impl<'a, 'i> Fetch<'a, 'i> {
         if !row.continues && (row.code == code::COMMIT || is_change && is_filtered_id) {
             *own.counts.entry(mined.log_sequence().unwrap_or(0)).or_default() += 1;
         }
-        if is_change && !is_filtered_id && self.intake.tables.of_row(row).is_none() {
+        if is_change && !is_filtered_id && !row.is_checkpoint() && self.intake.tables.of_row(row).is_none() {
             if !self.filter.by_name.contains(&TableName::new(row.owner, row.table)) {
                 self.next.has_passed_orphan = true;
             } else if !foreign_ids.contains(&row.object_id) {

@@ -8,7 +8,7 @@ use redoferry_oracle::{Flow, Row, Session};
 
 use super::logs::{Copy, Log, missing_log_fix};
 use super::site::{Mining, Site, explain_grants};
-use crate::row::{RedoRow, STATUS_CORRUPT, code};
+use crate::row::{CHECKPOINT_TABLE, RedoRow, STATUS_CORRUPT, code};
 use crate::tables::Tables;
 
 /// The RS_ID of a row that has no address, in any padding.
@@ -28,11 +28,13 @@ pub(super) struct Filter {
     pub by_name: Vec<TableName>,
     /// The lowest id of a partitioned table. A vanished segment above it may have been one of its partitions.
     pub orphans_above: Option<u64>,
+    /// Whether apply may write to this database, so that its checkpoint rows are needed to know its transactions.
+    pub wants_checkpoints: bool,
 }
 
 impl Filter {
     pub(super) fn of(tables: &Tables) -> Self {
-        let mut filter = Self::default();
+        let mut filter = Self { wants_checkpoints: tables.has_inbound_routes(), ..Self::default() };
         for table in tables.captured() {
             filter.object_ids.extend(&table.object_ids);
             let is_partitioned = table.object_ids.len() > 1 + usize::from(table.layout.is_index_organized);
@@ -64,6 +66,9 @@ impl Filter {
                 .push(" AND TABLE_NAME = ")
                 .bind(table.name.as_str())
                 .push(")");
+        }
+        if self.wants_checkpoints {
+            sql.push(" OR TABLE_NAME = ").bind(CHECKPOINT_TABLE);
         }
         if let Some(id) = self.orphans_above {
             sql.push(&format!(" OR (OPERATION_CODE IN (1, 2, 3) AND (SEG_OWNER IS NULL OR SEG_OWNER = 'UNKNOWN') AND DATA_OBJ# > {id})"));

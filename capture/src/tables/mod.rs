@@ -126,6 +126,10 @@ impl Tables {
         self.edit(id, |_| id)
     }
 
+    pub(crate) fn has_inbound_routes(&self) -> bool {
+        self.config.routes_in().next().is_some()
+    }
+
     pub(crate) fn get(&self, id: TableId) -> &Table {
         &self.all[&id]
     }

@@ -1,5 +1,6 @@
 //! Capture from end to end: exports and a model of Oracle's redo in, the outbox's entries out.
 
+mod ddl;
 mod exports;
 mod feedback;
 mod histories;
@@ -7,6 +8,7 @@ mod jobs;
 mod live;
 mod lobs;
 mod replica;
+mod tables;
 
 use std::collections::BTreeMap;
 use std::fs;

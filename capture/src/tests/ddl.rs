@@ -1,0 +1,1 @@
+//! DDL, from its text in redo to the entries of a stream.

@@ -1,0 +1,1 @@
+//! Exports as a DBA makes and delivers them.

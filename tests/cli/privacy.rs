@@ -1,0 +1,1 @@
+//! Who can read the rows that a node keeps on disk.

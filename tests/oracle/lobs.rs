@@ -1,0 +1,1 @@
+//! LOBs of every size, by load and by redo.

@@ -1,0 +1,1 @@
+//! Tables that come, go and change their identity at the source.
