@@ -26,6 +26,7 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
+use doubt::{doubt, doubt_unless_passing};
 pub use engine::{Progress, progress};
 pub use export::export_tables;
 pub use live::{MINING_VIEWS, SourceCheck, check_source, logging_level, record, unminable_pdb};
@@ -38,9 +39,3 @@ pub use run::{capture_export, run};
 
 /// The way forward when redo is gone for good.
 const RESTART_FIX: &str = "run `redoferry mend --from-now`, which starts capture afresh and repairs what differs";
-
-/// The way forward when one table's redo can't be followed.
-fn reload_fix(table: &redoferry_common::TableName) -> String {
-    let flag = redoferry_common::table_flag(table);
-    format!("run `redoferry reload {flag}` to send the table afresh, or take it out of the policy")
-}

@@ -108,10 +108,10 @@ impl<'a, 'i> Fetch<'a, 'i> {
         let tables = &self.intake.tables;
         for (name, scn) in self.intake.seen.repartitioned.iter().filter(|_| self.next.has_passed_orphan) {
             if tables.named(&name.owner, &name.name).is_some_and(|id| tables.get(id).known_from_scn < *scn) {
-                let message = format!(
-                    "{name} was repartitioned at SCN {scn}, and earlier changes may have been to a partition that is gone"
+                let cause = format!(
+                    "it was repartitioned at SCN {scn}, and earlier changes may have been to a partition that is gone"
                 );
-                return Err(Error::failed(message).fix(crate::reload_fix(name)));
+                return Err(crate::doubt(name, cause));
             }
         }
         Ok(())

@@ -15,7 +15,7 @@ mod writer;
 use std::sync::Arc;
 
 use redoferry_common::config::{Config, Start};
-use redoferry_common::{Commit, Error, Instant, Note, Result, TableId};
+use redoferry_common::{Commit, Instant, Note, Result, TableId};
 use redoferry_oracle::Session;
 use redoferry_queue::Outbox;
 
@@ -146,11 +146,9 @@ impl Streams {
                 let Some(view) = self.streams.iter().find_map(|stream| stream.view(record.table)) else { continue };
                 let (name, scn) = (&view.shape.name, record.scn);
                 let views = self.streams.iter().filter_map(|stream| stream.view(view.table));
-                folder.add(record, views, reborrow(&mut session), &mut steps).map_err(|error| {
-                    error
-                        .within(format!("cannot capture the change to {name} at SCN {scn}"))
-                        .fix(crate::reload_fix(name))
-                })?;
+                folder
+                    .add(record, views, reborrow(&mut session), &mut steps)
+                    .map_err(|error| crate::doubt_unless_passing(name, format!("the change at SCN {scn}"), error))?;
                 self.deliver(&mut steps, session.is_some(), store)?;
             }
         }
@@ -188,8 +186,7 @@ impl Streams {
             let is_superseded = known
                 .is_some_and(|it| commit.is_some_and(|commit| commit.scn <= it.known_from_scn) && !is_carried(it.id));
             if !is_superseded {
-                return Err(Error::failed(format!("redo can't say what {table} now holds: {cause}"))
-                    .fix(crate::reload_fix(table)));
+                return Err(crate::doubt(table, cause));
             }
         }
         self.streams.iter_mut().try_for_each(|stream| stream.apply(&effect, commit.unwrap_or_default(), store))

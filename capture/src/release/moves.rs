@@ -1,7 +1,7 @@
 //! The rows that have changed their key in the transaction being released.
 
 use foldhash::HashMap;
-use redoferry_common::{Cell, Change, Error, Op, Result, RowHasher, TableId};
+use redoferry_common::{Cell, Change, Op, Result, RowHasher, TableId};
 
 use super::fold::overlaid;
 use super::view::View;
@@ -31,8 +31,7 @@ impl Moves {
             self.0.insert(place(&view.key_of(&overlaid(&change.key, &change.set))), rowid);
         }
         if self.0.len() > ROWS_MAX {
-            let message = format!("it changes the keys of more than {ROWS_MAX} rows, the last in {}", view.shape.name);
-            return Err(Error::failed(message).fix(crate::reload_fix(&view.shape.name)));
+            return Err(crate::doubt(&view.shape.name, format!("it changes the keys of more than {ROWS_MAX} rows")));
         }
         Ok(was_last_there.then(|| Change {
             table: view.table,

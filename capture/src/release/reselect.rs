@@ -53,9 +53,8 @@ impl Reselects {
                 "an export has none"
             };
             let (table, row) = (&view.shape.name, view.shape.describe(&key));
-            let message =
-                format!("column {} of {table} ({row}) can only be read from the table, and {obstacle}", first.name);
-            return Err(Error::failed(message).fix(crate::reload_fix(table)));
+            let cause = format!("column {} of row ({row}) can only be read from the table, and {obstacle}", first.name);
+            return Err(crate::doubt(table, cause));
         }
         columns.extend(self.take(view.table, rowid, &key).into_iter().flat_map(|wanted| wanted.columns));
         columns.sort_unstable();
@@ -101,12 +100,8 @@ impl Reselects {
             let view = &views[&table];
             for wanted in rows {
                 read_again(session, view, &wanted, commit_scn, send).map_err(|error| {
-                    let place = format!(
-                        "cannot read {} ({}) as of its commit",
-                        view.shape.name,
-                        view.shape.describe(&wanted.key)
-                    );
-                    error.within(place).fix(crate::reload_fix(&view.shape.name))
+                    let task = format!("cannot read row ({}) as of its commit", view.shape.describe(&wanted.key));
+                    crate::doubt_unless_passing(&view.shape.name, task, error)
                 })?;
             }
         }

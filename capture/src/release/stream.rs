@@ -151,11 +151,11 @@ impl Stream {
                 if let Some(member) = self.members.get(table).cloned() {
                     self.put(*table, layout, member.terms, member.phase);
                 } else if rule_in(&self.policy, &layout.name).is_some() {
-                    let message = format!(
-                        "a table was renamed to {}, with rows that never travelled in policy {}",
-                        layout.name, self.policy.name
-                    );
-                    return Err(Error::failed(message).fix(crate::reload_fix(&layout.name)));
+                    let policy = &self.policy.name;
+                    return Err(crate::doubt(
+                        &layout.name,
+                        format!("a table was renamed to that, with rows that never travelled in policy {policy}"),
+                    ));
                 }
                 Ok(())
             }
