@@ -24,7 +24,7 @@ pub use file::{read_text, read_text_up_to};
 pub use links::{Link, LinkKind, NatsServer};
 pub use live::LiveConfig;
 pub use machine::{ApplySettings, CaptureSettings, Database, Driver, OracleLogin, QueueSettings, Start};
-pub use names::{TablePattern, identifier};
+pub use names::{TablePattern, identifier, upper_case};
 pub use nodes::Node;
 pub use policy::{DdlMode, Mode, OnError, Operations, Policy, TableRule};
 pub use routes::Route;
