@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
@@ -37,8 +38,9 @@ pub fn read_text_up_to(path: &Path, mib_max: u64) -> Result<String> {
     }
 }
 
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct SourceFile {
-    path: PathBuf,
+    pub path: PathBuf,
     text: String,
     line_ends: Vec<usize>,
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::Config;
+use super::away::KeptPolicies;
 use crate::{Error, Instant, Result};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -15,7 +16,7 @@ pub struct LiveConfig(Arc<Mutex<State>>);
 
 struct State {
     /// `None` for a configuration that was made in memory.
-    folder: Option<PathBuf>,
+    files: Option<(PathBuf, KeptPolicies)>,
     current: Arc<Config>,
     /// An edit counts once it has been read twice alike, since half a saved file can be a valid policy too.
     candidate: Option<Config>,
@@ -25,16 +26,19 @@ struct State {
 
 impl LiveConfig {
     pub fn load(folder: &Path) -> Result<Self> {
-        Ok(Self::new(Some(folder.to_owned()), Config::load(folder)?))
+        let mut kept = KeptPolicies::open(&Config::load(folder)?.state_folder);
+        let (config, files) = kept.load(folder)?;
+        kept.keep(&config, files);
+        Ok(Self::new(Some((folder.to_owned(), kept)), config))
     }
 
     pub fn fixed(config: Config) -> Self {
         Self::new(None, config)
     }
 
-    fn new(folder: Option<PathBuf>, config: Config) -> Self {
-        let state =
-            State { folder, current: Arc::new(config), candidate: None, problem: None, looked_at: Instant::now() };
+    fn new(files: Option<(PathBuf, KeptPolicies)>, config: Config) -> Self {
+        let problem = files.as_ref().and_then(|(_, kept)| kept.problem());
+        let state = State { files, current: Arc::new(config), candidate: None, problem, looked_at: Instant::now() };
         Self(Arc::new(Mutex::new(state)))
     }
 
@@ -56,31 +60,30 @@ impl LiveConfig {
 impl State {
     fn look_again(&mut self) {
         self.looked_at = Instant::now();
-        let Some(folder) = &self.folder else { return };
-        match Config::load(folder) {
-            Ok(read) => {
-                self.problem = None;
+        let Some((folder, kept)) = &mut self.files else { return };
+        let problem = match kept.load(folder) {
+            Ok((read, files)) => {
                 let candidate = self.candidate.take();
                 if same_policies(&read, &self.current) {
-                    return;
-                }
-                if !candidate.is_some_and(|candidate| same_policies(&candidate, &read)) {
+                    kept.keep(&read, files);
+                } else if candidate.is_some_and(|candidate| same_policies(&candidate, &read)) {
+                    kept.keep(&read, files);
+                    tracing::info!("the edited policies are now in force");
+                    // The machine's own settings name open files and connections, so they wait for a restart.
+                    let Config { nodes, links, policies, routes, .. } = read;
+                    self.current = Arc::new(Config { nodes, links, policies, routes, ..Config::clone(&self.current) });
+                } else {
                     self.candidate = Some(read);
-                    return;
                 }
-                tracing::info!("the edited policies are now in force");
-                // The machine's own settings name open files and connections, so they wait for a restart.
-                let Config { nodes, links, policies, routes, .. } = read;
-                self.current = Arc::new(Config { nodes, links, policies, routes, ..Config::clone(&self.current) });
+                kept.problem()
             }
-            Err(error) => {
-                let error = error.within("an edit was refused, and the old policies stay in force");
-                if self.problem.as_ref().is_none_or(|known| known.message() != error.message()) {
-                    tracing::error!("{error}");
-                }
-                self.problem = Some(error);
-            }
+            Err(error) => Some(error.within("an edit was refused, and the old policies stay in force")),
+        };
+        let is_news = |new: &&Error| self.problem.as_ref().is_none_or(|known| known.message() != new.message());
+        if let Some(problem) = problem.as_ref().filter(is_news) {
+            tracing::error!("{problem}");
         }
+        self.problem = problem;
     }
 }
 

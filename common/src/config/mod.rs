@@ -1,5 +1,6 @@
 //! A node's configuration: `redoferry.toml` for the machine, and the `policies/` folder that nodes share.
 
+mod away;
 mod file;
 #[cfg(test)]
 mod fleet_tests;
@@ -16,7 +17,7 @@ mod slices;
 mod tests;
 mod units;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
@@ -36,6 +37,9 @@ use file::{SourceFile, check_count};
 pub const MACHINE_FILE: &str = "redoferry.toml";
 pub const NODES_FILE: &str = "nodes.toml";
 const FILES_MAX: usize = 10_000;
+
+/// By the policy's name.
+type PolicyFiles = BTreeMap<String, SourceFile>;
 
 /// Everything checked and resolved. Names of nodes, node types and policies are in lower case.
 #[derive(Clone, Debug)]
@@ -61,6 +65,11 @@ pub struct Config {
 impl Config {
     /// Reads the node folder that holds `redoferry.toml`.
     pub fn load(folder: &Path) -> Result<Self> {
+        Self::load_with(folder, &[]).map(|(config, _)| config)
+    }
+
+    /// Reads the folder as if it had the `extra` policy files too. Also gives the file of each policy.
+    fn load_with(folder: &Path, extra: &[&SourceFile]) -> Result<(Self, PolicyFiles)> {
         let machine_path = folder.join(MACHINE_FILE);
         if !machine_path.exists() {
             return Err(Error::usage(format!("{} does not exist", machine_path.display()))
@@ -80,11 +89,13 @@ impl Config {
             return Err(Error::usage(format!("{} has no node \"{}\"", nodes_path.display(), config.node))
                 .fix(format!("add this node's [[node]] block there, or correct `node` in {MACHINE_FILE}")));
         }
-        for path in policy_files {
-            policy::parse_into(&SourceFile::read(&path)?, &mut config)?;
-        }
+        let mut files = policy_files.iter().map(|path| SourceFile::read(path)).collect::<Result<Vec<_>>>()?;
+        files.extend(extra.iter().copied().cloned());
+        files.sort_by(|left, right| left.path.cmp(&right.path));
+        let by_policy = files.into_iter().map(|file| Ok((policy::parse_into(&file, &mut config)?, file)));
+        let by_policy = by_policy.collect::<Result<_>>()?;
         owners::check(&config)?;
-        config.check_return_paths().map(|()| config)
+        config.check_return_paths().map(|()| (config, by_policy))
     }
 
     fn check_return_paths(&self) -> Result<()> {

@@ -186,7 +186,8 @@ struct TableBlock {
     rows: Option<Spanned<BTreeMap<String, Vec<toml::Value>>>>,
 }
 
-pub(super) fn parse_into(file: &SourceFile, config: &mut Config) -> Result<()> {
+/// Returns the policy's name.
+pub(super) fn parse_into(file: &SourceFile, config: &mut Config) -> Result<String> {
     let raw: PolicyFile = file.parse()?;
     let refuse = |message: &str, fix: &str| Err(file.error(raw.name.span(), message).fix(fix));
     let operations = operations_or(file, &raw.operations, Operations::ROW_CHANGES)?;
@@ -230,7 +231,7 @@ pub(super) fn parse_into(file: &SourceFile, config: &mut Config) -> Result<()> {
     for block in &raw.route {
         routes::add(file, block, &policy, node_type.as_deref(), config)?;
     }
-    Ok(())
+    Ok(policy.name)
 }
 
 fn cycle(text: &str) -> Result<Duration> {
