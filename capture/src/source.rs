@@ -23,6 +23,10 @@ pub(crate) struct Reach {
     pub effects: Vec<Effect>,
     /// Trouble that doesn't stop capture yet.
     pub warning: Option<redoferry_common::Error>,
+    /// Why some table can't be trusted at the destinations, while the others go on.
+    pub fault: Option<redoferry_common::Error>,
+    /// Tables that a policy names and that no DDL brought in, as when a grant first shows them.
+    pub newcomers: Vec<Table>,
 }
 
 /// Which commits lie before the point where capture began.
@@ -68,6 +72,9 @@ pub(crate) trait RedoSource {
 
     /// The only tables that DDL may bring in, if there is such a limit.
     fn adoptable(&self) -> Option<Vec<redoferry_common::TableName>>;
+
+    /// Has the next pass compare the captured tables with the catalog, however recently that was done.
+    fn recheck(&mut self) {}
 
     /// Lets the source bring its object ids up to date before a pass.
     fn refresh(&mut self, _tables: &mut Tables) -> Result<()> {

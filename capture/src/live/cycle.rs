@@ -104,6 +104,7 @@ impl Miner {
             has_moved: true,
             effects,
             warning,
+            ..Reach::default()
         }))
     }
 
