@@ -36,6 +36,13 @@ pub(crate) mod code {
     pub(crate) const LOCATORS: [u16; 3] = [LOB_LOCATOR, XML_BEGIN, STRING_BEGIN];
 }
 
+/// `OPERATION`, for the rows of a direct-path insert. Oracle documents no codes that tell these apart.
+pub(crate) mod operation {
+    pub(crate) const DIRECT_INSERT: &str = "DIRECT INSERT";
+    pub(crate) const DIRECT_SAVEPOINT: &str = "DPI SAVEPOINT";
+    pub(crate) const DIRECT_ROLLBACK: &str = "DPI ROLLBACK SAVEPOINT";
+}
+
 /// `STATUS` of a row that stands for corrupt blocks.
 pub(crate) const STATUS_CORRUPT: u32 = 1343;
 
@@ -49,6 +56,8 @@ pub(crate) struct RedoRow<'a> {
     pub container: u32,
     pub xid: Xid,
     pub code: u16,
+    /// `OPERATION`, or empty if the source doesn't give it.
+    pub operation: &'a str,
     /// `DATA_OBJ#`, or 0 if the source doesn't give it.
     pub object_id: u64,
     pub owner: &'a str,

@@ -244,6 +244,7 @@ impl<'a> ExportRow<'a> {
                 sequence: u32::from_le_bytes(sequence),
             },
             code: self.operation_code.0,
+            operation: "",
             object_id: self.object_id.map_or(0, |it| it.0),
             owner: text(&self.seg_owner),
             table: text(&self.table_name),

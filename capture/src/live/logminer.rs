@@ -232,6 +232,7 @@ fn read(row: &Row) -> Result<Mined<'_>> {
     };
     let sequence = row.optional::<i64>(6).unwrap_or(0) as u32;
     let redo = RedoRow {
+        operation: "",
         scn: row.number(0)?,
         time: Moment::parse(row.text(1)).unwrap_or_default(),
         container: 0,
