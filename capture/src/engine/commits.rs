@@ -1,6 +1,7 @@
 //! Releasing the transactions that have ended, behind the checks that show missed or late redo.
 
 use redoferry_common::{Error, Result};
+use redoferry_queue::Severity;
 
 use super::{Engine, Progress, State};
 use crate::journal::{Ending, OpenTransaction};
@@ -53,7 +54,7 @@ impl Engine {
                 return Err(error.fix(format!("{}{}", if has_work { "" } else { for_rowless }, crate::RESTART_FIX)));
             }
             if has_work || scn > beginning.partial_through_scn {
-                self.warn("missing START", &error.fix("run `redoferry verify --repair`"))?;
+                self.show("missing START", Severity::Warning, Some(&error.fix("run `redoferry verify --repair`")))?;
             }
             return Ok(false);
         }

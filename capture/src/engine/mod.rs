@@ -18,7 +18,7 @@ use crate::journal::{Intake, Journal};
 use crate::release::{Captured, Streams};
 use crate::source::{Reach, RedoSource};
 use crate::store::Store;
-use crate::tables::{CharacterSet, Tables, rules_for};
+use crate::tables::{CharacterSet, Table, Tables, rule_in, rules_for};
 pub(crate) use duties::Setbacks;
 use progress::{OLDEST_OPEN_MAX, PROGRESS_STATE};
 pub use progress::{Progress, progress};
@@ -199,7 +199,7 @@ impl Engine {
         loop {
             let mut state = self.take_state()?;
             let (began, began_at) = (Instant::now(), unix_seconds());
-            let Some(reach) = self.read(&mut state, below_scn)? else { continue };
+            let Some(mut reach) = self.read(&mut state, below_scn)? else { continue };
             let is_current = reach.is_current;
             // An export has no SCN of the moment, so its end has to do.
             let target = reach.current_scn.or(is_current.then_some(0));
@@ -214,19 +214,36 @@ impl Engine {
                 let scn = self.state.insert(state).progress.scn;
                 return self.answer_marks(scn).map(|()| is_current);
             }
-            match &reach.warning {
-                Some(warning) => self.warn("redo", warning)?,
-                None => drop(self.outbox().clear(Role::Capture, "redo")?),
-            }
-            let horizon_scn = reach.horizon_scn;
+            self.show("redo", Severity::Warning, reach.warning.as_ref())?;
+            self.show("tables", Severity::Error, reach.fault.as_ref())?;
+            let (horizon_scn, has_fault) = (reach.horizon_scn, reach.fault.is_some());
+            let newcomers = std::mem::take(&mut reach.newcomers);
             self.release(&mut state, reach)?;
+            self.take_in_newcomers(&mut state, newcomers)?;
             if is_current {
                 state.streams.settle_loads(began, horizon_scn, &mut self.store)?;
             }
             let scn = state.progress.scn;
             self.save(state)?;
-            return self.answer_marks(scn).map(|()| is_current);
+            // No mark is reached while a table is left out, so `redoferry wait` doesn't pass.
+            return if has_fault { Ok(is_current) } else { self.answer_marks(scn).map(|()| is_current) };
         }
+    }
+
+    /// Tables that no DDL brought in, as when a grant shows them, come in like one that is added to a policy.
+    fn take_in_newcomers(&mut self, state: &mut State, newcomers: Vec<Table>) -> Result<()> {
+        if newcomers.is_empty() {
+            return Ok(());
+        }
+        for table in newcomers {
+            let name = &table.layout.name;
+            if self.config.captured_policies().any(|it| !it.initial_sync && rule_in(it, name).is_some()) {
+                return Err(crate::doubt(name, "its changes were not captured until now, and `initial_sync` is false"));
+            }
+            state.tables.register(table);
+        }
+        let newest = state.journal.newest_serial();
+        state.streams.reconcile(&state.tables, newest, true, self.source.session(), &mut self.store)
     }
 
     /// Tells an idle capture from one that hangs.
@@ -256,9 +273,11 @@ impl Engine {
         self.source.read_pass(&mut intake, below_scn)
     }
 
-    fn warn(&self, subject: &str, warning: &Error) -> Result<()> {
-        if self.outbox().raise(Role::Capture, subject, Severity::Warning, warning)? {
-            tracing::warn!("{warning}");
+    /// Shows trouble in `redoferry status`, or takes it back.
+    fn show(&self, subject: &str, severity: Severity, trouble: Option<&Error>) -> Result<()> {
+        let Some(trouble) = trouble else { return self.outbox().clear(Role::Capture, subject).map(drop) };
+        if self.outbox().raise(Role::Capture, subject, severity, trouble)? {
+            tracing::warn!("{trouble}");
         }
         Ok(())
     }
