@@ -9,11 +9,11 @@ use redoferry_queue::{Inbox, Outbox};
 const POLL_EVERY: Duration = Duration::from_millis(50);
 
 pub(crate) fn existing_outbox(config: &Config) -> Result<Option<Outbox>> {
-    exists(config, "outbox.db")?.then(|| Outbox::open(&config.state_folder)).transpose()
+    exists(config, "outbox.db")?.then(|| Outbox::open_unconverted(&config.state_folder)).transpose()
 }
 
 pub(crate) fn existing_inbox(config: &Config) -> Result<Option<Inbox>> {
-    exists(config, "inbox.db")?.then(|| Inbox::open(&config.state_folder)).transpose()
+    exists(config, "inbox.db")?.then(|| Inbox::open_unconverted(&config.state_folder)).transpose()
 }
 
 fn exists(config: &Config, name: &str) -> Result<bool> {

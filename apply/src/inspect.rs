@@ -58,7 +58,7 @@ pub fn set_aside(config: &Config, stream: &StreamName) -> Result<Vec<SetAside>> 
 pub fn kept_transaction(config: &Config, stream: &StreamName, entry: u64, changes_max: usize) -> Result<Option<Kept>> {
     let policy = config.policy_named(&stream.policy);
     let policy = policy.ok_or_else(|| Error::usage(format!("there is no policy {}", stream.policy)))?;
-    let inbox = Inbox::open(&config.state_folder)?;
+    let inbox = Inbox::open_unconverted(&config.state_folder)?;
     let mut position: Position = inbox.receipt(stream)?.report.applied;
     look(config, stream, |target| {
         let mut kept = Kept { shapes: Tables::load(target, policy.clone())?.shapes(), ..Kept::default() };

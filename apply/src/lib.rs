@@ -38,6 +38,7 @@ pub use gate::Gate;
 pub use inspect::{Kept, SetAside, kept_transaction, set_aside};
 pub use oracle::check::{Description, check_target, ddl_privileges};
 pub use parking::Skip;
+pub use sqlite::is_ready_sqlite_target;
 use target::Connector;
 use worker::Worker;
 

@@ -63,7 +63,7 @@ impl Reading {
 
 /// One stream's connection to the target. All that changes it lies between `begin` and `commit`.
 pub(crate) trait Target {
-    /// Waits out an earlier session whose commit may still be under way.
+    /// Waits out an earlier session whose commit may still be under way, and converts a target of an older format.
     fn checkpoint(&mut self) -> Result<Checkpoint>;
 
     /// The records of one kind, or the one of them with this id, in rising order of id.
@@ -140,10 +140,15 @@ pub(crate) fn checkpoint_moved() -> Error {
     )
 }
 
+/// Of apply's own tables, and of the forms in which a SQLite target holds values.
+pub(crate) const FORMAT_VERSION: u32 = 2;
+
 /// Takes the highest `FORMAT_VERSION` in `REDOFERRY_CHECKPOINT`, which speaks for all of apply's own tables.
 pub(crate) fn check_format(version: Option<u64>) -> Result<()> {
     match version {
-        Some(newer @ 2..) => Err(Error::newer(format!("format version {newer}")).within("REDOFERRY_CHECKPOINT")),
+        Some(newer) if newer > FORMAT_VERSION.into() => {
+            Err(Error::newer(format!("format version {newer}")).within("REDOFERRY_CHECKPOINT"))
+        }
         _ => Ok(()),
     }
 }
@@ -168,7 +173,7 @@ impl Connector {
         match &config.apply.database {
             Some(Database::Sqlite(path)) => {
                 let file = sqlite::File::open(path, &self.turns)?;
-                work(&mut SqliteTarget::new(&file, &self.turns, stream))
+                work(&mut SqliteTarget::new(&file, &self.turns, config, stream))
             }
             Some(Database::Oracle(login)) => match self.log_in(login, stop)? {
                 Some(session) => work(&mut OracleTarget::new(session, stream)?),

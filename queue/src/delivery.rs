@@ -6,9 +6,9 @@ use redoferry_common::codec::envelope;
 use redoferry_common::{Edition, Error, Instruction, Order, Receipt, Result, route_command, unix_seconds};
 use rusqlite::{Connection, Row, params};
 
-use crate::file::{Outcome, all, number, one, record, run, shrink};
+use crate::file::{Outcome, all, number, one, record, run};
 use crate::outbox::{is_own_position, save_stream, stream_by_id};
-use crate::{OutStream, Outbox, Standing, checksum, pace, standing};
+use crate::{OutStream, Outbox, Standing, checksum, erase, pace, standing};
 
 /// `confirmations` notes when every destination had applied up to an entry, which starts its grace period.
 pub(crate) const SCHEMA: &str = "
@@ -258,9 +258,9 @@ impl Outbox {
                 bytes - size < PURGE_BYTES_MAX
             });
             let Some((last, _)) = within_limit.last() else { return Ok(false) };
-            run(sql, "DELETE FROM batches WHERE stream = ? AND last <= ?", [stream, last])?;
             save_stream(sql, &OutStream { purged: last as u64, ..own })?;
-            shrink(sql)?;
+            let delete = "DELETE FROM batches WHERE stream = ? AND last <= ?";
+            erase::in_bulk(sql, || run(sql, delete, [stream, last]).map(drop))?;
             Ok(true)
         })
     }

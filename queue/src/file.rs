@@ -8,24 +8,34 @@ use std::time::Duration;
 use redoferry_common::codec::envelope;
 use redoferry_common::config::Config;
 use redoferry_common::surroundings::durable_write;
-use redoferry_common::{Context, Error, Instant, Result, Shutdown};
+use redoferry_common::{Class, Context, Error, Instant, Result, Shutdown};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, Params, Row, Transaction, TransactionBehavior};
 use serde::de::DeserializeOwned;
 
-use crate::unwritable;
+use crate::access::{self, Shut, create_private, create_state_folder};
+use crate::{erase, unwritable};
 
-const FORMAT_VERSION: i64 = 1;
-const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
+const FORMAT_VERSION: i64 = 2;
+pub(crate) const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 const DAMAGE_ADVICE: &str = "see \"A damaged queue\" in docs/recovery.md";
 pub(crate) const FULL_DISK_FIX: &str =
     "free some space on that disk, or check it for faults; nothing is lost, and work resumes by itself";
 
 pub struct QueueFile {
-    connection: Connection,
+    pub(crate) connection: Connection,
     pub(crate) path: PathBuf,
     seen_version: Cell<i64>,
     changed_at: Cell<Instant>,
+}
+
+/// Who opens a queue.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Opener {
+    /// Converts a file of an older version.
+    Role,
+    /// Leaves the version alone, since an older role may still be running on the file.
+    Command,
 }
 
 /// Lets one closure use `?` on both SQLite's errors and ours.
@@ -49,7 +59,7 @@ impl From<Error> for Trouble {
 pub(crate) type Outcome<T> = Result<T, Trouble>;
 
 impl QueueFile {
-    pub(crate) fn open(folder: &Path, name: &str, schema: &str) -> Result<Self> {
+    pub(crate) fn open(folder: &Path, name: &str, schema: &str, opener: Opener) -> Result<Self> {
         create_state_folder(folder)?;
         let path = folder.join(name);
         // Two processes that switch a new file to WAL at once would each see the other's lock and give up.
@@ -59,18 +69,42 @@ impl QueueFile {
         let unfinished = path.with_added_extension("new");
         let is_new = !path.exists() || unfinished.exists();
         if is_new {
-            let _sqlite_names_the_cause = File::create(&unfinished);
+            let _sqlite_names_the_cause = create_private(&unfinished);
+        }
+        if !path.exists() {
+            // SQLite gives its `-wal` and `-shm` files the same mode.
+            let _sqlite_names_the_cause = create_private(&path);
         }
         let connection = Connection::open(&path).map_err(|error| explain(&path, error.into()))?;
         let file = Self { connection, path, seen_version: Cell::new(-1), changed_at: Cell::new(Instant::now()) };
-        file.prepare(schema, is_new).map_err(|trouble| explain(&file.path, trouble))?;
+        let version = file.prepare(schema, is_new).map_err(|trouble| explain(&file.path, trouble))?;
+        if opener == Opener::Role || is_new {
+            let shut = if is_new || version < FORMAT_VERSION { Shut::AllButOwner } else { Shut::AllButGroup };
+            access::restrict(folder, name, shut);
+            if version == 1 {
+                file.convert().map_err(|trouble| explain(&file.path, trouble))?;
+            }
+            // A process that was killed may have left removed rows in the log.
+            erase::schedule(&file.connection, erase::SOON);
+        }
         if is_new {
             let _the_next_opening_tries_again = fs::remove_file(&unfinished);
         }
         Ok(file)
     }
 
-    fn prepare(&self, schema: &str, is_new: bool) -> Outcome<()> {
+    /// Version 2 has the tables of version 1. It keeps older programs off the kinds of record that they don't know.
+    fn convert(&self) -> Outcome<()> {
+        // Version 1 zeroed nothing.
+        let marked = erase::ask_for_rewrite(&self.connection).context(|| "cannot create a file beside it");
+        marked.map_err(|error| error.with_class(Class::Passing).fix(FULL_DISK_FIX))?;
+        self.connection.pragma_update(None, "user_version", FORMAT_VERSION)?;
+        self.erase();
+        Ok(())
+    }
+
+    /// Returns the version that the file had, which is 0 for a new one.
+    fn prepare(&self, schema: &str, is_new: bool) -> Outcome<i64> {
         self.connection.busy_timeout(BUSY_TIMEOUT)?;
         self.connection.set_prepared_statement_cache_capacity(64);
         let version: i64 = self.connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
@@ -92,8 +126,11 @@ impl QueueFile {
             ))?;
         }
         // A copy made by `VACUUM INTO` has lost WAL mode, without which readers and writers lock each other out.
-        let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216;";
-        Ok(self.connection.execute_batch(settings)?)
+        self.connection.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216;
+             PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;",
+        )?;
+        Ok(version)
     }
 
     /// Runs `work` on one consistent view of the file.
@@ -109,8 +146,13 @@ impl QueueFile {
     fn write_and_mark<T>(&self, work: impl FnOnce(&Connection) -> Outcome<T>) -> Result<T> {
         let changes_before = self.connection.total_changes();
         let outcome = self.transact(TransactionBehavior::Immediate, work);
+        // One that was rolled back may have written to the log too.
+        let has_written = self.connection.total_changes() > changes_before;
+        if has_written {
+            erase::schedule(&self.connection, erase::LATER);
+        }
         let _the_log_says_it_too = match &outcome {
-            Ok(_) if self.connection.total_changes() > changes_before => unwritable::clear(&self.path),
+            Ok(_) if has_written => unwritable::clear(&self.path),
             Err(Trouble::Sqlite(cause)) if is_of_disk(cause) => unwritable::mark(&self.path),
             _ => Ok(()),
         };
@@ -118,6 +160,7 @@ impl QueueFile {
     }
 
     fn transact<T>(&self, behavior: TransactionBehavior, work: impl FnOnce(&Connection) -> Outcome<T>) -> Outcome<T> {
+        self.erase_if_due();
         let transaction = Transaction::new_unchecked(&self.connection, behavior)?;
         let result = work(&transaction)?;
         transaction.commit()?;
@@ -126,6 +169,7 @@ impl QueueFile {
 
     /// Whether another handle has written since the last call. The first call says yes.
     pub fn has_changed(&self) -> Result<bool> {
+        self.erase_if_due();
         let version = one(&self.connection, "PRAGMA data_version", [], |row| Ok(row.get(0)?));
         let version = version.map_err(|trouble| explain(&self.path, trouble))?.unwrap_or_default();
         let has_changed = self.seen_version.replace(version) != version;
@@ -161,29 +205,9 @@ pub fn poll_pause(config: &Config, quiet: Duration) -> Duration {
     (quiet / 16).clamp(Duration::from_millis(1), (cycle / 10).clamp(LONGEST[0], LONGEST[1]))
 }
 
-pub(crate) fn create_state_folder(folder: &Path) -> Result<()> {
-    // The queues hold users' rows, so only the owner may look inside.
-    let created = std::os::unix::fs::DirBuilderExt::mode(fs::DirBuilder::new().recursive(true), 0o700).create(folder);
-    created
-        .context(|| format!("cannot create {}", folder.display()))
-        .map_err(|error| error.fix("check its permissions, or set `state` in redoferry.toml"))
-}
-
 pub(crate) fn used_bytes(sql: &Connection) -> Outcome<u64> {
     let pragma = |name| sql.pragma_query_value(None, name, |row| number(row, 0));
     Ok(pragma("page_count")?.saturating_sub(pragma("freelist_count")?) * pragma("page_size")?)
-}
-
-/// Gives free pages back to the file system, keeping a few for the next writes.
-pub(crate) fn shrink(sql: &Connection) -> Outcome<()> {
-    const KEPT_PAGES: u64 = 256;
-    let free = sql.pragma_query_value(None, "freelist_count", |row| number(row, 0))?;
-    if free > 2 * KEPT_PAGES {
-        let mut vacuum = sql.prepare(&format!("PRAGMA incremental_vacuum({})", free - KEPT_PAGES))?;
-        let mut steps = vacuum.raw_query();
-        while steps.next()?.is_some() {}
-    }
-    Ok(())
 }
 
 fn is_of_disk(cause: &rusqlite::Error) -> bool {

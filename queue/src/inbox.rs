@@ -10,8 +10,8 @@ use redoferry_common::{Batch, Order, Position, Receipt, Report, Result, StreamNa
 use rusqlite::{Connection, Row, params};
 
 use crate::batches::Place;
-use crate::file::{Outcome, all, number, one, record, run, shrink, used_bytes};
-use crate::{QueueFile, batches, checksum, pace, partial, relay};
+use crate::file::{Opener, Outcome, all, number, one, record, run, used_bytes};
+use crate::{QueueFile, batches, checksum, erase, pace, partial, relay};
 
 /// `stored` ends the unbroken run of entries from the checkpoint on, and `whole` the last transaction complete in it.
 const SCHEMA: &str = "
@@ -120,9 +120,19 @@ fn advance(sql: &Connection, stream: &mut InStream) -> Outcome<()> {
 }
 
 impl Inbox {
+    /// For a role. A file of an older version is converted.
     pub fn open(state_folder: &Path) -> Result<Self> {
-        QueueFile::open(state_folder, "inbox.db", &[SCHEMA, batches::SCHEMA, partial::SCHEMA, relay::SCHEMA].concat())
-            .map(Self)
+        Self::open_by(Opener::Role, state_folder)
+    }
+
+    /// For a command, beside which an older role may still be running.
+    pub fn open_unconverted(state_folder: &Path) -> Result<Self> {
+        Self::open_by(Opener::Command, state_folder)
+    }
+
+    fn open_by(opener: Opener, state_folder: &Path) -> Result<Self> {
+        let schema = [SCHEMA, batches::SCHEMA, partial::SCHEMA, relay::SCHEMA].concat();
+        QueueFile::open(state_folder, "inbox.db", &schema, opener).map(Self)
     }
 
     /// Stores batches in one synced write. They may come in any order, and overlap what is here.
@@ -228,8 +238,8 @@ pub(crate) fn take_report(sql: &Connection, stream: &mut InStream, report: &Repo
     }
     stream.report = report.clone();
     pace::note(sql, stream.id, "", stream.stored.entry, applied.entry)?;
-    run(sql, "DELETE FROM batches WHERE stream = ? AND last <= ?", params![stream.id, applied.entry as i64])?;
-    shrink(sql)?;
+    let delete = "DELETE FROM batches WHERE stream = ? AND last <= ?";
+    erase::in_bulk(sql, || run(sql, delete, params![stream.id, applied.entry as i64]).map(drop))?;
     advance(sql, stream)
 }
 

@@ -3,6 +3,7 @@
 //! Each thread opens its own handle. Every write is one short, synced transaction, and none is held across a
 //! network call.
 
+mod access;
 mod batches;
 mod carriage;
 mod checksum;
@@ -10,6 +11,9 @@ mod condition;
 #[cfg(test)]
 mod damage_tests;
 mod delivery;
+mod erase;
+#[cfg(test)]
+mod erase_tests;
 mod file;
 mod inbox;
 mod lock;

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use redoferry_common::{Context, Error, Result};
 
+use crate::access::{create_private, create_state_folder};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Capture,
@@ -31,9 +33,9 @@ pub struct RoleLock {
 
 impl RoleLock {
     pub fn take(state_folder: &Path, role: Role) -> Result<Self> {
-        crate::file::create_state_folder(state_folder)?;
+        create_state_folder(state_folder)?;
         let path = state_folder.join(format!("{role}.lock"));
-        let file = File::create(&path).context(|| format!("cannot create {}", path.display()))?;
+        let file = create_private(&path).context(|| format!("cannot create {}", path.display()))?;
         // `is_held` takes the lock for an instant, so one refusal proves nothing.
         for _ in 0..20 {
             match file.try_lock() {

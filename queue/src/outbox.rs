@@ -9,7 +9,7 @@ use rusqlite::{Connection, Row, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::file::{Outcome, all, number, one, record, run};
+use crate::file::{Opener, Outcome, all, number, one, record, run};
 use crate::{QueueFile, batches, carriage, checksum, delivery, pass, standing};
 
 /// Batches beyond `head` are staged: capture has written them, but not yet committed the pass that they belong to.
@@ -92,10 +92,20 @@ pub(crate) fn is_own_position(sql: &Connection, stream: &OutStream, position: Po
 }
 
 impl Outbox {
+    /// For a role. A file of an older version is converted.
     pub fn open(state_folder: &Path) -> Result<Self> {
+        Self::open_by(Opener::Role, state_folder)
+    }
+
+    /// For a command, beside which an older role may still be running.
+    pub fn open_unconverted(state_folder: &Path) -> Result<Self> {
+        Self::open_by(Opener::Command, state_folder)
+    }
+
+    fn open_by(opener: Opener, state_folder: &Path) -> Result<Self> {
         let schema =
             [SCHEMA, batches::SCHEMA, carriage::SCHEMA, delivery::SCHEMA, pass::SCHEMA, standing::SCHEMA].concat();
-        QueueFile::open(state_folder, "outbox.db", &schema).map(Self)
+        QueueFile::open(state_folder, "outbox.db", &schema, opener).map(Self)
     }
 
     pub fn streams(&self) -> Result<Vec<OutStream>> {

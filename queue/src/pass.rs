@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use crate::file::{Outcome, all, one, record, run};
 use crate::outbox::{save_stream, stream_by_id, streams};
-use crate::{OutStream, Outbox, batches, checksum, delivery};
+use crate::{OutStream, Outbox, batches, checksum, delivery, erase};
 
 /// `tally` is the XOR of `last_id` and the marks of all heads and state. It shows a row that is lost or out of date,
 /// which no checksum within a row can.
@@ -101,11 +101,13 @@ impl Outbox {
             if streams.iter().map(mark_of_head).chain(marks).fold(last, |sum, mark| sum ^ mark) != tally {
                 return Err(checksum::mismatch("capture's saved state"));
             }
-            for stream in streams.iter().map(|stream| [stream.id, stream.head.entry as i64]) {
-                run(sql, "DELETE FROM batches WHERE stream = ? AND last > ?", stream)?;
-                run(sql, "DELETE FROM runs WHERE stream = ? AND first > ?", stream)?;
-            }
-            run(sql, "DELETE FROM journal WHERE id > ?", [last])?;
+            erase::in_bulk(sql, || {
+                for stream in streams.iter().map(|stream| [stream.id, stream.head.entry as i64]) {
+                    run(sql, "DELETE FROM batches WHERE stream = ? AND last > ?", stream)?;
+                    run(sql, "DELETE FROM runs WHERE stream = ? AND first > ?", stream)?;
+                }
+                run(sql, "DELETE FROM journal WHERE id > ?", [last]).map(drop)
+            })?;
             Ok(last)
         })
     }
@@ -121,9 +123,6 @@ impl Outbox {
     pub fn commit_pass(&self, pass: &PassCommit) -> Result<()> {
         self.write(|sql| {
             write_bulk(sql, pass)?;
-            for id in &pass.spent_segments {
-                run(sql, "DELETE FROM journal WHERE id = ?", [id])?;
-            }
             let (last_before, mut tally) = journal_head(sql)?;
             for (stream, head) in &pass.heads {
                 let mut stream = stream_by_id(sql, *stream)?;
@@ -147,7 +146,9 @@ impl Outbox {
                 };
             }
             let last = last_before.max(pass.last_segment);
-            run(sql, "UPDATE journal_head SET last_id = ?, tally = ?", [last, tally ^ last_before ^ last]).map(drop)
+            run(sql, "UPDATE journal_head SET last_id = ?, tally = ?", [last, tally ^ last_before ^ last])?;
+            let delete = |id| run(sql, "DELETE FROM journal WHERE id = ?", [id]).map(drop);
+            erase::in_bulk(sql, || pass.spent_segments.iter().try_for_each(delete))
         })
     }
 

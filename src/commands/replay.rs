@@ -1,12 +1,11 @@
 //! `redoferry replay`: one export through the real queues, QUIC on loopback and apply.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use redoferry_apply::Gate;
+use redoferry_apply::{Gate, is_ready_sqlite_target};
 use redoferry_capture::{Captured, capture_export};
 use redoferry_common::{Class, Error, Result, Shutdown, printable};
-use rusqlite::{Connection, OpenFlags};
 
 use crate::pair::Pair;
 use crate::process::{progress_bar, say, shutdown_on_signal};
@@ -34,7 +33,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 
     // Apply commits only after the whole export has been read, so that a bad one changes nothing.
     let (gate, is_new) = (Gate::default(), !options.into.exists());
-    let works_ahead = is_new || has_own_tables(&options.into);
+    let works_ahead = is_new || is_ready_sqlite_target(&options.into);
     if works_ahead {
         pair.start_apply_behind(gate.clone())?;
     }
@@ -77,12 +76,6 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         printable(&options.into.to_string_lossy()),
         size(link_bytes),
     ))
-}
-
-/// Apply adds its own tables to any other file just by opening it.
-fn has_own_tables(file: &Path) -> bool {
-    let opened = Connection::open_with_flags(file, OpenFlags::SQLITE_OPEN_READ_ONLY);
-    opened.is_ok_and(|file| file.prepare("SELECT 1 FROM REDOFERRY_CHECKPOINT").is_ok())
 }
 
 /// Finds a mistyped path before a long export has been read.

@@ -44,8 +44,8 @@ pub(crate) fn generated(name: &str) -> Vec<u8> {
     fs::read(fixture("generated").join(name)).unwrap()
 }
 
-pub(crate) fn gzip(flags: &str, file: &Path) -> Vec<u8> {
-    let output = std::process::Command::new("gzip").arg(flags).arg(file).output().unwrap();
+fn gunzip(file: &Path) -> Vec<u8> {
+    let output = std::process::Command::new("gzip").arg("-dc").arg(file).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     output.stdout
 }
@@ -146,7 +146,7 @@ impl Sites {
     }
 
     pub(crate) fn restore_file(&self, scene: &str, name: &str) {
-        fs::write(self.file(name), gzip("-dc", &fixture(&format!("generated/{scene}-{name}.db.gz")))).unwrap();
+        fs::write(self.file(name), gunzip(&fixture(&format!("generated/{scene}-{name}.db.gz")))).unwrap();
     }
 
     pub(crate) fn edit(&self, name: &str) -> rusqlite::Connection {

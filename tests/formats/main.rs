@@ -2,7 +2,6 @@
 
 mod authored;
 mod fixture;
-mod generate;
 mod newer;
 #[path = "../support/peer.rs"]
 mod peer;

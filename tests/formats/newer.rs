@@ -34,7 +34,7 @@ fn mark(sites: &Sites, name: &str, statement: &str) -> [Vec<u8>; 2] {
 fn a_queue() {
     let sites = Sites::pending();
     for (name, node) in [("outbox", &sites.hq), ("inbox", &sites.ship)] {
-        let before = mark(&sites, name, "PRAGMA user_version = 2");
+        let before = mark(&sites, name, "PRAGMA user_version = 3");
         ["run", "status", "pause"].iter().for_each(|command| node.run(&[command]).fails(1, &[name, UPGRADE]));
         assert!(with_its_log(&sites.file(name)) == before, "{name}");
     }
@@ -44,7 +44,7 @@ fn a_queue() {
 fn a_target() {
     let mut sites = Sites::pending();
     sites.inbox().resume(&stream(), "ship").unwrap();
-    let before = mark(&sites, "target", "UPDATE REDOFERRY_CHECKPOINT SET FORMAT_VERSION = 2; DROP TABLE REDOFERRY_LOG");
+    let before = mark(&sites, "target", "UPDATE REDOFERRY_CHECKPOINT SET FORMAT_VERSION = 3; DROP TABLE REDOFERRY_LOG");
     sites.ship.start(APPLY);
     sites.ship.await_log(&[UPGRADE]);
     sites.ship.stop(APPLY);

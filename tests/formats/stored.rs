@@ -87,17 +87,55 @@ fn a_relay_hands_on_what_it_holds_to_a_site_that_has_half_a_batch() {
     sites.await_delivery(|stream, delivery| delivery.applied() == stream.head.entry);
 }
 
+fn versions(sites: &Sites) -> [String; 3] {
+    let of_target = "SELECT DISTINCT FORMAT_VERSION FROM REDOFERRY_CHECKPOINT";
+    [("outbox", "PRAGMA user_version"), ("inbox", "PRAGMA user_version"), ("target", of_target)]
+        .map(|(name, query)| sqlite_rows(&sites.file(name), query).unwrap().concat())
+}
+
 #[test]
-fn a_queue_with_other_tables_has_another_version() {
+fn commands_leave_the_version_alone_and_roles_raise_it() {
+    let mut sites = Sites::pending();
+    sites.hq.run(&["status"]).fails(1, &["stock"]);
+    sites.ship.run(&["status"]).fails(1, &["paused"]);
+    sites.ship.run(&["errors"]).says(&["ID = 4"]);
+    assert_eq!(versions(&sites), ["1", "1", "1"]);
+    let price = |sites: &Sites| sites.ship.sqlite_rows("SELECT typeof(PRICE) FROM \"APP.STOCK\" WHERE ID = 1").unwrap();
+    assert_eq!(price(&sites), ["text"]);
+
+    // Applying is still paused.
+    sites.ship.start(APPLY);
+    sites.hq.start(CAPTURE);
+    await_that("all three are converted", || versions(&sites) == ["2", "2", "2"]);
+    assert_eq!(price(&sites), ["real"]);
+}
+
+#[test]
+fn a_replay_converts_its_target_only_once_the_export_has_proved_sound() {
+    let sites = Sites::pending();
+    let (export, target) = (sites.hq.path("redo"), sites.file("target"));
+    sites.edit("target").execute_batch("UPDATE \"APP.STOCK\" SET ID = -ID").unwrap();
+    let before = std::fs::read(&target).unwrap();
+    let replay = || sites.ship.run(&["replay", export.to_str().unwrap(), "--into", target.to_str().unwrap()]);
+    sites.hq.write("redo/4.jsonl", &(text_of("export/4.jsonl") + "{\"SCN\": 12,\n"));
+    replay().fails(1, &["is unchanged"]);
+    assert!(std::fs::read(&target).unwrap() == before);
+
+    sites.export(4..=4);
+    replay().succeeds();
+    let prices = "SELECT ID, typeof(PRICE) FROM \"APP.STOCK\" WHERE PRICE < 1 ORDER BY ID";
+    assert_eq!(sites.ship.sqlite_rows(prices).unwrap(), ["-1 real", "1 real"]);
+}
+
+#[test]
+fn a_converted_queue_has_the_tables_of_a_new_one() {
     let (old, new) = (Sites::pending(), Sites::new(""));
-    drop((new.outbox(), new.inbox()));
+    drop((old.outbox(), old.inbox(), new.outbox(), new.inbox()));
     for name in ["outbox", "inbox"] {
         let schema = |sites: &Sites| {
             let rows = sqlite_rows(&sites.file(name), "SELECT name, sql FROM sqlite_schema ORDER BY name").unwrap();
             Vec::from_iter(rows.iter().map(|row| Vec::from_iter(row.split_whitespace()).join(" ")))
         };
-        if sqlite_rows(&new.file(name), "PRAGMA user_version").unwrap() == ["1"] {
-            assert_eq!(schema(&new), schema(&old), "raise the {name}'s version, and convert files of version 1");
-        }
+        assert_eq!(schema(&new), schema(&old), "the {name}'s conversion must make the same change");
     }
 }

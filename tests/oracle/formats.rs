@@ -27,7 +27,7 @@ fn a_target_of_version_1_finishes_its_pending_work_and_a_newer_one_is_left_alone
     sites.ship.write("policies/p.toml", &policy);
     sites.inbox().resume(&stream(), "ship").unwrap();
 
-    target.commit(&["UPDATE #.REDOFERRY_CHECKPOINT SET FORMAT_VERSION = 2"]);
+    target.commit(&["UPDATE #.REDOFERRY_CHECKPOINT SET FORMAT_VERSION = 3"]);
     let before = OWN_TABLES.map(|table| target.content(table));
     sites.ship.start(OPERATOR);
     sites.ship.await_log(&["fix: upgrade"]);
@@ -46,4 +46,5 @@ fn a_target_of_version_1_finishes_its_pending_work_and_a_newer_one_is_left_alone
     let events =
         target.texts("SELECT EVENT FROM #.REDOFERRY_LOG WHERE EVENT NOT IN ('APPLIED', 'PARKED') ORDER BY EVENT");
     assert_eq!(events.join(" "), "RETRIED RETRIED SKIPPED SKIPPED");
+    assert_eq!(target.texts("SELECT TO_CHAR(FORMAT_VERSION) FROM #.REDOFERRY_CHECKPOINT"), ["2"]);
 }

@@ -8,7 +8,7 @@ use redoferry_oracle::{Bind, Field, Flow, Session};
 
 use crate::log::{LOG_COLUMNS, LogField, LogLine};
 use crate::records::RecordKind;
-use crate::target::{Checkpoint, check_format, checkpoint_moved};
+use crate::target::{Checkpoint, FORMAT_VERSION, check_format, checkpoint_moved};
 
 pub(super) const NO_SUCH_TABLE: u32 = 942;
 const NAME_IN_USE: u32 = 955;
@@ -70,18 +70,29 @@ impl Ledger {
     }
 
     /// The lock waits for a session that we lost while it was committing.
+    ///
+    /// A row of version 1 gets today's version. Its records stay valid, and older programs keep off the newer kinds.
     pub(super) fn checkpoint(&self, session: &mut dyn Session) -> Result<Checkpoint> {
         let mut query = Sql::new(
-            "SELECT TO_CHAR(STREAM_ID), TO_CHAR(RUN_ID), TO_CHAR(ENTRY), TO_CHAR(SCN) FROM REDOFERRY_CHECKPOINT",
+            "SELECT TO_CHAR(STREAM_ID), TO_CHAR(RUN_ID), TO_CHAR(ENTRY), TO_CHAR(SCN), TO_CHAR(FORMAT_VERSION) \
+             FROM REDOFERRY_CHECKPOINT",
         );
         self.push_stream_condition(&mut query).push(" FOR UPDATE");
         let Some(row) = session.rows(&query.text, &query.binds)?.pop() else {
-            let insert = "INSERT INTO REDOFERRY_CHECKPOINT (ORIGIN, POLICY, STREAM_ID, RUN_ID, ENTRY, SCN) \
-                          VALUES (:1, :2, 0, 0, 0, 0)";
-            session.execute(insert, &self.stream_binds()).map_err(|error| error.within("REDOFERRY_CHECKPOINT"))?;
+            let insert = format!(
+                "INSERT INTO REDOFERRY_CHECKPOINT (ORIGIN, POLICY, STREAM_ID, RUN_ID, ENTRY, SCN, FORMAT_VERSION) \
+                 VALUES (:1, :2, 0, 0, 0, 0, {FORMAT_VERSION})"
+            );
+            session.execute(&insert, &self.stream_binds()).map_err(|error| error.within("REDOFERRY_CHECKPOINT"))?;
             return session.commit().map(|()| Checkpoint::default());
         };
-        session.rollback()?;
+        if row.number::<u32>(4)? < FORMAT_VERSION {
+            let mut update = Sql::new(format!("UPDATE REDOFERRY_CHECKPOINT SET FORMAT_VERSION = {FORMAT_VERSION}"));
+            change_one_row(session, self.push_stream_condition(&mut update))?;
+            session.commit()?;
+        } else {
+            session.rollback()?;
+        }
         let position = Position { identity: row.number(0)?, run: row.number(1)?, entry: row.number(2)? };
         Ok(Checkpoint { position, scn: row.number(3)? })
     }

@@ -1,17 +1,21 @@
 //! The SQLite file: how it is opened and shared between streams, and what its errors mean.
 
-use std::os::unix::fs::MetadataExt;
+use std::fs::OpenOptions;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use redoferry_common::{Error, Result};
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode, ffi};
+use rusqlite::{Connection, ErrorCode, OpenFlags, ffi};
 
+use super::migration;
 use crate::target::check_format;
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+/// The mode of a new target. SQLite gives its `-wal` and `-shm` files the mode of the target.
+pub(super) const OWNER_ONLY: u32 = 0o600;
 
 /// Foreign keys are off so that rebuilding a table can't cascade into its children.
 const SETTINGS: &str = "
@@ -40,8 +44,12 @@ pub(crate) struct File {
 impl File {
     pub(crate) fn open(path: &Path, turns: &Turns) -> Result<Self> {
         let _turn = turns.wait();
+        if !path.exists() {
+            let _sqlite_names_the_cause = OpenOptions::new().append(true).create(true).mode(OWNER_ONLY).open(path);
+        }
         let open = || {
-            let connection = Connection::open(path)?;
+            // A bare name such as `file:a.db` or `:memory:` would mean something else to SQLite.
+            let connection = Connection::open(Path::new(".").join(path))?;
             connection.busy_timeout(BUSY_TIMEOUT)?;
             // Otherwise the quoted name of a missing column is taken for a string.
             connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
@@ -69,6 +77,12 @@ impl File {
         Err(Error::passing(format!("{} was removed or replaced", self.path.display()))
             .fix("it is opened anew by itself"))
     }
+}
+
+/// Whether apply can open this file without changing it: it has apply's own tables, and needs no conversion.
+pub fn is_ready_sqlite_target(path: &Path) -> bool {
+    let opened = Connection::open_with_flags(Path::new(".").join(path), OpenFlags::SQLITE_OPEN_READ_ONLY);
+    opened.is_ok_and(|sql| migration::is_due(&sql).is_ok_and(|is_due| !is_due))
 }
 
 fn format_version(connection: &Connection) -> rusqlite::Result<Option<u64>> {

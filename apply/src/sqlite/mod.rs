@@ -1,12 +1,15 @@
 //! The SQLite target.
 
 mod file;
+mod migration;
+mod number;
 mod scan;
 mod schema;
 mod statements;
 
 use std::time::Duration;
 
+use redoferry_common::config::Config;
 use redoferry_common::surroundings::durable_write;
 use redoferry_common::{Cell, Change, Key, KeyRange, Op, Position, Result, StreamName, TableName, Value};
 use rusqlite::types::Value as Stored;
@@ -15,7 +18,8 @@ use rusqlite::{Connection, OptionalExtension, Params, params, params_from_iter};
 use crate::log::{LOG_COLUMNS, LogField, LogLine};
 use crate::records::RecordKind;
 use crate::tables::{Former, Table};
-use crate::target::{Checkpoint, Reading, Refusal, Target, checkpoint_moved};
+use crate::target::{Checkpoint, FORMAT_VERSION, Reading, Refusal, Target, checkpoint_moved};
+pub use file::is_ready_sqlite_target;
 pub(crate) use file::{File, Turns};
 use file::{Turn, explain};
 use statements::Statements;
@@ -23,6 +27,7 @@ use statements::Statements;
 pub(crate) struct SqliteTarget<'a> {
     file: &'a File,
     sql: &'a Connection,
+    config: &'a Config,
     stream: &'a StreamName,
     statements: Statements<'a>,
     turns: &'a Turns,
@@ -31,13 +36,23 @@ pub(crate) struct SqliteTarget<'a> {
 }
 
 impl<'a> SqliteTarget<'a> {
-    pub(crate) fn new(file: &'a File, turns: &'a Turns, stream: &'a StreamName) -> Self {
+    pub(crate) fn new(file: &'a File, turns: &'a Turns, config: &'a Config, stream: &'a StreamName) -> Self {
         let sql = &file.connection;
-        Self { file, sql, stream, statements: Statements::new(sql), turns, turn: None }
+        Self { file, sql, config, stream, statements: Statements::new(sql), turns, turn: None }
     }
 
     fn run(&self, statement: &str, values: impl Params) -> Result<usize> {
         self.sql.prepare_cached(statement).and_then(|mut statement| statement.execute(values)).map_err(explain)
+    }
+
+    /// Only apply comes here, so a command that reads the target leaves it as it is.
+    fn convert_if_due(&self) -> Result<()> {
+        if !migration::is_due(self.sql)? {
+            return Ok(());
+        }
+        let _turn = self.turns.wait();
+        // Another stream may have done it meanwhile.
+        if migration::is_due(self.sql)? { migration::run(self.file, self.config) } else { Ok(()) }
     }
 
     /// SQLite has no unsigned type, so numbers are stored bit for bit as signed ones.
@@ -62,6 +77,7 @@ impl Drop for SqliteTarget<'_> {
 impl Target for SqliteTarget<'_> {
     fn checkpoint(&mut self) -> Result<Checkpoint> {
         self.file.check_still_in_place()?;
+        self.convert_if_due()?;
         // Only an idle or held stream asks, and it has no use for a full page cache.
         self.sql.execute_batch("PRAGMA shrink_memory").map_err(explain)?;
         self.stored_checkpoint()
@@ -82,15 +98,17 @@ impl Target for SqliteTarget<'_> {
         self.turn = Some(self.turns.wait());
         self.file.check_still_in_place()?;
         self.run("BEGIN IMMEDIATE", [])?;
-        if self.stored_checkpoint()?.position == from { Ok(()) } else { Err(checkpoint_moved()) }
+        // A backup of version 1 that was restored into the open file may stand at the same position.
+        let is_as_left = self.stored_checkpoint()?.position == from && !migration::is_due(self.sql)?;
+        if is_as_left { Ok(()) } else { Err(checkpoint_moved()) }
     }
 
     fn commit(&mut self, Checkpoint { position, scn }: Checkpoint) -> Result<()> {
         let [identity, run, entry, scn] = [position.identity, position.run, position.entry, scn].map(u64::cast_signed);
         self.run(
-            "REPLACE INTO REDOFERRY_CHECKPOINT (ORIGIN, POLICY, STREAM_ID, RUN_ID, ENTRY, SCN, APPLIED_AT)
-             VALUES (?, ?, ?, ?, ?, ?, strftime('%Y-%m-%dT%H:%M:%f'))",
-            params![self.stream.origin, self.stream.policy, identity, run, entry, scn],
+            "REPLACE INTO REDOFERRY_CHECKPOINT (ORIGIN, POLICY, STREAM_ID, RUN_ID, ENTRY, SCN, APPLIED_AT, FORMAT_VERSION)
+             VALUES (?, ?, ?, ?, ?, ?, strftime('%Y-%m-%dT%H:%M:%f'), ?)",
+            params![self.stream.origin, self.stream.policy, identity, run, entry, scn, FORMAT_VERSION],
         )?;
         durable_write(&self.file.path, || self.run("COMMIT", []))?;
         self.turn = None;

@@ -1,4 +1,4 @@
-//! Reading a key range from SQLite, whose own order is not ours: it keeps fractions and times as text.
+//! Reading a key range from SQLite, whose own order is not ours: it keeps times and the widest numbers as text.
 //!
 //! So the query only narrows the rows down, by the key's index, and each is then judged by its typed key.
 
@@ -7,6 +7,7 @@ use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 
 use super::file::explain;
+use super::number;
 use super::schema::sql_name;
 use super::statements::{bind, owned_rows, owned_values};
 use crate::tables::Table;
@@ -56,7 +57,7 @@ fn candidates<'a>(shape: &Shape, range: &'a KeyRange) -> Vec<(String, Vec<&'a Va
         }
         // The stored values that sort as ours do, and the others.
         let (in_order, others) = match column.of_type.kind {
-            Kind::Number => ("< ''", Some(">= ''")),
+            Kind::Number | Kind::DecimalFloat => ("< ''", Some(">= ''")),
             Kind::Date | Kind::Timestamp | Kind::TimestampLocal => (">= '0'", Some("< '0'")),
             kind if kind.is_text() || kind.is_binary() => ("IS NOT NULL", None),
             _ => break,
@@ -80,7 +81,7 @@ fn sorts_as_ours(value: &Value) -> bool {
     match value {
         Value::Number { scale: 0, .. } | Value::Text(_) | Value::Bytes(_) => true,
         Value::Moment(moment) => !moment.to_string().starts_with('-'),
-        _ => false,
+        other => number::as_real(other).is_some(),
     }
 }
 
@@ -88,14 +89,16 @@ fn sorts_as_ours(value: &Value) -> bool {
 fn typed(kind: Kind, stored: ValueRef) -> Value {
     match stored {
         ValueRef::Null => Value::Null,
-        ValueRef::Integer(number) => Value::integer(number),
-        ValueRef::Real(number) => Value::float(number),
+        ValueRef::Integer(integer) => Value::integer(integer),
+        ValueRef::Real(real) if number::is_decimal(kind) => number::from_real(real).unwrap_or(Value::float(real)),
+        ValueRef::Real(real) => Value::float(real),
         ValueRef::Blob(bytes) => Value::Bytes(bytes.into()),
         ValueRef::Text(bytes) => {
             let text = String::from_utf8_lossy(bytes);
             let is_stored_so = |value: &Value| {
-                kind.is_text()
-                    || !matches!(value, Value::Number { scale: 0, .. } | Value::Bytes(_)) && value.to_string() == text
+                let has_other_form = matches!(value, Value::Number { scale: 0, .. } | Value::Bytes(_))
+                    || number::as_real(value).is_some();
+                kind.is_text() || !has_other_form && value.to_string() == text
             };
             Value::parse(kind, &text).filter(is_stored_so).unwrap_or_else(|| Value::text(text))
         }

@@ -2,10 +2,11 @@
 //!
 //! Columns are declared without a type: any affinity would turn '007' or '0.5' into a number, or a number into text.
 
-use redoferry_common::{Column, Error, Kind, Result, Shape, TableName, quoted};
+use redoferry_common::{Column, ColumnType, Error, Kind, Result, Shape, TableName, quoted};
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 
 use super::file::explain;
+use super::number::{self, REAL_DIGITS_MAX};
 use crate::tables::{Former, Table};
 
 /// A passing name. It can't be a replicated table's, since it has no dot.
@@ -13,10 +14,58 @@ const ASIDE: &str = "REDOFERRY_ASIDE";
 /// Enough to find a keyless row quickly, without storing a wide table twice.
 const KEYLESS_INDEX_COLUMNS_MAX: usize = 8;
 
-struct Existing {
-    name: String,
+pub(super) struct Existing {
+    pub(super) name: String,
     declared: String,
     is_in_primary_key: bool,
+}
+
+/// What SQLite turns a value into, where it can, when it stores it in a column.
+#[derive(PartialEq, Eq)]
+enum Affinity {
+    Integer,
+    Text,
+    None,
+    Real,
+    Numeric,
+}
+
+impl Existing {
+    /// Follows SQLite's rules, in their order.
+    fn affinity(&self) -> Affinity {
+        let has = |words: &[&str]| words.iter().any(|word| self.declared.contains(word));
+        if has(&["INT"]) {
+            Affinity::Integer
+        } else if has(&["CHAR", "CLOB", "TEXT"]) {
+            Affinity::Text
+        } else if self.declared.is_empty() || has(&["BLOB"]) {
+            Affinity::None
+        } else if has(&["REAL", "FLOA", "DOUB"]) {
+            Affinity::Real
+        } else {
+            Affinity::Numeric
+        }
+    }
+
+    pub(super) fn keeps_any_value(&self) -> bool {
+        self.affinity() == Affinity::None
+    }
+
+    /// Whether every value of this type reads back as it was.
+    fn keeps_values(&self, ColumnType { kind, size, scale, .. }: ColumnType) -> bool {
+        let is_float = matches!(kind, Kind::BinaryFloat | Kind::BinaryDouble);
+        let has_digits_up_to = |most| kind == Kind::Number && size.is_some_and(|digits| digits <= most);
+        let fits_integer = has_digits_up_to(18) && scale == Some(0);
+        let fits_real = has_digits_up_to(REAL_DIGITS_MAX) && scale >= Some(0);
+        kind.is_binary()
+            || match self.affinity() {
+                Affinity::Integer => fits_integer,
+                Affinity::Text => !is_float && !number::is_decimal(kind),
+                Affinity::None => true,
+                Affinity::Real => is_float || fits_real,
+                Affinity::Numeric => fits_integer || fits_real,
+            }
+    }
 }
 
 pub(super) fn sql_name(table: &TableName) -> String {
@@ -31,11 +80,16 @@ fn run(sql: &Connection, statement: &str) -> Result<()> {
     sql.execute(statement, []).map(drop).map_err(explain)
 }
 
-fn all<T>(sql: &Connection, query: &str, values: impl Params, read: fn(&Row) -> rusqlite::Result<T>) -> Result<Vec<T>> {
+pub(super) fn all<T>(
+    sql: &Connection,
+    query: &str,
+    values: impl Params,
+    read: fn(&Row) -> rusqlite::Result<T>,
+) -> Result<Vec<T>> {
     sql.prepare_cached(query).and_then(|mut query| query.query_map(values, read)?.collect()).map_err(explain)
 }
 
-fn columns(sql: &Connection, table: &TableName) -> Result<Vec<Existing>> {
+pub(super) fn columns(sql: &Connection, table: &TableName) -> Result<Vec<Existing>> {
     all(sql, "SELECT name, upper(type), pk > 0 FROM pragma_table_info(?)", [table.to_string()], |row| {
         Ok(Existing { name: row.get(0)?, declared: row.get(1)?, is_in_primary_key: row.get(2)? })
     })
@@ -82,11 +136,11 @@ pub(super) fn check(sql: &Connection, table: &Table) -> Result<()> {
     let existing = columns(sql, &table.target)?;
     for column in &table.shape.columns {
         let (name, target) = (&column.name, &table.target);
-        let Some(Existing { declared, .. }) = find(&existing, column)? else {
+        let Some(found @ Existing { declared, .. }) = find(&existing, column)? else {
             return Err(Error::failed(format!("{target} has lost its column {name} at the target"))
                 .fix(format!("put it back, or to go on without its values: {};", addition(table, column))));
         };
-        if !keeps_values(declared, column) {
+        if !found.keeps_values(column.of_type) {
             return Err(Error::failed(format!("{target} declares {name} as {declared}, which would alter its values"))
                 .fix("make the table anew with no type on that column, or drop it if it is empty and new"));
         }
@@ -122,28 +176,6 @@ fn find<'a>(existing: &'a [Existing], column: &Column) -> Result<Option<&'a Exis
             Err(same_but_for_case(&other.name, &column.name).fix("rename the column at the target"))
         }
         found => Ok(found),
-    }
-}
-
-/// Follows SQLite's rules for affinity, in their order.
-fn keeps_values(declared: &str, column: &Column) -> bool {
-    let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
-    let of_type = column.of_type;
-    let is_float = matches!(of_type.kind, Kind::BinaryFloat | Kind::BinaryDouble);
-    let is_small_integer =
-        of_type.kind == Kind::Number && of_type.scale == Some(0) && of_type.size.is_some_and(|digits| digits <= 18);
-    if of_type.kind.is_binary() {
-        true
-    } else if has(&["INT"]) {
-        is_small_integer
-    } else if has(&["CHAR", "CLOB", "TEXT"]) {
-        !is_float && !matches!(of_type.kind, Kind::Number | Kind::DecimalFloat)
-    } else if declared.is_empty() || has(&["BLOB"]) {
-        true
-    } else if has(&["REAL", "FLOA", "DOUB"]) {
-        is_float
-    } else {
-        is_small_integer
     }
 }
 
@@ -300,10 +332,9 @@ fn pad_widened(sql: &Connection, before: &Shape, table: &Table) -> Result<()> {
         let in_bytes = column.of_type.kind == Kind::Char && !column.of_type.in_characters;
         let length = format!("{}({name})", if in_bytes { "octet_length" } else { "length" });
         let padding = format!("printf('%*s', {size} - {length}, '')");
-        run(
-            sql,
-            &format!("UPDATE {} SET {name} = {name} || {padding} WHERE {length} < {size}", sql_name(&table.target)),
-        )?;
+        // Another stream's rows may hold numbers here.
+        let is_short = format!("typeof({name}) = 'text' AND {length} < {size}");
+        run(sql, &format!("UPDATE {} SET {name} = {name} || {padding} WHERE {is_short}", sql_name(&table.target)))?;
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ use rusqlite::types::{Null, ValueRef};
 use rusqlite::{Connection, Statement};
 
 use super::file::explain;
+use super::number;
 use super::schema::{self, sql_name};
 use crate::lob;
 use crate::tables::Table;
@@ -184,20 +185,21 @@ fn all_of(terms: &[String]) -> String {
 }
 
 pub(super) fn bind(statement: &mut Statement, place: usize, value: &Value, text: &mut String) -> Result<()> {
-    let number = place + 1;
+    let index = place + 1;
     let bound = match value {
-        Value::Null => statement.raw_bind_parameter(number, Null),
-        Value::Number { digits, scale: 0 } => statement.raw_bind_parameter(number, digits),
+        Value::Null => statement.raw_bind_parameter(index, Null),
+        Value::Number { digits, scale: 0 } => statement.raw_bind_parameter(index, digits),
+        _ if let Some(real) = number::as_real(value) => statement.raw_bind_parameter(index, real),
         // SQLite would make NULL of a NaN.
         Value::Float(bits) if !f64::from_bits(*bits).is_nan() => {
-            statement.raw_bind_parameter(number, f64::from_bits(*bits))
+            statement.raw_bind_parameter(index, f64::from_bits(*bits))
         }
-        Value::Text(content) => statement.raw_bind_parameter(number, content.as_str()),
-        Value::Bytes(content) => statement.raw_bind_parameter(number, &content[..]),
+        Value::Text(content) => statement.raw_bind_parameter(index, content.as_str()),
+        Value::Bytes(content) => statement.raw_bind_parameter(index, &content[..]),
         other => {
             text.clear();
             let _infallible = write!(text, "{other}");
-            statement.raw_bind_parameter(number, text.as_str())
+            statement.raw_bind_parameter(index, text.as_str())
         }
     };
     bound.map_err(explain)

@@ -7,6 +7,7 @@ use std::path::Path;
 use redoferry_common::{Context, Result, quoted};
 use redoferry_sim::{CommittedTable, TextRow};
 use rusqlite::Connection;
+use rusqlite::types::ValueRef;
 
 use crate::wording::grouped;
 
@@ -32,9 +33,10 @@ pub(super) fn with_target(tables: &[CommittedTable], target: &Path) -> Result<Ve
 }
 
 fn compare(connection: &Connection, table: &CommittedTable) -> rusqlite::Result<Comparison> {
-    let columns: Vec<_> = table.columns.iter().map(|name| format!("CAST(t.{} AS TEXT)", quoted(name))).collect();
+    let columns: Vec<_> = table.columns.iter().map(|name| format!("t.{}", quoted(name))).collect();
     let mut query = connection.prepare(&format!("SELECT {} FROM {} t", columns.join(", "), quoted(&table.name)))?;
-    let target = query.query_map([], |row| (0..columns.len()).map(|index| row.get(index)).collect())?;
+    let target =
+        query.query_map([], |row| (0..columns.len()).map(|index| row.get_ref(index).map(text_of)).collect())?;
     let target: Vec<TextRow> = target.collect::<Result<_, _>>()?;
 
     let mut surplus: HashMap<&TextRow, i64> = HashMap::new();
@@ -49,6 +51,16 @@ fn compare(connection: &Connection, table: &CommittedTable) -> rusqlite::Result<
     })
 }
 
+/// A REAL stands for its shortest form, which SQLite's own cast to text doesn't always give.
+fn text_of(value: ValueRef) -> Option<String> {
+    match value {
+        ValueRef::Null => None,
+        ValueRef::Integer(number) => Some(number.to_string()),
+        ValueRef::Real(number) => Some(number.to_string()),
+        ValueRef::Text(bytes) | ValueRef::Blob(bytes) => Some(String::from_utf8_lossy(bytes).into_owned()),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -59,13 +71,14 @@ mod tests {
         let table = CommittedTable {
             name: "APP.T".to_owned(),
             columns: vec!["ID", "NOTE"],
-            rows: vec![row("1", Some("a")), row("2", None)],
+            rows: vec![row("1", Some("0.00001")), row("2", None)],
         };
         for (held, differing) in [
-            ("(2, NULL), (1, 'a')", 0),
-            ("(1, 'a')", 1),
-            ("(1, 'a'), (1, 'a'), (2, NULL)", 1),
-            ("(1, 'a'), (2, '')", 2),
+            ("(2, NULL), (1, 1e-5)", 0),
+            ("(1, 1e-5)", 1),
+            ("(2, NULL), (1, 1.0000000000000002e-5)", 2),
+            ("(1, 1e-5), (1, 1e-5), (2, NULL)", 1),
+            ("(1, 1e-5), (2, '')", 2),
         ] {
             let target = Connection::open_in_memory().unwrap();
             let fill = format!("CREATE TABLE \"APP.T\" (ID, NOTE); INSERT INTO \"APP.T\" VALUES {held}");

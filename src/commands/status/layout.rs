@@ -49,8 +49,8 @@ impl Survey {
         let state = folder.join(setting("state").as_deref().unwrap_or("state"));
         let Some(node) = setting("node").filter(|_| state.join("outbox.db").exists()) else { return Err(error) };
         let node = node.trim().to_lowercase();
-        let outbox = Outbox::open(&state)?;
-        let inbox = state.join("inbox.db").exists().then(|| Inbox::open(&state)).transpose()?;
+        let outbox = Outbox::open_unconverted(&state)?;
+        let inbox = state.join("inbox.db").exists().then(|| Inbox::open_unconverted(&state)).transpose()?;
 
         let mut legs = Vec::new();
         let mut add = |stream, to, direction| {

@@ -44,6 +44,8 @@ impl Queues {
     /// Removes what every destination has applied, if it is time to look.
     pub(super) fn purge(&mut self, config: &Config) -> Result<()> {
         const PAUSE_MAX: Duration = Duration::from_secs(60);
+        self.outbox.erase_if_due();
+        self.inbox.erase_if_due();
         if config.routes_out().next().is_none() {
             return Ok(());
         }

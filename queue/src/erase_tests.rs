@@ -1,0 +1,166 @@
+//! What a queue has removed can't be found in the bytes of its files, and other users can't open them.
+
+use std::collections::HashSet;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use fastrand::Rng;
+use redoferry_common::*;
+use rusqlite::Connection;
+
+use crate::tests::at;
+use crate::*;
+
+const PIECE_BYTES: usize = 16;
+
+/// Random, so that no compression hides it.
+fn secret(random: &mut Rng, bytes: usize) -> Vec<u8> {
+    std::iter::repeat_with(|| random.u8(..)).take(bytes).collect()
+}
+
+fn batch_of(after: Position, secret: &[u8]) -> Batch {
+    let changes =
+        vec![Change { table: 1, op: Op::Insert, key: vec![], set: vec![Cell::new(0, Value::Bytes(secret.into()))] }];
+    Batch::encode(after, 7, &[Entry::Transaction(Transaction { commit: Commit::default(), continues: false, changes })])
+        .unwrap()
+}
+
+/// How many pieces of these secrets the folder's files hold.
+fn pieces_found(folder: &Path, secrets: &[Vec<u8>]) -> usize {
+    let mut pieces: HashSet<_> = secrets.iter().flat_map(|secret| secret.chunks_exact(PIECE_BYTES)).collect();
+    let count = pieces.len();
+    // Another process reads them: to close a file here would drop SQLite's locks on it.
+    let files = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let bytes = std::process::Command::new("cat").args(files).output().unwrap().stdout;
+    for window in bytes.windows(PIECE_BYTES).filter(|window| *window != [0; PIECE_BYTES]) {
+        pieces.remove(window);
+    }
+    count - pieces.len()
+}
+
+fn applied(position: Position) -> Report {
+    Report { applied: position, ..Report::default() }
+}
+
+#[test]
+fn applied_batches_and_partial_ones_vanish_from_among_those_that_still_wait() {
+    let mut seeds_with_gaps = 0;
+    for seed in 0..5 {
+        let (folder, mut random) = (tempfile::tempdir().unwrap(), Rng::with_seed(seed));
+        let inbox = Inbox::open(folder.path()).unwrap();
+        let [flowing, held] =
+            ["flowing", "held"].map(|policy| StreamName { origin: "hq".into(), policy: policy.into() });
+        let (mut secrets, mut held_count) = (Vec::new(), 0);
+        for entry in 0..150 {
+            let bytes = if random.u8(..30) == 0 { 40_000 } else { random.usize(32..3000) };
+            secrets.push(secret(&mut random, bytes));
+            let batch = batch_of(at(1, 7, entry), &secrets[entry as usize]);
+            let partial = Partial { after: batch.after, last: entry + 1, bytes: batch.payload()[..bytes / 2].to_vec() };
+            inbox.keep_partial(&flowing, &partial, 0).unwrap();
+            inbox.store(&flowing, &[batch], u64::MAX).unwrap();
+            if random.u8(..3) == 0 {
+                inbox.store(&held, &[batch_of(at(2, 7, held_count), &secret(&mut random, 900))], u64::MAX).unwrap();
+                held_count += 1;
+            }
+            if entry > 40 && entry % 7 == 0 {
+                inbox.report(&flowing, &applied(at(1, 7, entry - 40))).unwrap();
+            }
+        }
+        assert!(pieces_found(folder.path(), &secrets[149..]) > 0);
+        inbox.report(&flowing, &applied(at(1, 7, 150))).unwrap();
+        inbox.erase();
+        let in_gaps = pieces_found(folder.path(), &secrets);
+        assert!(in_gaps < 100, "seed {seed}: {in_gaps}");
+        seeds_with_gaps += u32::from(in_gaps > 0);
+
+        let mark = fs::File::open(folder.path().join("inbox.db.leftovers")).unwrap();
+        mark.set_modified(SystemTime::now() - Duration::from_secs(3600)).unwrap();
+        inbox.erase();
+        assert_eq!(pieces_found(folder.path(), &secrets), 0, "seed {seed}");
+    }
+    assert!(seeds_with_gaps > 0, "no seed needs the rewrite");
+}
+
+#[test]
+fn purged_and_staged_batches_spent_segments_and_old_state_vanish_when_a_writer_stops() {
+    let (folder, mut random) = (tempfile::tempdir().unwrap(), Rng::with_seed(1));
+    let secrets = [100, 50_000, 100, 50_000, 50_000, 50_000].map(|bytes| secret(&mut random, bytes));
+    let (outbox, _other_role) = (Outbox::open(folder.path()).unwrap(), Outbox::open(folder.path()).unwrap());
+    let (stream, mut pass) = (outbox.open_stream("stock").unwrap(), PassCommit::default());
+    let first = batch_of(stream.head, &secrets[0]);
+    let second = batch_of(first.end(), &secrets[1]);
+    let head = second.end();
+    (pass.heads, pass.batches) = (vec![(stream.id, head)], vec![(stream.id, first), (stream.id, second)]);
+    (pass.segments, pass.last_segment) = (vec![(1, secrets[2].clone()), (2, secrets[3].clone())], 2);
+    pass.save("open", &Value::Bytes(secrets[4].as_slice().into()));
+    outbox.commit_pass(&pass).unwrap();
+    let mut pass = PassCommit::default();
+    pass.batches.push((stream.id, batch_of(head, &secrets[5])));
+    outbox.stage(&mut pass).unwrap();
+    assert!(secrets.chunks(1).all(|secret| pieces_found(folder.path(), secret) > 0));
+
+    outbox.discard_staged().unwrap();
+    pass.spent_segments = vec![1, 2];
+    pass.save("open", &"x".repeat(20_000));
+    outbox.commit_pass(&pass).unwrap();
+    outbox
+        .record_receipt(stream.id, "ship", &Receipt { stored: head, report: applied(head), ..Receipt::default() })
+        .unwrap();
+    assert!(outbox.purge(stream.id, &["ship"], &[], Duration::ZERO).unwrap());
+    drop(outbox);
+    assert_eq!(pieces_found(folder.path(), &secrets), 0);
+}
+
+/// Leaves an outbox of version 1 that has removed the secrets and still holds `kept_bytes` in segment 1.
+fn outbox_with_leftovers(folder: &Path, kept_bytes: usize) -> [Vec<u8>; 2] {
+    drop(Outbox::open(folder).unwrap());
+    let (old, mut random) = (Connection::open(folder.join("outbox.db")).unwrap(), Rng::with_seed(1));
+    let secrets = [100, 50_000].map(|bytes| secret(&mut random, bytes));
+    old.execute("INSERT INTO journal VALUES (1, zeroblob(?))", [kept_bytes as i64]).unwrap();
+    old.execute("INSERT INTO journal VALUES (2, ?), (3, ?)", [&secrets[0], &secrets[1]]).unwrap();
+    old.execute_batch("DELETE FROM journal WHERE id > 1; PRAGMA user_version = 1").unwrap();
+    secrets
+}
+
+#[test]
+fn what_version_1_removed_vanishes_at_the_conversion() {
+    let folder = tempfile::tempdir().unwrap();
+    let secrets = outbox_with_leftovers(folder.path(), 10);
+    let _status = Outbox::open_unconverted(folder.path()).unwrap();
+    assert!(secrets.chunks(1).all(|secret| pieces_found(folder.path(), secret) > 0));
+    let _role = Outbox::open(folder.path()).unwrap();
+    assert_eq!(pieces_found(folder.path(), &secrets), 0);
+}
+
+#[test]
+fn a_large_queue_of_version_1_is_rewritten_once_it_has_drained() {
+    let folder = tempfile::tempdir().unwrap();
+    let (secrets, mark) = (outbox_with_leftovers(folder.path(), 17 << 20), folder.path().join("outbox.db.leftovers"));
+    drop(Outbox::open(folder.path()).unwrap());
+    assert!(mark.exists());
+    let outbox = Outbox::open(folder.path()).unwrap();
+    outbox.discard_staged().unwrap();
+    outbox.erase();
+    assert_eq!((pieces_found(folder.path(), &secrets), mark.exists()), (0, false));
+}
+
+#[test]
+fn other_users_are_shut_out_and_a_group_only_until_the_owner_lets_it_in() {
+    let folder = tempfile::tempdir().unwrap();
+    let paths = [folder.path().to_owned(), folder.path().join("outbox.db")];
+    let modes_after = |modes: [u32; 2]| {
+        paths
+            .iter()
+            .zip(modes)
+            .for_each(|(path, mode)| fs::set_permissions(path, Permissions::from_mode(mode)).unwrap());
+        drop(Outbox::open(folder.path()).unwrap());
+        paths.each_ref().map(|path| path.metadata().unwrap().permissions().mode() & 0o777)
+    };
+    outbox_with_leftovers(folder.path(), 10);
+    assert_eq!(modes_after([0o755, 0o644]), [0o700, 0o600]);
+    assert_eq!(modes_after([0o775, 0o664]), [0o770, 0o660]);
+    fs::write(folder.path().join("redoferry.toml"), "").unwrap();
+    assert_eq!(modes_after([0o755, 0o644]), [0o755, 0o640]);
+}
