@@ -8,8 +8,16 @@ use std::path::Path;
 use redoferry_common::{Context, Result};
 
 /// How the names of Redoferry's own files in a state folder begin.
-const OWN_FILES: [&str; 7] =
-    ["outbox.db", "inbox.db", "capture.lock", "transport.lock", "apply.lock", "callers.txt", "lost+found"];
+const OWN_FILES: [&str; 8] = [
+    "outbox.db",
+    "inbox.db",
+    "capture.lock",
+    "transport.lock",
+    "apply.lock",
+    "callers.txt",
+    "policies.kept",
+    "lost+found",
+];
 /// The mode bit of a folder that all users share, such as /tmp.
 const STICKY: u32 = 0o1000;
 

@@ -22,7 +22,7 @@ use crate::file::{BUSY_TIMEOUT, Outcome, used_bytes};
 /// How long after a clean-up the log is truncated.
 pub(crate) const SOON: Duration = Duration::from_secs(2);
 /// The same after any other write. Each truncation costs a few synced writes, which an idle node should seldom pay.
-pub(crate) const LATER: Duration = Duration::from_secs(10);
+pub(crate) const LATER: Duration = Duration::from_secs(60);
 /// How long a truncation waits for other handles before it is put off. Writers wait for it meanwhile.
 const TRUNCATE_PATIENCE: Duration = Duration::from_millis(50);
 /// How long after a clean-up the queue is rewritten.

@@ -89,4 +89,10 @@ fn running_nodes_keep_their_files_private_and_no_delivered_value_in_their_queues
         let modes = ["db", "db-wal", "db-shm"].map(|extension| mode(&file.with_extension(extension)));
         assert_eq!(modes, [0o600; 3], "{}", file.display());
     }
+
+    // As after a restore by `cp -r`, when the folder holds every file that the roles make.
+    hq.stop(TRANSPORT);
+    fs::set_permissions(hq.path("state"), Permissions::from_mode(0o755)).unwrap();
+    hq.start(TRANSPORT);
+    eventually(|| (mode(&hq.path("state")) == 0o750).then_some(()).ok_or("other users can look inside".to_owned()));
 }

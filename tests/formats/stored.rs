@@ -97,7 +97,7 @@ fn versions(sites: &Sites) -> [String; 3] {
 fn commands_leave_the_version_alone_and_roles_raise_it() {
     let mut sites = Sites::pending();
     sites.hq.run(&["status"]).fails(1, &["stock"]);
-    sites.ship.run(&["status"]).fails(1, &["paused"]);
+    sites.ship.run(&["status"]).fails(1, &["PAUSED"]);
     sites.ship.run(&["errors"]).says(&["ID = 4"]);
     assert_eq!(versions(&sites), ["1", "1", "1"]);
     let price = |sites: &Sites| sites.ship.sqlite_rows("SELECT typeof(PRICE) FROM \"APP.STOCK\" WHERE ID = 1").unwrap();
