@@ -7,8 +7,8 @@ use std::path::Path;
 
 use redoferry_common::{Context, Result};
 
-/// How the names of Redoferry's own files in a state folder begin.
-const OWN_FILES: [&str; 8] = [
+/// How the names begin of what belongs in a state folder, files that are still being written included.
+const OWN_FILES: [&str; 9] = [
     "outbox.db",
     "inbox.db",
     "capture.lock",
@@ -16,6 +16,7 @@ const OWN_FILES: [&str; 8] = [
     "apply.lock",
     "callers.txt",
     "policies.kept",
+    ".tmp",
     "lost+found",
 ];
 /// The mode bit of a folder that all users share, such as /tmp.
