@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::net::SocketAddr;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -81,6 +82,10 @@ impl Pair {
         LiveConfig::fixed(self.origin.clone())
     }
 
+    pub(crate) fn stream(&self) -> &StreamName {
+        &self.stream
+    }
+
     pub(crate) fn outbox(&self) -> &Outbox {
         &self.outbox
     }
@@ -148,8 +153,9 @@ impl Pair {
     }
 }
 
+/// Only its owner may look into it, since it will hold rows and keys.
 pub(crate) fn temporary_folder() -> Result<TempDir> {
-    let folder = tempfile::Builder::new().prefix("redoferry-").tempdir();
+    let folder = tempfile::Builder::new().prefix("redoferry-").permissions(fs::Permissions::from_mode(0o700)).tempdir();
     folder.context(|| "cannot create a temporary folder").map_err(|error| error.fix("set TMPDIR to a writable folder"))
 }
 

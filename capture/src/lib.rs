@@ -28,14 +28,13 @@ mod tests;
 
 use doubt::{doubt, doubt_unless_passing};
 pub use engine::{Progress, progress};
-pub use export::export_tables;
+pub use export::{ExportCommit, ExportSummary, advise_for_export, capture_export, export_tables};
 pub use live::{MINING_VIEWS, SourceCheck, check_source, logging_level, record, unminable_pdb};
-pub use release::Captured;
 pub use requests::{
     Answer, Difference, LoadProgress, MendStage, Mending, Request, Verification, answer, loads, mendings, shapes,
     verifications,
 };
-pub use run::{capture_export, run};
+pub use run::run;
 
 /// The way forward when redo is gone for good.
 const RESTART_FIX: &str = "run `redoferry mend --from-now`, which starts capture afresh and repairs what differs";

@@ -12,7 +12,6 @@ use crate::backlog::BacklogWatch;
 use crate::engine::{Engine, Setbacks};
 use crate::export::ExportSource;
 use crate::live::Miner;
-use crate::release::Captured;
 use crate::requests::Request;
 use crate::source::RedoSource;
 
@@ -40,6 +39,8 @@ pub(crate) fn run_from(config: &LiveConfig, shutdown: &Shutdown, open_source: Op
         if remedy(&error) == Remedy::Login || error.class() == Class::Usage && capture.in_force.is_none() {
             return Err(error);
         }
+        let is_export = matches!(config.current().capture.database, Some(Database::Export(_)));
+        let error = if is_export { crate::advise_for_export(error) } else { error };
         // A full disk can't take the report either, and is no reason to end.
         if outbox.raise(Role::Capture, "stopped", Severity::Error, &error).unwrap_or(true) {
             tracing::error!("capture has stopped, and will try again: {error}");
@@ -180,7 +181,7 @@ fn check_room(engine: &Engine) -> Result<()> {
 fn open_source(config: &Config) -> Result<Box<dyn RedoSource>> {
     match source_database(config)? {
         Database::Oracle(login) => Ok(Box::new(Miner::connect(login, &config.capture)?)),
-        Database::Export(folder) => Ok(Box::new(ExportSource::open(folder, true)?)),
+        Database::Export(folder) => Ok(Box::new(ExportSource::growing(folder)?)),
         Database::Sqlite(_) => Err(no_source()),
     }
 }
@@ -192,29 +193,6 @@ fn source_database(config: &Config) -> Result<&Database> {
 fn no_source() -> Error {
     Error::usage("capture has no database to read")
         .fix("give `connect` or `export` under [database] or [capture.database] in redoferry.toml")
-}
-
-/// Reads the configured export to its end. `progress` is told the bytes read so far, and the total.
-pub fn capture_export(
-    config: &LiveConfig,
-    shutdown: &Shutdown,
-    progress: &mut dyn FnMut(u64, u64),
-) -> Result<Captured> {
-    let config = config.current();
-    let Database::Export(folder) = source_database(&config)? else { return Err(no_source()) };
-    let source = ExportSource::open(folder, false)?;
-    let (read_bytes, total_bytes) = (source.read_bytes(), source.total_bytes()?);
-    let mut engine = Engine::new(Box::new(source), Outbox::open(&config.state_folder)?, config.clone(), random_id()?)?;
-    loop {
-        let is_finished = engine.pass()?;
-        progress(read_bytes.get().min(total_bytes), total_bytes);
-        if is_finished {
-            return Ok(engine.captured);
-        }
-        if shutdown.is_requested() {
-            return Err(Error::failed("stopped before the end of the export").fix("run it again"));
-        }
-    }
 }
 
 #[cfg(test)]

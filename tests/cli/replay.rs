@@ -80,5 +80,7 @@ fn a_duplicate_ends_replay_with_its_code_and_row() {
     let folder = tempfile::tempdir().unwrap();
     simulate(folder.path());
     replay(folder.path()).succeeds();
+    // Other transactions, with the same keys.
+    edit_export(folder.path(), |text| text.replace("\"SCN\":3", "\"SCN\":4"));
     replay(folder.path()).fails(1, &["ORA-00001", "row (ID = "]);
 }

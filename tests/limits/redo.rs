@@ -59,11 +59,11 @@ impl Export {
         self.path(&format!("{:05}.jsonl", self.files))
     }
 
-    /// The copies are links, so gigabytes take no disk.
+    /// Each copy is a file, at a later SCN than the one before.
     fn add(&mut self, copies: usize, row: &Value) -> &mut Self {
-        let first = self.next_file();
-        fs::write(&first, format!("{row}\n")).unwrap();
-        (1..copies).for_each(|_| fs::hard_link(&first, self.next_file()).unwrap());
+        for _ in 0..copies {
+            fs::write(self.next_file(), format!("{}\n", with(row.clone(), "SCN", self.files))).unwrap();
+        }
         self
     }
 
@@ -106,7 +106,7 @@ fn deep_nesting_overflows_no_stack() {
     }
     let call = format!("{}1{}", "f(".repeat(200_000), ")".repeat(200_000));
     let insert = row(1, &format!("insert into T(ID,V) values ('1',{call})"));
-    Export::new().add(1, &insert).is_refused(USUAL_MIB, "column V of APP.T (ID = 1) can only be read from the table");
+    Export::new().add(1, &insert).is_refused(USUAL_MIB, "column V of row (ID = 1) can only be read from the table");
 }
 
 #[test]
@@ -121,8 +121,8 @@ fn too_many_columns_or_digits_are_refused() {
 }
 
 #[test]
-fn a_statement_of_gigabytes_is_given_up() {
-    Export::new().add_long(1, ["insert into T(V) values ('", "x", "')"], 1000).is_refused(USUAL_MIB, "passes 64 MiB");
+fn a_statement_past_the_limit_is_given_up() {
+    Export::new().add_long(1, ["insert into T(V) values ('", "x", "')"], 20).is_refused(USUAL_MIB, "passes 64 MiB");
 }
 
 #[test]
@@ -144,16 +144,14 @@ fn a_row_that_fits_no_batch_stops_capture() {
 fn a_large_document_and_large_writes_before_their_row_are_not_held() {
     let mut export = Export::new();
     export.add(1, &row(68, "XML DOC BEGIN: select X from T where ID = '1'")).add(10, &row(70, &piece_of("x")));
-    export.is_refused(AMPLE_MIB, "column X of APP.T (ID = 1) can only be read from the table");
+    export.is_refused(AMPLE_MIB, "column X of row (ID = 1) can only be read from the table");
 
     let mut export = Export::new();
     for offset in (1..).step_by(PIECE_BYTES).take(9) {
         let write = format!("buf_c := '{}'; dbms_lob.write(loc_c, {PIECE_BYTES}, {offset}, buf_c);", piece_of("x"));
         export.add(1, &row(10, &write));
     }
-    export
-        .add(1, &row(1, FIRST_ROW))
-        .is_refused(AMPLE_MIB, "column C of APP.T (ID = 1) can only be read from the table");
+    export.add(1, &row(1, FIRST_ROW)).is_refused(AMPLE_MIB, "column C of row (ID = 1) can only be read from the table");
 }
 
 #[test]
@@ -176,7 +174,7 @@ fn a_patch_far_beyond_a_lobs_end_is_refused_although_memory_would_do() {
 #[test]
 fn transactions_that_never_end_stop_capture() {
     let mut export = Export::new();
-    let start = |slot: u32| format!("{{\"SCN\":5,\"XID\":\"{slot:08x}02000000\",\"OPERATION_CODE\":6}}\n");
+    let start = |slot: u32| format!("{{\"SCN\":2,\"XID\":\"{slot:08x}02000000\",\"OPERATION_CODE\":6}}\n");
     fs::write(export.next_file(), (0..300_000).map(start).collect::<String>()).unwrap();
     export.is_refused(2 * AMPLE_MIB, "more than 300000 transactions are open");
 }

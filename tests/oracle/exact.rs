@@ -210,6 +210,9 @@ fn a_recorded_range_replays() {
     rig.source.commit(&["DELETE FROM #.T WHERE ID = 1"]);
     let (export, file) = (rig.root.path().join("export"), rig.root.path().join("out.db"));
     rig.hq.run_program(CAPTURE, &["record", "--from", &from, export.to_str().unwrap()]).succeeds();
+    for path in ["", "tables.json", "source.json", "0001.jsonl"].map(|name| export.join(name)) {
+        assert_eq!(std::os::unix::fs::MetadataExt::mode(&path.metadata().unwrap()) & 0o077, 0, "{path:?}");
+    }
     Ran::of(Command::new(OPERATOR).arg("replay").arg(&export).arg("--into").arg(&file)).succeeds();
     assert_eq!(sqlite_rows(&file, &format!("SELECT * FROM \"{}.T\"", rig.schema)).unwrap(), ["2 船"]);
 }

@@ -1,4 +1,4 @@
-//! The JSON of an export. `docs/capture.md` describes it.
+//! The JSON of an export. `docs/exports.md` describes it.
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -8,7 +8,9 @@ use redoferry_common::{ColumnType, Error, Moment, Result, Shape, TableName, Xid}
 use redoferry_oracle::catalog::{CatalogColumn, CatalogTable};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
+use super::spool::{Content, End, Spool};
 use crate::row::RedoRow;
 use crate::tables::{Encodings, Layout, Table};
 
@@ -18,6 +20,7 @@ const VERSION: u64 = 1;
 /// Room for 15,000 tables of 30 columns, as `record` writes them.
 const TABLES_MIB_MAX: u64 = 64;
 const FACTS_MIB_MAX: u64 = 1;
+const FILE_FIX: &str = "correct the file; docs/exports.md describes an export";
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct TableEntry {
@@ -117,13 +120,23 @@ impl TableEntry {
     }
 }
 
-fn read_json<T: DeserializeOwned>(path: &Path, mib_max: u64) -> Result<T> {
+fn read_objects<T: DeserializeOwned>(path: &Path, mib_max: u64) -> Result<Vec<T>> {
     let text = read_text_up_to(path, mib_max)?;
-    serde_json::from_str(&text).map_err(|cause| in_file(path, Error::failed(format!("{:.200}", cause.to_string()))))
+    let (mut spool, mut objects) =
+        (Spool::new(text.as_bytes(), path.display().to_string(), Content::Tables), Vec::new());
+    while spool.peek(End::Final)? {
+        objects.push(serde_json::from_slice(spool.object()).map_err(|cause| {
+            Error::failed(format!("in the object that begins here: {:.200}", cause.to_string()))
+                .within(spool.place())
+                .fix(FILE_FIX)
+        })?);
+        spool.consume();
+    }
+    Ok(objects)
 }
 
 fn in_file(path: &Path, error: Error) -> Error {
-    error.within(path.display()).fix("correct the file; docs/capture.md describes an export")
+    error.within(path.display()).fix(FILE_FIX)
 }
 
 pub(crate) fn read_tables(folder: &Path) -> Result<Vec<Table>> {
@@ -131,7 +144,7 @@ pub(crate) fn read_tables(folder: &Path) -> Result<Vec<Table>> {
         return Err(Error::newer(format!("format version {newer}")).within(folder.join(FACTS_FILE).display()));
     }
     let path = folder.join(TABLES_FILE);
-    let tables = read_json::<Vec<TableEntry>>(&path, TABLES_MIB_MAX)?
+    let tables = read_objects::<TableEntry>(&path, TABLES_MIB_MAX)?
         .into_iter()
         .map(TableEntry::into_table)
         .collect::<Result<Vec<_>>>();
@@ -150,7 +163,7 @@ pub(crate) fn read_facts(folder: &Path) -> Result<SourceFacts> {
 
 fn read_facts_as<T: Default + DeserializeOwned>(folder: &Path) -> Result<T> {
     let path = folder.join(FACTS_FILE);
-    if path.exists() { read_json(&path, FACTS_MIB_MAX) } else { Ok(T::default()) }
+    Ok(if path.exists() { read_objects(&path, FACTS_MIB_MAX)?.pop().unwrap_or_default() } else { T::default() })
 }
 
 /// Lets serde borrow the text of an `Option`, too.
@@ -167,7 +180,7 @@ struct Whole<T>(T);
 
 impl<'de, T: TryFrom<u64>> Deserialize<'de> for Whole<T> {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = <&serde_json::value::RawValue>::deserialize(deserializer)?.get();
+        let text = <&RawValue>::deserialize(deserializer)?.get();
         let digits = text.trim_matches('"');
         let number = digits.strip_suffix(".0").unwrap_or(digits).parse::<u64>().ok();
         let number = number.and_then(|number| number.try_into().ok()).map(Self);
@@ -183,10 +196,13 @@ pub(super) struct ExportRow<'a> {
     scn: Whole<u64>,
     #[serde(alias = "operation_code")]
     operation_code: Whole<u16>,
+    #[serde(alias = "operation", borrow)]
+    operation: Option<Text<'a>>,
     #[serde(alias = "xid", borrow)]
     xid: Text<'a>,
+    /// Tools write it as text or as a number.
     #[serde(alias = "timestamp", borrow)]
-    timestamp: Option<Text<'a>>,
+    timestamp: Option<&'a RawValue>,
     #[serde(alias = "seg_owner", borrow)]
     seg_owner: Option<Text<'a>>,
     #[serde(alias = "table_name", borrow)]
@@ -221,6 +237,10 @@ impl<'a> ExportRow<'a> {
         })
     }
 
+    pub(super) fn scn(&self) -> u64 {
+        self.scn.0
+    }
+
     pub(super) fn has_no_thread(&self) -> bool {
         matches!(self.thread, Some(Whole(0)))
     }
@@ -232,11 +252,12 @@ impl<'a> ExportRow<'a> {
         let mut raw = [0; 8];
         hex::decode_to_slice(self.xid.0.as_ref(), &mut raw)
             .map_err(|_| Error::failed("malformed row: XID is not 16 hex digits").fix(ROW_FIX))?;
+        let time = self.timestamp.and_then(|time| Moment::parse(time.get().trim_matches('"')));
         let [a, b, c, d, sequence @ ..] = raw;
         Ok(RedoRow {
             scn: self.scn.0,
             // Only ever shown to people, so a time in some other form is no reason to stop.
-            time: Moment::parse(text(&self.timestamp)).map(|time| Moment { nanos: 0, ..time }).unwrap_or_default(),
+            time: time.map(|time| Moment { nanos: 0, ..time }).unwrap_or_default(),
             container: self.src_con_id.map_or(0, |it| it.0),
             xid: Xid {
                 segment: u16::from_le_bytes([a, b]),
@@ -244,7 +265,7 @@ impl<'a> ExportRow<'a> {
                 sequence: u32::from_le_bytes(sequence),
             },
             code: self.operation_code.0,
-            operation: "",
+            operation: text(&self.operation),
             object_id: self.object_id.map_or(0, |it| it.0),
             owner: text(&self.seg_owner),
             table: text(&self.table_name),
@@ -266,7 +287,7 @@ pub(crate) fn row_json(row: &RedoRow, sql: &str) -> serde_json::Value {
     let text = |text: &str| (!text.is_empty()).then(|| text.to_owned());
     serde_json::json!({
         "SCN": row.scn, "TIMESTAMP": row.time.to_string(), "XID": hex::encode_upper(xid), "OPERATION_CODE": row.code,
-        "SEG_OWNER": text(row.owner), "TABLE_NAME": text(row.table), "DATA_OBJ#": row.object_id, "ROW_ID": text(row.rowid),
+        "OPERATION": text(row.operation), "SEG_OWNER": text(row.owner), "TABLE_NAME": text(row.table), "DATA_OBJ#": row.object_id, "ROW_ID": text(row.rowid),
         "ROLLBACK": u8::from(row.is_undo), "CSF": 0, "STATUS": row.status, "INFO": text(row.info), "SQL_REDO": text(sql),
     })
 }

@@ -1,170 +1,231 @@
-//! An export as a source of redo: `tables.json`, and `*.jsonl` files of `V$LOGMNR_CONTENTS` rows.
+//! An export as a source of redo: `tables.json`, and files of `V$LOGMNR_CONTENTS` rows.
 
+mod client_text;
+mod files;
+mod folder;
 pub(crate) mod format;
-mod lines;
+mod listing;
+mod order;
+mod reader;
+mod spool;
+mod summary;
+mod whole;
 
-use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use foldhash::HashMap;
 use redoferry_common::codec::BATCH_WEIGHT_USUAL;
 use redoferry_common::config::{Config, TableRule};
-use redoferry_common::{Error, Result, TableName};
+use redoferry_common::{Error, Result, TableName, Xid};
 use redoferry_oracle::Session;
 use redoferry_queue::{Outbox, PassCommit};
 use serde::{Deserialize, Serialize};
 
 use crate::journal::Intake;
-use crate::row::{Joiner, RedoRow, code};
+use crate::row::{Joiner, code};
 use crate::source::{Beginning, Reach, RedoSource};
-use crate::tables::{Encodings, Table, Tables};
-use format::{ExportRow, SourceFacts};
-use lines::{Lines, Place};
+use crate::tables::{Effect, Encodings, Table};
+use files::{Files, Next};
+use format::ExportRow;
+use listing::{Fate, Listing, PassedOver};
+use order::Order;
+use spool::End;
+pub use summary::{ExportCommit, ExportSummary};
+use whole::Tally;
+pub use whole::capture_export;
 
 const POSITION_STATE: &str = "export position";
 /// So that a pass makes one full batch, not one and a sliver.
 const PASS_WEIGHT: usize = BATCH_WEIGHT_USUAL * 9 / 10;
 /// Bounds a pass through rows that no policy wants.
 const PASS_ROWS_MAX: usize = 200_000;
-/// Their names are saved with each pass.
-const PASSED_OVER_MAX: usize = 100_000;
-/// Oracle's 128 bytes, turned into UTF-8.
-const NAME_BYTES_MAX: usize = 3 * 128;
+/// The way forward when rows that were sent are wrong, or others should have gone before them.
+const ANEW_FIX: &str = "start again with a corrected export, as docs/exports.md#starting-again shows";
+const START_FIX: &str = "export again with every START, COMMIT and ROLLBACK row, which have no SEG_OWNER, and from an \
+                         SCN before the transaction began; docs/exports.md has the query";
 
 /// The tables that an export describes.
 pub fn export_tables(folder: &Path) -> Result<Vec<TableName>> {
     Ok(format::read_tables(folder)?.into_iter().map(|table| table.layout.name).collect())
 }
 
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+/// Replaces a next step that takes a command which reads the source's tables, since an export has none.
+pub fn advise_for_export(error: Error) -> Error {
+    let needs_tables =
+        |fix: &str| ["reload", "mend", "verify"].iter().any(|it| fix.contains(&format!("`redoferry {it}")));
+    if !error.next_step().is_some_and(needs_tables) {
+        return error;
+    }
+    Error::new(error.class(), error.message()).fix(
+        "an export has no tables to read the rows from: export again if rows are missing or wrong, or go on without \
+         the table; docs/exports.md#stops says how",
+    )
+}
+
+#[derive(Default, Serialize, Deserialize)]
 struct Position {
-    place: Place,
+    /// The current file, the rows read from it, and below, the SCN of its first. Version 1 saved no more of the files.
+    file: String,
+    rows: u64,
     scn: u64,
-    /// The SCN of the current file's first row.
     file_scn: u64,
-    /// Owners and names that had changes, and were not ours at the time.
-    passed_over: BTreeMap<String, BTreeSet<String>>,
+    passed_over: PassedOver,
+}
+
+/// Where a pass that is read again must end.
+#[derive(Clone, Copy)]
+struct Limit {
+    rows: usize,
+    is_current: bool,
+}
+
+#[derive(Default)]
+struct Pass {
+    reach: Reach,
+    rows: usize,
+    /// The count of rows at the last place where the pass could have ended, and at the last such end of a file.
+    whole_rows: usize,
+    rows_of_whole_files: usize,
+    /// Transactions that have changes and no START. The pass goes on until they roll back, and saves nothing of them,
+    /// so that the file can still be replaced.
+    unstarted: HashMap<(u32, Xid), String>,
 }
 
 pub(crate) struct ExportSource {
     folder: PathBuf,
-    /// Whether more may be written to it.
-    is_growing: bool,
-    tables: Vec<Table>,
-    facts: SourceFacts,
-    position: Position,
-    passed_over_count: usize,
-    /// `None` whenever it may have read past the position.
-    lines: Option<Lines>,
-    read_bytes: Rc<Cell<u64>>,
+    end: End,
+    listing: Listing,
+    files: Files,
+    order: Order,
+    limit: Option<Limit>,
+    tally: Option<Rc<RefCell<Tally>>>,
 }
 
 impl ExportSource {
-    pub(crate) fn open(folder: &Path, is_growing: bool) -> Result<Self> {
-        let (tables, facts) = (format::read_tables(folder)?, format::read_facts(folder)?);
-        let (position, passed_over_count, lines, read_bytes) = Default::default();
-        Ok(Self {
-            folder: folder.to_owned(),
-            is_growing,
-            tables,
-            facts,
-            position,
-            passed_over_count,
-            lines,
-            read_bytes,
-        })
+    /// Opens an export to which more may be written.
+    pub(crate) fn growing(folder: &Path) -> Result<Self> {
+        Self::open(folder, End::Growing)
     }
 
-    pub(crate) fn read_bytes(&self) -> Rc<Cell<u64>> {
-        self.read_bytes.clone()
+    fn open(folder: &Path, end: End) -> Result<Self> {
+        let (listing, files) = (Listing::read(folder)?, Files::new(folder, end));
+        Ok(Self { folder: folder.to_owned(), end, listing, files, order: Order::default(), limit: None, tally: None })
     }
 
-    pub(crate) fn total_bytes(&self) -> Result<u64> {
-        let sizes =
-            lines::file_names(&self.folder)?.into_iter().filter_map(|name| self.folder.join(name).metadata().ok());
-        Ok(sizes.map(|file| file.len()).sum())
-    }
-
-    /// Notes a change that no table of ours takes, and fails if it might be one of theirs all the same.
-    fn check_is_foreign(&mut self, row: &RedoRow) -> Result<()> {
-        let (owner, table) = (row.owner, row.table);
-        if owner.is_empty() || table.is_empty() || table.starts_with("OBJ# ") {
-            return self.check_unnamed(row);
-        }
-        let mut listed = self.tables.iter().map(|table| &table.layout.name);
-        if self.position.passed_over.get(owner).is_some_and(|names| names.contains(table))
-            || listed.clone().any(|it| it.owner == owner && it.name == table)
-        {
-            return Ok(());
-        }
-        if let Some(name) = listed.find(|it| it.owner.to_uppercase() == owner && it.name.to_uppercase() == table) {
-            return Err(Error::failed(format!("this row is of {owner}.{table}, and tables.json lists {name}"))
-                .fix("spell the name there as the catalog does; if they are two tables, list both"));
-        }
-        if self.passed_over_count >= PASSED_OVER_MAX || owner.len().max(table.len()) > NAME_BYTES_MAX {
-            let limit = format!("{PASSED_OVER_MAX} tables, with names of up to {NAME_BYTES_MAX} bytes");
-            return Err(Error::failed(format!("what tables.json doesn't list is limited to {limit}"))
-                .fix("leave the rows of other tables out of the export, as `redoferry-capture record` does"));
-        }
-        self.passed_over_count += 1;
-        self.position.passed_over.entry(owner.to_owned()).or_default().insert(table.to_owned());
-        Ok(())
-    }
-
-    /// The online catalog shows old redo under today's name.
-    fn check_renames(&self, tables: &Tables) -> Result<()> {
-        let passed_over = &self.position.passed_over;
-        let was_passed_over =
-            |it: &&TableName| passed_over.get(&it.owner).is_some_and(|names| names.contains(&it.name));
-        match tables.captured().map(|table| &table.layout.name).find(was_passed_over) {
-            Some(name) => Err(Error::failed(format!("a table is renamed to {name}, and earlier rows bear that name"))
-                .fix("give the table its `object_ids` in tables.json, as `redoferry-capture record` does")),
-            None => Ok(()),
+    fn read_rows(&mut self, pass: &mut Pass, intake: &mut Intake, below_scn: u64, limit: Option<Limit>) -> Result<()> {
+        loop {
+            let is_whole = !intake.joiner.is_midway() && pass.unstarted.is_empty();
+            if is_whole {
+                pass.whole_rows = pass.rows;
+                if let Some(limit) = limit.filter(|limit| pass.rows >= limit.rows) {
+                    pass.reach.is_current = limit.is_current;
+                    return Ok(());
+                }
+                if intake.seen.weight > PASS_WEIGHT || pass.rows > PASS_ROWS_MAX {
+                    return Ok(());
+                }
+            }
+            let mut next = Next::Row;
+            if !self.files.peek_in_file()? {
+                pass.rows_of_whole_files = pass.whole_rows;
+                next = self.files.peek_in_next_file()?;
+            }
+            if next == Next::Nothing {
+                pass.reach.is_current = true;
+                return Ok(());
+            }
+            if !self.take(next, pass, intake, below_scn).map_err(|error| error.within(self.files.place()))? {
+                return Ok(());
+            }
+            self.files.consume();
+            pass.rows += 1;
         }
     }
 
-    fn check_file_order(&mut self, first_scn: u64) -> Result<()> {
-        if first_scn < std::mem::replace(&mut self.position.file_scn, first_scn) {
-            return Err(Error::failed(format!("this file begins at SCN {first_scn}, before the one that it follows"))
-                .fix("files are read in name order, where 10 comes before 9: pad their numbers with zeros"));
+    /// Takes in the row that was found, unless it must wait for the next pass.
+    fn take(&mut self, next: Next, pass: &mut Pass, intake: &mut Intake, below_scn: u64) -> Result<bool> {
+        let parsed = ExportRow::parse(self.files.row())?;
+        let row = parsed.as_redo()?;
+        if row.scn >= below_scn {
+            return Ok(false);
         }
-        Ok(())
-    }
+        let digest = order::digest_of(&row);
+        if next == Next::FirstRow {
+            self.order.check_first_row(&row, digest)?;
+        }
+        let mut table = intake.tables.of_row(&row);
+        if table.is_none() && row.is_change() {
+            match self.listing.decide(&row, intake.tables, self.end)? {
+                Fate::PassedOver => self.tally.iter().for_each(|it| it.borrow_mut().summary.note_unlisted(&row)),
+                Fate::Irrelevant => {}
+                Fate::Taken => table = intake.tables.of_row(&row),
+                Fate::AwaitsTable(effect) => {
+                    pass.reach.effects.push(effect);
+                    return Ok(false);
+                }
+            }
+        } else if table.is_none() && row.code == code::DDL {
+            self.listing.check_spelling(&row)?;
+        }
+        if table.is_some() && row.is_change() {
+            self.order.check_container(&row)?;
+        }
+        self.order.admit(&row, digest)?;
+        if let Some(tally) = &self.tally {
+            tally.borrow_mut().summary.note(&row, digest, table.map(|id| intake.tables.get(id)));
+        }
 
-    fn take(&mut self, parsed: &ExportRow, row: RedoRow, is_first_of_file: bool, intake: &mut Intake) -> Result<()> {
-        if is_first_of_file {
-            self.check_file_order(row.scn)?;
-        }
-        if row.is_change() && intake.tables.of_row(&row).is_none() {
-            self.check_is_foreign(&row)?;
-        }
-        // An empty commit of no thread has no START.
-        if row.code == code::COMMIT && parsed.has_no_thread() && !intake.journal.knows(row.container, row.xid) {
-            return Ok(());
+        let (id @ (container, xid), operation) = ((row.container, row.xid), row.code);
+        let was_known = operation == code::START || intake.journal.knows(container, xid);
+        match operation {
+            // An empty commit of no thread has no START.
+            code::COMMIT if !was_known && parsed.has_no_thread() => return Ok(true),
+            code::COMMIT if pass.unstarted.contains_key(&id) => return Err(no_start(xid)),
+            _ => {}
         }
         let ddl_count = intake.seen.tables_with_ddl.len();
         intake.take(row)?;
-        if intake.seen.tables_with_ddl.len() > ddl_count { self.check_renames(intake.tables) } else { Ok(()) }
+        if !was_known && intake.journal.knows(container, xid) {
+            pass.unstarted.insert(id, self.files.place());
+        } else if operation == code::ROLLBACK && !pass.unstarted.is_empty() {
+            let is_in_slot =
+                |(other, it): &(u32, Xid)| (*other, it.segment, it.slot) == (container, xid.segment, xid.slot);
+            pass.unstarted.retain(|id, _| !is_in_slot(id));
+        }
+        if intake.seen.tables_with_ddl.len() > ddl_count {
+            self.listing.check_renames(intake.tables)?;
+        }
+        Ok(true)
     }
 
-    /// Without object ids, a row that LogMiner couldn't name may belong to any of the tables.
-    fn check_unnamed(&self, row: &RedoRow) -> Result<()> {
-        let is_temporary = row.sql.starts_with(b"/* No SQL_REDO for temporary");
-        if is_temporary || row.object_id != 0 && self.tables.iter().all(|table| !table.object_ids.is_empty()) {
+    /// Checks that the pass ends where nothing is amiss.
+    fn check_end(&self, pass: &Pass, intake: &Intake) -> Result<()> {
+        if let Some(((_, xid), place)) = pass.unstarted.iter().min_by_key(|(_, place)| (place.len(), *place)) {
+            return Err(no_start(*xid).within(place));
+        }
+        if !pass.reach.is_current {
             return Ok(());
         }
-        Err(Error::failed(format!(
-            "the change at SCN {} names no table: SEG_OWNER or TABLE_NAME is missing or unknown",
-            row.scn
-        ))
-        .fix("mine with DICT_FROM_ONLINE_CATALOG and keep both columns, or use `redoferry-capture record`"))
+        if intake.joiner.is_midway() && self.files.is_abandoned() {
+            return Err(Joiner::broken_off().within(self.files.place()));
+        }
+        // Version 1 saved such transactions.
+        match intake.journal.held().find(|it| it.start_scn.is_none() && it.has_records()) {
+            Some(it) => Err(Error::failed(no_start(it.xid).message()).fix(ANEW_FIX)),
+            None => Ok(()),
+        }
     }
+}
+
+fn no_start(xid: Xid) -> Error {
+    Error::failed(format!("transaction {xid} has changes, but its START was never read")).fix(START_FIX)
 }
 
 impl RedoSource for ExportSource {
     fn encodings(&self) -> Encodings {
-        self.facts.encodings.clone()
+        self.listing.facts.encodings.clone()
     }
 
     fn restore(&mut self, outbox: &Outbox) -> Result<bool> {
@@ -172,10 +233,16 @@ impl RedoSource for ExportSource {
         if saved.is_none() && crate::progress(outbox)?.is_some() {
             return Err(crate::live::other_source("an export"));
         }
-        self.position = saved.clone().unwrap_or_default();
-        self.passed_over_count = self.position.passed_over.values().map(BTreeSet::len).sum();
-        self.lines.take_if(|lines| *lines.place() != self.position.place);
-        Ok(saved.is_some())
+        let has_position = saved.is_some();
+        let Position { file, rows, scn, file_scn, passed_over } = saved.unwrap_or_default();
+        self.listing.restore(passed_over);
+        self.files.restore(outbox)?;
+        let order = Order::load(outbox)?;
+        if order.is_none() && rows > 0 {
+            self.files.begin_behind(&file, file_scn, rows)?;
+        }
+        self.order = order.unwrap_or_else(|| Order::behind(scn));
+        Ok(has_position)
     }
 
     fn begin(&mut self, _: &Config) -> Result<()> {
@@ -187,57 +254,53 @@ impl RedoSource for ExportSource {
     }
 
     fn find_tables(&mut self, rule: &TableRule, _: &Config) -> Result<Vec<Table>> {
-        let mut found: Vec<_> =
-            self.tables.iter().filter(|table| rule.pattern.matches(&table.layout.name)).cloned().collect();
+        self.listing.refresh(&self.folder)?;
+        let found: Vec<_> =
+            self.listing.tables.iter().filter(|table| rule.pattern.matches(&table.layout.name)).cloned().collect();
         if found.is_empty() && !rule.pattern.is_wildcard() {
             let message = format!("{} has no table {}", self.folder.join("tables.json").display(), rule.pattern);
             return Err(Error::usage(message)
                 .within(&rule.place)
                 .fix("correct the name; it folds to upper case unless quoted"));
         }
-        for table in &mut found {
-            (table.known_from_scn, table.is_backdated) = (self.facts.tables_as_of_scn, self.facts.tables_as_of_scn > 0);
-        }
         Ok(found)
     }
 
     fn read_pass(&mut self, intake: &mut Intake, below_scn: u64) -> Result<Option<Reach>> {
-        let mut lines = match self.lines.take() {
-            Some(lines) => lines,
-            None => Lines::open(&self.folder, &self.position.place, self.is_growing, self.read_bytes.clone())?,
+        let (mut pass, limit) = (Pass::default(), self.limit.take());
+        self.files.survey()?;
+        let read = self.read_rows(&mut pass, intake, below_scn, limit).and_then(|()| self.check_end(&pass, intake));
+        self.limit = match read {
+            // The files before the faulty one are good, and shouldn't wait for it.
+            Err(_) if self.end == End::Growing && limit.is_none() && pass.rows_of_whole_files > 0 => {
+                Some(Limit { rows: pass.rows_of_whole_files, is_current: false })
+            }
+            Err(error) => return Err(error),
+            Ok(()) if intake.joiner.is_midway() => {
+                Some(Limit { rows: pass.whole_rows, is_current: pass.reach.is_current })
+            }
+            Ok(()) => None,
         };
-        let (mut reach, mut line) = (Reach::default(), Vec::new());
-        for count in 0.. {
-            if !intake.joiner.is_midway() && (intake.seen.weight > PASS_WEIGHT || count > PASS_ROWS_MAX) {
-                break;
-            }
-            if !lines.next(&mut line)? {
-                reach.is_current = true;
-                break;
-            }
-            let parsed = ExportRow::parse(&line).map_err(|error| error.within(lines.describe()))?;
-            let row = parsed.as_redo().map_err(|error| error.within(lines.describe()))?;
-            if row.scn >= below_scn {
-                break;
-            }
-            let scn = row.scn;
-            self.take(&parsed, row, lines.place().is_first_of_file(), intake)
-                .map_err(|error| error.within(lines.describe()))?;
-            if !intake.joiner.is_midway() {
-                self.position.place.clone_from(lines.place());
-                (self.position.scn, reach.has_moved) = (self.position.scn.max(scn), true);
-            }
+        if self.limit.is_some() {
+            return Ok(None);
         }
-        if intake.joiner.is_midway() && !self.is_growing && reach.is_current {
-            return Err(Joiner::broken_off().within(lines.describe()));
+        self.files.note_place();
+        if let Some(tally) = &self.tally {
+            tally.borrow_mut().bytes = self.files.progress();
         }
-        self.lines = Some(lines).filter(|lines| *lines.place() == self.position.place);
-        reach.horizon_scn = self.position.scn;
-        Ok(Some(reach))
+        let has_moved = self.files.has_unsaved() || pass.reach.effects.iter().any(Effect::changes_layout);
+        Ok(Some(Reach { horizon_scn: self.order.scn(), has_moved, ..pass.reach }))
     }
 
     fn save(&self, pass: &mut PassCommit) {
-        pass.save(POSITION_STATE, &self.position);
+        let (file, file_scn, rows) = self.files.current().unwrap_or_default();
+        let passed_over = self.listing.passed_over.clone();
+        pass.save(
+            POSITION_STATE,
+            &Position { file: file.to_owned(), rows, scn: self.order.scn(), file_scn, passed_over },
+        );
+        self.files.save(pass);
+        self.order.save(pass);
     }
 
     fn session(&mut self) -> Option<&mut dyn Session> {
@@ -249,6 +312,6 @@ impl RedoSource for ExportSource {
     }
 
     fn adoptable(&self) -> Option<Vec<TableName>> {
-        Some(self.tables.iter().map(|table| table.layout.name.clone()).collect())
+        Some(self.listing.tables.iter().map(|table| table.layout.name.clone()).collect())
     }
 }

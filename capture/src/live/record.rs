@@ -1,9 +1,10 @@
 //! Writing a range of redo as an export, for bug reports.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{BufWriter, Write};
 use std::ops::RangeInclusive;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use redoferry_common::config::{Config, Database};
@@ -20,9 +21,14 @@ use crate::source::RedoSource;
 use crate::sql::ddl;
 use crate::tables::CharacterSet;
 
+const ROWS_FILE: &str = "0001.jsonl";
+/// Its name until it is whole, so that a recording which failed is not taken for an export.
+const UNFINISHED_FILE: &str = "0001.jsonl.part";
+
 /// Records the transactions that begin within `scns` on the captured policies' tables, and returns the rows written.
 ///
-/// It touches neither the outbox nor capture's position. The rows hold every column, excluded ones too.
+/// It touches neither the outbox nor capture's position. The rows hold every column, excluded ones too, so only
+/// the owner may read the folder and its files.
 pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path) -> Result<u64> {
     let Some(Database::Oracle(login)) = &config.capture.database else {
         return Err(Error::usage("there is no Oracle database to record from").fix("give `connect` under [database]"));
@@ -47,10 +53,13 @@ pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path) -> Resu
     let writing = || format!("cannot write to {}", folder.display());
     let entries: Vec<_> = tables.iter().map(TableEntry::of).collect();
     let facts = SourceFacts { encodings: miner.encodings(), tables_as_of_scn: current_scn };
-    fs::create_dir_all(folder).context(writing)?;
-    fs::write(folder.join(TABLES_FILE), serde_json::to_vec_pretty(&entries).context(writing)?).context(writing)?;
-    fs::write(folder.join(FACTS_FILE), serde_json::to_vec_pretty(&facts).context(writing)?).context(writing)?;
-    let mut out = BufWriter::new(File::create(folder.join("0001.jsonl")).context(writing)?);
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).context(writing)?;
+    fs::set_permissions(folder, Permissions::from_mode(0o700)).context(writing)?;
+    let create =
+        |name| File::options().write(true).create_new(true).mode(0o600).open(folder.join(name)).context(writing);
+    create(TABLES_FILE)?.write_all(&serde_json::to_vec_pretty(&entries).context(writing)?).context(writing)?;
+    create(FACTS_FILE)?.write_all(&serde_json::to_vec_pretty(&facts).context(writing)?).context(writing)?;
+    let mut out = BufWriter::new(create(UNFINISHED_FILE)?);
 
     let mut condition = Sql::default();
     Filter { object_ids: tables.iter().flat_map(|table| table.object_ids.clone()).collect(), ..Filter::default() }
@@ -59,10 +68,15 @@ pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path) -> Resu
     let character_set = if as_bytes { miner.site.encodings.character_set.clone() } else { CharacterSet::utf8() };
     let (mut joiner, mut begun_slots, mut written, mut left_out) = (Joiner::default(), BTreeSet::new(), 0, 0);
     miner.logminer.fetch(&miner.site, &condition, as_bytes, &mut |mined| {
-        let Some(row) = joiner.join(mined.row)? else { return Ok(Flow::Continue) };
+        let Some(mut row) = joiner.join(mined.row)? else { return Ok(Flow::Continue) };
         let slot = (row.xid.segment, row.xid.slot);
         begun_slots.extend((row.code == code::START).then_some(slot));
-        let text = character_set.decode(&row.sql).unwrap_or_else(|| String::from_utf8_lossy(&row.sql));
+        let text = character_set.decode(&row.sql);
+        if text.is_none() && row.is_change() {
+            // JSON can't hold these bytes, and a replay must not apply other values in their place.
+            (row.code, row.info) = (code::UNSUPPORTED, "its SQL_REDO was not valid text");
+        }
+        let text = text.unwrap_or_else(|| String::from_utf8_lossy(&row.sql));
         // Other DDL is none of the report's business, and may hold passwords.
         let is_foreign_ddl = row.code == code::DDL
             && !ddl::parse(&text, row.owner).iter().any(|(name, _)| tables.iter().any(|it| it.layout.name == *name));
@@ -83,6 +97,7 @@ pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path) -> Resu
     if !miner.are_logs_intact()? {
         return Err(Error::failed("a log was overwritten while it was read").fix("remove the folder, and record again"));
     }
+    fs::rename(folder.join(UNFINISHED_FILE), folder.join(ROWS_FILE)).context(writing)?;
     Ok(written)
 }
 

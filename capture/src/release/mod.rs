@@ -32,7 +32,7 @@ pub(crate) use writer::{PART_WEIGHT, Writer, check_weight};
 
 /// What has gone into the streams.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Captured {
+pub(crate) struct Captured {
     pub transactions: u64,
     /// Inserts, updates and deletes.
     pub changes: u64,

@@ -160,6 +160,16 @@ impl Tables {
         self.by_name.get(owner)?.get(name).copied()
     }
 
+    /// Whether some policy names a table of this name.
+    pub(crate) fn is_wanted(&self, name: &TableName) -> bool {
+        rules_for(&self.config, name).next().is_some()
+    }
+
+    /// Whether a table of this name is or was captured.
+    pub(crate) fn has_had(&self, name: &TableName) -> bool {
+        self.all.values().any(|table| table.layout.name == *name)
+    }
+
     pub(crate) fn with_object_id(&self, object_id: u64) -> Option<TableId> {
         self.by_object.get(&object_id).copied()
     }

@@ -45,10 +45,7 @@ fn unreadable_redo_stops_only_if_it_commits_and_what_came_before_is_delivered() 
     let bad = "1 B insert into T(ID,V) values ('1x','a')";
     let rows = ["6", bad, "36", "6", bad, "2 B! delete from T", &insert('A', 1, "a"), "7", "6", bad, "7"];
     let error = node.capture(COLUMNS, &rows).unwrap_err().to_string();
-    assert!(
-        error.contains("APP.T at SCN 10: the value of column ID is no exact NUMBER") && error.contains("reload"),
-        "{error}"
-    );
+    assert!(error.contains("APP.T") && error.contains("SCN 10: the value of column ID is no exact NUMBER"), "{error}");
     assert_eq!(node.lines(), ["Insert [] ID = 1, V = a"]);
 }
 
@@ -204,7 +201,6 @@ fn an_export_that_could_be_misread_is_refused() {
     };
     let [into_t, into_u] = ["T", "U"].map(|table| row(1, table, "insert into T(ID) values (1)"));
     for (files, expected) in [
-        (vec![("9.jsonl", 9, &into_t), ("10.jsonl", 10, &into_t)], "pad their numbers"),
         (vec![("2.jsonl.txt", 2, &into_t)], "would be passed over"),
         (vec![("2.jsonl", 2, &into_u), ("3.jsonl", 3, &row(5, "U", "rename t to u"))], "earlier rows bear that name"),
         (vec![("2.jsonl", 2, &row(10, "OBJ# 5", "x"))], "names no table"),

@@ -1,15 +1,21 @@
 //! `redoferry replay`: one export through the real queues, QUIC on loopback and apply.
 
+mod history;
+
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use redoferry_apply::{Gate, is_ready_sqlite_target};
-use redoferry_capture::{Captured, capture_export};
+use redoferry_capture::{ExportSummary, advise_for_export, capture_export};
 use redoferry_common::{Class, Error, Result, Shutdown, printable};
 
 use crate::pair::Pair;
 use crate::process::{progress_bar, say, shutdown_on_signal};
 use crate::wording::{count, size};
+use history::History;
+
+/// How many tables or transactions a message names.
+const NAMED_MAX: usize = 5;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -33,17 +39,19 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 
     // Apply commits only after the whole export has been read, so that a bad one changes nothing.
     let (gate, is_new) = (Gate::default(), !options.into.exists());
+    let history = History::read(&options.into)?;
     let works_ahead = is_new || is_ready_sqlite_target(&options.into);
     if works_ahead {
         pair.start_apply_behind(gate.clone())?;
     }
     let untouched = || format!("{} is unchanged", options.into.display());
-    let captured = capture(&pair, &shutdown).and_then(|captured| match shutdown.is_requested() {
-        true => Err(Error::failed("interrupted")),
-        false => Ok(captured),
+    let captured = capture(&pair, &shutdown).and_then(|summary| {
+        check_has_work(&summary)?;
+        history.check_all_new(&summary.commits)?;
+        if shutdown.is_requested() { Err(Error::failed("interrupted")) } else { Ok(summary) }
     });
-    let Captured { transactions, changes } = match captured {
-        Ok(captured) => captured,
+    let summary = match captured {
+        Ok(summary) => summary,
         Err(error) => {
             drop(pair);
             if is_new {
@@ -52,7 +60,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             return Err(match shutdown.is_requested() {
                 true => Error::failed(format!("interrupted; {}", untouched())).fix("run the same command again"),
                 // The settings are our own, so whatever capture objects to is the export's fault and not bad usage.
-                false => error.with_class(Class::Failed).within(untouched()),
+                false => advise_for_export(error).with_class(Class::Failed).within(untouched()),
             });
         }
     };
@@ -60,13 +68,19 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     if !works_ahead {
         pair.start_apply()?;
     }
-    apply(&mut pair, &shutdown).map_err(|error| error.with_class(Class::Failed))?;
-    pair.finish()?;
+    let stream = pair.stream().clone();
+    let applied = apply(&mut pair, &shutdown).map_err(|error| advise_for_export(error).with_class(Class::Failed));
+    let finished = pair.finish();
+    let recorded = history::record(&options.into, &stream, &summary.commits, applied.is_ok());
+    applied.and(finished).and(recorded)?;
+    remarks(&summary).iter().for_each(|remark| tracing::warn!("{remark}"));
+    let ExportSummary { transactions, changes, unlisted_rows, .. } = summary;
 
     let (link_bytes, seconds) = (traffic.sent_bytes() + traffic.received_bytes(), started.elapsed().as_secs_f64());
     if options.json {
         return say(serde_json::json!({
             "transactions": transactions, "changes": changes, "link_bytes": link_bytes, "seconds": seconds,
+            "open_transactions": summary.open_transactions().len(), "unlisted_changes": unlisted_rows,
         }));
     }
     say(format!(
@@ -76,6 +90,56 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         printable(&options.into.to_string_lossy()),
         size(link_bytes),
     ))
+}
+
+/// Refuses an export whose changes would all be passed over.
+fn check_has_work(summary: &ExportSummary) -> Result<()> {
+    if summary.listed_rows > 0 && summary.ends == 0 {
+        return Err(Error::failed("the export has changes, but not one COMMIT or ROLLBACK row")
+            .fix("export again with those rows, or up to a later SCN; docs/exports.md has the query"));
+    }
+    if summary.listed_rows == 0 && summary.transactions == 0 && summary.unlisted_rows > 0 {
+        let tables = some_of(&summary.unlisted_tables);
+        return Err(Error::failed(format!("every change is of a table that tables.json doesn't list: {tables}"))
+            .fix("add the tables to tables.json; docs/exports.md has the query"));
+    }
+    Ok(())
+}
+
+/// What was in the export and is not in the target.
+fn remarks(summary: &ExportSummary) -> Vec<Error> {
+    let (open, mut remarks) = (summary.open_transactions(), Vec::new());
+    if !open.is_empty() {
+        let number = count(open.len() as u64, "transaction");
+        remarks.push(
+            Error::failed(format!("not applied: {number} still open at the end of the export: {}", some_of(&open)))
+                .fix("to take in what commits later, export up to a later SCN and replay into a new file"),
+        );
+    }
+    if summary.unlisted_rows > 0 {
+        let (number, tables) = (count(summary.unlisted_rows, "change"), some_of(&summary.unlisted_tables));
+        remarks.push(
+            Error::failed(format!("not applied: {number} of tables that tables.json doesn't list: {tables}"))
+                .fix("if you want them, add the tables to tables.json and replay into a new file"),
+        );
+    }
+    if summary.rows == 0 {
+        remarks.push(
+            Error::failed("the export has no rows, so only its tables were created").fix(
+                "if you expected rows, check the range of SCNs, and that the *.jsonl files lie beside tables.json",
+            ),
+        );
+    }
+    remarks
+}
+
+fn some_of(items: impl IntoIterator<Item: ToString>) -> String {
+    let mut items = items.into_iter().map(|item| item.to_string());
+    let named = items.by_ref().take(NAMED_MAX).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
 }
 
 /// Finds a mistyped path before a long export has been read.
@@ -94,7 +158,7 @@ fn check_paths(Options { export, into, .. }: &Options) -> Result<()> {
     }
 }
 
-fn capture(pair: &Pair, shutdown: &Shutdown) -> Result<Captured> {
+fn capture(pair: &Pair, shutdown: &Shutdown) -> Result<ExportSummary> {
     let bar = progress_bar("reading");
     capture_export(&pair.origin(), shutdown, &mut |read_bytes, total_bytes| {
         bar.set_length(total_bytes);
