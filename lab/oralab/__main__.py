@@ -29,6 +29,9 @@ def main(command: list[str]) -> int:
     if not command:
         print("usage: lab/run COMMAND...", file=sys.stderr)
         return 2
+    if os.environ.get("REDOFERRY_LAB_PROTOCOL", "") not in ("", "19", "23"):
+        print("lab: set REDOFERRY_LAB_PROTOCOL to 19 or 23", file=sys.stderr)
+        return 2
     environment = os.environ | {
         "REDOFERRY_TEST_USER": USER,
         "REDOFERRY_TEST_PASSWORD": PASSWORD,

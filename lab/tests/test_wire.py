@@ -76,6 +76,19 @@ class Wire(unittest.TestCase):
             cursor.executemany("INSERT INTO many VALUES (:1)", [(i,) for i in range(50)])
             self.assertEqual(cursor.execute(trips).fetchone(), (before + 2,))
 
+    def test_both_protocols_leave_out_repeated_columns_and_break_a_reply_off(self):
+        query = "SELECT 'same', RPAD(TO_CHAR(LEVEL), 200, '.') FROM dual CONNECT BY LEVEL <= 90"
+        for release in ("23", "19", None):
+            with oracledb.connect(**LOGIN) as connection:
+                connection.cursor().execute("BEGIN LAB.SPEAK_PROTOCOL(:1); END;", [release])
+            with oracledb.connect(**LOGIN) as connection:
+                cursor = connection.cursor()
+                rows = cursor.execute(query).fetchall()
+                self.assertEqual(rows, [("same", str(n).ljust(200, ".")) for n in range(1, 91)])
+                cursor.execute("BEGIN LAB.FAIL_REPLY(1555, '3...'); END;")
+                with self.assertRaisesRegex(oracledb.Error, "ORA-01555"):
+                    cursor.execute(query).fetchall()
+
     def test_a_narrow_character_set_replaces_what_it_lacks(self):
         query = """SELECT :1, value FROM nls_database_parameters
                    WHERE parameter = 'NLS_CHARACTERSET'"""

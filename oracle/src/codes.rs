@@ -94,6 +94,18 @@ pub(crate) fn ora_error(code: u32, message: &str) -> Error {
     }
 }
 
+/// The server's error that some text ends in, if it does.
+pub(crate) fn ora_error_in(text: &str) -> Option<Error> {
+    let (at, code) =
+        text.match_indices("ORA-").find_map(|(at, _)| Some((at, text.get(at + 4..at + 9)?.parse().ok()?)))?;
+    Some(ora_error(code, &text[at..]))
+}
+
+pub(crate) fn invalid_text() -> Error {
+    Error::failed("the database gave text that its character set doesn't allow")
+        .fix("correct that value, or leave its column out with `exclude_columns`")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

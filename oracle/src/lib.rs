@@ -6,14 +6,19 @@
 pub mod catalog;
 mod codes;
 mod deadline;
+mod lob;
 mod oci;
 pub mod privileges;
 pub mod scan;
+mod select;
 mod session;
 mod thin;
 pub mod values;
 mod version;
 
 pub use codes::{Remedy, remedy};
+pub use lob::Lob;
+pub use select::Select;
 pub use session::{Bind, Field, Flow, Row, Session, connect, connect_to_tables};
+pub use thin::expects_panic;
 pub use version::Version;

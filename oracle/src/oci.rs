@@ -1,14 +1,17 @@
 //! [`Session`] over Oracle's client library, which is loaded at run time.
 
+use std::io::Read;
+
 use oracle::sql_type::{Blob, Clob, Nclob, OracleType, ToSql};
 use oracle::{Connection, ErrorKind};
 use redoferry_common::config::OracleLogin;
-use redoferry_common::{Error, Result};
+use redoferry_common::{Error, Kind, Result, Value, quoted};
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::codes::{RECONNECT_FIX, ora_error};
+use crate::codes::{RECONNECT_FIX, invalid_text, ora_error, ora_error_in};
 use crate::deadline::{self, Abandonable};
-use crate::{Bind, Field, Flow, Row, Session, Version};
+use crate::lob::{LOB_PIECE_BYTES, Lob};
+use crate::{Bind, Field, Flow, Row, Select, Session, Version};
 
 const FETCH_ROWS: u32 = 500;
 
@@ -89,12 +92,69 @@ fn take(value: &oracle::SqlValue) -> oracle::Result<Field> {
         return Ok(Field::Null);
     }
     Ok(match value.oracle_type()? {
-        OracleType::CLOB => Field::Lob(Box::new(value.get::<Clob>()?)),
-        OracleType::NCLOB => Field::Lob(Box::new(value.get::<Nclob>()?)),
-        OracleType::BLOB => Field::Lob(Box::new(value.get::<Blob>()?)),
+        OracleType::CLOB => lob(value.get::<Clob>()?)?,
+        OracleType::NCLOB => lob(value.get::<Nclob>()?)?,
+        OracleType::BLOB => lob(value.get::<Blob>()?)?,
         OracleType::Raw(_) | OracleType::LongRaw => Field::Bytes(value.get()?),
         _ => Field::Text(value.get()?),
     })
+}
+
+fn lob(mut locator: impl oracle::sql_type::Lob + Read + 'static) -> oracle::Result<Field> {
+    Ok(Field::Lob(Lob::new(locator.size()?, move || {
+        let mut content = vec![0; LOB_PIECE_BYTES];
+        let bytes = locator.read(&mut content).map_err(|cause| {
+            ora_error_in(&cause.to_string()).unwrap_or_else(|| Error::passing(format!("cannot read a LOB: {cause}")))
+        })?;
+        content.truncate(bytes);
+        Ok(content)
+    })))
+}
+
+/// Runs a query, also while another one is being fetched.
+type Query<'a> = &'a dyn Fn(&str, &[Bind], &mut dyn FnMut(Row) -> Result<Flow>) -> Result<()>;
+
+/// The crate puts U+FFFD in place of bytes that aren't UTF-8. So the server is asked whether a value really holds one.
+fn select_checking_text(query: Query, select: &Select, each: &mut dyn FnMut(Row) -> Result<Flow>) -> Result<()> {
+    let mut list = select.plain_list();
+    list.push("ROWID".to_owned());
+    let sql = select.sql(&list);
+    query(&sql.text, &sql.binds, &mut |row| {
+        for (index, column) in select.columns.iter().enumerate() {
+            let text = row.text(index);
+            if !text.contains(char::REPLACEMENT_CHARACTER) {
+                continue;
+            }
+            let mut is_held = false;
+            // A LONG can't be compared.
+            if column.of_type.kind != Kind::Long {
+                let mut same = select.of_row(row.text(select.columns.len()));
+                same.push(&format!(" AND {} = ", quoted(&column.name))).value(column.of_type, &Value::text(text));
+                query(&format!("SELECT 'Y' {}", same.text), &same.binds, &mut |_| {
+                    is_held = true;
+                    Ok(Flow::Stop)
+                })?;
+            }
+            if !is_held {
+                return Err(invalid_text().within(format!("column {}", column.name)));
+            }
+        }
+        each(Row(row.0.into_iter().take(select.columns.len()).collect()))
+    })
+}
+
+impl Oci {
+    fn fetch(&self, sql: &str, binds: &[Bind], each: &mut dyn FnMut(Row) -> Result<Flow>) -> Result<()> {
+        let mut statement =
+            self.connection.statement(sql).lob_locator().fetch_array_size(FETCH_ROWS).build().map_err(convert)?;
+        for row in statement.query(&lend(&hold(binds))).map_err(convert)? {
+            let fields = row.and_then(|row| row.sql_values().iter().map(take).collect());
+            if each(Row(fields.map_err(convert)?))? == Flow::Stop {
+                break;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Session for Oci {
@@ -122,15 +182,11 @@ impl Session for Oci {
     }
 
     fn query(&mut self, sql: &str, binds: &[Bind], each: &mut dyn FnMut(Row) -> Result<Flow>) -> Result<()> {
-        let mut statement =
-            self.connection.statement(sql).lob_locator().fetch_array_size(FETCH_ROWS).build().map_err(convert)?;
-        for row in statement.query(&lend(&hold(binds))).map_err(convert)? {
-            let fields = row.and_then(|row| row.sql_values().iter().map(take).collect());
-            if each(Row(fields.map_err(convert)?))? == Flow::Stop {
-                break;
-            }
-        }
-        Ok(())
+        self.fetch(sql, binds, each)
+    }
+
+    fn select(&mut self, select: &Select, each: &mut dyn FnMut(Row) -> Result<Flow>) -> Result<()> {
+        select_checking_text(&|sql, binds, each| self.fetch(sql, binds, each), select, each)
     }
 
     fn commit(&mut self) -> Result<()> {
@@ -139,5 +195,40 @@ impl Session for Oci {
 
     fn rollback(&mut self) -> Result<()> {
         self.connection.rollback().map_err(convert)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use redoferry_common::{Column, ColumnType};
+
+    use super::*;
+
+    /// Selects from a table of one row and column that holds these bytes, decoding them as the crate does.
+    fn selected(stored: &[u8]) -> Result<String> {
+        let query: Query = &|sql, binds, each| {
+            let texts = match binds {
+                [] => vec![String::from_utf8_lossy(stored).into_owned(), "AAA".to_owned()],
+                [rowid, Bind::Text(Some(text))] if *rowid == "AAA".into() && text.as_bytes() == stored => {
+                    assert_eq!(sql, "SELECT 'Y' FROM T WHERE ROWID = :1 AND \"C\" = :2");
+                    vec!["Y".to_owned()]
+                }
+                _ => return Ok(()),
+            };
+            each(Row(texts.into_iter().map(Field::Text).collect())).map(drop)
+        };
+        let column = Column { id: 0, name: "C".to_owned(), of_type: ColumnType::parse("VARCHAR2(9)"), nullable: true };
+        let mut found = String::new();
+        select_checking_text(query, &Select::new([&column], "T", None), &mut |row| {
+            found.extend((0..row.0.len()).map(|index| row.text(index)));
+            Ok(Flow::Continue)
+        })?;
+        Ok(found)
+    }
+
+    #[test]
+    fn a_replacement_character_passes_only_if_the_table_holds_it() {
+        assert_eq!(selected("a\u{FFFD}".as_bytes()).unwrap(), "a\u{FFFD}");
+        assert!(selected(b"a\xF0\x9F\x98").unwrap_err().message().starts_with("column C: the database gave text"));
     }
 }

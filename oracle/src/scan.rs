@@ -1,9 +1,9 @@
 //! Reading a key range of a table, in the key order that `redoferry_common::Key` defines.
 
-use redoferry_common::{Cell, Column, Key, KeyRange, Kind, Result, RowHasher, Shape, TableName, Value, quoted};
+use redoferry_common::{Cell, Column, Key, KeyRange, Result, RowHasher, Shape, TableName, Value, quoted};
 
 use crate::values::{self, LobPieces, Sql};
-use crate::{Field, Flow, Row, Session};
+use crate::{Field, Flow, Row, Select, Session};
 
 /// Character sets whose binary order is the order of code points.
 const ORDERED_CHARACTER_SETS: [&str; 3] = ["AL32UTF8", "US7ASCII", "WE8ISO8859P1"];
@@ -24,29 +24,15 @@ pub struct Scan<'a> {
 impl Scan<'_> {
     /// Gives each row with the shape's columns, as [`values::read`] takes them.
     pub fn run(&self, session: &mut dyn Session, each: &mut dyn FnMut(Row) -> Result<Flow>) -> Result<()> {
-        let selected: Vec<_> = self.shape.columns.iter().map(values::selected).collect();
-        let mut sql = Sql::new(format!("SELECT {} FROM {}", selected.join(", "), self.table.quoted()));
-        if let Some(scn) = self.as_of_scn {
-            sql.push(" AS OF SCN ").bind(scn);
-        }
-        self.push_condition(sql.push(" WHERE "));
+        let mut select = Select::new(&self.shape.columns, &self.table.quoted(), self.as_of_scn);
+        self.push_condition(select.clauses.push(" WHERE "));
         let order: Vec<_> = self.key_columns().map(|column| self.ordered(column, &quoted(&column.name))).collect();
         if self.shape.is_ranged() {
-            sql.push(" ORDER BY ").push(&order.join(", "));
+            select.clauses.push(" ORDER BY ").push(&order.join(", "));
         }
-        let Some(rows_max) = self.rows_max else { return session.query(&sql.text, &sql.binds, each) };
-        // ROWNUM lets Oracle stop early, but a LONG can't be selected through an inline view.
-        if !self.shape.columns.iter().any(|column| matches!(column.of_type.kind, Kind::Long | Kind::LongRaw)) {
-            let aliased: Vec<_> =
-                selected.iter().zip(1..).map(|(it, number)| format!("{it} AS \"#{number}\"")).collect();
-            sql.text = format!(
-                "SELECT * FROM ({}) WHERE ROWNUM <= ",
-                sql.text.replacen(&selected.join(", "), &aliased.join(", "), 1)
-            );
-            sql.bind(rows_max);
-        }
-        let mut count = 0;
-        session.query(&sql.text, &sql.binds, &mut |row| {
+        select.rows_wanted = self.rows_max;
+        let (mut count, rows_max) = (0, self.rows_max.unwrap_or(u64::MAX));
+        session.select(&select, &mut |row| {
             count += 1;
             Ok(if each(row)? == Flow::Stop || count >= rows_max { Flow::Stop } else { Flow::Continue })
         })
@@ -58,9 +44,9 @@ impl Scan<'_> {
             let (mut hasher, mut key_cells) = (RowHasher::default(), Vec::new());
             for (column, field) in self.shape.columns.iter().zip(row.0) {
                 let kind = column.of_type.kind;
-                if let Field::Lob(reader) = field {
+                if let Field::Lob(lob) = field {
                     hasher.add(&kind.empty_value());
-                    let mut pieces = LobPieces::new(kind, reader);
+                    let mut pieces = LobPieces::new(kind, lob);
                     while let Some(piece) = pieces.next_piece()? {
                         hasher.extend(&piece);
                     }

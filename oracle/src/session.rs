@@ -1,12 +1,11 @@
 //! The one interface to an Oracle connection.
 
-use std::io::Read;
 use std::str::FromStr;
 
 use redoferry_common::config::{Driver, OracleLogin};
 use redoferry_common::{Error, Result, quoted};
 
-use crate::Version;
+use crate::{Lob, Select, Version};
 
 /// SQL_REDO's values and all conversions follow these, whatever the database's or the client's defaults.
 const PINNED_SETTINGS: [&str; 8] = [
@@ -49,8 +48,8 @@ pub enum Field {
     Null,
     Text(String),
     Bytes(Vec<u8>),
-    /// Gives UTF-8 for a character LOB. Valid until the query returns.
-    Lob(Box<dyn Read>),
+    /// Valid until the query returns.
+    Lob(Lob),
 }
 
 pub struct Row(pub Vec<Field>);
@@ -96,7 +95,14 @@ pub trait Session: Send {
     /// Array DML in one round trip. Stops at the first error, and returns only the total of rows changed.
     fn execute_many(&mut self, sql: &str, rows: &[Vec<Bind>]) -> Result<u64>;
 
+    /// Not for LOBs or national text, which only [`Session::select`] fetches exactly.
     fn query(&mut self, sql: &str, binds: &[Bind], each: &mut dyn FnMut(Row) -> Result<Flow>) -> Result<()>;
+
+    /// Gives each row with a field for each column, as [`crate::values::read`] takes them.
+    fn select(&mut self, select: &Select, each: &mut dyn FnMut(Row) -> Result<Flow>) -> Result<()> {
+        let sql = select.sql(&select.plain_list());
+        self.query(&sql.text, &sql.binds, each)
+    }
 
     fn commit(&mut self) -> Result<()>;
 

@@ -4,10 +4,10 @@
 //! BC dates and digits.
 
 use std::fmt::Write;
-use std::io::{ErrorKind, Read};
 
 use redoferry_common::{Cell, Column, ColumnType, Error, Kind, Moment, Result, Shape, Value, quoted};
 
+pub use crate::lob::{LOB_PIECE_BYTES, LobPieces};
 use crate::{Bind, Field};
 
 const DATE_MASK: &str = "'SYYYY-MM-DD HH24:MI:SS'";
@@ -16,8 +16,6 @@ const ZONED_MASK: &str = "'SYYYY-MM-DD HH24:MI:SS.FF9 TZR TZD'";
 
 /// An escaped UTF-16 unit takes 5 bytes, and a function's argument at most 4000.
 const UNISTR_UNITS_MAX: usize = 798;
-/// The pieces in which a LOB is read and sent.
-pub const LOB_PIECE_BYTES: usize = 256 << 10;
 
 /// SQL text with its binds. Statements that differ only in their values have the same text, as array DML needs.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -173,7 +171,7 @@ fn moment_text(moment: Moment, with_fraction: bool) -> String {
 }
 
 /// The expression whose result [`read`] understands.
-pub fn selected(column: &Column) -> String {
+pub(crate) fn selected(column: &Column) -> String {
     let name = quoted(&column.name);
     match column.of_type.kind {
         Kind::Number | Kind::DecimalFloat => format!("TO_CHAR({name}, 'TM9')"),
@@ -186,7 +184,7 @@ pub fn selected(column: &Column) -> String {
     }
 }
 
-/// The value of a [`selected`] column. A LOB is read whole; [`LobPieces`] streams one instead.
+/// The value of a selected column. A LOB is read whole; [`LobPieces`] streams one instead.
 pub fn read(column: &Column, field: Field) -> Result<Value> {
     let kind = column.of_type.kind;
     match field {
@@ -195,51 +193,7 @@ pub fn read(column: &Column, field: Field) -> Result<Value> {
         Field::Text(text) => Value::parse(kind, &text).ok_or_else(|| {
             Error::failed(format!("column {} holds \"{text:.60}\", which is no {}", column.name, column.of_type))
         }),
-        Field::Lob(reader) => {
-            LobPieces::new(kind, reader).take(usize::MAX).map(|piece| piece.unwrap_or(kind.empty_value()))
-        }
-    }
-}
-
-/// Reads a LOB in pieces that end at whole characters.
-pub struct LobPieces {
-    kind: Kind,
-    reader: Box<dyn Read>,
-}
-
-impl LobPieces {
-    pub fn new(kind: Kind, reader: Box<dyn Read>) -> Self {
-        Self { kind, reader }
-    }
-
-    /// About [`LOB_PIECE_BYTES`] more, or `None` at the end.
-    pub fn next_piece(&mut self) -> Result<Option<Value>> {
-        self.take(LOB_PIECE_BYTES)
-    }
-
-    fn take(&mut self, at_least_bytes: usize) -> Result<Option<Value>> {
-        let (mut content, mut buffer) = (Vec::new(), vec![0; LOB_PIECE_BYTES]);
-        while content.len() < at_least_bytes {
-            let read = match self.reader.read(&mut buffer) {
-                // The thin driver asks for a UTF-16 unit for every 3 bytes, and fails without moving on if the last
-                // is half a character. One unit less ends at a whole one.
-                Err(cause) if cause.kind() == ErrorKind::InvalidData => {
-                    self.reader.read(&mut buffer[..LOB_PIECE_BYTES - 3])
-                }
-                read => read,
-            };
-            match read.map_err(|cause| Error::passing(format!("cannot read a LOB: {cause}")))? {
-                0 => break,
-                length => content.extend_from_slice(&buffer[..length]),
-            }
-        }
-        match (content.is_empty(), self.kind.is_binary()) {
-            (true, _) => Ok(None),
-            (false, true) => Ok(Some(Value::Bytes(content.into()))),
-            (false, false) => String::from_utf8(content)
-                .map(|text| Some(Value::text(text)))
-                .map_err(|_| Error::failed("a character LOB holds invalid text")),
-        }
+        Field::Lob(lob) => LobPieces::new(kind, lob).whole(),
     }
 }
 

@@ -4,7 +4,7 @@ use std::env;
 
 use redoferry_common::config::OracleLogin;
 use redoferry_common::{Column, Result, TableName, Value};
-use redoferry_oracle::{Flow, Session, catalog, values};
+use redoferry_oracle::{Flow, Select, Session, catalog, values};
 
 pub(crate) const SOURCE: &str = "REDOFERRY_TEST_SOURCE";
 pub(crate) const TARGET: &str = "REDOFERRY_TEST_TARGET";
@@ -95,13 +95,12 @@ impl Database {
         found.sort_by(|left, right| left.name.cmp(&right.name));
         let columns: Vec<_> =
             found.into_iter().map(|it| Column { id: 0, name: it.name, of_type: it.of_type, nullable: true }).collect();
-        let selected: Vec<_> = columns.iter().map(values::selected).collect();
         let mut rows = Vec::new();
         let mut keep = |row: redoferry_oracle::Row| {
             rows.push(columns.iter().zip(row.0).map(|(it, field)| values::read(it, field)).collect::<Result<_>>()?);
             Ok(Flow::Continue)
         };
-        self.session.query(&format!("SELECT {} FROM {}", selected.join(", "), name.quoted()), &[], &mut keep).unwrap();
+        self.session.select(&Select::new(&columns, &name.quoted(), None), &mut keep).unwrap();
         rows.sort_by_cached_key(|row: &Vec<Value>| redoferry_common::Key(row.clone()));
         Some(rows)
     }

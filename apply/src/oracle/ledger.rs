@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use redoferry_common::{Column, ColumnType, Error, Position, Result, StreamName, Value};
 use redoferry_oracle::values::{self, Sql};
-use redoferry_oracle::{Bind, Field, Flow, Session};
+use redoferry_oracle::{Bind, Field, Flow, Select, Session};
 
 use crate::log::{LOG_COLUMNS, LogField, LogLine};
 use crate::records::RecordKind;
@@ -112,8 +112,7 @@ impl Ledger {
         change_one_row(session, self.push_stream_condition(&mut update))
     }
 
-    fn about_records(&self, statement: &str, kind: RecordKind, id: Option<u64>) -> Sql {
-        let mut sql = Sql::new(statement);
+    fn about_records(&self, mut sql: Sql, kind: RecordKind, id: Option<u64>) -> Sql {
         self.push_stream_condition(&mut sql).push(" AND KIND = ").bind(kind.name());
         if let Some(id) = id {
             sql.push(" AND ID = ").bind(id);
@@ -127,11 +126,17 @@ impl Ledger {
         kind: RecordKind,
         id: Option<u64>,
     ) -> Result<Vec<(u64, Vec<u8>)>> {
-        let mut query = self.about_records("SELECT TO_CHAR(ID), CONTENT FROM REDOFERRY_RECORDS", kind, id);
-        query.push(" ORDER BY ID");
-        let column = Column { id: 0, name: "CONTENT".to_owned(), of_type: ColumnType::parse("BLOB"), nullable: true };
+        let [number, column] = [("ID", "NUMBER"), ("CONTENT", "BLOB")].map(|(name, declared)| Column {
+            id: 0,
+            name: name.to_owned(),
+            of_type: ColumnType::parse(declared),
+            nullable: true,
+        });
+        let mut select = Select::new([&number, &column], "REDOFERRY_RECORDS", None);
+        select.clauses = self.about_records(select.clauses, kind, id);
+        select.clauses.push(" ORDER BY ID");
         let mut records = Vec::new();
-        session.query(&query.text, &query.binds, &mut |mut row| {
+        session.select(&select, &mut |mut row| {
             let content = values::read(&column, row.0.pop().unwrap_or(Field::Null))?;
             records.push((row.number(0)?, content.content().unwrap_or_default().to_vec()));
             Ok(Flow::Continue)
@@ -146,7 +151,7 @@ impl Ledger {
         id: u64,
         record: Option<&[u8]>,
     ) -> Result<()> {
-        let delete = self.about_records("DELETE FROM REDOFERRY_RECORDS", kind, Some(id));
+        let delete = self.about_records(Sql::new("DELETE FROM REDOFERRY_RECORDS"), kind, Some(id));
         session.execute(&delete.text, &delete.binds)?;
         let Some(record) = record else { return Ok(()) };
         let mut insert = Sql::new("INSERT INTO REDOFERRY_RECORDS (ORIGIN, POLICY, KIND, ID, CONTENT) VALUES (");

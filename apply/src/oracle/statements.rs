@@ -5,7 +5,7 @@ use redoferry_common::{
 };
 use redoferry_oracle::scan::Scan;
 use redoferry_oracle::values::{self, Sql};
-use redoferry_oracle::{Field, Flow, Row, Session};
+use redoferry_oracle::{Field, Flow, Row, Select, Session};
 
 use super::fit;
 use super::repertoire::Repertoire;
@@ -18,6 +18,8 @@ use crate::target::{Reading, Refusal};
 const SLICE_BYTES_MAX: usize = 8000;
 /// Enough for one piece of a LOB to be one round trip.
 const SLICES_AT_ONCE: usize = 36;
+/// Ends the condition of a query that must find exactly one row.
+const LOCK_UP_TO_TWO: &str = " AND ROWNUM <= 2 FOR UPDATE";
 
 pub(super) struct Rows<'a> {
     pub session: &'a mut dyn Session,
@@ -145,9 +147,16 @@ impl Rows<'_> {
         if self.layout.absent.contains(&column.id) {
             return Ok(column.of_type.kind.empty_value());
         }
-        let value = self.select_one(&values::selected(&column), key, |mut row| {
-            values::read(&column, row.0.pop().unwrap_or(Field::Null))
+        let mut select = Select::new([&column], &self.table.target.quoted(), None);
+        self.push_condition(&mut select.clauses, key)?;
+        select.clauses.push(LOCK_UP_TO_TWO);
+        let mut found = Vec::new();
+        self.session.select(&select, &mut |mut row| {
+            found.push(values::read(&column, row.0.pop().unwrap_or(Field::Null))?);
+            Ok(Flow::Continue)
         })?;
+        Refusal::unless_one(found.len() as u64)?;
+        let value = found.pop().ok_or(Refusal::NoRow)?;
         // Outside a LOB, Oracle has only NULL for the empty value that pieces are added to.
         Ok(if value.is_null() && !column.of_type.kind.is_lob() { column.of_type.kind.empty_value() } else { value })
     }
@@ -271,7 +280,7 @@ impl Rows<'_> {
     fn select_one<T>(&mut self, what: &str, key: &[Cell], read: impl Fn(Row) -> Result<T>) -> Result<T, Refusal> {
         let mut query = Sql::new(format!("SELECT {what} FROM {}", self.table.target.quoted()));
         self.push_condition(&mut query, key)?;
-        query.push(" AND ROWNUM <= 2 FOR UPDATE");
+        query.push(LOCK_UP_TO_TWO);
         let mut found = Vec::new();
         self.session.query(&query.text, &query.binds, &mut |row| {
             found.push(read(row)?);

@@ -68,12 +68,12 @@ impl Site {
         let (name, declared) = column.split_once(' ').unwrap();
         let column = Column { id: 0, name: name.to_owned(), of_type: ColumnType::parse(declared), nullable: true };
         let mut found = Vec::new();
-        let query = format!("SELECT {} FROM {}", values::selected(&column), self.table);
+        let select = redoferry_oracle::Select::new([&column], &self.table, None);
         let mut keep = |mut row: redoferry_oracle::Row| {
             found.push(values::read(&column, row.0.remove(0))?);
             Ok(Flow::Continue)
         };
-        self.session.query(&query, &[], &mut keep).unwrap();
+        self.session.select(&select, &mut keep).unwrap();
         assert_eq!(found.len(), 1);
         found.remove(0)
     }

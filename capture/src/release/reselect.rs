@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use redoferry_common::{Cell, Change, Column, Error, Key, Op, Result, TableId};
-use redoferry_oracle::values::{self, LobPieces, Sql};
-use redoferry_oracle::{Field, Flow, Row, Session};
+use redoferry_oracle::values::{self, LobPieces};
+use redoferry_oracle::{Field, Flow, Row, Select, Session};
 
 use super::fold::overlaid;
 use super::view::View;
@@ -109,11 +109,10 @@ impl Reselects {
     }
 }
 
-fn select_as_of(view: &View, columns: &[&Column], scn: u64) -> Sql {
-    let selected: Vec<_> = columns.iter().map(|column| values::selected(column)).collect();
-    let mut sql = Sql::new(format!("SELECT {} FROM {} AS OF SCN ", selected.join(", "), view.shape.name.quoted()));
-    sql.bind(scn).push(" WHERE ");
-    sql
+fn select_as_of(view: &View, columns: &[&Column], scn: u64) -> Select {
+    let mut select = Select::new(columns.iter().copied(), &view.shape.name.quoted(), Some(scn));
+    select.clauses.push(" WHERE ");
+    select
 }
 
 fn read_again(
@@ -124,10 +123,10 @@ fn read_again(
     send: &mut dyn FnMut(Change) -> Result<()>,
 ) -> Result<()> {
     let columns: Vec<_> = wanted.columns.iter().filter_map(|id| view.shape.column(*id)).collect();
-    let mut sql = select_as_of(view, &columns, scn);
-    sql.matching(&view.shape, &wanted.key)?;
+    let mut select = select_as_of(view, &columns, scn);
+    select.clauses.matching(&view.shape, &wanted.key)?;
     let mut count = 0;
-    session.query(&sql.text, &sql.binds, &mut |row| {
+    session.select(&select, &mut |row| {
         count += 1;
         send_row(view, &columns, row, Some(&wanted.key), send).map(|()| Flow::Continue)
     })?;
@@ -179,9 +178,13 @@ pub(super) fn identify<'a>(
     let mut cells = Vec::new();
     for view in views {
         let columns: Vec<_> = view.compared.iter().filter_map(|id| view.shape.column(*id)).collect();
-        let mut sql = select_as_of(view, &columns, scn);
-        sql.push("ROWID = ").bind(rowid.as_str());
-        let row = session.rows(&sql.text, &sql.binds)?.pop();
+        let mut select = select_as_of(view, &columns, scn);
+        select.clauses.push("ROWID = ").bind(rowid.as_str());
+        let mut row = None;
+        session.select(&select, &mut |found| {
+            row = Some(found);
+            Ok(Flow::Continue)
+        })?;
         let row = row.ok_or_else(|| Error::failed("its redo lacks the row's key, and no row had its ROWID then"))?;
         for (column, field) in columns.iter().zip(row.0) {
             cells.push(Cell::new(column.id, values::read(column, field)?));

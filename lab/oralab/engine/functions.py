@@ -138,7 +138,10 @@ def _unistr(session: Session, value: Value) -> str:
     return units.encode("utf-16-be", "surrogatepass").decode("utf-16-be", "replace")
 
 
-def _substr(session: Session, value: Value, start: Value, length: Value = None) -> str:
+def _substr(session: Session, value: Value, start: Value, length: Value = None) -> str | Lob:
+    if isinstance(value, Lob) and int(start) > 0:
+        amount = value.length if length is None else max(int(length), 0)
+        return Lob(True).write(0, value.read(int(start) - 1, amount))
     text, first = to_text(value, session.nls), int(start)
     first = max(first - 1, 0) if first >= 0 else len(text) + first
     if first < 0:
@@ -250,7 +253,8 @@ _define(
         round(to_number(n, s.nls) * (12 if unit.upper() == "YEAR" else 1))
     ),
 )
-_define("TO_CLOB, TO_NCLOB", types.CLOB, lambda s, value: types.fit(value, types.CLOB, s.nls, ""))
+_define("TO_CLOB", types.CLOB, lambda s, value: types.fit(value, types.CLOB, s.nls, ""))
+_define("TO_NCLOB", DataType("NCLOB"), lambda s, value: types.fit(value, types.CLOB, s.nls, ""))
 _define("TO_BLOB", types.BLOB, lambda s, value: types.fit(value, types.BLOB, s.nls, ""))
 _define("EMPTY_CLOB", types.CLOB, lambda _: Lob(True))
 _define("EMPTY_BLOB", types.BLOB, lambda _: Lob(False))
@@ -274,11 +278,16 @@ _define("TRIM", _text_like_first, lambda s, value: to_text(value, s.nls).strip("
 _define("LTRIM", _text_like_first, lambda s, value, of=" ": to_text(value, s.nls).lstrip(of))
 _define("RTRIM", _text_like_first, lambda s, value, of=" ": to_text(value, s.nls).rstrip(of))
 _define("REPLACE", _text_like_first, lambda s, v, old, new="": to_text(v, s.nls).replace(old, new))
-_define("SUBSTR", _text_like_first, _substr)
+_define(
+    "SUBSTR",
+    lambda args: args[0] if args[0].kind in types.LOB_KINDS else _text_like_first(args),
+    _substr,
+)
 _define("LPAD", _text_like_first, partial(_pad, True))
 _define("RPAD", _text_like_first, partial(_pad, False))
 _define("INSTR", NUMBER, lambda s, value, part: to_text(value, s.nls).find(part) + 1)
 _define("LENGTH", NUMBER, _length)
+_define("LENGTH2", NUMBER, lambda s, value: Lob.of(to_text(value, s.nls)).length)
 _define("LENGTHB", NUMBER, lambda s, value: len(convert.encode_text(to_text(value, s.nls))))
 _define("STANDARD_HASH", RAW, _hash)
 _define("SYS_GUID", RAW, lambda _: uuid.uuid4().bytes)

@@ -16,6 +16,7 @@ from oralab.errors import OraError
 from oralab.redo.logminer import CONSTANTS
 from oralab.redo.records import Code
 from oralab.redo.writer import RowWriter
+from oralab.wire.controls import CONTROLS, PROTOCOLS, Controls, Failure
 
 if TYPE_CHECKING:
     from oralab.engine.session import Session
@@ -222,6 +223,31 @@ def _set_character_set(session: Session, name: str) -> None:
     if name not in convert.CHARACTER_SETS:
         raise OraError(12709, "error while loading create database character set")
     session.database.character_set = name
+
+
+@_procedure("LAB.SET_NATIONAL_CHARACTER_SET")
+def _set_national_character_set(session: Session, name: str) -> None:
+    if name not in ("AL16UTF16", "UTF8"):
+        raise OraError(12714, "invalid national character set specified")
+    CONTROLS.national_character_set = name
+
+
+@_procedure("LAB.SPEAK_PROTOCOL")
+def _speak_protocol(session: Session, release: Value = None) -> None:
+    name = str(release or Controls.release)
+    if name not in PROTOCOLS:
+        raise OraError(20000, f"the lab speaks the protocols of {' and '.join(PROTOCOLS)}")
+    CONTROLS.release = name
+
+
+@_procedure("LAB.SET_PACKET_BYTES")
+def _set_packet_bytes(session: Session, size: Value) -> None:
+    CONTROLS.packet_bytes[session.sid] = _whole(session, size)
+
+
+@_procedure("LAB.FAIL_REPLY")
+def _fail_reply(session: Session, code: Value, content: str) -> None:
+    CONTROLS.failure = Failure(_whole(session, code), content.encode())
 
 
 @_procedure("LAB.REPORT_NOARCHIVELOG")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from oralab.redo import logminer
 from oralab.redo.logs import BLOCK_BYTES, GROUPS, LOG_BYTES
 from oralab.views.view import Rows, view, yes_no
+from oralab.wire.controls import CONTROLS
 
 if TYPE_CHECKING:
     from oralab.engine.session import Session
@@ -153,7 +154,7 @@ def _mined_contents(session: Session) -> Rows:
 def _nls_parameters(session: Session) -> Rows:
     return {
         "NLS_CHARACTERSET": session.database.character_set,
-        "NLS_NCHAR_CHARACTERSET": "AL16UTF16",
+        "NLS_NCHAR_CHARACTERSET": CONTROLS.national_character_set,
         "NLS_LANGUAGE": "AMERICAN",
         "NLS_TERRITORY": "AMERICA",
         "NLS_CALENDAR": "GREGORIAN",

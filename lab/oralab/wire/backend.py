@@ -26,6 +26,7 @@ from oralab.engine.scope import Field
 from oralab.engine.session import Session
 from oralab.errors import OraError
 from oralab.views.dynamic import BANNER
+from oralab.wire.controls import CONTROLS, PROTOCOLS
 from oralab.wire.mirror import ClobText, WholeMessages, adjust
 
 T = TypeVar("T")
@@ -77,8 +78,16 @@ def _to_wire(value: Value, of: DataType) -> object:
     if value is None or of.kind == "ROWID":
         return value
     if isinstance(value, Lob) and value.is_text:
-        return ClobText(value.content())
+        return ClobText(b"".join(value.pages).decode("utf-16-be", "surrogatepass"))
+    if isinstance(value, str) and of.is_national and CONTROLS.national_character_set == "UTF8":
+        return _cesu(value)
     return stored_bytes(value, of)
+
+
+def _cesu(text: str) -> bytes:
+    """Oracle's UTF8, which encodes each half of a surrogate pair by itself."""
+    units = memoryview(text.encode("utf-16", "surrogatepass")[2:]).cast("H")
+    return "".join(map(chr, units)).encode("utf-8", "surrogatepass")
 
 
 def _from_wire(value: Any) -> Value:
@@ -112,12 +121,12 @@ def _from_wire(value: Any) -> Value:
 
 class Backend:
     capabilities = frozenset({mirror.Capability.TRANSACTIONS})
-    field_version = tns.FIELD_VERSION_23_4
-    tns_version = tns.TNS_VERSION_23_1
     server_identity = identity.ServerIdentity(RELEASE_19_3, b"24", b"- Production", BANNER.encode())
 
     def __init__(self, database: Database, client: socket.socket) -> None:
         self._database, self._client = database, client
+        self.stream = WholeMessages(client)
+        self.tns_version, self.field_version = PROTOCOLS[CONTROLS.release]
         with database.latch:
             self._session = Session(database, "")
 
@@ -140,6 +149,7 @@ class Backend:
         except OraError as error:
             # A gap in the lab should be seen even if the client swallows the error.
             log.log(logging.WARNING if error.code in (900, 3001) else logging.DEBUG, "%s", error)
+            self.stream.next_reply_is_error = True
             raise mirror.BackendError(
                 error.message, ora_code=error.code, rowcount=error.rows_done
             ) from error
@@ -147,6 +157,7 @@ class Backend:
             log.exception("the lab failed on: %.2000s", what)
             raise
         finally:
+            self.stream.reply_sdu = CONTROLS.packet_bytes.get(self._session.sid)
             if self._session.must_drop_connection:
                 with suppress(OSError):
                     self._client.shutdown(socket.SHUT_RDWR)
@@ -184,7 +195,7 @@ def _serve_client(database: Database, client: socket.socket) -> None:
     client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     backend = Backend(database, client)
     try:
-        mirror_session.serve_session(WholeMessages(client), backend)
+        mirror_session.serve_session(backend.stream, backend)
     except (OSError, InterfaceError) as error:
         log.debug("a connection ended: %s", error)
     finally:

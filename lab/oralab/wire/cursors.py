@@ -3,7 +3,7 @@
 import threading
 from typing import Any
 
-from seerdb.common import tns
+from seerdb.common import tns, tns_consts
 from seerdb.server import session
 from seerdb.server.framing import PacketStream
 
@@ -49,8 +49,9 @@ class Cursors(session._Cursors):
 
 
 def _close_cursors(body: bytes) -> bytes:
-    # After the header come a token, a pointer, a count and the ids.
-    _, rest = tns.decode_ub4(body[3:])
+    # After the header come a token (from release 23 on), a pointer, a count and the ids.
+    has_token = tns._DECODE_FIELD_VERSION.get() >= tns_consts.FIELD_VERSION_23_1_EXT_1
+    rest = tns.decode_ub4(body[3:])[1] if has_token else body[3:]
     count, rest = tns.decode_ub4(rest[1:])
     for _ in range(count):
         cursor, rest = tns.decode_ub4(rest)

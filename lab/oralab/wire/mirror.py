@@ -8,9 +8,10 @@ from seerdb.common import tns, tns_consts
 from seerdb.common.crypto import VFR_12C_SHA2
 from seerdb.common.exceptions import Truncated
 from seerdb.server import auth, session
-from seerdb.server.framing import PacketStream
+from seerdb.server.framing import PacketStream, encode_data_packet
 
-from oralab.wire import cursors
+from oralab.wire import cursors, rows
+from oralab.wire.controls import CONTROLS
 
 DATA_HEADER_BYTES = 10
 NEXT_PACKET_SECONDS = 0.05
@@ -30,6 +31,7 @@ def adjust() -> None:
     vars(tns)["_read_bind_rows"] = _read_bind_rows
     # This serves only object binds, and copies every LOB ever fetched on each execute.
     vars(session)["_attach_object_bind_lobs"] = lambda *_: None
+    vars(tns)["encode_rows"] = rows.encode_rows
     cursors.adjust()
 
 
@@ -37,11 +39,22 @@ class ClobText(str):
     """The Mirror reports a CLOB's size with `len`, and drivers expect UTF-16 units."""
 
     def __len__(self) -> int:
-        return len(self.encode("utf-16-be")) // 2
+        return len(self.encode("utf-16-be", "surrogatepass")) // 2
+
+    def encode(self, encoding: str = "utf-8", errors: str = "strict") -> bytes:
+        """A piece of a LOB may begin or end with half of a surrogate pair."""
+        return super().encode(encoding, "surrogatepass")
 
 
 class WholeMessages(PacketStream):
-    """Gathers a long request first, which the Mirror would parse again for every packet."""
+    """Gathers a long request first, which the Mirror would parse again for every packet.
+
+    It also announces an error with a break and a reset, as Oracle does.
+    """
+
+    next_reply_is_error = False
+    reply_sdu: int | None = None
+    sdu: int
 
     def read_packet(self, *, within: float | None = None) -> tuple[int, bytes] | None:
         packet = super().read_packet(within=within)
@@ -59,8 +72,22 @@ class WholeMessages(PacketStream):
         return tns_consts.TNS_DATA, b"".join(parts)
 
     def _write_data(self, body: bytes) -> None:
+        if (failure := CONTROLS.failure) and failure.content in body:
+            CONTROLS.failure, self.next_reply_is_error = None, True
+            full = self.sdu - DATA_HEADER_BYTES
+            for end in range(full, len(body), full):
+                self._sock.sendall(encode_data_packet(body[end - full : end], 0, self.large))
+            body = tns.encode_error(failure.code, f"ORA-{failure.code:05}: on request of the test")
+            body += bytes([tns_consts.TTI_END_OF_RESPONSE] if self.end_of_response else [])
+        if self.next_reply_is_error:
+            self.next_reply_is_error = False
+            for marker in (tns_consts.TNS_MARKER_TYPE_BREAK, tns_consts.TNS_MARKER_TYPE_RESET):
+                self.write_packet(tns_consts.TNS_MARKER, bytes([1, 0, marker]))
+            session._await_reset_marker(self)
         # The Mirror slices off one packet at a time, which a view makes free.
+        agreed, self.sdu = self.sdu, self.reply_sdu or self.sdu
         super()._write_data(cast(bytes, memoryview(body)))
+        self.sdu = agreed
 
 
 def _read_bind_rows(
@@ -69,7 +96,7 @@ def _read_bind_rows(
     """Takes linear time where the Mirror's own copies the rest of the request for each value."""
     if any(capacities) or any(each[0] not in PLAIN_TYPES for each in types):
         return _read_any_bind_rows(data, types, capacities, order)
-    rows, at = [], 0
+    bind_rows, at = [], 0
     while at < len(data) and data[at] == tns_consts.TTI_RXD:
         row: list[object] = [None] * len(types)
         at += 1
@@ -81,8 +108,8 @@ def _read_bind_rows(
             elif raw:
                 is_raw = wire_type in RAW_TYPES
                 row[place] = raw if is_raw else tns._decode_bind_value(wire_type, form, raw)
-        rows.append(row)
-    return rows, data[at:]
+        bind_rows.append(row)
+    return bind_rows, data[at:]
 
 
 def _take(data: bytes, at: int, size: int) -> tuple[bytes, int]:
