@@ -21,20 +21,20 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[doc(hidden)]
 pub fn operator_main() -> ExitCode {
-    process::exit_code(cli::operator())
+    process::run(cli::operator)
 }
 
 #[doc(hidden)]
 pub fn capture_main() -> ExitCode {
-    process::exit_code(cli::capture())
+    process::run(cli::capture)
 }
 
 #[doc(hidden)]
 pub fn transport_main() -> ExitCode {
-    process::exit_code(cli::one_role(Role::Transport))
+    process::run(|| cli::one_role(Role::Transport))
 }
 
 #[doc(hidden)]
 pub fn apply_main() -> ExitCode {
-    process::exit_code(cli::one_role(Role::Apply))
+    process::run(|| cli::one_role(Role::Apply))
 }

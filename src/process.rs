@@ -114,7 +114,29 @@ pub(crate) fn say_lines(lines: impl IntoIterator<Item = String>) -> Result<()> {
     lines.into_iter().try_for_each(|line| say(printable(&line)))
 }
 
-pub(crate) fn exit_code(outcome: Result<ExitCode>) -> ExitCode {
+/// Runs a program, which a panic in any thread ends at once. Otherwise its other threads could go on looking healthy.
+pub(crate) fn run(program: impl FnOnce() -> Result<ExitCode>) -> ExitCode {
+    std::panic::set_hook(Box::new(|panic| {
+        if redoferry_oracle::expects_panic() {
+            return;
+        }
+        let thread = std::thread::current();
+        let cause = format!("thread {} {panic}", thread.name().unwrap_or("without a name")).replace('\n', " ");
+        let error = Error::failed(format!("{cause}, which is a defect in Redoferry"))
+            .fix("start it again, since the queues lose nothing, and report this together with the log");
+        // The thread may hold the logger's locks, so this goes straight to standard error.
+        let _ = match LOG_FORMAT.get() {
+            Some(LogFormat::Json) => {
+                writeln!(std::io::stderr(), "{}", serde_json::json!({ "level": "ERROR", "message": error.to_string() }))
+            }
+            _ => writeln!(std::io::stderr(), "error: {error}"),
+        };
+        std::process::exit(1);
+    }));
+    exit_code(program())
+}
+
+fn exit_code(outcome: Result<ExitCode>) -> ExitCode {
     outcome.unwrap_or_else(|error| {
         // With logs turned off by `RUST_LOG`, the reason for a failure must still be told.
         if LOG_FORMAT.get() == Some(&LogFormat::Json) && tracing::enabled!(tracing::Level::ERROR) {
@@ -127,4 +149,28 @@ pub(crate) fn exit_code(outcome: Result<ExitCode>) -> ExitCode {
             Class::Failed | Class::Passing => ExitCode::FAILURE,
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    const IS_CHILD: &str = "REDOFERRY_TEST_PANICS";
+
+    #[test]
+    fn a_panic_in_any_thread_ends_the_process() {
+        if std::env::var_os(IS_CHILD).is_some() {
+            run(|| {
+                drop(std::thread::spawn(|| panic!("on purpose")).join());
+                Ok(ExitCode::SUCCESS)
+            });
+            return;
+        }
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        let ended = child.arg("a_panic_in_any_thread_ends_the_process").env(IS_CHILD, "1").output().unwrap();
+        assert_eq!(ended.status.code(), Some(1));
+        assert!(String::from_utf8_lossy(&ended.stderr).contains("on purpose, which is a defect"), "{ended:?}");
+    }
 }
