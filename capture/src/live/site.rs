@@ -79,6 +79,7 @@ impl Site {
         let query = "SELECT (SELECT VALUE FROM NLS_DATABASE_PARAMETERS WHERE PARAMETER = 'NLS_CHARACTERSET'), \
                      (SELECT VALUE FROM NLS_DATABASE_PARAMETERS WHERE PARAMETER = 'NLS_NCHAR_CHARACTERSET'), DBTIMEZONE FROM DUAL";
         let names = tables.one_row(query, &[])?;
+        CharacterSet(names.text(0).to_owned()).check_readable()?;
         Ok(Self {
             version,
             mining,
