@@ -100,11 +100,12 @@ fn carry_calls(mut client: &TcpStream, mut server: &TcpStream, state: &Mutex<Sta
     let mut buffer = vec![0; 1 << 16];
     while let length @ 1.. = client.read(&mut buffer)? {
         let call = &buffer[..length];
-        // A call with no arguments ends its packet: 3, the function, and a sequence number and token of 0.
+        // A call with no arguments ends its packet: 3, the function, a sequence number of 0, and from 23 on a token.
+        let calls = |function| call.ends_with(&[3, function, 0]) || call.ends_with(&[3, function, 0, 0]);
         let is_due = |fault: &mut Fault| match fault {
             Fault::CutInLongAnswer => false,
-            Fault::HangAtLogoff => call.ends_with(&[3, LOG_OFF, 0, 0]),
-            _ => call.ends_with(&[3, COMMIT, 0, 0]),
+            Fault::HangAtLogoff => calls(LOG_OFF),
+            _ => calls(COMMIT),
         };
         let mut shared = state.lock().unwrap();
         let Some(fault) = shared.armed.take_if(is_due) else {
