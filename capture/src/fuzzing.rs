@@ -11,7 +11,7 @@ use redoferry_common::packing::{pack, unpack};
 use redoferry_common::{Cell, ColumnType, Kind, TableName};
 use redoferry_oracle::catalog::{CatalogColumn, CatalogTable};
 
-use crate::sql::ddl::Ddl;
+use crate::sql::ddl::{Ddl, Scope};
 use crate::sql::lob::{self, Call, Locator};
 use crate::sql::{self, Literal, RowOp, Terms};
 use crate::tables::{CharacterSet, Decoder, Encodings, Layout};
@@ -160,12 +160,14 @@ fn check_call(call: &Call) {
 /// The statement is read, kept as the journal would keep it, and followed on a table.
 pub fn ddl(input: &[u8]) -> bool {
     let statements = sql::ddl::parse(&String::from_utf8_lossy(input), "APP");
-    assert_eq!(unpack::<Vec<(TableName, Ddl)>>(&pack(&statements)).unwrap(), statements);
-    let is_followed = |(table, ddl): &(TableName, Ddl)| {
+    let is_followed = |(_, ddl): &(Scope, Ddl)| {
+        assert_eq!(unpack::<Ddl>(&pack(ddl)).unwrap(), *ddl);
         let (mut layout, parts) = match ddl {
-            Ddl::Create { parts, is_index_organized } => (Layout::empty(table.clone(), *is_index_organized), parts),
+            Ddl::Create { parts, is_index_organized } => {
+                (Layout::empty(LAYOUT.name.clone(), *is_index_organized), parts)
+            }
             Ddl::Alter(parts) => (LAYOUT.clone(), parts),
-            Ddl::Opaque { what } => return !what.contains("can't be read"),
+            Ddl::Opaque { what } | Ddl::Doubt { what } => return !what.contains("can't be read"),
             _ => return true,
         };
         let is_followed = parts.iter().all(|part| layout.alter(part).is_ok());

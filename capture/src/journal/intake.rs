@@ -6,10 +6,10 @@ use super::lobs::Context;
 use super::undo::Undo;
 use super::{Action, Journal, Link, OpenTransaction, Record, Serial};
 use crate::row::{Joiner, RedoRow, RowId, STATUS_CORRUPT, code};
-use crate::sql::ddl::{self, Ddl};
+use crate::sql::ddl::Ddl;
 use crate::sql::{self, Parsed, RowOp};
 use crate::store::Store;
-use crate::tables::{CharacterSet, DdlRow, Effect, Tables};
+use crate::tables::{CharacterSet, Effect, Tables};
 
 /// One pass's way into the journal.
 pub(crate) struct Intake<'a> {
@@ -78,7 +78,7 @@ impl Intake<'_> {
         self.journal.check_open_count()
     }
 
-    fn serial_for(&mut self, row: &RedoRow, known: Option<Serial>) -> Serial {
+    pub(super) fn serial_for(&mut self, row: &RedoRow, known: Option<Serial>) -> Serial {
         known.unwrap_or_else(|| self.journal.open(row.container, row.xid, None))
     }
 
@@ -115,24 +115,6 @@ impl Intake<'_> {
             transaction.effects.extend(effects);
         }
         self.end(row, serial, false);
-    }
-
-    fn note_ddl(&mut self, row: &RedoRow, known: Option<Serial>) {
-        let text = self.text_encoding.decode(&row.sql).unwrap_or_else(|| String::from_utf8_lossy(&row.sql));
-        // Oracle's recursive statements only restate the user's, but a dropped user's tables go by them alone.
-        let is_recursive = row.info.starts_with("INTERNAL DDL");
-        let mut statements = ddl::parse(&text, row.owner);
-        if text.trim().is_empty() {
-            let table = self.tables.of_row(row).map(|id| self.tables.get(id).layout.name.clone());
-            statements.extend(table.map(|table| (table, Ddl::Opaque { what: "its DDL has no text".to_owned() })));
-        }
-        for (table, ddl) in statements.into_iter().flat_map(|it| with_owner(self.tables, it)).collect::<Vec<_>>() {
-            let is_binning = matches!(&ddl, Ddl::Rename { to } if to.starts_with("BIN$"));
-            if !row.is_undo && !is_binning && (!is_recursive || matches!(ddl, Ddl::Drop | Ddl::Truncate { .. })) {
-                let serial = self.serial_for(row, known.or(self.journal.find(row.container, row.xid)));
-                self.journal.edit(serial).ddl.push(DdlRow { table, object_id: row.object_id, ddl });
-            }
-        }
     }
 
     fn change(&mut self, row: &RedoRow, table: TableId, known: Option<Serial>) -> Result<()> {
@@ -181,17 +163,6 @@ impl Intake<'_> {
         self.seen.weight += added_bytes;
         self.journal.account(added_bytes, self.store)
     }
-}
-
-/// DDL that names no owner, in a row that names none either, is about whichever captured table has that name.
-fn with_owner(tables: &Tables, (table, ddl): (TableName, Ddl)) -> Vec<(TableName, Ddl)> {
-    if !table.owner.is_empty() {
-        return vec![(table, ddl)];
-    }
-    let namesakes: Vec<_> = tables.captured().map(|it| &it.layout.name).filter(|it| it.name == table.name).collect();
-    let ddl =
-        if namesakes.len() > 1 { Ddl::Opaque { what: "DDL under its name has no owner".to_owned() } } else { ddl };
-    namesakes.into_iter().map(|name| (name.clone(), ddl.clone())).collect()
 }
 
 fn unreadable(table: TableId, scn: u64, rowid: Option<RowId>, statement_op: Option<RowOp>, cause: String) -> Record {

@@ -3,6 +3,7 @@
 //! A transaction's newest records are in memory and the rest on disk, so its size and age cost no memory and pin no
 //! logs.
 
+mod ddl;
 mod intake;
 mod lobs;
 mod parts;

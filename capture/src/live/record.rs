@@ -79,7 +79,9 @@ pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path) -> Resu
         let text = text.unwrap_or_else(|| String::from_utf8_lossy(&row.sql));
         // Other DDL is none of the report's business, and may hold passwords.
         let is_foreign_ddl = row.code == code::DDL
-            && !ddl::parse(&text, row.owner).iter().any(|(name, _)| tables.iter().any(|it| it.layout.name == *name));
+            && !ddl::parse(&text, row.owner)
+                .iter()
+                .any(|(scope, _)| tables.iter().any(|it| scope.may_cover(&it.layout.name)));
         if !begun_slots.contains(&slot) && row.code != code::MISSING_SCN {
             left_out += u64::from(row.code == code::COMMIT);
         } else if !is_foreign_ddl {

@@ -1,6 +1,7 @@
 //! From ended transactions to the entries of each policy's stream.
 
 mod admission;
+mod emptied;
 mod fold;
 mod member;
 mod moves;
@@ -157,9 +158,12 @@ impl Streams {
         for stream in &mut self.streams {
             stream.finish_transaction(commit, &transaction.tables, reborrow(&mut session), store)?;
         }
-        std::mem::take(&mut transaction.effects)
-            .into_iter()
-            .try_for_each(|effect| self.apply(effect, Some(commit), tables, store))
+        for effect in std::mem::take(&mut transaction.effects) {
+            if let Some(effect) = emptied::settle(effect, commit.scn, reborrow(&mut session))? {
+                self.apply(effect, Some(commit), tables, store)?;
+            }
+        }
+        Ok(())
     }
 
     fn deliver(&mut self, steps: &mut Vec<Step>, can_reselect: bool, store: &mut Store) -> Result<()> {

@@ -171,7 +171,7 @@ impl Stream {
                 self.suspend(*table);
                 Ok(())
             }
-            Effect::Created(..) | Effect::Lost { .. } => Ok(()),
+            Effect::Created(..) | Effect::Lost { .. } | Effect::MayBeEmptied { .. } => Ok(()),
         }
     }
 

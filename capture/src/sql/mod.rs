@@ -9,5 +9,9 @@ mod tests;
 
 pub(crate) use statement::{Literal, RowOp, Terms, parse, parse_with_bare_quotes};
 
+/// Of one list: terms, LOB calls, clauses or alterations. Each takes far more memory than its text, and the widest
+/// table needs a quarter of this.
+const ITEMS_MAX: usize = 4 * redoferry_common::Shape::COLUMNS_MAX;
+
 /// Why a text can't be read. It never quotes the text, which may hold values of excluded columns.
 pub(crate) type Parsed<T> = Result<T, String>;

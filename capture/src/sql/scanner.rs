@@ -1,14 +1,11 @@
-//! The tokens of Oracle SQL, read in place.
+//! The tokens of the SQL that LogMiner writes, read in place.
 
 use std::borrow::Cow;
 
 use memchr::memchr;
+use redoferry_common::config::upper_case;
 
-use super::Parsed;
-
-/// Of one list: terms, LOB calls, a type's words or alterations. Each takes far more memory than its text, and the
-/// widest table needs a quarter of this.
-const ITEMS_MAX: usize = 4 * redoferry_common::Shape::COLUMNS_MAX;
+use super::{ITEMS_MAX, Parsed};
 
 #[derive(Clone)]
 pub(super) struct Scanner<'a> {
@@ -129,7 +126,7 @@ impl<'a> Scanner<'a> {
         }
         match self.word() {
             "" => self.expected("a name"),
-            word => Ok(Cow::Owned(word.to_uppercase())),
+            word => Ok(Cow::Owned(upper_case(word))),
         }
     }
 

@@ -1,9 +1,7 @@
 use std::path::PathBuf;
 
-use redoferry_common::TableName;
 use serde_json::{Value as Json, json};
 
-use super::ddl::{self, Alteration, ColumnDefault, Ddl};
 use super::*;
 
 fn as_json(terms: &Terms) -> Json {
@@ -110,78 +108,6 @@ fn mangled_text_never_panics() {
     assert!(parse(&format!("update t set a = f{}", "(".repeat(1_000_000))).is_err());
 }
 
-fn outline(text: &str) -> String {
-    let part = |part: &Alteration| match part {
-        Alteration::Add(it) | Alteration::Modify(it) => {
-            let verb = if matches!(part, Alteration::Add(_)) { "add" } else { "modify" };
-            let default = if it.default == ColumnDefault::Null { String::new() } else { format!(" {:?}", it.default) };
-            let marks = [(it.nullable == Some(false), " !"), (it.is_virtual, " virtual")]
-                .map(|(is, mark)| if is { mark } else { "" });
-            format!(
-                "{verb} {} {}{default}{}",
-                it.name,
-                it.of_type.map_or("-".to_owned(), |it| it.to_string()),
-                marks.concat()
-            )
-        }
-        other => format!("{other:?}"),
-    };
-    let one = |(table, ddl): (TableName, Ddl)| match ddl {
-        Ddl::Alter(parts) | Ddl::Create { parts, .. } => {
-            format!("{table}: {}", parts.iter().map(part).collect::<Vec<_>>().join("; "))
-        }
-        Ddl::Opaque { .. } => format!("{table}: opaque"),
-        other => format!("{table}: {other:?}"),
-    };
-    ddl::parse(text, "APP").into_iter().map(one).collect::<Vec<_>>().join(" | ")
-}
-
-#[test]
-fn ddl_is_read_as_dbas_type_it() {
-    for (text, expected) in [
-        ("\n  alter table t add ( country VARCHAR(50) );", "APP.T: add COUNTRY VARCHAR2(50)"),
-        ("ALTER TABLE hr.\"t\" ADD n NUMBER(5, 2) DEFAULT -1.5 NOT NULL", "HR.t: add N NUMBER(5,2) Number(\"-1.5\") !"),
-        (
-            "alter table t add (a date default sysdate, b as (x + 1), c char default 'y')",
-            "APP.T: add A DATE Computed; add B - virtual; add C CHAR(1) Text(\"y\")",
-        ),
-        (
-            "alter table t add (n number default 1 + 1) modify (b not null)",
-            "APP.T: add N NUMBER Computed; modify B - !",
-        ),
-        ("alter table t modify at timestamp with time zone", "APP.T: modify AT TIMESTAMP(6) WITH TIME ZONE"),
-        ("alter table t add p references o (id) on delete set null", "APP.T: add P -"),
-        (
-            "alter table t drop (a, b) cascade constraints",
-            "APP.T: DropUnused; Drop { column: \"A\" }; Drop { column: \"B\" }",
-        ),
-        ("alter table t set unused column a", "APP.T: SetUnused { column: \"A\" }"),
-        ("alter table t rename column a to \"b\"", "APP.T: Rename { column: \"A\", to: \"b\" }"),
-        ("alter table t add constraint k primary key (a, b) using index", "APP.T: PrimaryKey([\"A\", \"B\"])"),
-        ("alter table t add supplemental log data (primary key) columns", "APP.T: "),
-        ("alter table t drop supplemental log data (all) columns", "APP.T: "),
-        ("alter table t modify lob (c) (cache)", "APP.T: "),
-        ("alter table t drop constraint k", "APP.T: "),
-        (
-            "create table t (id int primary key, -- key\n v clob) tablespace x",
-            "APP.T: add ID NUMBER(*,0); PrimaryKey([\"ID\"]); add V CLOB",
-        ),
-        ("create table t as select * from o", "APP.T: opaque"),
-        ("create table t (a, b) as (select 1, 2 from dual)", "APP.T: opaque"),
-        ("rename t to u", "APP.T: Rename { to: \"U\" }"),
-        ("drop table t AS \"BIN$x==$0\"", "APP.T: Drop"),
-        ("truncate table t reuse storage", "APP.T: Truncate { cascades: false }"),
-        ("truncate table t cascade", "APP.T: Truncate { cascades: true }"),
-        ("alter table t truncate partition p1", "APP.T: opaque"),
-        ("alter table t drop subpartitions a, b", "APP.T: opaque"),
-        ("alter table t exchange partition p with table hr.o", "HR.O: opaque | APP.T: opaque"),
-        ("alter table t split partition p at (5) into (partition a, partition b)", "APP.T: Repartition"),
-        ("create index i on t (a)", ""),
-    ] {
-        assert_eq!(outline(text), expected, "{text}");
-    }
-}
-
 #[test]
 fn lists_longer_than_any_table_needs_are_refused() {
     let many = |item: &str, separator| vec![item; 20_000].join(separator);
@@ -193,15 +119,6 @@ fn lists_longer_than_any_table_needs_are_refused() {
         assert!(parse(&text).err().unwrap().contains("at most 16384"));
     }
     assert!(lob::parse_block(&many("dbms_lob.trim(a, 1)", ";")).err().unwrap().contains("at most 16384"));
-    for text in [
-        format!("create table t ({})", many("a", ",")),
-        format!("alter table t drop ({})", many("a", ",")),
-        format!("alter table t {}", many("drop primary key", " ")),
-        format!("alter table t add a {}", many("a", " ")),
-        format!("alter table t add primary key ({})", ["a"; 40].join(",")),
-    ] {
-        assert!(outline(&text) == "APP.T: opaque", "{text:.40}");
-    }
     let widest = vec!["a = 1"; redoferry_common::Shape::COLUMNS_MAX];
     assert!(
         parse(&format!("update t set {} where {} and ROWID = 'A'", widest.join(","), widest.join(" and "))).is_ok()

@@ -1,6 +1,6 @@
 //! Following committed DDL: how it changes a table's layout, and what the streams must be told.
 
-use redoferry_common::{Cell, Kind, TableId, TableName, Value};
+use redoferry_common::{Cell, ColumnType, Kind, TableId, TableName, Value};
 use serde::{Deserialize, Serialize};
 
 use super::{Layout, Table, Tables, rules_for};
@@ -29,6 +29,11 @@ pub(crate) enum Effect {
         table: TableName,
         cause: String,
     },
+    /// It has lost all of its rows or none, and only the table can tell which.
+    MayBeEmptied {
+        table: TableName,
+        statement: String,
+    },
 }
 
 impl Effect {
@@ -39,7 +44,7 @@ impl Effect {
             | Self::Filled(id, _)
             | Self::Truncated(id)
             | Self::Dropped(id) => Some(*id),
-            Self::Lost { table, .. } => tables.named(&table.owner, &table.name),
+            Self::Lost { table, .. } | Self::MayBeEmptied { table, .. } => tables.named(&table.owner, &table.name),
         }
     }
 
@@ -65,8 +70,16 @@ impl Tables {
             (Some(id), Ddl::Truncate { .. }) => vec![Effect::Truncated(id)],
             (Some(id), Ddl::Drop) if is_shown => vec![Effect::Truncated(id)],
             (_, Ddl::Opaque { what }) if known.is_some() || is_wanted(&row.table) => lost(&row.table, &what),
+            (Some(_), Ddl::Doubt { what }) => lost(&row.table, &what),
+            (Some(_), Ddl::MayEmpty { statement }) => vec![Effect::MayBeEmptied { table: row.table, statement }],
             (Some(id), Ddl::Alter(parts)) if is_shown => {
-                fills(&self.get(id).layout, id, &parts).unwrap_or_else(|cause| lost(&row.table, &cause))
+                row_changes(None, &self.get(id).layout, id, &parts).unwrap_or_else(|cause| lost(&row.table, &cause))
+            }
+            // The catalog gave us this table under the name that it got later.
+            (_, Ddl::Create { .. })
+                if self.with_object_id(row.object_id).is_some_and(|id| scn <= self.get(id).known_from_scn) =>
+            {
+                Vec::new()
             }
             _ if is_shown => Vec::new(),
             (_, Ddl::Create { parts, is_index_organized }) if is_wanted(&row.table) => {
@@ -108,16 +121,7 @@ impl Tables {
         let before = &self.get(id).layout;
         let mut layout = before.clone();
         parts.iter().try_for_each(|part| layout.alter(part))?;
-        let is_padded = |kind| matches!(kind, Kind::Char | Kind::NChar);
-        for (column_id, column) in layout.replicated().filter(|(_, column)| is_padded(column.of_type.kind)) {
-            if before
-                .column(*column_id)
-                .is_some_and(|old| (old.of_type.kind, old.of_type.size) != (column.of_type.kind, column.of_type.size))
-            {
-                return Err(format!("every value of {} was padded to a new length", column.name));
-            }
-        }
-        let fills = fills(&layout, id, parts)?;
+        let fills = row_changes(Some(before), &layout, id, parts)?;
         Ok(self.reshape(id, layout, scn).into_iter().chain(fills).collect())
     }
 
@@ -155,30 +159,72 @@ fn without_default(part: &Alteration) -> Alteration {
     }
 }
 
-/// Oracle gives a new column's default to the existing rows without writing redo for them.
-fn fills(layout: &Layout, id: TableId, parts: &[Alteration]) -> Parsed<Vec<Effect>> {
+/// What ALTER TABLE does to the existing rows, for which Oracle writes no redo. `before` may be unknown.
+fn row_changes(before: Option<&Layout>, layout: &Layout, id: TableId, parts: &[Alteration]) -> Parsed<Vec<Effect>> {
     let mut cells = Vec::new();
     for part in parts {
-        let Alteration::Add(added) = part else { continue };
-        let (Some(column_id), Some(of_type)) = (layout.id_of(&added.name), added.of_type) else { continue };
-        let is_numeric = matches!(of_type.kind, Kind::Number | Kind::BinaryFloat | Kind::BinaryDouble);
-        let value = match &added.default {
-            ColumnDefault::Null => continue,
-            ColumnDefault::Text(text) if text.is_empty() => continue,
-            ColumnDefault::Number(text) | ColumnDefault::Text(text) if is_numeric => {
-                // A default with more digits than the column's scale is rounded.
-                let fits = |value: &Value| !matches!(value, Value::Number { scale, .. } if of_type.scale.is_some_and(|most| i32::from(*scale) > most));
-                Value::parse(of_type.kind, text).filter(fits)
+        let (Alteration::Add(column) | Alteration::Modify(column)) = part else { continue };
+        let Some(of_type) = column.of_type.filter(|_| !column.is_virtual) else { continue };
+        let name = &column.name;
+        if matches!(part, Alteration::Modify(_)) {
+            let old = before.and_then(|before| before.column(before.id_of(name)?));
+            if old.is_none_or(|old| old.stored_at.is_some()) && converts_values(old.map(|old| old.of_type), of_type) {
+                return Err(format!(
+                    "ALTER TABLE padded or converted the values of {name} without writing them to redo"
+                ));
             }
-            ColumnDefault::Text(text) if matches!(of_type.kind, Kind::Char | Kind::NChar) => {
-                let width = of_type.size.unwrap_or(1).min(2000) as usize;
-                text.is_ascii().then(|| Value::text(format!("{text:width$}")))
-            }
-            ColumnDefault::Text(text) if of_type.kind.is_text() => Some(Value::text(text.as_str())),
-            _ => None,
-        };
-        let cause = || format!("its new column {} has a default that only the database can work out", added.name);
-        cells.push(Cell::new(column_id, value.ok_or_else(cause)?));
+        } else if let Some(column_id) = layout.id_of(name) {
+            let value = default_value(&column.default, of_type)
+                .ok_or_else(|| format!("its new column {name} has a default that only the database can work out"))?;
+            cells.extend((!value.is_null()).then(|| Cell::new(column_id, value)));
+        }
     }
     Ok(Vec::from_iter((!cells.is_empty()).then_some(Effect::Filled(id, cells))))
+}
+
+/// Whether a change of type may alter values. Oracle allows any other only if it keeps them, or if all are NULL.
+fn converts_values(old: Option<ColumnType>, new: ColumnType) -> bool {
+    let is_time = |kind| matches!(kind, Kind::Date | Kind::Timestamp | Kind::TimestampLocal | Kind::TimestampZoned);
+    match (old, new.kind) {
+        (None, Kind::Char | Kind::NChar) => new.size != Some(1),
+        (None, kind) => matches!(kind, Kind::Date | Kind::TimestampLocal),
+        (Some(old), Kind::Char | Kind::NChar) => old.kind.is_text() && old != new,
+        (Some(ColumnType { kind: Kind::Date, .. }), Kind::Timestamp) => false,
+        (Some(old), kind) => is_time(old.kind) && is_time(kind) && old.kind != kind,
+    }
+}
+
+/// `None` if it depends on the session or the moment, or if Oracle would round or convert it.
+fn default_value(default: &ColumnDefault, of_type: ColumnType) -> Option<Value> {
+    let kind = of_type.kind;
+    let is_numeric = matches!(kind, Kind::Number | Kind::BinaryFloat | Kind::BinaryDouble);
+    let is_plain_integer = |text: &str| text.parse::<i64>().is_ok_and(|number| number.to_string() == text);
+    match default {
+        ColumnDefault::Null => Some(Value::Null),
+        ColumnDefault::Text(text) if text.is_empty() => Some(Value::Null),
+        // A suffix makes a literal binary, and so rounds it.
+        ColumnDefault::Number(text) | ColumnDefault::Text(text)
+            if is_numeric && !text.ends_with(['f', 'F', 'd', 'D']) =>
+        {
+            Value::parse(kind, text).filter(|value| match (value, of_type.scale) {
+                (Value::Number { scale, .. }, Some(most)) => i32::from(*scale) <= most,
+                (Value::WideNumber(_), Some(_)) => false,
+                _ => true,
+            })
+        }
+        ColumnDefault::Number(text) if !is_plain_integer(text) => None,
+        ColumnDefault::Number(text) | ColumnDefault::Text(text) if matches!(kind, Kind::Char | Kind::NChar) => {
+            let width = of_type.size.unwrap_or(1).min(2000) as usize;
+            text.is_ascii().then(|| Value::text(format!("{text:width$}")))
+        }
+        ColumnDefault::Number(text) | ColumnDefault::Text(text) if kind.is_text() && kind != Kind::Xml => {
+            Some(Value::text(text.as_str()))
+        }
+        ColumnDefault::EmptyLob if kind.is_lob() => Some(kind.empty_value()),
+        ColumnDefault::Date(day) if matches!(kind, Kind::Date | Kind::Timestamp) => {
+            Value::parse(kind, &format!("{day} 00:00:00"))
+        }
+        ColumnDefault::YearToMonth(text) if kind == Kind::YearToMonth => Value::parse(kind, text),
+        _ => None,
+    }
 }

@@ -134,6 +134,10 @@ impl Layout {
                     self.remove(at);
                 }
             }
+            Alteration::HiddenColumns => {
+                let hidden = self.columns.iter().filter(|(_, it)| it.is_system).filter_map(|(_, it)| it.stored_at);
+                self.unsure_from_place = hidden.chain([self.next_place()]).chain(self.unsure_from_place).min();
+            }
             Alteration::PrimaryKey(names) => {
                 let places = names.iter().map(|name| place(name)).collect::<Parsed<Vec<_>>>()?;
                 places.iter().for_each(|at| self.columns[*at].1.nullable = false);
@@ -143,12 +147,16 @@ impl Layout {
         Ok(())
     }
 
+    fn next_place(&self) -> u16 {
+        self.columns.iter().filter_map(|(_, column)| column.stored_at).max().unwrap_or(0).saturating_add(1)
+    }
+
     fn add(&mut self, definition: &ColumnDefinition) -> Parsed<()> {
         let of_type = definition.of_type.unwrap_or(ColumnType::parse(""));
         if self.id_of(&definition.name).is_some() || self.columns.len() >= Shape::COLUMNS_MAX {
             return Err(format!("its DDL adds a column {} that it already has, or one too many", definition.name));
         }
-        let place = self.columns.iter().filter_map(|(_, column)| column.stored_at).max().unwrap_or(0).saturating_add(1);
+        let place = self.next_place();
         let nullable = definition.nullable.unwrap_or(true);
         // These bring hidden columns along, and a LONG always moves to the end.
         let has_companions = matches!(of_type.kind, Kind::Xml | Kind::Unsupported) && !definition.is_virtual;

@@ -1,0 +1,200 @@
+//! The definitions of columns and constraints.
+
+use redoferry_common::{ColumnType, Kind};
+
+use super::default::column_default;
+use super::phrases::{COLUMN_PROPERTIES, CONSTRAINT_STATES, IDENTITY_OPTIONS, INDEX_PROPERTIES, TYPES};
+use super::tokens::Tokens;
+use super::{Alteration, ColumnDefault, ColumnDefinition};
+use crate::sql::Parsed;
+
+/// Oracle's own limit.
+const KEY_COLUMNS_MAX: usize = 32;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Verb {
+    Add,
+    Modify,
+}
+
+/// Whether a column comes next. Few keywords are reserved, so `OVERFLOW` or `PARTITION` may be a column's name.
+pub(super) fn is_at_column(mut input: Tokens) -> bool {
+    let is_name = input.is_at_name() && !input.is_at("constraint") && input.name().is_ok();
+    is_name && (input.sees("not|null|default|visible|invisible|as|generated") || input.accept_listed(&[TYPES]))
+}
+
+/// A list of definitions in brackets, or one without.
+pub(super) fn definitions(input: &mut Tokens, verb: Verb, parts: &mut Vec<Alteration>) -> Parsed<()> {
+    if !input.accept("(") {
+        return definition(input, verb, parts);
+    }
+    loop {
+        definition(input, verb, parts)?;
+        input.limit(parts.len())?;
+        if !input.accept(",") {
+            return input.expect(")");
+        }
+    }
+}
+
+/// `(name, …)`.
+pub(super) fn names(input: &mut Tokens) -> Parsed<Vec<String>> {
+    input.expect("(")?;
+    let mut names = vec![input.name()?];
+    while input.accept(",") {
+        names.push(input.name()?);
+        input.limit(names.len())?;
+    }
+    input.expect(")").map(|()| names)
+}
+
+fn definition(input: &mut Tokens, verb: Verb, parts: &mut Vec<Alteration>) -> Parsed<()> {
+    if input.accept("supplemental log data () columns")
+        || input.accept("supplemental log group NAME () always?")
+        || input.accept("scope for () is NAME")
+        || input.accept("ref () with rowid")
+    {
+        return Ok(());
+    }
+    if input.accept("period for NAME ()?") {
+        parts.push(Alteration::HiddenColumns);
+        return Ok(());
+    }
+    if !input.sees("constraint|primary+key|unique|foreign+key|check") {
+        return column(input, verb, parts);
+    }
+    // Several constraints may follow one ADD, with no commas between them.
+    while input.sees("constraint|primary+key|unique|foreign+key|check") {
+        input.accept("constraint NAME");
+        if input.accept("primary key") {
+            let key = names(input)?;
+            if key.len() > KEY_COLUMNS_MAX {
+                return input.expected(&format!("a key of at most {KEY_COLUMNS_MAX} columns"));
+            }
+            parts.extend(constraint_holds(input).then_some(Alteration::PrimaryKey(key)));
+            input.limit(parts.len())?;
+        } else if input.accept("unique|check ()") || input.accept("foreign key () references NAME ()?") {
+            constraint_holds(input);
+        } else {
+            return input.expected("a constraint");
+        }
+    }
+    Ok(())
+}
+
+/// Reads a constraint's state, and says whether every row is bound by it.
+pub(super) fn constraint_holds(input: &mut Tokens) -> bool {
+    let (mut holds, mut has_index) = (true, false);
+    loop {
+        has_index |= input.sees("using index");
+        // ENABLE and DISABLE also start clauses of their own.
+        let clause = "enable|disable validate|novalidate? row|table|all|primary|unique|constraint|logical";
+        let is_state = !input.sees(clause)
+            || input.sees(
+                "enable|disable validate|novalidate? constraint NAME check|unique|primary|foreign|not|references",
+            );
+        if is_state && input.accept("disable|novalidate") {
+            holds = false;
+        } else if !(is_state && input.accept("enable")
+            || has_index && input.accept_listed(&[INDEX_PROPERTIES])
+            || accept_state(input))
+        {
+            return holds;
+        }
+    }
+}
+
+/// The index that USING INDEX names may be left out, and then a property of it may come next.
+fn accept_state(input: &mut Tokens) -> bool {
+    let mut ahead = *input;
+    if ahead.accept("using index")
+        && (ahead.sees("constraint|exceptions|novalidate|validate|rely|norely")
+            || ahead.accept_listed(&[INDEX_PROPERTIES]))
+    {
+        *input = ahead;
+        return true;
+    }
+    input.accept_listed(&[CONSTRAINT_STATES])
+}
+
+fn column(input: &mut Tokens, verb: Verb, parts: &mut Vec<Alteration>) -> Parsed<()> {
+    if !input.is_at_name() {
+        return input.expected("a column or a constraint");
+    }
+    let mut column = ColumnDefinition { name: input.name()?, ..ColumnDefinition::default() };
+    let start = *input;
+    column.of_type = column_type(input, verb);
+    let (mut is_key, mut has_source) = (false, column.of_type.is_some());
+    loop {
+        input.accept("constraint NAME");
+        if input.accept("not null") {
+            column.nullable = constraint_holds(input).then_some(false);
+        } else if input.accept("null") {
+            column.nullable = Some(true);
+            constraint_holds(input);
+        } else if input.accept("primary key") {
+            is_key = constraint_holds(input);
+        } else if input.accept("unique|check+()") {
+            constraint_holds(input);
+        } else if input.accept("references NAME ()?") {
+            has_source = true;
+            constraint_holds(input);
+        } else if input.accept("generated? always|by+default? on+null? for+insert? only|and+update? as identity") {
+            column.default = ColumnDefault::Computed;
+            while input.accept_listed(&[IDENTITY_OPTIONS]) {}
+        } else if input.accept("generated+always? as ()") {
+            (column.is_virtual, has_source) = (true, true);
+        } else if input.accept("default") {
+            if input.accept("on null for+insert+only|for+insert+and+update?") {
+                column.nullable = Some(false);
+            }
+            column.default = column_default(input)?;
+        } else if input.accept("domain NAME") {
+            // A domain may bring a default of its own.
+            (column.default, has_source) = (ColumnDefault::Computed, true);
+        } else if !input.accept_listed(&[COLUMN_PROPERTIES]) {
+            break;
+        }
+    }
+    match verb {
+        Verb::Add if !has_source => return start.expected("a column's type"),
+        Verb::Modify if input.offset() == start.offset() => return start.expected("a change to a column"),
+        _ => {}
+    }
+    let key = is_key.then(|| Alteration::PrimaryKey(vec![column.name.clone()]));
+    parts.push(if verb == Verb::Add { Alteration::Add(column) } else { Alteration::Modify(column) });
+    parts.extend(key);
+    Ok(())
+}
+
+fn column_type(input: &mut Tokens, verb: Verb) -> Option<ColumnType> {
+    let start = *input;
+    if input.accept_listed(&[TYPES]) {
+        return Some(spelled_out(&start.words_before(input).to_ascii_uppercase().replace(" . ", ".")));
+    }
+    let mut ahead = start;
+    let is_property =
+        start.sees("constraint|primary|references|generated|domain") || ahead.accept_listed(&[COLUMN_PROPERTIES]);
+    if verb == Verb::Modify || is_property || !input.accept("ref? NAME") {
+        return None;
+    }
+    // DBMS_METADATA quotes this one. Any other is a user's type, which can't be replicated.
+    let is_xml = matches!(start.words_before(input).as_str(), r#""XMLTYPE""# | r#""SYS" . "XMLTYPE""#);
+    Some(ColumnType::parse(if is_xml { "XMLTYPE" } else { "" }))
+}
+
+/// A type as the catalog would give it, so that the two can be compared.
+fn spelled_out(declared: &str) -> ColumnType {
+    let declared = declared.replace("NATIONAL CHARACTER", "NCHAR").replace("NATIONAL CHAR", "NCHAR");
+    let mut of_type = ColumnType::parse(&declared.replace("LONG VARCHAR", "LONG").replace("- ", "-"));
+    let usual = match of_type.kind {
+        Kind::Char | Kind::NChar => Some(1),
+        Kind::Timestamp | Kind::TimestampZoned | Kind::TimestampLocal => Some(6),
+        Kind::YearToMonth | Kind::DayToSecond => Some(2),
+        Kind::DecimalFloat => Some(if declared == "REAL" { 63 } else { 126 }),
+        _ => None,
+    };
+    of_type.size = of_type.size.or(usual);
+    of_type.scale = of_type.scale.or((of_type.kind == Kind::DayToSecond).then_some(6));
+    of_type
+}

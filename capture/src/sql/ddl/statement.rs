@@ -1,0 +1,172 @@
+//! The kinds of statement, and the tables that each can reach.
+
+use redoferry_common::TableName;
+
+use super::phrases::{OBJECT_MODIFIERS, OBJECTS, STATEMENTS, VIEW_MAINTENANCE};
+use super::tokens::{Token, Tokens};
+use super::{Ddl, Scope, table};
+use crate::sql::Parsed;
+
+type Affected = Vec<(Scope, Ddl)>;
+
+const TRUNCATE_OPTIONS: &str = "preserve|purge materialized+view|snapshot log\n drop|reuse all? storage";
+/// `AS` gives the table's name in the recycle bin. Oracle adds it, and FORCE, by itself.
+const DROP_OPTIONS: &str = "cascade constraints|constraint\n purge|force\n as NAME";
+
+pub(super) struct Statement<'a> {
+    pub input: Tokens<'a>,
+    /// Stands for a schema that the text leaves out.
+    pub owner: &'a str,
+}
+
+impl Statement<'_> {
+    /// An error means that not even the kind of statement, or its object, is known.
+    pub(super) fn read(&mut self) -> Parsed<Affected> {
+        if self.is_harmless() {
+            return Ok(Vec::new());
+        }
+        let input = &mut self.input;
+        match () {
+            () if input.accept("alter table if+exists?") => self.alter(""),
+            () if input.accept("alter materialized+view|snapshot if+exists?") => self.alter(VIEW_MAINTENANCE),
+            () if input.accept("create table") => self.create(),
+            () if input
+                .accept("create immutable? blockchain|sharded|duplicated|json+collection? table if+not+exists?") =>
+            {
+                Ok(vec![(self.table()?, Ddl::opaque("it was created as a special kind of table"))])
+            }
+            () if input.accept("create materialized+view|snapshot if+not+exists?") => {
+                let (view, is_new) = (self.table()?, self.input.find("on prebuilt table").is_none());
+                Ok(Vec::from_iter(is_new.then(|| (view, Ddl::opaque("it was created as a materialized view")))))
+            }
+            () if input.accept("drop table if+exists?") => {
+                let table = self.table()?;
+                while self.input.accept_listed(&[DROP_OPTIONS]) {}
+                Ok(vec![(table, self.if_finished(Ddl::Drop))])
+            }
+            () if input.accept("drop materialized+view|snapshot if+exists?") => {
+                let (view, keeps_table) =
+                    (self.table()?, self.input.accept("preserve table") && self.input.is_finished());
+                Ok(Vec::from_iter((!keeps_table).then(|| (view, Ddl::doubt("its materialized view was dropped")))))
+            }
+            () if input.accept("drop user if+exists?") => {
+                let user = input.name()?;
+                input.accept("cascade");
+                Ok(vec![(Scope::Owner(user), self.if_finished(Ddl::Drop))])
+            }
+            () if input.accept("drop cluster if+exists? NAME") => Ok(self.drop_container("DROP CLUSTER")),
+            () if input.accept("drop tablespace set? if+exists? NAME drop+quota|keep+quota?") => {
+                Ok(self.drop_container("DROP TABLESPACE"))
+            }
+            () if input.accept("truncate table") => self.truncate(),
+            () if input.accept("truncate cluster") => Ok(vec![(Scope::All, Ddl::may_empty("TRUNCATE CLUSTER"))]),
+            () if input.accept("rename") => {
+                let table = self.table()?;
+                self.input.expect("to")?;
+                let to = self.input.qualified()?.1;
+                Ok(vec![(table, self.if_finished(Ddl::Rename { to }))])
+            }
+            () if input.accept("flashback table") => self.flashback(),
+            () => input.expected("a known kind of statement"),
+        }
+    }
+
+    fn is_harmless(&self) -> bool {
+        let (mut whole, mut object) = (self.input, self.input);
+        let has_verb = object.accept("create|alter|drop");
+        while has_verb && object.accept_listed(&[OBJECT_MODIFIERS]) {}
+        whole.accept_listed(&[STATEMENTS]) || has_verb && object.accept_listed(&[OBJECTS])
+    }
+
+    fn name_at(&self, input: &mut Tokens) -> Parsed<TableName> {
+        let (owner, name) = input.qualified()?;
+        Ok(TableName::new(owner.as_deref().unwrap_or(self.owner), name))
+    }
+
+    fn name(&mut self) -> Parsed<TableName> {
+        let mut input = self.input;
+        let name = self.name_at(&mut input);
+        self.input = input;
+        name
+    }
+
+    fn table(&mut self) -> Parsed<Scope> {
+        self.name().map(Scope::Table)
+    }
+
+    fn if_finished(&self, ddl: Ddl) -> Ddl {
+        self.input.expect_end().map_or_else(|cause| Ddl::unreadable(&cause), |()| ddl)
+    }
+
+    fn create(&mut self) -> Parsed<Affected> {
+        let scope = if self.input.accept("if not exists") { Scope::AbsentTable } else { Scope::Table };
+        let table = scope(self.name()?);
+        let ddl = table::create(&mut self.input).unwrap_or_else(|cause| Some(Ddl::unreadable(&cause)));
+        Ok(Vec::from_iter(ddl.map(|ddl| (table, ddl))))
+    }
+
+    fn alter(&mut self, further_clauses: &str) -> Parsed<Affected> {
+        let table = self.table()?;
+        let clauses = self.input;
+        let ddl = table::alter(&mut self.input, further_clauses).unwrap_or_else(|cause| Ddl::unreadable(&cause));
+        let mut affected = vec![(table, ddl.clone())];
+        if matches!(ddl, Ddl::Opaque { .. }) {
+            if let Some(mut other) = clauses.find("with table") {
+                affected.push((Scope::Table(self.name_at(&mut other)?), ddl));
+            }
+            // The partitions of child tables that are partitioned by reference go the same way.
+            if clauses.sees("truncate|exchange") && clauses.find("cascade").is_some() {
+                let what = format!("a partition of {} was truncated or exchanged with CASCADE", affected[0].0);
+                affected.push((Scope::Partitioned, Ddl::Doubt { what }));
+            }
+        }
+        Ok(affected)
+    }
+
+    fn truncate(&mut self) -> Parsed<Affected> {
+        let table = self.table()?;
+        let mut cascades = false;
+        while self.input.accept_listed(&[TRUNCATE_OPTIONS]) || !cascades && self.input.sees("cascade") {
+            cascades |= self.input.accept("cascade");
+        }
+        let others = (cascades || !self.input.is_finished())
+            .then(|| (Scope::All, Ddl::may_empty(&format!("TRUNCATE TABLE {table} … CASCADE"))));
+        Ok([(table, self.if_finished(Ddl::Truncate { cascades: false }))].into_iter().chain(others).collect())
+    }
+
+    /// Without its INCLUDING clause, Oracle drops a cluster or a tablespace only if that is empty.
+    fn drop_container(&self, statement: &str) -> Affected {
+        Vec::from_iter((!self.input.is_finished()).then(|| (Scope::All, Ddl::may_empty(statement))))
+    }
+
+    fn flashback(&mut self) -> Parsed<Affected> {
+        let mut tables = vec![self.name()?];
+        while self.input.accept(",") {
+            tables.push(self.name()?);
+            self.input.limit(tables.len())?;
+        }
+        if self.input.accept("to before drop rename to") {
+            tables.truncate(1);
+            tables[0].name = self.input.qualified()?.1;
+        }
+        let ddl = Ddl::opaque("FLASHBACK TABLE brought back its earlier rows");
+        Ok(tables.into_iter().map(|table| (Scope::Table(table), ddl.clone())).collect())
+    }
+
+    /// An unknown statement may touch the tables of its schema, and any other that it names.
+    pub(super) fn reach_of_unknown(mut self) -> Vec<Scope> {
+        let mut scopes = vec![Scope::Owner(self.owner.to_owned())];
+        loop {
+            match self.input.next {
+                Token::End if !self.owner.is_empty() => return scopes,
+                Token::End | Token::Broken => return vec![Scope::All],
+                _ if self.input.limit(scopes.len()).is_err() => return vec![Scope::All],
+                _ => match self.input.qualified() {
+                    Ok((Some(owner), name)) => scopes.push(Scope::Table(TableName::new(owner, name))),
+                    Ok((None, _)) => {}
+                    Err(_) => drop(self.input.take()),
+                },
+            }
+        }
+    }
+}
