@@ -140,7 +140,8 @@ pub fn lob_block(input: &[u8]) -> bool {
         Ok(Literal::Hex(digits)) => crate::tables::bytes_of(&digits).is_some(),
         _ => false,
     };
-    is_block | starts_document(&text) | is_piece
+    let is_string = lob::parse_string_piece(&text).is_some_and(|piece| piece != Literal::Unsupported);
+    is_block | starts_document(&text) | is_piece | is_string
 }
 
 fn check_call(call: &Call) {

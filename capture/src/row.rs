@@ -18,6 +18,8 @@ pub(crate) mod code {
     pub(crate) const LOB_WRITE: u16 = 10;
     pub(crate) const LOB_TRIM: u16 = 11;
     pub(crate) const SELECT_FOR_UPDATE: u16 = 25;
+    /// Of a distributed transaction.
+    pub(crate) const PREPARE: u16 = 26;
     pub(crate) const REPLICATION_MARKER: u16 = 27;
     /// The manual's number. 23ai uses the next.
     pub(crate) const LOB_ERASE_DOCUMENTED: u16 = 28;
@@ -31,6 +33,13 @@ pub(crate) mod code {
     pub(crate) const STRING_WRITE: u16 = 92;
     pub(crate) const STRING_END: u16 = 93;
     pub(crate) const UNSUPPORTED: u16 = 255;
+
+    #[rustfmt::skip]
+    pub(crate) const KNOWN: [u16; 24] = [
+        INTERNAL, INSERT, DELETE, UPDATE, DDL, START, COMMIT, LOB_LOCATOR, LOB_WRITE, LOB_TRIM, SELECT_FOR_UPDATE,
+        PREPARE, REPLICATION_MARKER, LOB_ERASE_DOCUMENTED, LOB_ERASE, MISSING_SCN, ROLLBACK, XML_BEGIN, XML_WRITE,
+        XML_END, STRING_BEGIN, STRING_WRITE, STRING_END, UNSUPPORTED,
+    ];
 
     /// The rows that say where the data rows behind them belong.
     pub(crate) const LOCATORS: [u16; 3] = [LOB_LOCATOR, XML_BEGIN, STRING_BEGIN];
@@ -85,7 +94,9 @@ impl RedoRow<'_> {
     pub(crate) fn is_change(&self) -> bool {
         use code::*;
         let on_large_values = [LOB_WRITE, LOB_TRIM, LOB_ERASE, LOB_ERASE_DOCUMENTED, XML_WRITE, STRING_WRITE];
-        matches!(self.code, INSERT | UPDATE | DELETE | UNSUPPORTED) || on_large_values.contains(&self.code)
+        matches!(self.code, INSERT | UPDATE | DELETE | UNSUPPORTED)
+            || on_large_values.contains(&self.code)
+            || !KNOWN.contains(&self.code) && !self.table.is_empty()
     }
 }
 

@@ -5,11 +5,11 @@ use redoferry_common::{Commit, Error, Result, TableId, TableName, Xid};
 use super::lobs::Context;
 use super::undo::Undo;
 use super::{Action, Journal, Link, OpenTransaction, Record, Serial};
-use crate::row::{Joiner, RedoRow, RowId, STATUS_CORRUPT, code};
+use crate::row::{Joiner, RedoRow, RowId, STATUS_CORRUPT, code, operation};
 use crate::sql::ddl::Ddl;
-use crate::sql::{self, Parsed, RowOp};
+use crate::sql::{self, Parsed, RowOp, Statement};
 use crate::store::Store;
-use crate::tables::{CharacterSet, Effect, Tables};
+use crate::tables::{CharacterSet, Decoder, Effect, Tables};
 
 /// One pass's way into the journal.
 pub(crate) struct Intake<'a> {
@@ -50,6 +50,12 @@ impl Intake<'_> {
         }
         let known = self.journal.find(row.container, row.xid);
         match row.code {
+            _ if row.operation == operation::DIRECT_SAVEPOINT => {
+                known.into_iter().for_each(|serial| self.note_direct_savepoint(serial));
+            }
+            _ if row.operation == operation::DIRECT_ROLLBACK => {
+                known.into_iter().for_each(|serial| self.doubt_direct_inserts(&row, serial));
+            }
             code::START => match known {
                 Some(serial) => drop(self.journal.edit(serial).start_scn.get_or_insert(row.scn)),
                 None => drop(self.journal.open(row.container, row.xid, Some(row.scn))),
@@ -64,7 +70,7 @@ impl Intake<'_> {
                 }
             }
             code::DDL => self.note_ddl(&row, known),
-            code::SELECT_FOR_UPDATE => {}
+            code::SELECT_FOR_UPDATE | code::PREPARE => {}
             _ if row.may_be_repeated && known.is_none() => {}
             _ => {
                 if let Some(serial) = known.filter(|_| row.is_checkpoint()) {
@@ -72,6 +78,8 @@ impl Intake<'_> {
                 }
                 if let Some(table) = self.tables.of_row(&row) {
                     self.change(&row, table, known)?;
+                } else if let Some(serial) = known {
+                    self.doubt_changes(&row, serial);
                 }
             }
         }
@@ -149,6 +157,9 @@ impl Intake<'_> {
         if row.is_undo {
             return undo(transaction, context, row.code, op, text.as_deref().unwrap_or_default(), self.store);
         }
+        if op == Some(RowOp::Insert) {
+            transaction.marks.note_insert(row, table);
+        }
         let outcome = match text {
             Some(text) => read(transaction, context, row, op, &text, self.store)?,
             None => Err(format!("its redo is not valid {} text", self.text_encoding.0)),
@@ -156,7 +167,9 @@ impl Intake<'_> {
         if let Err(cause) = outcome {
             self.seen.has_unsupported |= op.is_none();
             transaction.lobs.end_statement();
-            transaction.push(unreadable(table, row.scn, context.rowid, op.or(Some(RowOp::Update)), cause));
+            // What a row of an unknown kind did, no undo row is known to take back.
+            let undone_as = op.or(code::KNOWN.contains(&row.code).then_some(RowOp::Update));
+            transaction.push(unreadable(table, row.scn, context.rowid, undone_as, cause));
         }
         let added_bytes = transaction.top_bytes.saturating_sub(bytes_before);
         transaction.spill_if_full(self.store)?;
@@ -165,7 +178,13 @@ impl Intake<'_> {
     }
 }
 
-fn unreadable(table: TableId, scn: u64, rowid: Option<RowId>, statement_op: Option<RowOp>, cause: String) -> Record {
+pub(super) fn unreadable(
+    table: TableId,
+    scn: u64,
+    rowid: Option<RowId>,
+    statement_op: Option<RowOp>,
+    cause: String,
+) -> Record {
     let (link, action) = (Link::StartsStatement, Action::Unreadable { cause });
     Record { table, scn, rowid, statement_op, link, action, before: Vec::new(), set: Vec::new() }
 }
@@ -185,7 +204,7 @@ fn read(
             if transaction.top.is_empty() && transaction.is_in_statement_on(context.table) {
                 transaction.recall(store)?;
             }
-            transaction.close_statement(context);
+            transaction.close_without_values(context, row.code == code::INTERNAL);
             Ok(())
         }
         (_, Some(op)) => read_row(transaction, context, op, text),
@@ -194,9 +213,10 @@ fn read(
                 row.may_be_repeated && transaction.unfinished_statement_scn().is_none_or(|scn| row.scn < scn);
             if is_stale { Ok(()) } else { transaction.locate(context, row.code, text, row.may_be_repeated) }
         }
-        (code::LOB_WRITE | code::LOB_TRIM | code::LOB_ERASE | code::LOB_ERASE_DOCUMENTED | code::STRING_WRITE, _) => {
+        (code::LOB_WRITE | code::LOB_TRIM | code::LOB_ERASE | code::LOB_ERASE_DOCUMENTED, _) => {
             transaction.add_lob_calls(context, text, store)?
         }
+        (code::STRING_WRITE, _) => transaction.add_string_piece(context, text, store)?,
         (code::XML_WRITE, _) => transaction.add_xml_piece(context, text, store)?,
         (code::XML_END | code::STRING_END, _) => Ok(()),
         (code::UNSUPPORTED, _) => Err(format!(
@@ -208,10 +228,14 @@ fn read(
     })
 }
 
+fn parse_row<'a>(text: &'a str, decoder: &Decoder) -> Parsed<Statement<'a>> {
+    sql::parse(text)
+        .or_else(|cause| sql::parse_with_bare_quotes(text, &|name| decoder.is_extended_text(name)).or(Err(cause)))
+}
+
 fn read_row(transaction: &mut OpenTransaction, mut context: Context, op: RowOp, text: &str) -> Parsed<()> {
     let decoder = context.decoder;
-    let statement = sql::parse(text)
-        .or_else(|cause| sql::parse_with_bare_quotes(text, &|name| decoder.is_extended_text(name)).or(Err(cause)))?;
+    let statement = parse_row(text, decoder)?;
     if statement.op != op {
         return Err(format!("its SQL_REDO is no {op:?}, as its operation code says"));
     }
@@ -248,9 +272,10 @@ fn undo(
             return Ok(());
         }
     };
-    let statement = sql::parse(text).ok();
+    let statement = parse_row(text, decoder).ok();
     let in_text = statement.as_ref().and_then(|it| RowId::real(it.rowid.as_deref()?)).filter(|_| decoder.has_rowids);
     let names = statement.iter().flat_map(|statement| &statement.set).filter(|_| cancels == RowOp::Update);
     let restored = names.filter_map(|(name, _)| Some(decoder.column(name, scn).ok()??.0.id)).collect();
-    transaction.undo(&Undo { table, scn, rowid: rowid.or(in_text), cancels, restored, decoder }, store)
+    let (rowid, knows_ends) = (rowid.or(in_text), transaction.marks.shows_statement_ends);
+    transaction.undo(&Undo { table, scn, rowid, cancels, restored, knows_ends, decoder }, store)
 }

@@ -6,6 +6,7 @@
 mod ddl;
 mod intake;
 mod lobs;
+mod marks;
 mod parts;
 mod record;
 mod transaction;
@@ -22,6 +23,7 @@ pub(crate) use record::{Action, Link, Record};
 pub(crate) use transaction::{Ending, OpenTransaction};
 
 use crate::store::Store;
+use marks::Marks;
 
 /// Past this, every transaction's records go to disk.
 const MEMORY_BYTES_MAX: usize = 24 << 20;
@@ -29,6 +31,7 @@ const MEMORY_BYTES_MAX: usize = 24 << 20;
 const OPEN_MAX: usize = 300_000;
 const STATE_PREFIX: &str = "transaction/";
 const COUNTER_STATE: &str = "transactions";
+const MARKS_STATE: &str = "transaction-marks";
 
 /// Numbers transactions in the order that capture met them.
 pub(crate) type Serial = u64;
@@ -58,6 +61,8 @@ pub(crate) struct Journal {
     displaced: Vec<(Serial, u64)>,
     changed: HashSet<Serial>,
     saved: HashSet<Serial>,
+    /// Of the few transactions that have any.
+    saved_marks: BTreeMap<Serial, Marks>,
     /// Counts both the transactions and their ends.
     counter: u64,
     memory_bytes: usize,
@@ -76,6 +81,10 @@ impl Journal {
             journal.saved.insert(serial);
             journal.transactions.insert(serial, transaction);
         }
+        journal.saved_marks = store.outbox.state(MARKS_STATE)?.unwrap_or_default();
+        for (serial, marks) in &journal.saved_marks {
+            journal.transactions.entry(*serial).and_modify(|transaction| transaction.marks = marks.clone());
+        }
         Ok(journal)
     }
 
@@ -83,6 +92,7 @@ impl Journal {
         // In the order of their names, which SQLite writes much faster.
         let mut changed = Vec::from_iter(self.changed.drain());
         changed.sort_unstable();
+        self.save_marks(&changed, store);
         for serial in changed {
             let name = format!("{STATE_PREFIX}{serial:020}");
             match self.transactions.get_mut(&serial) {
@@ -98,6 +108,20 @@ impl Journal {
         store.pass.save(COUNTER_STATE, &self.counter);
         self.memory_bytes = 0;
         Ok(())
+    }
+
+    fn save_marks(&mut self, changed: &[Serial], store: &mut Store) {
+        let mut is_changed = false;
+        for serial in changed {
+            is_changed |= match self.transactions.get(serial).map(|it| &it.marks).filter(|it| **it != Marks::default())
+            {
+                Some(marks) => self.saved_marks.insert(*serial, marks.clone()).as_ref() != Some(marks),
+                None => self.saved_marks.remove(serial).is_some(),
+            };
+        }
+        if is_changed {
+            store.pass.save(MARKS_STATE, &self.saved_marks);
+        }
     }
 
     /// Gives up every transaction.

@@ -45,6 +45,10 @@ pub(crate) enum Action {
     Unreadable {
         cause: String,
     },
+    /// The same on columns that no stream carries, without their values. It is kept for the undo row that may come.
+    Uncarried(Box<Action>),
+    /// The INTERNAL row that gave a statement its ROWID, behind its last LOB.
+    End,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,9 +69,17 @@ impl Record {
         size_of::<Self>() + Cell::weight(&self.before) + Cell::weight(&self.set)
     }
 
+    /// What it did at the source, whether or not that travels.
+    pub(super) fn source_action(&self) -> &Action {
+        match &self.action {
+            Action::Uncarried(action) => action,
+            action => action,
+        }
+    }
+
     pub(super) fn is_lob_call(&self) -> bool {
         matches!(
-            self.action,
+            self.source_action(),
             Action::Write { .. } | Action::Trim { .. } | Action::Erase { .. } | Action::Document { .. }
         )
     }

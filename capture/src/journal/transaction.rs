@@ -6,6 +6,7 @@ use redoferry_queue::SegmentId;
 use serde::{Deserialize, Serialize};
 
 use super::lobs::LobState;
+use super::marks::Marks;
 use super::{Record, Serial, Slot};
 use crate::store::Store;
 use crate::tables::{DdlRow, Effect};
@@ -47,6 +48,9 @@ pub(crate) struct OpenTransaction {
     pub(super) lobs: LobState,
     pub(super) ddl: Vec<DdlRow>,
     pub effects: Vec<Effect>,
+    /// The journal saves these under a name of their own.
+    #[serde(skip)]
+    pub(super) marks: Marks,
 }
 
 impl OpenTransaction {
@@ -68,6 +72,7 @@ impl OpenTransaction {
             lobs: LobState::default(),
             ddl: Vec::new(),
             effects: Vec::new(),
+            marks: Marks::default(),
         }
     }
 

@@ -20,16 +20,14 @@ pub(super) struct Undo<'a> {
     pub cancels: RowOp,
     /// The columns that it sets back, where its text could be read.
     pub restored: Vec<u16>,
+    /// Whether the source is known to give the INTERNAL rows that end statements.
+    pub knows_ends: bool,
     pub decoder: &'a Decoder,
 }
 
 impl Undo<'_> {
     pub(super) fn is_large(&self, column: u16) -> bool {
         self.decoder.kind_of(column).is_some_and(|of_type| !of_type.is_comparable())
-    }
-
-    fn table_has_lobs(&self) -> bool {
-        self.decoder.has_large_columns()
     }
 
     fn may_be_about(&self, record: &Record) -> bool {
@@ -64,7 +62,14 @@ impl OpenTransaction {
         if self.unmatched_tables.contains(&undo.table) {
             return Ok(());
         }
-        match self.find_undone(undo, store)? {
+        let found = self.find_undone(undo, store)?;
+        // The undo of an XML document has no text, and is never that of a statement without one.
+        let is_spare = |last: &usize| {
+            let is_plain =
+                self.top[*last].link == Link::StartsStatement && matches!(self.top[*last].action, Action::Row(_));
+            spare_undos > 0 && undo.cancels == RowOp::Update && undo.restored.is_empty() && is_plain
+        };
+        match found.filter(|last| !is_spare(last)) {
             Some(last) => self.cancel(last, undo, store),
             // What we took for one statement on several LOBs was several, and all are cancelled already.
             None if spare_undos > 0 && undo.cancels == RowOp::Update => {
@@ -121,7 +126,7 @@ impl OpenTransaction {
         if undo.cancels == RowOp::Update && parts.is_empty() {
             index += if index == 0 { self.recall(store)? } else { 0 };
             let is_own = |it: &Record| it.statement_op == Some(RowOp::Update) && undo.may_be_about(it);
-            if self.top[..index].last().is_some_and(is_own) && undo.table_has_lobs() {
+            if self.top[..index].last().is_some_and(is_own) && undo.decoder.has_large_columns {
                 let count = self.top.len();
                 let (earlier, start) = self.parts_through(index - 1, store)?;
                 index += self.top.len() - count;
@@ -136,6 +141,9 @@ impl OpenTransaction {
                 }
             }
         }
+        // If an earlier undo row left it open where a statement ended, it is open too what this one cancels.
+        let is_required = |it: &Record| matches!(it.action, Action::Reselect { is_required: true, .. });
+        verdict.is_doubtful |= self.top[index..].iter().any(|it| undo.has_asked_for(it) && is_required(it));
         let had_reselect = self.take_reselects(index, undo);
         if undo.cancels == RowOp::Insert {
             self.cancel_later_changes(index, undo);
@@ -171,8 +179,7 @@ impl OpenTransaction {
 
     /// Removes the re-selects that earlier undo rows of this row asked for, since they name it as it no longer is.
     fn take_reselects(&mut self, from: usize, undo: &Undo) -> bool {
-        let is_own = |it: &Record| it.statement_op.is_none() && matches!(it.action, Action::Reselect { .. });
-        self.remove_where(from, |it| is_own(it) && it.table == undo.table && it.rowid == undo.rowid)
+        self.remove_where(from, |it| undo.has_asked_for(it))
     }
 
     /// A row that was never inserted can't have been changed.
@@ -192,6 +199,12 @@ impl OpenTransaction {
 }
 
 impl Undo<'_> {
+    /// Whether this is a re-select that an earlier undo row of the same row left.
+    fn has_asked_for(&self, record: &Record) -> bool {
+        let is_note = record.statement_op.is_none() && matches!(record.action, Action::Reselect { .. });
+        is_note && record.table == self.table && record.rowid == self.rowid
+    }
+
     /// A record that no further undo row can match.
     fn note(&self, action: Action, before: Vec<redoferry_common::Cell>) -> Record {
         let Self { table, scn, rowid, .. } = *self;

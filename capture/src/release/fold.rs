@@ -1,6 +1,7 @@
 //! From a transaction's records to changes: each with its row's identity, and each statement's LOB rows merged.
 
 use foldhash::HashMap;
+use memchr::memmem;
 use redoferry_common::{Cell, Error, Kind, Op, Result, TableId, Value};
 use redoferry_oracle::Session;
 use redoferry_oracle::values::LOB_PIECE_BYTES;
@@ -74,6 +75,12 @@ impl Folder {
         if let Action::Unreadable { cause } = record.action {
             return Err(Error::failed(cause));
         }
+        if matches!(record.action, Action::Uncarried(_) | Action::End) {
+            if record.link == Link::StartsStatement {
+                self.finish(out);
+            }
+            return Ok(());
+        }
         let compared = || views.clone().flat_map(|view| &view.compared);
         let identity = |before: &[Cell], set: &[Cell]| {
             let value = |id: u16| Cell::find(set, id).or(Cell::find(before, id)).cloned().unwrap_or(Value::Null);
@@ -126,6 +133,13 @@ impl Folder {
         let statement_op = statement_op.unwrap_or(RowOp::Update);
         let column = set.first().map_or(0, |cell| cell.column);
         let known_length = self.lengths.iter().find(|(id, _)| *id == column).map(|(_, length)| *length);
+        // LogMiner is known to leave the quotes of a 32K string as they are. Should a release double them, the table
+        // has the right value.
+        let may_be_escaped = matches!(action, Action::Document { kind: Kind::Varchar | Kind::NVarchar })
+            && set
+                .first()
+                .and_then(|cell| cell.value.content())
+                .is_some_and(|text| memmem::find(text, b"''").is_some());
         let kind = match action {
             Action::Row(RowOp::Insert) => StepKind::Change(Op::Insert),
             Action::Row(RowOp::Delete) => StepKind::Change(Op::Delete),
@@ -144,7 +158,7 @@ impl Folder {
                 None => StepKind::Reselect { columns: vec![column], is_required: true },
             },
             Action::Reselect { columns, is_required } => StepKind::Reselect { columns, is_required },
-            Action::Unreadable { .. } => return,
+            Action::Unreadable { .. } | Action::Uncarried(_) | Action::End => return,
         };
         let step = Step { table, rowid, statement_op, kind, before, set };
         if self.identity.is_some() {
@@ -156,9 +170,12 @@ impl Folder {
                 _ => known_lengths(&step),
             });
         }
+        let kind = StepKind::Reselect { columns: vec![column], is_required: false };
+        let check = may_be_escaped.then(|| Step { kind, before: step.before.clone(), set: Vec::new(), ..step });
         if !self.held.as_mut().is_some_and(|held| absorb(held, &step)) {
             out.extend(self.held.replace(step));
         }
+        out.extend(check.and_then(|check| self.held.replace(check)));
     }
 }
 

@@ -127,6 +127,31 @@ pub(crate) fn parse_document_start(text: &str) -> Parsed<Locator<'_>> {
     }
 }
 
+/// One piece of a 32K string: `buf_c := 'text'; DBMS_LOB.WriteAppend(TempLob, LENGTH(buf_c), buf_c);`.
+///
+/// Quotes inside the text are not doubled, so it is found by what stands around it. `None` for a row of another form.
+pub(crate) fn parse_string_piece(text: &str) -> Option<Literal<'_>> {
+    const CALL: &str = "dbms_lob.writeappend";
+    let in_lower_case = text.to_ascii_lowercase();
+    let call_at = in_lower_case.rfind(CALL)?;
+    let call = &mut Scanner::new(&text[call_at + CALL.len()..]);
+    (call.peek() == Some(b'(') && call.skip().is_ok() && call.is_finished()).then_some(())?;
+    let (buffer, value) = text[..call_at].split_once(":=")?;
+    let value = value.trim_ascii().strip_suffix(';')?.trim_ascii_end();
+    if in_lower_case[..call_at].contains(CALL) {
+        // There may be two calls, or one whose text looks like a call.
+        return Some(Literal::Unsupported);
+    }
+    // National text stands in two pairs of quotes.
+    let is_national = buffer.trim_ascii().eq_ignore_ascii_case("buf_nc");
+    let within = |quotes: &str| value.strip_prefix(quotes)?.strip_suffix(quotes);
+    if let Some(content) = within("''").filter(|_| is_national).or(within("'")) {
+        return Some(Literal::Text(content.into()));
+    }
+    let input = &mut Scanner::new(value);
+    Some(statement::value(input, false).ok().filter(|_| input.is_finished()).unwrap_or(Literal::Unsupported))
+}
+
 /// One piece of an XML document: `XML_REDO := value: length`, or else the bare text.
 pub(crate) fn parse_xml_piece(text: &str) -> Parsed<Literal<'_>> {
     let Some(value) = text.trim_start().strip_prefix("XML_REDO").and_then(|rest| rest.trim_start().strip_prefix(":="))

@@ -7,7 +7,7 @@ mod statement;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use statement::{Literal, RowOp, Terms, parse, parse_with_bare_quotes};
+pub(crate) use statement::{Literal, RowOp, Statement, Terms, parse, parse_with_bare_quotes};
 
 /// Of one list: terms, LOB calls, clauses or alterations. Each takes far more memory than its text, and the widest
 /// table needs a quarter of this.

@@ -172,7 +172,6 @@ impl<'a> Scanner<'a> {
                 [] => return self.expected("more"),
                 [b'\'', ..] => drop(self.string()?),
                 [b'"', ..] => drop(self.identifier()?),
-                [b'q' | b'Q', b'\'', opening, ..] if opening.is_ascii() => self.skip_q_string(*opening)?,
                 [byte, ..] if is_word_byte(*byte) => drop(self.word()),
                 [byte, ..] => {
                     depth = (depth + usize::from(*byte == b'(')).saturating_sub(usize::from(*byte == b')'));
@@ -183,15 +182,6 @@ impl<'a> Scanner<'a> {
                 return Ok(&self.text[start..self.at]);
             }
         }
-    }
-
-    fn skip_q_string(&mut self, opening: u8) -> Parsed<()> {
-        let closing = b"[{(<".iter().position(|byte| *byte == opening).map_or(opening, |index| b"]})>"[index]);
-        let Some(end) = memchr::memmem::find(&self.text.as_bytes()[self.at + 3..], &[closing, b'\'']) else {
-            return self.expected("the end of a quoted string");
-        };
-        self.at += end + 5;
-        Ok(())
     }
 
     /// Whether nothing but a closing `;` is left.

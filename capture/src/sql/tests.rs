@@ -84,6 +84,7 @@ fn mangled_text_never_panics() {
     let samples = [
         UPDATE,
         r#"DECLARE loc_c CLOB; BEGIN select "C" into loc_c from "A"."T" where "ID" = '补' for update; buf_c := 'é'; dbms_lob.write(loc_c, 1, 1, buf_c); END;"#,
+        "buf_nc := ''é'é''; DBMS_LOB.WriteAppend(TempLob, LENGTH(buf_nc), buf_nc);",
         "XML_REDO := '<a>é</a>' amount: 8",
         "alter table /* é */ t add (é number(3) default q'[a]' not null, constraint k primary key (é)) drop column b",
     ];
@@ -100,6 +101,7 @@ fn mangled_text_never_panics() {
         let _ = (
             lob::parse_block(&text),
             lob::parse_xml_piece(&text),
+            lob::parse_string_piece(&text),
             lob::parse_document_start(&text),
             ddl::parse(&text, "A"),
         );

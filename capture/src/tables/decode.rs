@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use redoferry_common::config::TableRule;
 use redoferry_common::{Cell, ColumnType, Kind, Value};
 
-use super::{Encodings, Layout, stored};
+use super::{CharacterSet, Encodings, Layout, stored};
 use crate::sql::{Literal, Parsed, Terms};
 
 /// LogMiner may show a LONG above this length in part only.
@@ -18,6 +18,8 @@ pub(crate) struct DecodedColumn {
     pub of_type: ColumnType,
     /// Whether some stream carries it. Other columns' values are dropped here, before anything is stored.
     pub is_carried: bool,
+    /// Whether it is stored, and not one of Oracle's own.
+    pub is_users: bool,
     /// Whether some stream needs its old value.
     is_compared: bool,
 }
@@ -32,6 +34,7 @@ pub(crate) struct Decoder {
     /// The columns whose old values every update and delete must give.
     pub compared: Vec<u16>,
     pub has_rowids: bool,
+    pub has_large_columns: bool,
 }
 
 #[derive(Default)]
@@ -41,6 +44,8 @@ pub(crate) struct Decoded {
     pub missing: Vec<u16>,
     /// Columns whose value is probably right, and worth reading again where that is possible.
     pub doubtful: Vec<u16>,
+    /// Columns that no stream carries, in a table with large ones. Of a value only this is kept: whether it is empty.
+    pub uncarried: Vec<Cell>,
 }
 
 impl Decoder {
@@ -78,10 +83,13 @@ impl Decoder {
             name: column.name.clone(),
             of_type: column.of_type,
             is_carried: carried.binary_search(id).is_ok(),
+            is_users: !column.is_system && column.stored_at.is_some(),
             is_compared: compared.binary_search(id).is_ok(),
         });
-        let columns = columns.collect();
-        Self { columns, by_name, encodings, trusted_from_scn, compared, has_rowids: !layout.is_index_organized }
+        let columns: Vec<_> = columns.collect();
+        let has_large_columns = columns.iter().any(|column| !column.of_type.is_comparable());
+        let has_rowids = !layout.is_index_organized;
+        Self { columns, by_name, encodings, trusted_from_scn, compared, has_rowids, has_large_columns }
     }
 
     /// The column, and whether its values come as stored bytes. `None` for one of Oracle's own.
@@ -108,8 +116,13 @@ impl Decoder {
         self.columns.iter().all(|column| column.is_carried || !column.of_type.kind.is_lob())
     }
 
-    pub(crate) fn has_large_columns(&self) -> bool {
-        self.columns.iter().any(|column| !column.of_type.is_comparable())
+    pub(crate) fn carries(&self, id: u16) -> bool {
+        self.carried().any(|column| column.id == id)
+    }
+
+    /// The user's LOBs, XML documents and 32K strings, carried or not.
+    pub(crate) fn large_columns(&self) -> impl Iterator<Item = &DecodedColumn> {
+        self.columns.iter().filter(|column| column.is_users && !column.of_type.is_comparable())
     }
 
     pub(crate) fn is_extended_text(&self, name: &str) -> bool {
@@ -120,9 +133,14 @@ impl Decoder {
     pub(crate) fn new_values(&self, terms: Terms, scn: u64) -> Parsed<Decoded> {
         let mut decoded = Decoded { cells: Vec::with_capacity(terms.len()), ..Decoded::default() };
         for (name, literal) in terms {
-            let Some((column, is_stored)) = self.column(&name, scn)?.filter(|(column, _)| column.is_carried) else {
+            let Some((column, is_stored)) = self.column(&name, scn)? else { continue };
+            if !column.is_carried {
+                if column.is_users && self.has_large_columns {
+                    let blank = if literal == Literal::EmptyLob { Value::text("") } else { Value::Null };
+                    decoded.uncarried.push(Cell::new(column.id, blank));
+                }
                 continue;
-            };
+            }
             let (id, of_type) = (column.id, column.of_type);
             let Some(value) = self.value(column, literal, is_stored)? else {
                 decoded.missing.push(id);
@@ -190,23 +208,38 @@ impl Decoder {
 
     /// The data of a LOB write, which must be `amount` characters or bytes long.
     pub(crate) fn lob_data(&self, kind: Kind, data: Literal, amount: u64) -> Option<Value> {
-        let is_whole =
-            |text: &Cow<str>| text.chars().count() as u64 == amount || text.encode_utf16().count() as u64 == amount;
         match data {
             Literal::Hex(text) if kind.is_binary() => {
                 bytes_of(&text).filter(|bytes| bytes.len() as u64 == amount).map(|bytes| Value::Bytes(bytes.into()))
             }
-            Literal::Hex(text) => {
-                // A CLOB is stored in the database character set if that has one byte a character, and else in UTF-16.
-                let bytes = bytes_of(&text)?;
-                let readings = [&Encodings::default().national_character_set, &self.encodings.character_set]
-                    .map(|set| set.decode(&bytes));
-                readings.into_iter().flatten().find(is_whole).map(Value::text)
-            }
-            Literal::Text(text) if kind.is_text() => Some(text).filter(is_whole).map(Value::text),
+            Literal::Hex(text) => self.lob_text(kind, &bytes_of(&text)?, amount).map(Value::text),
+            Literal::Text(text) if kind.is_text() && has_length(&text, amount) => Some(Value::text(text)),
             _ => None,
         }
     }
+
+    /// Text that came as bytes. A CLOB is stored in UTF-16 unless the database's characters are of one byte, but
+    /// LogMiner may have converted it. `None` unless exactly one reading is possible.
+    fn lob_text<'a>(&self, kind: Kind, bytes: &'a [u8], amount: u64) -> Option<Cow<'a, str>> {
+        let own =
+            if kind.is_national() { &self.encodings.national_character_set } else { &self.encodings.character_set };
+        let read = |set: &CharacterSet| set.decode(bytes).filter(|text| has_length(text, amount));
+        let utf16 = Encodings::default().national_character_set;
+        if !own.is_multibyte() || *own == utf16 {
+            return read(own);
+        }
+        match (read(own), read(&utf16)) {
+            (Some(text), None) => Some(text),
+            // Only UTF-8 is known so well that bytes which we can't read in it are surely no text.
+            (None, Some(text)) if own.is_utf8() || bytes.contains(&0) => Some(text),
+            _ => None,
+        }
+    }
+}
+
+/// LogMiner counts code points, and the drivers count UTF-16 units.
+fn has_length(text: &str, amount: u64) -> bool {
+    text.chars().count() as u64 == amount || text.encode_utf16().count() as u64 == amount
 }
 
 /// Like HEXTORAW, which reads an odd digit as the low half of the first byte.

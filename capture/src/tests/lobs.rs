@@ -107,7 +107,7 @@ fn xml_and_32k_strings_are_put_together() {
         "6",
         "3 B update T set S = LM_EMPTY_STRING where ID = '2'",
         "91 - DECLARE TempLob CLOB; Stmt CLOB; BEGIN Stmt := 'update T set S = :S where ID = ''2'';'; dbms_lob.createtemporary(TempLob, TRUE);",
-        "92 - buf_c := 'it''s'; dbms_lob.write(TempLob, 4, 1, buf_c);",
+        "92 - buf_c := 'it's'; DBMS_LOB.WriteAppend(TempLob, LENGTH(buf_c), buf_c);",
         "92 - buf_c := '!'; dbms_lob.write(TempLob, 1, 5, buf_c);",
         "93 -",
     ];
@@ -123,7 +123,7 @@ fn xml_and_32k_strings_are_put_together() {
         committed(columns, &binary)
             .unwrap_err()
             .message()
-            .contains("column X of APP.T (ID = 1) can only be read from the table")
+            .contains("column X of row (ID = 1) can only be read from the table")
     );
 }
 
@@ -182,5 +182,43 @@ fn lob_rows_never_go_to_the_row_of_the_statement_before() {
     }
     assert!(in_brief("1 A insert into T(ID) values (1); 3 B ").is_err());
     let hidden = committed("ID NUMBER, X XMLTYPE", &[&locator('-', "SYS_NC00003$"), &write(1, "<b/>")]).unwrap_err();
-    assert!(hidden.message().contains("column X of APP.T (ID = 1) can only be read from the table"), "{hidden}");
+    assert!(hidden.message().contains("column X of row (ID = 1) can only be read from the table"), "{hidden}");
+}
+
+#[test]
+fn a_32k_string_comes_with_its_quotes_as_they_are() {
+    let start = "91 - BEGIN DBMS_LOB.CreateTemporary(TempLob, FALSE); Stmt := 'update T set S = :S where ID = ''1'';';";
+    let call = "; \n DBMS_LOB.WriteAppend(TempLob, LENGTH(buf_c), buf_c); \n";
+    for (of_type, assignment, expected) in [
+        ("VARCHAR2(8000)", "buf_c := 'it's; a''b := /* --'".to_owned(), Some("it's; a''b := /* --")),
+        ("VARCHAR2(8000)", "buf_c := ''quoted''".to_owned(), Some("'quoted'")),
+        ("NVARCHAR2(8000)", "buf_nc := '''é'''".to_owned(), Some("'é'")),
+        ("RAW(8000)", "buf_b := HEXTORAW('ff4a')".to_owned(), Some("FF4A")),
+        ("VARCHAR2(8000)", format!("buf_c := 'a'{call} buf_c := 'b'"), None),
+    ] {
+        let lines =
+            committed(&format!("ID NUMBER, S {of_type}"), &[start, &format!("92 - {assignment}{call}"), "93 -"]);
+        assert_eq!(lines.ok(), expected.map(|value| vec![format!("Update [ID = 1] S = {value}")]), "{assignment}");
+    }
+}
+
+#[test]
+fn text_in_hex_is_taken_only_if_it_has_one_reading() {
+    for (character_set, column, hex, amount, expected) in [
+        ("AL32UTF8", "C", "006100e9", 2, Some("aé")),
+        ("AL32UTF8", "C", "61c3a9", 2, Some("aé")),
+        // Two Cyrillic letters in UTF-8, or two Korean syllables in UTF-16.
+        ("AL32UTF8", "C", "d0b4d0b0", 2, None),
+        ("ZHS16GBK", "C", "b2b9b8f8", 2, None),
+        ("WE8ISO8859P1", "C", "61e9", 2, Some("aé")),
+        ("WE8ISO8859P1", "C", "61e9", 1, None),
+        ("WE8ISO8859P1", "N", "61e9", 2, None),
+    ] {
+        let node = Node::new("", TABLE_T);
+        std::fs::write(node.path().join("source.json"), format!(r#"{{"character_set": "{character_set}"}}"#)).unwrap();
+        let write = format!("10 - buf_c := HEXTORAW('{hex}'); dbms_lob.write(loc_c, {amount}, 1, buf_c);");
+        let lines = node.capture("ID NUMBER, C CLOB, N NCLOB", &["6", &locator('A', column), &write, "7"]);
+        let expected = expected.map(|text| vec![format!("LobWrite {{ offset: 0 }} [ID = 1] {column} = {text}")]);
+        assert_eq!(lines.ok(), expected, "{character_set} {hex}");
+    }
 }

@@ -9,6 +9,7 @@ mod jobs;
 mod live;
 mod lobs;
 mod replica;
+mod savepoints;
 mod tables;
 
 use std::collections::BTreeMap;

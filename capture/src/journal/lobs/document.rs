@@ -28,6 +28,25 @@ impl OpenTransaction {
         Ok(Ok(()))
     }
 
+    pub(in crate::journal) fn add_string_piece(
+        &mut self,
+        row: Context,
+        text: &str,
+        store: &mut Store,
+    ) -> Result<Parsed<()>> {
+        let Some(piece) = lob::parse_string_piece(text) else { return self.add_lob_calls(row, text, store) };
+        let Some(target) = self.lobs.target.clone().filter(|target| target.table == row.table) else {
+            return Ok(Err("a piece of a 32K string came without its statement".to_owned()));
+        };
+        let is_binary = target.column.and_then(|id| row.decoder.kind_of(id)).is_some_and(|it| it.kind.is_binary());
+        let bytes = match piece {
+            Literal::Text(text) if !is_binary => Some(text.as_bytes().to_vec()),
+            Literal::Hex(text) if is_binary => bytes_of(&text),
+            _ => None,
+        };
+        self.add_to_document(row, target, bytes, store).map(Ok)
+    }
+
     /// `None` stands for a piece that couldn't be read.
     pub(super) fn add_to_document(
         &mut self,
@@ -44,13 +63,12 @@ impl OpenTransaction {
         let (op, rowid) = (statement.op, statement.rowid);
         let value = piece.map_or(Value::Null, |bytes| Value::Bytes(bytes.into()));
         if link != Link::Continues {
-            self.push(Context { rowid, ..row }.record(
-                op,
-                link,
-                Action::Document { kind },
-                target.before,
-                vec![Cell::new(column, value)],
-            ));
+            let (action, cell) = (Action::Document { kind }, Cell::new(column, value));
+            self.needs_rowids |= target.before.len() < row.decoder.compared.len();
+            self.push(Context { rowid, ..row }.call_record(op, link, action, target.before, cell));
+            return Ok(());
+        }
+        if !row.decoder.carries(column) {
             return Ok(());
         }
         if self.top.is_empty() {

@@ -1,18 +1,19 @@
 //! Grouping the many redo rows of one statement on LOBs, XML or 32K strings.
+//!
+//! A statement runs to its first UPDATE or INTERNAL row with a real ROWID.
 
+mod calls;
 mod document;
 mod early;
 mod statement;
 
-use redoferry_common::{Cell, Kind, Result, TableId, Value};
-use redoferry_oracle::values::LOB_PIECE_BYTES;
+use redoferry_common::{Cell, TableId, Value};
 use serde::{Deserialize, Serialize};
 
 use super::{Action, Link, OpenTransaction, Record};
 use crate::row::{RowId, code};
-use crate::sql::lob::{self, Call, Locator};
+use crate::sql::lob::{self, Locator};
 use crate::sql::{Parsed, RowOp};
-use crate::store::Store;
 use crate::tables::{Decoded, Decoder};
 use early::Early;
 use statement::Statement;
@@ -33,7 +34,7 @@ pub(super) struct Context<'a> {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Target {
     table: TableId,
-    /// `None` for a column that no stream carries.
+    /// `None` for a column that is not the user's.
     column: Option<u16>,
     /// It names a column of Oracle's own, in which an XMLTYPE is stored.
     is_hidden: bool,
@@ -82,15 +83,25 @@ impl Context<'_> {
         }
     }
 
-    fn is_large(&self, column: u16) -> bool {
-        self.decoder.kind_of(column).is_some_and(|of_type| !of_type.is_comparable())
+    /// A call's record. Its data is dropped if no stream carries the column.
+    fn call_record(&self, op: RowOp, link: Link, action: Action, before: Vec<Cell>, cell: Cell) -> Record {
+        match self.decoder.carries(cell.column) {
+            true => self.record(op, link, action, before, vec![cell]),
+            false => self.record(
+                op,
+                link,
+                Action::Uncarried(action.into()),
+                before,
+                vec![Cell::new(cell.column, Value::Null)],
+            ),
+        }
     }
 
     fn target(&self, locator: Locator) -> Parsed<Target> {
         let found = self.decoder.column(&locator.column, self.scn)?.map(|(column, _)| column);
         Ok(Target {
             table: self.table,
-            column: found.filter(|column| column.is_carried).map(|column| column.id),
+            column: found.filter(|column| column.is_users).map(|column| column.id),
             is_hidden: locator.column.starts_with("SYS_NC") && locator.column.ends_with('$'),
             before: self.decoder.old_values(locator.conditions, self.scn)?,
         })
@@ -100,26 +111,32 @@ impl Context<'_> {
 impl OpenTransaction {
     /// An insert, update or delete.
     pub(super) fn add_row(&mut self, row: Context, op: RowOp, before: Vec<Cell>, mut new: Decoded) {
-        let closes = self.lobs.statement.as_ref().filter(|open| {
-            let is_awaited =
-                |cell: &Cell| open.announced.contains(&cell.column) && open.unfilled.contains(&cell.column);
-            op == RowOp::Update
-                && open.rowid.is_none()
-                && row.rowid.is_some()
-                && new.cells.iter().all(is_awaited)
-                && open.is_on(row.table, &before)
-        });
+        let columns = || {
+            let cells = new.cells.iter().chain(&new.uncarried).map(|cell| cell.column);
+            cells.chain(new.missing.iter().copied()).collect::<Vec<_>>()
+        };
+        let open = self.lobs.statement.as_ref().filter(|_| op == RowOp::Update);
+        let closes = open.filter(|open| open.is_closed_by(row, &before, &columns()));
         let (statement_op, link) = closes.map_or((op, Link::StartsStatement), |open| (open.op, Link::StartsPart));
         if link == Link::StartsPart {
-            self.close_statement(row);
+            // An insert's LOB that is still empty may be written behind the closing update.
+            let filled = columns();
+            let is_lob = |id| row.decoder.kind_of(id).is_some_and(|of_type| of_type.kind.is_lob());
+            self.close_statement(row, |id| is_lob(id) && !filled.contains(&id));
         } else {
             self.lobs.end_statement();
-            if op != RowOp::Delete && row.decoder.has_large_columns() {
+            if op != RowOp::Delete && row.decoder.has_large_columns {
                 self.attach_early_writes(row, &mut new);
-                self.lobs.statement = Some(Statement::new(row, op, &before, &new.cells));
+                let mut statement = Statement::new(row, op, &before, &new.cells);
+                statement.announced.extend(new.uncarried.iter().map(|cell| cell.column));
+                self.lobs.statement = Some(statement);
             }
         }
         self.push(row.record(statement_op, link, Action::Row(op), before, new.cells));
+        if op == RowOp::Update && !new.uncarried.is_empty() {
+            let action = Action::Uncarried(Action::Row(op).into());
+            self.push(row.record(statement_op, Link::Continues, action, Vec::new(), new.uncarried));
+        }
         for (columns, is_required) in [(new.missing, true), (new.doubtful, false)] {
             if !columns.is_empty() {
                 self.push(row.record(
@@ -133,21 +150,29 @@ impl OpenTransaction {
         }
     }
 
-    /// A row with a real ROWID tells the statement's records which row they are about.
-    pub(super) fn close_statement(&mut self, row: Context) {
-        let Some(open) = self.lobs.statement.as_mut().filter(|open| open.table == row.table && open.rowid.is_none())
-        else {
-            return;
-        };
-        if row.rowid.is_none() {
-            return;
-        }
+    /// A row with a real ROWID tells the statement's records which row they are about. Returns whether it did so.
+    fn close_statement(&mut self, row: Context, may_still_be_filled: impl Fn(u16) -> bool) -> bool {
+        let is_open = |open: &&mut Statement| open.table == row.table && open.rowid.is_none() && row.rowid.is_some();
+        let Some(open) = self.lobs.statement.as_mut().filter(is_open) else { return false };
         open.rowid = row.rowid;
+        open.unfilled.retain(|id| may_still_be_filled(*id));
         for record in self.top.iter_mut().rev() {
             record.rowid = row.rowid;
             if record.link == Link::StartsStatement {
                 break;
             }
+        }
+        true
+    }
+
+    /// An INTERNAL row, or the update with no text that may follow an XML document.
+    pub(super) fn close_without_values(&mut self, row: Context, is_internal: bool) {
+        if !self.close_statement(row, |_| false) {
+            return;
+        }
+        self.marks.shows_statement_ends |= is_internal;
+        if let Some(op) = self.top.last().filter(|last| last.is_lob_call()).and_then(|last| last.statement_op) {
+            self.push(row.record(op, Link::Continues, Action::End, Vec::new(), Vec::new()));
         }
     }
 
@@ -175,138 +200,5 @@ impl OpenTransaction {
         }
         self.lobs.target = target;
         Ok(())
-    }
-
-    /// A write, trim or erase row, or a piece of a 32K string.
-    pub(super) fn add_lob_calls(&mut self, row: Context, text: &str, store: &mut Store) -> Result<Parsed<()>> {
-        let block = match lob::parse_block(text) {
-            Ok(block) if !block.calls.is_empty() => block,
-            other => return Ok(other.and(Err("a LOB row holds no call".to_owned()))),
-        };
-        if block.locator.is_none() && self.begins_another_value(&block.calls[0]) {
-            self.lobs.end_statement();
-        }
-        match block.locator.map(|locator| row.target(locator)).transpose() {
-            Ok(target) => self.lobs.target = target.or(self.lobs.target.take()),
-            Err(cause) => return Ok(Err(cause)),
-        }
-        for call in block.calls {
-            let Some(target) = self.lobs.target.clone().filter(|target| target.table == row.table) else {
-                self.add_early_write(row, call);
-                continue;
-            };
-            let Some((column, of_type)) = target.column.and_then(|id| Some((id, row.decoder.kind_of(id)?))) else {
-                if target.is_hidden {
-                    self.reselect_xml(row, target.before);
-                }
-                continue;
-            };
-            let (action, value) = match call {
-                Call::Write { amount, offset: offset @ 1.., data } => {
-                    match row.decoder.lob_data(of_type.kind, data, amount) {
-                        Some(value) if !of_type.kind.is_lob() => {
-                            self.add_to_document(row, target, value.content().map(<[u8]>::to_vec), store)?;
-                            continue;
-                        }
-                        Some(value) => {
-                            (Action::Write { offset: offset - 1, length: value.lob_length(), run: 0 }, value)
-                        }
-                        None => (Action::Reselect { columns: vec![column], is_required: true }, Value::Null),
-                    }
-                }
-                Call::Trim { length } if of_type.kind.is_lob() => (Action::Trim { length }, Value::Null),
-                Call::Erase { amount, offset: offset @ 1.. } if of_type.kind.is_lob() => {
-                    (Action::Erase { offset: offset - 1, length: amount }, Value::Null)
-                }
-                _ => return Ok(Err("a LOB call has an offset of 0, or is on a column that is no LOB".to_owned())),
-            };
-            self.add_call(row, target.before, Cell::new(column, value), action);
-        }
-        Ok(Ok(()))
-    }
-
-    /// A statement writes a LOB from its start only once, so a second such write with no locator is a later row's.
-    fn begins_another_value(&self, call: &Call) -> bool {
-        let column = self.lobs.target.as_ref().and_then(|target| target.column);
-        let statement = self.lobs.statement.as_ref();
-        let has_written =
-            statement.is_some_and(|open| !open.is_call && open.current == column && open.last_write.is_some());
-        has_written && self.lobs.new_locator.is_none() && matches!(call, Call::Write { offset: 1, .. })
-    }
-
-    fn reselect_xml(&mut self, row: Context, before: Vec<Cell>) {
-        let xml = row.decoder.carried().filter(|column| column.of_type.kind == Kind::Xml);
-        let columns: Vec<_> = xml.map(|column| column.id).collect();
-        if let Some(&first) = columns.first() {
-            self.add_call(row, before, Cell::new(first, Value::Null), Action::Reselect { columns, is_required: true });
-        }
-    }
-
-    /// Decides whether a call belongs to the open statement, and opens a statement of its own if not.
-    fn link_call(&mut self, row: Context, before: &[Cell], column: u16, action: &Action) -> (&mut Statement, Link) {
-        let new_locator = self.lobs.new_locator.take();
-        self.lobs.spare_undos = 0;
-        // A locator with a real ROWID is a DBMS_LOB call, and so a statement of its own.
-        let open =
-            self.lobs.statement.take().filter(|open| open.is_on(row.table, before) && new_locator.flatten().is_none());
-        let mut call_rowid =
-            open.as_ref().filter(|open| open.is_call && new_locator.is_none()).and_then(|open| open.rowid);
-        let link = match &open {
-            Some(open) if open.current == Some(column) && open.is_continued_by(action, new_locator.is_some()) => {
-                Link::Continues
-            }
-            Some(open) if open.unfilled.contains(&column) && (open.rowid.is_none() || open.op == RowOp::Insert) => {
-                Link::StartsPart
-            }
-            _ => Link::StartsStatement,
-        };
-        let mut begin = || {
-            let rowid = new_locator.flatten().or(row.rowid).or(call_rowid.take());
-            Statement {
-                is_call: rowid.is_some(),
-                ..Statement::new(Context { rowid, ..row }, RowOp::Update, before, &[])
-            }
-        };
-        let statement =
-            self.lobs.statement.insert(open.filter(|_| link != Link::StartsStatement).unwrap_or_else(&mut begin));
-        if link != Link::Continues {
-            statement.unfilled.retain(|unfilled| *unfilled != column);
-            (statement.current, statement.run, statement.last_write) = (Some(column), None, None);
-        }
-        (statement, link)
-    }
-
-    fn add_call(&mut self, row: Context, before: Vec<Cell>, cell: Cell, mut action: Action) {
-        let next_run = self.lobs.runs.wrapping_add(1);
-        let (statement, link) = self.link_call(row, &before, cell.column, &action);
-        if let Action::Write { offset, length, .. } = action {
-            statement.last_write = Some((offset + length, length));
-        }
-        let (op, rowid, run) = (statement.op, statement.rowid, statement.run.take());
-        match (&mut action, run) {
-            (Action::Write { offset: 0, length, run }, _) if link != Link::Continues => {
-                (*run, statement.run) = (next_run, Some((*length, next_run)));
-                self.lobs.runs = next_run;
-            }
-            (Action::Write { offset, length, .. }, Some((written, run))) if *offset == written => {
-                statement.run = Some((written + *length, run));
-            }
-            (Action::Trim { length }, Some((written, run))) if *length == written => self.whole_runs.push(run),
-            _ => {}
-        }
-        // LogMiner cuts a LOB into writes of about 1 KB.
-        if let (Link::Continues, Action::Write { offset, length, .. }, Some(last)) =
-            (link, &action, self.top.last_mut())
-            && let (Action::Write { offset: begun, length: so_far, .. }, [held]) = (&mut last.action, &mut last.set[..])
-            && *begun + *so_far == *offset
-            && held.value.heap_bytes() < LOB_PIECE_BYTES
-            && held.value.append(&cell.value)
-        {
-            *so_far += length;
-            self.top_bytes += cell.value.heap_bytes();
-            return;
-        }
-        self.needs_rowids |= before.len() < row.decoder.compared.len();
-        self.push(Context { rowid, ..row }.record(op, link, action, before, vec![cell]));
     }
 }

@@ -22,7 +22,7 @@ pub(super) struct Statement {
     pub values: Vec<Cell>,
     /// The LOBs that it may still fill.
     pub unfilled: Vec<u16>,
-    /// The LOBs that a closing update may set: an update announces those by emptying them.
+    /// Those of them that its first row has announced: an update by emptying them, and an insert by being one.
     pub announced: Vec<u16>,
     /// It is a DBMS_LOB call, not an insert or update.
     pub is_call: bool,
@@ -40,8 +40,7 @@ impl Statement {
         // An update leaves out the LOBs that it writes out of line, and an insert its XML.
         let is_unfilled =
             |id: &u16| Cell::find(set, *id).is_none_or(|value| value.content().is_none_or(<[u8]>::is_empty));
-        let unfilled: Vec<_> =
-            row.decoder.carried().map(|column| column.id).filter(|id| row.is_large(*id)).filter(is_unfilled).collect();
+        let unfilled: Vec<_> = row.decoder.large_columns().map(|column| column.id).filter(is_unfilled).collect();
         let values =
             before.iter().chain(set).filter(|cell| row.decoder.compared.contains(&cell.column)).cloned().collect();
         let Context { table, scn, rowid, .. } = row;
@@ -61,6 +60,13 @@ impl Statement {
             Action::Trim { length } if has_new_locator => self.run.is_some_and(|(written, _)| written == length),
             _ => !has_new_locator,
         }
+    }
+
+    /// Whether an update with a real ROWID is its last row, which gives the LOBs that are stored inline.
+    pub(super) fn is_closed_by(&self, row: Context, before: &[Cell], columns: &[u16]) -> bool {
+        let names_row = before.len() >= row.decoder.compared.len();
+        let is_awaited = |id: &u16| self.unfilled.contains(id) && (names_row || self.announced.contains(id));
+        self.rowid.is_none() && row.rowid.is_some() && columns.iter().all(is_awaited) && self.is_on(row.table, before)
     }
 
     pub(super) fn is_on(&self, table: TableId, before: &[Cell]) -> bool {

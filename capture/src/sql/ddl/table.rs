@@ -16,7 +16,7 @@ pub(super) fn create(input: &mut Tokens) -> Parsed<Option<Ddl>> {
         return Ok(None);
     }
     input.accept("sharing = metadata|data|none|extended+data");
-    if !input.is_at("(") || input.find("as select|with").is_some() {
+    if !input.is_at("(") || input.find("as select|with|(+select|(+with").is_some() {
         return Ok(Some(Ddl::opaque("it was created from a query, a type or another table")));
     }
     let (mut parts, mut is_index_organized) = (Vec::new(), false);
