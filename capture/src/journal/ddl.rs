@@ -80,7 +80,9 @@ fn resolve(tables: &Tables, row: &RedoRow, scope: Scope, ddl: Ddl) -> Vec<(Table
             if ddl::are_alike(&table.name, row.table) {
                 row.table.clone_into(&mut table.name);
             }
-            vec![(table, ddl)]
+            // The names in an unknown statement may be anything, even a password.
+            let is_needless = matches!(ddl, Ddl::Doubt { .. }) && tables.named(&table.owner, &table.name).is_none();
+            if is_needless { Vec::new() } else { vec![(table, ddl)] }
         }
         _ => {
             // An export may have no object ids to tell by.

@@ -89,4 +89,29 @@ fn stored_bytes_behind_a_hidden_column_are_not_taken_for_a_later_one() {
 fn a_row_of_an_unknown_kind_is_never_passed_over() {
     let error = committed(COLUMNS, &["77 A", "3 A! update T set V = 'a'"]).unwrap_err();
     assert!(error.message().contains("unknown operation code 77"), "{error}");
+    let error = committed(COLUMNS, &["1 A insert into T(ID) values ('1')", "78:UNHEARD_OF"]).unwrap_err();
+    assert!(error.message().contains("unknown operation code 78"), "{error}");
+    assert_eq!(committed(COLUMNS, &["78:UNHEARD_OF"]).unwrap(), [""; 0]);
+}
+
+#[test]
+fn a_direct_path_rollback_doubts_the_tables_inserted_into_even_across_a_restart() {
+    const INSERT: &str = "1 A insert into T(ID) values ('1')";
+    let (savepoint, rollback) = ("200:DPI_SAVEPOINT", "201:DPI_ROLLBACK_SAVEPOINT");
+    let direct = INSERT.replacen('1', "1:DIRECT_INSERT", 1);
+    for first_rows in [["6", "0", &direct], ["6", savepoint, INSERT]] {
+        let node = Node::new("", TABLE_T);
+        node.capture(COLUMNS, &first_rows).unwrap();
+        let error = node.capture(COLUMNS, &[rollback, "7"]).unwrap_err();
+        assert!(error.message().contains("APP.T exactly") && error.message().contains("direct-path"), "{error}");
+    }
+    assert_eq!(committed(COLUMNS, &[INSERT, savepoint, rollback]).unwrap(), ["Insert [] ID = 1"]);
+    assert_eq!(committed(COLUMNS, &[savepoint, &direct]).unwrap(), ["Insert [] ID = 1"]);
+    assert_eq!(Node::new("", TABLE_T).capture(COLUMNS, &["6", &direct, rollback, "36"]).unwrap(), [""; 0]);
+}
+
+#[test]
+fn a_key_may_stand_before_its_columns() {
+    let statements = ["drop table t", "create table t (constraint k primary key (n), n number)"];
+    assert!(followed(&statements).unwrap().contains(&"Shape APP.T 5:N".to_owned()));
 }

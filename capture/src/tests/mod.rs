@@ -108,7 +108,8 @@ impl Node {
     /// Adds rows to the node's export, and captures it to its end.
     ///
     /// Each is `code rowid sql`, where the rowid is `-` for a dummy or a letter, with `!` behind it for an undo row.
-    /// `6`, `7` and `36` stand alone, and any row may lead with `@n` for the undo slot.
+    /// `6`, `7` and `36` stand alone, and any row may lead with `@n` for the undo slot. A row whose code is followed
+    /// by its OPERATION, as in `1:DIRECT_INSERT`, names its table only if it has a text.
     pub(crate) fn capture(&self, columns: &str, rows: &[&str]) -> Result<Vec<String>> {
         let column = |text: &str| text.split_once(' ').map(|(name, of_type)| json!({"name": name, "type": of_type}));
         let key: Vec<_> = columns.starts_with("ID ").then_some("ID").into_iter().collect();
@@ -120,9 +121,12 @@ impl Node {
             let (slot, row) = row.strip_prefix('@').and_then(|row| row.split_once(' ')).unwrap_or(("0", row));
             let mut fields = row.splitn(3, ' ');
             let (code, rowid, sql) = (fields.next().unwrap(), fields.next().unwrap_or("-"), fields.next());
+            let (code, operation) = code.split_once(':').map_or((code, None), |(code, name)| (code, Some(name)));
+            let table = (operation.is_none() || sql.is_some()).then_some("T");
             let row = json!({
+                "OPERATION": operation.map(|name| name.replace('_', " ")),
                 "SCN": scn, "XID": format!("01000{slot}0001000000"), "OPERATION_CODE": code.parse::<u16>().unwrap(),
-                "SEG_OWNER": "APP", "TABLE_NAME": "T", "ROLLBACK": u8::from(rowid.ends_with('!')), "SQL_REDO": sql,
+                "SEG_OWNER": "APP", "TABLE_NAME": table, "ROLLBACK": u8::from(rowid.ends_with('!')), "SQL_REDO": sql,
                 "ROW_ID": if rowid.starts_with('-') { "A".repeat(18) } else { format!("AAASncAAMAAAACDAA{}", &rowid[..1]) },
             });
             text += &format!("{row}\n");

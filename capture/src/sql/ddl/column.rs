@@ -28,10 +28,13 @@ pub(super) fn definitions(input: &mut Tokens, verb: Verb, parts: &mut Vec<Altera
     if !input.accept("(") {
         return definition(input, verb, parts);
     }
+    let first = parts.len();
     loop {
         definition(input, verb, parts)?;
         input.limit(parts.len())?;
         if !input.accept(",") {
+            // A key may stand before its columns.
+            parts[first..].sort_by_key(|part| matches!(part, Alteration::PrimaryKey(_)));
             return input.expect(")");
         }
     }

@@ -108,7 +108,7 @@ pub(super) const PROPERTIES: &str = "
     partition|subpartition by range|list|hash|reference|consistent+hash () automatic? interval+()? ()?
     partition by system ()?
     partitions|subpartitions NUMBER|auto ()?
-    subpartition template ()
+    subpartition template () ()?
     store in () ()?";
 
 /// What may follow a constraint.

@@ -57,7 +57,7 @@ fn ddl_is_read_as_dbas_type_it() {
         ("alter table t drop constraint k", "APP.T: "),
         (
             "create table t (id int primary key, -- key\n v clob) tablespace x",
-            "APP.T: add ID NUMBER(*,0); PrimaryKey([\"ID\"]); add V CLOB",
+            "APP.T: add ID NUMBER(*,0); add V CLOB; PrimaryKey([\"ID\"])",
         ),
         ("create table t as select * from o", "APP.T: opaque"),
         ("create table t (a, b) as (select 1, 2 from dual)", "APP.T: opaque"),
@@ -249,6 +249,7 @@ fn housekeeping_changes_no_column() {
         lob (a) store as (chunk 8192) enable row movement
         partition by range (a) interval (1) subpartition by hash (a) subpartitions 2 (partition p values less than (1))
         partition by hash (a) partitions 4 store in (x, y)
+        partition by list (a) subpartition by list (a) subpartition template (subpartition s values (1)) (partition p values (1))
         cluster c (a)
         default collation using_nls_comp rowdependencies"#;
     assert_all("create table t (a clob)", properties, "APP.T: add A CLOB");
