@@ -9,6 +9,7 @@ from oralab.data import calendar, masks
 from oralab.engine import ddl
 from oralab.engine.scope import Context
 from oralab.errors import OraError, unmodelled
+from oralab.redo.records import Change, Code
 from oralab.sql.definitions import DefinitionParser
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def run(sql: str, context: Context) -> None:
     elif tokens.take("ALTER SYSTEM SWITCH LOGFILE", "ALTER SYSTEM ARCHIVE LOG CURRENT"):
         session.database.logs.switch()
     elif tokens.take("ALTER DATABASE"):
-        _alter_database(session, tokens)
+        _alter_database(session, tokens, sql)
     else:
         ddl.run(sql, context)
         return
@@ -95,7 +96,7 @@ def _set_parameter(session: Session, tokens: DefinitionParser) -> None:
         raise unmodelled(f"{name} = {value}")
 
 
-def _alter_database(session: Session, tokens: DefinitionParser) -> None:
+def _alter_database(session: Session, tokens: DefinitionParser, sql: str) -> None:
     database = session.database
     if setting := tokens.take("FORCE LOGGING", "NO FORCE LOGGING"):
         database.force_logging = setting == "FORCE LOGGING"
@@ -108,3 +109,7 @@ def _alter_database(session: Session, tokens: DefinitionParser) -> None:
     database.supplemental = (
         database.supplemental | levels if is_add else database.supplemental - levels
     )
+    session.commit()
+    database.tick()
+    session.transaction.log(Change(Code.DDL, ddl=sql))
+    session.commit()

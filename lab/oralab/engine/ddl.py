@@ -36,6 +36,7 @@ def run(sql: str, context: Context) -> None:
         "CREATE USER": statement.create_user,
         "DROP USER": statement.drop_user,
         "GRANT": statement.grant,
+        "REVOKE": lambda: statement.grant(revokes=True),
         "ALTER USER": statement.alter_user,
     }
     action = actions[statement.expect(*actions)]
@@ -299,7 +300,7 @@ class _Ddl(DefinitionParser):
             raise OraError(1917, f"user or role '{name}' does not exist")
         return name
 
-    def grant(self) -> None:
+    def grant(self, *, revokes: bool = False) -> None:
         known = (*privileges.SYSTEM, *privileges.ROLES, *privileges.ON_TABLES, "EXECUTE")
         granted = self.commas(lambda: self.expect(*known))
         on: object = None
@@ -307,9 +308,11 @@ class _Ddl(DefinitionParser):
             name = self.qualified_name()
             is_of_sys = name.owner == "SYS"
             on = name.name.replace("V_$", "V$") if is_of_sys else self.session.table(name).object_id
-        self.expect("TO")
+        self.expect("FROM" if revokes else "TO")
         user = self._grantee()
-        self.database.grants.update((user, privilege, on) for privilege in granted)
+        named = {(user, privilege, on) for privilege in granted}
+        grants = self.database.grants
+        self.database.grants = grants - named if revokes else grants | named
 
     def alter_user(self) -> None:
         user = self._grantee()

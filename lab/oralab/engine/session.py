@@ -39,6 +39,8 @@ class Session:
         self.transaction = Transaction(database, username)
         self.miner = LogMiner(database)
         self.in_plsql = False
+        # Set while a DBA_ view is read.
+        self.sees_all = False
         self.must_drop_connection = False
         self._in_statement = False
 

@@ -9,12 +9,20 @@ from oralab.engine import privileges
 from oralab.engine.scope import Field
 from oralab.sql.tree import Name
 from oralab.views import dictionary, dynamic
-from oralab.views.view import VIEWS, View
+from oralab.views.view import VIEWS, Rows, View
 
 if TYPE_CHECKING:
     from oralab.engine.session import Session
 
 __all__ = ["dictionary", "dynamic", "find_view"]
+
+
+def _seeing_all(session: Session, base: View) -> Rows:
+    session.sees_all = True
+    try:
+        return list(base.rows(session))
+    finally:
+        session.sees_all = False
 
 
 def find_view(name: Name, session: Session) -> View | None:
@@ -30,6 +38,8 @@ def find_view(name: Name, session: Session) -> View | None:
         return View(fields, lambda session: [(1, *row) for row in local.rows(session)])
     family, _, rest = plain.partition("_")
     base = VIEWS.get(f"ALL_{rest}" if family in ("DBA", "USER") else plain)
+    if base and family == "DBA":
+        return View(base.fields, lambda session: _seeing_all(session, base))
     if base and family == "USER":
         return View(
             base.fields[1:],

@@ -31,7 +31,8 @@ LOG_GROUP_TYPES = {
 
 
 def _tables(session: Session) -> list[Table]:
-    return [table for table in session.database.tables.values() if privileges.sees(session, table)]
+    tables = session.database.tables.values()
+    return [table for table in tables if session.sees_all or privileges.sees(session, table)]
 
 
 def _enabled(truth: bool) -> str:
@@ -80,7 +81,9 @@ def _objects(session: Session) -> Rows:
         ids = (table.object_id, table.data_object_id)
         state = (table.last_ddl_time, "VALID", "N")
         yield (table.owner, table.name, None, *ids, "TABLE", *state)
-        if table.top_index_id and (key := table.primary_key):
+        # As on 11.2, ALL_OBJECTS shows an index to its owner alone.
+        sees_index = session.sees_all or table.owner == session.username
+        if table.top_index_id and sees_index and (key := table.primary_key):
             yield (table.owner, key.name, None, *[table.top_index_id] * 2, "INDEX", *state)
 
 
@@ -131,17 +134,8 @@ def _listed_constraints(table: Table) -> Iterator[Constraint]:
 
 
 @view("ALL_CONSTRAINTS", CONSTRAINT_FACTS)
-def _visible_constraints(session: Session) -> Rows:
-    return _constraints(_tables(session))
-
-
-@view("DBA_CONSTRAINTS", CONSTRAINT_FACTS)
-def _every_constraint(session: Session) -> Rows:
-    return _constraints(session.database.tables.values())
-
-
-def _constraints(tables: Iterable[Table]) -> Rows:
-    for table in tables:
+def _constraints(session: Session) -> Rows:
+    for table in _tables(session):
         for each in _listed_constraints(table):
             yield (
                 *(table.owner, each.name, each.kind, table.name, each.condition_text),

@@ -39,6 +39,12 @@ def _database(session: Session) -> Rows:
     )
 
 
+@view("V$DATAFILE", "FILE#:n UNRECOVERABLE_CHANGE#:n")
+def _datafiles(_: Session) -> Rows:
+    """No statement of the lab goes without redo."""
+    return [(1, 0)]
+
+
 @view(
     "V$INSTANCE", "INSTANCE_NUMBER:n INSTANCE_NAME VERSION VERSION_FULL STATUS THREAD#:n PARALLEL"
 )
