@@ -29,7 +29,9 @@ mod tests;
 use doubt::{doubt, doubt_unless_passing};
 pub use engine::{Progress, progress};
 pub use export::{ExportCommit, ExportSummary, advise_for_export, capture_export, export_tables};
-pub use live::{MINING_VIEWS, SourceCheck, check_source, logging_level, record, unminable_pdb};
+pub use live::{
+    CATALOG_VIEWS, MINING_VIEWS, PDB_VIEW, SourceCheck, check_source, logging_level, record, unminable_pdb,
+};
 pub use requests::{
     Answer, Difference, LoadProgress, MendStage, Mending, Request, Verification, answer, loads, mendings, shapes,
     verifications,

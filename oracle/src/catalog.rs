@@ -40,11 +40,22 @@ fn binds(table: &TableName) -> [Bind; 2] {
     [table.owner.as_str().into(), table.name.as_str().into()]
 }
 
-/// An owner's ordinary tables.
+/// An owner's ordinary tables, as far as this user can see them.
 pub fn table_names(session: &mut dyn Session, owner: &str) -> Result<Vec<TableName>> {
-    let query = "SELECT TABLE_NAME FROM ALL_TABLES WHERE OWNER = :1 AND TEMPORARY = 'N' AND NESTED = 'NO' \
-                 AND SECONDARY = 'N' AND DROPPED = 'NO' AND (IOT_TYPE IS NULL OR IOT_TYPE = 'IOT') ORDER BY TABLE_NAME";
-    Ok(session.rows(query, &[owner.into()])?.iter().map(|row| TableName::new(owner, row.text(0))).collect())
+    ordinary_tables(session, "ALL_TABLES", owner)
+}
+
+/// An owner's ordinary tables, also those on which this user has no grant.
+pub fn every_table_name(session: &mut dyn Session, owner: &str) -> Result<Vec<TableName>> {
+    ordinary_tables(session, "DBA_TABLES", owner)
+}
+
+fn ordinary_tables(session: &mut dyn Session, view: &str, owner: &str) -> Result<Vec<TableName>> {
+    let query = format!(
+        "SELECT TABLE_NAME FROM {view} WHERE OWNER = :1 AND TEMPORARY = 'N' AND NESTED = 'NO' AND SECONDARY = 'N' \
+         AND DROPPED = 'NO' AND (IOT_TYPE IS NULL OR IOT_TYPE = 'IOT') ORDER BY TABLE_NAME"
+    );
+    Ok(session.rows(&query, &[owner.into()])?.iter().map(|row| TableName::new(owner, row.text(0))).collect())
 }
 
 /// `None` if the table doesn't exist, or this user can't see it.
@@ -126,13 +137,22 @@ fn key(session: &mut dyn Session, table: &TableName, columns: &[CatalogColumn]) 
     Ok((Vec::new(), false))
 }
 
+/// Each of an owner's tables with its own object id.
+pub fn table_ids(session: &mut dyn Session, owner: &str) -> Result<Vec<(TableName, u64)>> {
+    let query = "SELECT OBJECT_NAME, OBJECT_ID FROM DBA_OBJECTS WHERE OWNER = :1 AND OBJECT_TYPE = 'TABLE'";
+    let rows = session.rows(query, &[owner.into()])?;
+    rows.iter().map(|row| Ok((TableName::new(owner, row.text(0)), row.number(1)?))).collect()
+}
+
 /// Every `DATA_OBJ#` under which an owner's tables appear in redo: their own, their partitions', and for an IOT its
 /// top index's. The flag marks the table's own id, which outlives renames and partition changes.
+///
+/// `ALL_OBJECTS` won't do: it hides tables with no grant yet, and on older releases indexes and partitions.
 pub fn object_ids(session: &mut dyn Session, owner: &str) -> Result<Vec<(TableName, u64, bool)>> {
-    let tables = "SELECT OBJECT_NAME, OBJECT_ID, OBJECT_TYPE FROM ALL_OBJECTS WHERE OWNER = :1 \
+    let tables = "SELECT OBJECT_NAME, OBJECT_ID, OBJECT_TYPE FROM DBA_OBJECTS WHERE OWNER = :1 \
                   AND OBJECT_TYPE IN ('TABLE', 'TABLE PARTITION', 'TABLE SUBPARTITION')";
-    let top_indexes = "SELECT i.TABLE_NAME, o.OBJECT_ID, o.OBJECT_TYPE FROM ALL_INDEXES i \
-                       JOIN ALL_OBJECTS o ON o.OWNER = i.OWNER AND o.OBJECT_NAME = i.INDEX_NAME \
+    let top_indexes = "SELECT i.TABLE_NAME, o.OBJECT_ID, o.OBJECT_TYPE FROM DBA_INDEXES i \
+                       JOIN DBA_OBJECTS o ON o.OWNER = i.OWNER AND o.OBJECT_NAME = i.INDEX_NAME \
                        WHERE i.TABLE_OWNER = :1 AND i.INDEX_TYPE = 'IOT - TOP' AND o.OBJECT_TYPE LIKE 'INDEX%'";
     let mut rows = session.rows(tables, &[owner.into()])?;
     rows.extend(session.rows(top_indexes, &[owner.into()])?);

@@ -3,10 +3,37 @@
 use redoferry_common::Result;
 use redoferry_oracle::{Bind, Field, Row};
 
-use crate::rows::{KEYLESS, OBJECT_ID, TABLES};
+use crate::ddl::{Object, Storage};
+use crate::rows::{FIXED_TABLES, KEYLESS, OBJECT_ID, TABLES};
 use crate::server::{Server, number, ora, row};
 
 impl Server {
+    /// Each object as `DBA_OBJECTS` has it, under its table's name.
+    fn objects(&self) -> Vec<(&'static str, u64, &'static str)> {
+        let with_kinds = |name: &'static str, ids: &[u64], others: &'static str| {
+            Vec::from_iter(ids.iter().map(|id| (name, *id, if *id == ids[0] { "TABLE" } else { others })))
+        };
+        let mut objects = with_kinds("T", &self.object_ids, "TABLE PARTITION");
+        let fixed = (OBJECT_ID..).zip(&TABLES[..self.database.tables.min(FIXED_TABLES)]).skip(2);
+        objects.extend(fixed.map(|(id, name)| (*name, id, "TABLE")));
+        for object in self.database.objects.iter().filter(|object| !object.is_dropped) {
+            let others = if object.storage == Storage::IndexOrganized { "INDEX" } else { "TABLE PARTITION" };
+            objects.extend(with_kinds(TABLES[object.table], &object.ids, others));
+        }
+        objects
+    }
+
+    /// The table of this name, if DDL made it.
+    fn made(&self, name: &str) -> Option<&Object> {
+        self.database.object(TABLES.iter().position(|table| *table == name)?)
+    }
+
+    fn columns_of<'a>(&'a self, name: &str) -> Vec<[&'a str; 2]> {
+        let Some(object) = self.made(name) else { return self.columns.clone() };
+        let types = ["NUMBER", "CLOB"].into_iter().chain(std::iter::repeat("VARCHAR2"));
+        ["ID"].into_iter().chain(object.columns.iter().map(String::as_str)).zip(types).map(<_>::from).collect()
+    }
+
     pub(crate) fn view(&self, sql: &str, binds: &[Bind], container: u64) -> Vec<Row> {
         let database = &self.database;
         let logs = || {
@@ -15,13 +42,28 @@ impl Server {
                 .flat_map(|(number, thread)| (1..).zip(&thread.logs).map(move |it| (number, thread, it)))
         };
         let has = |words: &str| sql.contains(words);
+        let table = if let Some(Bind::Text(Some(name))) = binds.get(1) { name.as_str() } else { "" };
+        let objects = || self.objects().into_iter();
+        let tables = || objects().filter(|(.., kind)| *kind == "TABLE");
+        let visible = || tables().filter(|(name, ..)| !self.ungranted.contains(name));
+        let yes_no = |is_on| if is_on { "YES" } else { "NO" };
         match () {
+            () if has("WHERE 1 = 0") => Vec::new(),
+            () if has("SESSION_USER") => vec![row(&[&"FERRY"])],
+            () if has("V$DATAFILE") => vec![row(&[&self.unrecoverable_scn])],
+            () if has("V$PDB_INCARNATION") => {
+                let is_meant = |scn: &u64| number(&binds[0]) == 3 && *scn > number(&binds[1]);
+                Vec::from_iter(self.pdb_resetlogs_scn.filter(is_meant).map(|scn| row(&[&100, &scn])))
+            }
             () if has("LOG_MODE") => vec![row(&[
                 &if self.archives_logs { "ARCHIVELOG" } else { "NOARCHIVELOG" },
-                &"YES",
-                &"YES",
+                &yes_no(self.logs_minimally),
+                &yes_no(self.logs_primary_keys),
                 &"NO",
-                &if self.forces_logging { "YES" } else { "NO" },
+                &yes_no(self.forces_logging),
+                &7,
+                &self.resetlogs_scn,
+                &database.scn,
             ])],
             () if has("CURRENT_SCN") => vec![row(&[&7, &self.resetlogs_scn, &database.scn])],
             () if has("'CON_ID'") => vec![row(&[&container])],
@@ -59,22 +101,35 @@ impl Server {
                     },
                 ))
             }
-            () if has("ALL_TABLES") => vec![row(&[&""])],
-            () if has("ALL_TAB_COLS") => Vec::from_iter((1..).zip(&self.columns).map(|(place, [name, of_type])| {
-                row(&[name, of_type, &4000, &"", &"", &"", &"B", &"Y", &place, &"NO", &"YES", &"NO"])
-            })),
+            () if has("TABLE_NAME FROM DBA_TABLES") => tables().map(|(name, ..)| row(&[&name])).collect(),
+            () if has("TABLE_NAME FROM ALL_TABLES") => visible().map(|(name, ..)| row(&[&name])).collect(),
+            () if has("ALL_TABLES") => {
+                let is_iot =
+                    has("IOT_TYPE") && self.made(table).is_some_and(|it| it.storage == Storage::IndexOrganized);
+                visible()
+                    .filter(|(name, ..)| *name == table)
+                    .map(|_| row(&[&if is_iot { "IOT" } else { "" }]))
+                    .collect()
+            }
+            () if has("ALL_TAB_COLS") => {
+                Vec::from_iter((1..).zip(self.columns_of(table)).map(|(place, [name, of_type])| {
+                    row(&[&name, &of_type, &4000, &"", &"", &"", &"B", &"Y", &place, &"NO", &"YES", &"NO"])
+                }))
+            }
             () if has("R_CONSTRAINT_NAME") => Vec::new(),
             () if has("COUNT(*)") => vec![row(&[&self.rows.len()])],
-            () if has("ALL_CONSTRAINTS") && matches!(&binds[1], Bind::Text(Some(name)) if name == KEYLESS) => {
-                Vec::new()
-            }
+            () if has("ALL_CONSTRAINTS") && table == KEYLESS => Vec::new(),
             () if has("ALL_CONSTRAINTS") => vec![row(&[&"PK", &"ID"])],
             () if has("ALL_INDEXES") || has("ALL_LOG_GROUPS") => Vec::new(),
-            () if has("ALL_OBJECTS") => {
-                let kind = |id| if id == OBJECT_ID { "TABLE" } else { "TABLE PARTITION" };
-                let others = (OBJECT_ID..).zip(&TABLES[..database.tables]).skip(2);
-                let of_first = self.object_ids.iter().map(|id| row(&[&"T", id, &kind(*id)]));
-                of_first.chain(others.map(|(id, name)| row(&[name, &id, &"TABLE"]))).collect()
+            () if has("DBA_OBJECTS") => {
+                let is_meant = |kind: &str| match kind {
+                    "INDEX" => has("DBA_INDEXES"),
+                    _ => sql.contains(&format!("'{kind}'")),
+                };
+                objects()
+                    .filter(|(.., kind)| is_meant(kind))
+                    .map(|(name, id, kind)| row(&[&name, &id, &kind]))
+                    .collect()
             }
             () => panic!("the model doesn't know `{sql}`"),
         }
@@ -96,15 +151,26 @@ impl Server {
         };
         let (selected, source) = sql.rsplit_once(r#" FROM "APP".""#).unwrap();
         let table = TABLES.iter().position(|name| source.starts_with(&format!("{name}\""))).unwrap();
-        let mut rows = self.database.rows_as_of(table, bound("AS OF SCN :").unwrap());
+        let (scn, object) = (bound("AS OF SCN :").unwrap(), self.database.object(table));
+        match object {
+            _ if self.ungranted.contains(&TABLES[table]) => return Err(ora(942)),
+            None if table >= FIXED_TABLES => return Err(ora(942)),
+            Some(object) if scn <= object.changed_scn => return Err(ora(1466)),
+            _ => {}
+        }
+        let columns = object.map_or(vec!["V".to_owned()], |object| object.columns.clone());
+        let mut rows = self.database.rows_as_of(table, scn);
         let only = bound(" = TO_NUMBER(:");
         let first = only.or(bound("> TO_NUMBER(:").map(|after| after + 1)).or(bound(">= TO_NUMBER(:")).unwrap_or(0);
         let range = first..=only.or(bound("<= TO_NUMBER(:")).unwrap_or(u64::MAX);
         let most = bound("ROWNUM <= :").unwrap_or(u64::MAX) as usize;
         rows.extend(self.rows.range(first..).take(most).map(|(id, text)| (*id, text)));
         let fields = |(id, text): (u64, &String)| {
-            let wanted = [("\"ID\"", id.to_string()), ("\"V\"", text.clone())];
-            Row(wanted.into_iter().filter(|(name, _)| selected.contains(name)).map(|it| Field::Text(it.1)).collect())
+            let is_filled = |column: &str| column == "V" || column[1..2] == text[..1];
+            let value = |column: &str| if is_filled(column) { Field::Text(text.clone()) } else { Field::Null };
+            let values = columns.iter().map(|column| (column.as_str(), value(column)));
+            let all = [("ID", Field::Text(id.to_string()))].into_iter().chain(values);
+            Row(all.filter(|(name, _)| selected.contains(&format!("\"{name}\""))).map(|(_, field)| field).collect())
         };
         Ok(rows.into_iter().filter(|(id, _)| range.contains(id)).take(most).map(fields).collect())
     }

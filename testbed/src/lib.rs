@@ -3,11 +3,13 @@
 
 mod catalog;
 mod condition;
+mod ddl;
 mod mining;
 mod redo;
 mod rows;
 mod server;
 
+pub use ddl::{Ddl, Object, Storage};
 pub use redo::{Committed, Database};
-pub use rows::{OBJECT_ID, RowChange, TABLES};
+pub use rows::{FIXED_TABLES, OBJECT_ID, RowChange, TABLES};
 pub use server::{Server, Shared};

@@ -4,30 +4,34 @@ use redoferry_common::{Error, Result};
 use redoferry_oracle::{Bind, Field, Row};
 
 use crate::condition::{Condition, Datum};
+use crate::ddl::Object;
 use crate::redo::{Redo, code};
-use crate::rows::{OBJECT_ID, TABLES};
+use crate::rows::{FIXED_TABLES, OBJECT_ID, TABLES};
 use crate::server::{Connection, Server, ora, row};
 
 impl Server {
+    fn object_of(&self, redo: &Redo) -> Option<&Object> {
+        self.database.objects.iter().find(|object| !object.is_dropped && object.ids.contains(&redo.object_id))
+    }
+
     /// The table's name, for the objects that the catalog still has.
     fn names(&self, redo: &Redo) -> [&'static str; 2] {
         match redo.object_id {
             0 => ["", ""],
             id if self.object_ids.contains(&id) => ["APP", "T"],
-            id if (OBJECT_ID + 1..OBJECT_ID + TABLES.len() as u64).contains(&id) => {
+            id if (OBJECT_ID + 1..OBJECT_ID + FIXED_TABLES as u64).contains(&id) => {
                 ["APP", TABLES[(id - OBJECT_ID) as usize]]
             }
-            _ => ["UNKNOWN", "OBJ# 0"],
+            _ => self.object_of(redo).map_or(["UNKNOWN", "OBJ# 0"], |object| ["APP", TABLES[object.table]]),
         }
     }
 
     /// One record as its CSF pieces.
     fn pieces(&self, thread: usize, redo: &Redo, start_scn: u64, as_bytes: bool) -> Result<Vec<Row>> {
-        let bytes = if self.character_set == "ZHS16GBK" {
-            encoding_rs::GBK.encode(&redo.sql).0
-        } else {
-            redo.sql.as_bytes().into()
-        };
+        let is_outdated = |version: u32| self.object_of(redo).is_none_or(|object| object.version != version);
+        let sql = redo.stored.as_ref().filter(|(version, _)| is_outdated(*version)).map_or(&redo.sql, |(_, sql)| sql);
+        let bytes =
+            if self.character_set == "ZHS16GBK" { encoding_rs::GBK.encode(sql).0 } else { sql.as_bytes().into() };
         let pieces: Vec<_> = if bytes.is_empty() { vec![&bytes[..]] } else { bytes.chunks(1001).collect() };
         let is_partial = (redo.is_undo || redo.code == code::ROLLBACK) && redo.start_scn < start_scn;
         let (sequence, [owner, table]) = (if is_partial { u32::MAX } else { redo.xid.sequence }, self.names(redo));
@@ -50,6 +54,7 @@ impl Server {
                 &continues,
                 &0,
                 &"",
+                &redo.operation,
                 &piece.len(),
             ]);
             match as_bytes {
@@ -86,6 +91,7 @@ impl Connection {
                     "THREAD#" => Datum::Number(number as u64),
                     "RS_ID" => Datum::Text(redo.address.clone()),
                     "OPERATION_CODE" => Datum::Number(redo.code.into()),
+                    "OPERATION" => Datum::Text(redo.operation.to_owned()),
                     "DATA_OBJ#" => Datum::Number(redo.object_id),
                     "SRC_CON_ID" => Datum::Number(redo.container),
                     "SEG_OWNER" | "TABLE_NAME" => {

@@ -5,14 +5,19 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use redoferry_common::Xid;
 
-use crate::rows::{OBJECT_ID, Place, RowChange, Rows};
+use crate::ddl::{Ddl, Object};
+use crate::rows::{FIXED_TABLES, OBJECT_ID, Place, RowChange, Rows};
 
 pub(crate) mod code {
+    pub(crate) const INTERNAL: u16 = 0;
     pub(crate) const INSERT: u16 = 1;
     pub(crate) const DELETE: u16 = 2;
     pub(crate) const UPDATE: u16 = 3;
+    pub(crate) const DDL: u16 = 5;
     pub(crate) const START: u16 = 6;
     pub(crate) const COMMIT: u16 = 7;
+    pub(crate) const LOB_LOCATOR: u16 = 9;
+    pub(crate) const LOB_WRITE: u16 = 10;
     pub(crate) const ROLLBACK: u16 = 36;
 }
 
@@ -34,15 +39,12 @@ pub struct Redo {
     pub rowid: String,
     pub is_undo: bool,
     pub sql: String,
+    /// The version of the table, and the text that LogMiner shows once that is no longer the catalog's.
+    pub stored: Option<(u32, String)>,
+    /// `OPERATION`, where the code doesn't say it all.
+    pub operation: &'static str,
     /// It has the address of the record before it, as in an array operation.
     pub shares_address: bool,
-}
-
-impl Redo {
-    fn of(change: &RowChange) -> Self {
-        let ((code, sql), rowid) = (change.redo(), format!("AAASnc{:012}", change.rowid));
-        Self { code, sql, object_id: OBJECT_ID + change.table as u64, rowid, ..Self::default() }
-    }
 }
 
 #[derive(Default)]
@@ -78,6 +80,8 @@ pub struct Committed {
     pub scn: u64,
     pub xid: Xid,
     pub changes: Vec<RowChange>,
+    /// With the table that it is about.
+    pub ddl: Option<(usize, Ddl)>,
 }
 
 pub struct Database {
@@ -93,7 +97,9 @@ pub struct Database {
     pub has_ties: bool,
     /// How many of the tables the applications use.
     pub tables: usize,
-    rows: Rows,
+    /// Every table that DDL has made.
+    pub objects: Vec<Object>,
+    pub(crate) rows: Rows,
     /// The SCN and thread of each row's last commit.
     last_commits: BTreeMap<Place, (u64, usize)>,
     /// What has been read as of an SCN must stay true.
@@ -143,6 +149,7 @@ impl Database {
             has_containers: false,
             has_ties: true,
             tables: 2,
+            objects: Vec::new(),
             rows: Rows::default(),
             last_commits: BTreeMap::new(),
             newest_snapshot_scn: 0,
@@ -152,6 +159,11 @@ impl Database {
 
     /// What happens between any two calls of capture.
     pub fn let_time_pass(&mut self) {
+        // Oracle refuses a flashback query for some seconds after DDL, which is long enough for that to be written.
+        for object in &mut self.objects {
+            object.unwritten_on.take_if(|thread| self.threads[*thread].buffer.iter().all(|it| it.code != code::DDL));
+            object.changed_scn = object.unwritten_on.map_or(object.changed_scn, |_| self.scn);
+        }
         for _ in 0..self.rng.u32(..4).min(self.steps_left) {
             self.steps_left -= 1;
             // Most records share their SCN with others.
@@ -232,14 +244,40 @@ impl Database {
         }
     }
 
+    /// One transaction with a statement on each of these tables, if the thread has a free slot.
+    pub fn commit_on(&mut self, thread: usize, tables: &[usize]) {
+        let index = self.threads[thread].open.len();
+        if index < SLOTS.into() {
+            self.begin(thread);
+            tables.iter().for_each(|table| self.change_table(thread, index, *table));
+            self.end(thread, index, true);
+        }
+    }
+
     fn change(&mut self, thread: usize, index: usize) {
         let table = if self.rng.bool() { 0 } else { self.rng.usize(..self.tables) };
+        self.change_table(thread, index, table);
+    }
+
+    fn redo_of(&self, change: &RowChange) -> Vec<Redo> {
+        self.object(change.table).map(|object| object.redo(change)).unwrap_or_else(|| {
+            let ((code, sql), object_id) = (change.redo(), OBJECT_ID + change.table as u64);
+            vec![Redo { code, sql, object_id, rowid: change.rowid_text(), ..Redo::default() }]
+        })
+    }
+
+    fn change_table(&mut self, thread: usize, index: usize, table: usize) {
+        let (columns, ddl_thread) = self.object(table).map(|it| (it.columns.len(), it.unwritten_on)).unzip();
+        if table >= FIXED_TABLES && columns.is_none() {
+            return;
+        }
+        // Another instance learns of DDL only once that is on disk.
+        ddl_thread.flatten().filter(|other| *other != thread).into_iter().for_each(|it| self.threads[it].write());
         let mut shares_address = false;
         // The rows of an array operation are written together.
         for _ in 0..self.rng.u8(1..3) {
-            let Some(change) = self.rows.change(table, self.threads[thread].open[index].xid, &mut self.rng) else {
-                return;
-            };
+            let xid = self.threads[thread].open[index].xid;
+            let Some(change) = self.rows.change(table, columns, xid, &mut self.rng) else { return };
             for (scn, last_thread) in change.places().filter_map(|place| self.last_commits.get(&place).copied()) {
                 self.scn = self.scn.max(scn + 1);
                 // A block moves to another instance only once its redo is on disk.
@@ -247,7 +285,7 @@ impl Database {
                     self.threads[last_thread].write();
                 }
             }
-            self.add(thread, index, Redo { shares_address, ..Redo::of(&change) });
+            self.redo_of(&change).into_iter().for_each(|redo| self.add(thread, index, Redo { shares_address, ..redo }));
             self.threads[thread].open[index].changes.push(change);
             shares_address = true;
         }
@@ -258,7 +296,8 @@ impl Database {
         let changes = &mut self.threads[thread].open[index].changes;
         for undo in changes.split_off(self.rng.usize(..=changes.len())).into_iter().rev().map(RowChange::reversed) {
             self.rows.apply(&undo);
-            self.add(thread, index, Redo { is_undo: true, sql: String::new(), ..Redo::of(&undo) });
+            let (first, rowid) = (self.redo_of(&undo).swap_remove(0), undo.rowid_text());
+            self.add(thread, index, Redo { is_undo: true, sql: String::new(), stored: None, rowid, ..first });
         }
     }
 
@@ -274,10 +313,32 @@ impl Database {
         self.rows.unlock(xid);
         if commits {
             self.last_commits.extend(changes.iter().flat_map(RowChange::places).map(|it| (it, (self.scn, thread))));
-            self.history.push(Committed { scn: self.scn, xid, changes });
+            self.history.push(Committed { scn: self.scn, xid, changes, ddl: None });
         } else {
             changes.into_iter().rev().for_each(|change| self.rows.apply(&change.reversed()));
         }
+    }
+
+    /// DDL waits for the table's locks, and for all that came before it to be on disk.
+    pub(crate) fn end_transactions_on(&mut self, table: usize) {
+        for thread in 0..self.threads.len() {
+            while let Some(index) =
+                self.threads[thread].open.iter().position(|it| self.rows.is_locked_by(table, it.xid))
+            {
+                self.end(thread, index, true);
+            }
+        }
+        self.write_buffers();
+    }
+
+    pub(crate) fn buffer_ddl(&mut self, thread: usize, object_id: u64, sql: String) -> Xid {
+        self.counter += 1;
+        let xid = Xid { segment: thread as u16 + 1, slot: SLOTS, sequence: self.counter };
+        let blank = Redo { scn: self.scn, start_scn: self.scn, xid, container: 3, ..Redo::default() };
+        let statement = Redo { code: code::DDL, object_id, sql, ..blank.clone() };
+        let [start, commit] = [code::START, code::COMMIT].map(|code| Redo { code, ..blank.clone() });
+        self.threads[thread].buffer.extend([start, statement, commit]);
+        xid
     }
 
     /// A flashback query sees every commit up to its SCN, also one whose redo is not yet written.

@@ -17,7 +17,15 @@ pub struct Server {
     pub character_set: &'static str,
     pub archives_logs: bool,
     pub forces_logging: bool,
+    pub logs_minimally: bool,
+    pub logs_primary_keys: bool,
+    /// The last change that wrote no redo.
+    pub unrecoverable_scn: u64,
     pub resetlogs_scn: u64,
+    /// Where the tables' container was last opened with RESETLOGS.
+    pub pdb_resetlogs_scn: Option<u64>,
+    /// The tables and views on which the login has no grant.
+    pub ungranted: Vec<&'static str>,
     pub returns_scn_order: bool,
     /// One call in this many loses the connection.
     pub breaks_one_in: u32,
@@ -26,7 +34,7 @@ pub struct Server {
     pub last_redo_lies: bool,
     /// Fetches never return the row with this text, though counts do.
     pub hidden_sql: Option<&'static str>,
-    /// Rows of `ALL_OBJECTS` for the table, and of `ALL_TAB_COLS`.
+    /// Rows of `DBA_OBJECTS` for `T`, its own first, and of `ALL_TAB_COLS`.
     pub object_ids: Vec<u64>,
     pub columns: Vec<[&'static str; 2]>,
     /// What a flashback query for one row finds, in place of the history.
@@ -49,7 +57,12 @@ impl Shared {
             character_set: "AL32UTF8",
             archives_logs: true,
             forces_logging: true,
+            logs_minimally: true,
+            logs_primary_keys: true,
+            unrecoverable_scn: 0,
             resetlogs_scn: 1,
+            pdb_resetlogs_scn: None,
+            ungranted: Vec::new(),
             returns_scn_order: false,
             breaks_one_in: u32::MAX,
             ignores_marks: false,
@@ -100,7 +113,10 @@ pub(crate) fn number(bind: &Bind) -> u64 {
 impl Server {
     fn call(&mut self, sql: &str) -> Result<()> {
         self.statements.push(sql.to_owned());
-        self.database.let_time_pass();
+        // The applications' steps are few, and no change of rows can race with these views.
+        if !["DBA_", "ALL_", "V$DATAFILE"].iter().any(|view| sql.contains(view)) {
+            self.database.let_time_pass();
+        }
         let newer = [
             ("CON_ID", 12),
             ("IDENTITY_COLUMN", 12),
@@ -111,6 +127,9 @@ impl Server {
         ];
         if newer.iter().any(|(column, since)| sql.contains(column) && self.version.major < *since) {
             return Err(ora(904));
+        }
+        if self.ungranted.iter().any(|view| sql.contains(&format!("FROM {view} "))) {
+            return Err(ora(942));
         }
         if self.database.rng.u32(..self.breaks_one_in) == 0 {
             Err(Error::passing("ORA-03113").with_ora(3113))

@@ -12,7 +12,7 @@ fn rig(tables: &[&str], policy: &str) -> Rig {
 }
 
 /// As SQL*Plus would.
-fn run_script(database: &mut Database, script: &str) {
+pub(crate) fn run_script(database: &mut Database, script: &str) {
     let mut statement = String::new();
     for line in script.lines().filter(|line| !line.starts_with("--") && *line != "SET DEFINE OFF") {
         if line != "/" {
@@ -55,6 +55,7 @@ fn lab_the_script_clears_grants_and_logging_and_is_enough_to_replicate() {
             "lacks EXECUTE ON SYS.DBMS_LOGMNR",
             "lacks SELECT ON SYS.V_$LOGFILE",
             "lacks SELECT ON SYS.GV_$TRANSACTION",
+            "lacks SELECT ON SYS.DBA_OBJECTS",
             "lacks FLASHBACK ON",
             "no table that this user can see matches",
             "could not be checked",

@@ -8,7 +8,8 @@ use redoferry_oracle::catalog::{self, CatalogTable, Logging};
 use redoferry_oracle::{Session, privileges};
 use redoferry_queue::Severity;
 
-use super::site::{self, Site};
+use super::lapse::Lapse;
+use super::site::Site;
 use super::{dictionary, position};
 use crate::release::View;
 use crate::tables::{CharacterSet, Layout, rule_in, rules_for};
@@ -44,6 +45,7 @@ pub fn check_source(config: &Config, login: &OracleLogin) -> Result<SourceCheck>
     look.step(|look| look.database(mining.as_mut(), in_container.as_mut().map(|it| it.as_mut() as &mut dyn Session)));
     let session = in_container.as_mut().unwrap_or(&mut mining).as_mut();
     look.found.character_set = catalog::character_set(session)?;
+    look.step(|look| look.catalog(session));
     for policy in config.captured_policies() {
         look.found.shapes.insert(policy.name.clone(), Vec::new());
         policy.tables.iter().for_each(|rule| look.step(|look| look.rule(session, policy, rule)));
@@ -97,6 +99,15 @@ impl Look<'_> {
         Ok(())
     }
 
+    fn catalog(&mut self, session: &mut dyn Session) -> Result<()> {
+        let ungranted = dictionary::ungranted_views(session)?;
+        ungranted.iter().for_each(|view| self.lacks(&format!("SELECT ON SYS.{view}")));
+        if !ungranted.contains(&"DBA_TABLES") {
+            self.errors(dictionary::named_tables(session, self.config)?.1);
+        }
+        Ok(())
+    }
+
     fn database(&mut self, mining: &mut dyn Session, tables: Option<&mut dyn Session>) -> Result<()> {
         if !privileges::may_query(mining, "V$DATABASE")? {
             let message = "archive mode, force logging and supplemental logging could not be checked";
@@ -105,7 +116,7 @@ impl Look<'_> {
         }
         let site = Site::survey(mining, tables)?;
         self.errors(site.unfitness(&self.config.capture));
-        self.errors((!site.forces_logging).then(site::unforced_logging));
+        self.errors(site.lapses().map(Lapse::refusal));
         if !site.archives_logs && self.config.capture.allow_noarchivelog {
             let message = "the database is in NOARCHIVELOG mode: redo that is overwritten before it is read is lost";
             self.warn(message.to_owned(), "run ALTER DATABASE ARCHIVELOG while it is mounted");

@@ -1,18 +1,16 @@
 //! One pass of live capture: choose its end, list the logs, mine each thread, and prove that nothing was missed.
 
-use std::collections::BTreeSet;
-
 use redoferry_common::{Error, Result};
 use redoferry_oracle::Flow;
 use redoferry_oracle::values::Sql;
 
-use super::fetch::Fetch;
-use super::logminer::{Fetched, Filter, LogMiner, explain, in_container};
+use super::Miner;
+use super::fetch::{Fetch, Foreknown};
+use super::logminer::{Fetched, Filter, LogMiner, explain, in_container, push_object_ids};
 use super::logs::{self, Log, Logs};
 use super::position;
-use super::site::{self, Mining};
+use super::site::Mining;
 use super::window::{Rules, Window, overrun_alarm, push_unheld};
-use super::{Miner, dictionary};
 use crate::journal::Intake;
 use crate::row::Joiner;
 use crate::source::Reach;
@@ -26,46 +24,50 @@ const SPAN_MAX: u64 = 1 << 40;
 /// What discarded passes have taught. It isn't saved, since it can be learned again.
 pub(super) struct Lessons {
     span: u64,
-    /// The next pass ends here, at DDL after which the filter must change.
-    cut_at_scn: Option<u64>,
+    pub foreknown: Foreknown,
     /// The next pass mines from one log earlier, where LogMiner may find the start of a statement.
     reaches_back: bool,
     cuts_characters: bool,
     pub has_fresh_ids: bool,
-    /// Objects that bear a captured table's name today, and are not that table.
-    foreign_ids: BTreeSet<u64>,
 }
 
 impl Default for Lessons {
     fn default() -> Self {
-        let (cut_at_scn, reaches_back, cuts_characters, has_fresh_ids, foreign_ids) = Default::default();
-        Self { span: SPAN_MAX, cut_at_scn, reaches_back, cuts_characters, has_fresh_ids, foreign_ids }
+        let (foreknown, reaches_back, cuts_characters, has_fresh_ids) = Default::default();
+        Self { span: SPAN_MAX, foreknown, reaches_back, cuts_characters, has_fresh_ids }
     }
 }
 
 impl Miner {
     pub(super) fn cycle(&mut self, intake: &mut Intake, below_scn: u64) -> Result<Option<Reach>> {
-        // Read before the end is chosen, so that any DDL that they show lies within the pass.
-        let layouts = match self.was_current {
-            true => dictionary::layouts_to_check(self.tables_session().0, intake.tables)?,
-            false => Vec::new(),
-        };
+        let survey = self.survey(intake.tables)?;
         let current_scn = self.check_incarnation()?;
+        self.check_logging(&intake.store.outbox)?;
         let threads = logs::threads(self.logminer.session.as_mut())?;
         let logs = self.list_logs(&threads)?;
+        // Rows at the current SCN may yet be made, after DDL that their thread is mined too early or too late to see.
+        let last_scn = current_scn - u64::from(threads.len() > 1).min(current_scn);
+        let cut = self.lessons.foreknown.cut;
         let limits = [
             self.position.end_scn.saturating_add(self.lessons.span),
             below_scn.saturating_sub(1),
-            self.lessons.cut_at_scn.unwrap_or(u64::MAX),
+            cut.map_or(u64::MAX, |cut| cut.scn),
         ];
         let rules =
             Rules { archives_logs: self.site.archives_logs, strict_commit_order: self.settings.strict_commit_order };
-        let window =
-            Window::plan(&mut self.position, &threads, &logs, limits.into_iter().fold(current_scn, u64::min), &rules)?;
+        let end_scn = limits.into_iter().fold(last_scn, u64::min);
+        let mut window = Window::plan(&mut self.position, &threads, &logs, end_scn, current_scn, &rules)?;
+        window.logs.sort_by_key(|logs| cut.is_none_or(|cut| cut.thread != logs[0].thread));
+        let is_current = window.end_scn >= last_scn;
+        // A pass that catches up answers `redoferry wait`, so it must not go without a survey that is due.
+        if is_current && survey.is_none() && self.watch.is_due() {
+            self.was_current = true;
+            return Ok(None);
+        }
 
-        let filter = Filter::of(intake.tables);
+        let filter = Filter::of(intake.tables, &self.lessons.foreknown.created);
         let held = self.position.clone();
-        let mut fetch = Fetch::begin(intake, &filter, &held, &window);
+        let mut fetch = Fetch::begin(intake, &filter, &held, &window, self.lessons.foreknown.clone());
         let sessions: Vec<_> = match self.site.mining {
             Mining::Pluggable => vec![&window.logs[..]],
             // Each thread on its own, or a quiet one's old log would hold the others back.
@@ -79,38 +81,34 @@ impl Miner {
         if fetch.intake.seen.has_unsupported && !std::mem::replace(&mut self.lessons.reaches_back, true) {
             return Ok(None);
         }
+        fetch.stray.take().map_or(Ok(()), Err)?;
         fetch.check_partitions()?;
 
         let Fetch { intake, mut next, rows, .. } = fetch;
-        let is_current = window.end_scn >= current_scn;
-        (next.end_scn, next.cuts_characters) = (window.end_scn, next.cuts_characters || self.lessons.cuts_characters);
-        next.has_passed_orphan &= !is_current;
-        self.lessons.has_fresh_ids &= intake.seen.first_reshape_scn.is_none();
-        (self.lessons.cut_at_scn, self.lessons.reaches_back) = (None, false);
-        if rows < PASS_ROWS_MAX / 4 {
-            self.lessons.span = (self.lessons.span * 2).min(SPAN_MAX);
-        }
-        let is_settled = is_current && intake.journal.held().all(|transaction| transaction.effects.is_empty());
-        let confirmable =
-            layouts.into_iter().filter(|(_, layout)| is_settled && !intake.seen.tables_with_ddl.contains(&layout.name));
-        let effects = confirmable.filter_map(|(id, layout)| intake.tables.confirm(id, layout)).collect();
-        let warning = overrun_alarm(&held, &logs).filter(|_| !self.site.archives_logs);
-        let warning = warning.or_else(|| (!self.site.forces_logging).then(site::unforced_logging));
-        (self.position, self.was_current) = (next, is_current);
-        Ok(Some(Reach {
+        let mut reach = Reach {
             horizon_scn: window.horizon_scn,
             current_scn: Some(current_scn),
             is_current,
             has_moved: true,
-            effects,
-            warning,
+            warning: overrun_alarm(&held, &logs).filter(|_| !self.site.archives_logs),
             ..Reach::default()
-        }))
+        };
+        if !self.compare(survey, intake, &mut reach)? {
+            return Ok(None);
+        }
+        (next.end_scn, next.cuts_characters) = (window.end_scn, next.cuts_characters || self.lessons.cuts_characters);
+        next.has_passed_orphan &= !is_current;
+        (self.lessons.foreknown, self.lessons.reaches_back) = Default::default();
+        if rows < PASS_ROWS_MAX / 4 {
+            self.lessons.span = (self.lessons.span * 2).min(SPAN_MAX);
+        }
+        (self.position, self.was_current) = (next, is_current);
+        Ok(Some(reach))
     }
 
     /// Returns the current SCN.
     fn check_incarnation(&mut self) -> Result<u64> {
-        let (found, current_scn) = position::incarnation(self.logminer.session.as_mut())?;
+        let (found, current_scn) = self.site.refresh(self.logminer.session.as_mut())?;
         let (own, end_scn) = (self.position.incarnation, self.position.end_scn);
         let change = match () {
             () if found.dbid != own.dbid => {
@@ -123,7 +121,12 @@ impl Miner {
             () if current_scn < end_scn => {
                 format!("the database is at SCN {current_scn}, below the SCN {end_scn} that capture had reached")
             }
-            () => return Ok(current_scn),
+            () => {
+                let beginning = self.position.beginning;
+                let (session, site) = self.tables_session();
+                site.pdb.map_or(Ok(()), |pdb| position::check_pdb_incarnation(session, pdb, beginning))?;
+                return Ok(current_scn);
+            }
         };
         Err(Error::failed(change)
             .fix(format!("check `connect`; if the source was restored or replaced, {}", crate::RESTART_FIX)))
@@ -155,11 +158,14 @@ impl Miner {
         // A switch flushes every strand, so late redo is never older than its log.
         let first_scn = |logs: &mut dyn Iterator<Item = &&Log>| logs.map(|log| log.first_scn).min().unwrap_or(0);
         let usual_start_scn = first_scn(&mut threads.iter().flatten());
-        self.logminer.start(&self.site, &logs, first_scn(&mut logs.iter()), fetch.end_scn)?;
+        // LogMiner refuses an empty range. The condition keeps out what lies beyond the pass.
+        let start_scn = first_scn(&mut logs.iter());
+        self.logminer.start(&self.site, &logs, start_scn, fetch.end_scn.max(start_scn + 1))?;
 
         let mut condition = Sql::default();
         let statement_scn = fetch.intake.journal.held().filter_map(|it| it.unfinished_statement_scn()).min();
-        push_unheld(&mut condition, fetch.held, &numbers, fetch.end_scn, statement_scn);
+        let new_objects: Vec<_> = fetch.foreknown.created.iter().flat_map(|it| &it.object_ids).copied().collect();
+        push_unheld(&mut condition, fetch.held, &numbers, fetch.end_scn, statement_scn, &new_objects);
         fetch.filter.push(condition.push(" AND "), &self.site);
         let character_set = &self.site.encodings.character_set;
         // Only UTF-8 shows when it was cut inside a character. Oracle would convert half of any other without a word.
@@ -171,18 +177,20 @@ impl Miner {
         }
         let has_budget = fetch.end_scn - fetch.held.end_scn > SPAN_MIN;
         let session_key = if self.site.mining == Mining::Pluggable { 0 } else { numbers[0] };
-        let foreign_ids = &self.lessons.foreign_ids;
         let fetched = self.logminer.fetch(&self.site, &condition, as_bytes, &mut |mined| {
             if mined.has_address() || mined.row.scn >= usual_start_scn {
-                fetch.take(mined, session_key, foreign_ids)?;
+                fetch.take(mined, session_key)?;
             }
-            let must_stop =
-                has_budget && fetch.rows > PASS_ROWS_MAX || fetch.unknown_id.is_some() || fetch.cut_at_scn().is_some();
+            let must_stop = fetch.is_outdated || has_budget && fetch.rows > PASS_ROWS_MAX;
             Ok(if must_stop { Flow::Stop } else { Flow::Continue })
         });
         // An overwritten log gives unpredictable rows, so whatever those caused counts for nothing.
-        if !matches!(fetched, Ok(Fetched::CutCharacter)) && !self.are_logs_intact()? {
-            return Ok(false);
+        let is_intact = if matches!(fetched, Ok(Fetched::CutCharacter)) { Ok(true) } else { self.are_logs_intact() };
+        match (is_intact, &fetched) {
+            (Ok(false), _) => return Ok(false),
+            // An error in mid-reply costs the session, and says more than the loss of that.
+            (Err(error), fetched) if !fetched.as_ref().is_err_and(|own| own.ora().is_some()) => return Err(error),
+            _ => {}
         }
         match fetched? {
             Fetched::Whole if fetch.intake.joiner.is_midway() => return Err(Joiner::broken_off()),
@@ -190,12 +198,8 @@ impl Miner {
             Fetched::CutCharacter => {
                 (self.logminer, self.lessons.cuts_characters) = (LogMiner::new((self.connect)()?), true)
             }
-            Fetched::Stopped => match (fetch.cut_at_scn(), fetch.unknown_id) {
-                (Some(scn), _) => self.lessons.cut_at_scn = Some(scn),
-                // The next pass starts by reading the ids again. If this one is ours, it won't be looked up here.
-                (_, Some(id)) => drop(self.lessons.foreign_ids.insert(id)),
-                _ => self.lessons.span = ((fetch.end_scn - fetch.held.end_scn) / 2).max(SPAN_MIN),
-            },
+            Fetched::Stopped if fetch.is_outdated => self.lessons.foreknown = std::mem::take(&mut fetch.foreknown),
+            Fetched::Stopped => self.lessons.span = ((fetch.end_scn - fetch.held.end_scn) / 2).max(SPAN_MIN),
         }
         Ok(false)
     }
@@ -246,7 +250,8 @@ impl Miner {
             log.thread
         ));
         sql.bind(format!("%0x{:06x}.%", log.sequence).as_str());
-        filter.push_object_ids(sql.push(" AND CSF = 0 AND OPERATION_CODE IN (1, 2, 3, 7) AND (OPERATION_CODE = 7"));
+        sql.push(" AND CSF = 0 AND OPERATION_CODE IN (1, 2, 3, 7) AND (OPERATION_CODE = 7");
+        push_object_ids(&mut sql, &filter.object_ids);
         sql.push(")");
         self.logminer.session.one_row(&sql.text, &sql.binds).map_err(|error| explain(error, &self.site))?.number(0)
     }

@@ -1,31 +1,35 @@
 //! Talking to LogMiner: adding logs, starting it, and fetching rows.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use redoferry_common::{Class, Error, Moment, Result, TableName, Xid};
 use redoferry_oracle::values::Sql;
 use redoferry_oracle::{Flow, Row, Session};
 
+use super::fetch::Created;
 use super::logs::{Copy, Log, missing_log_fix};
 use super::site::{Mining, Site, explain_grants};
-use crate::row::{CHECKPOINT_TABLE, RedoRow, STATUS_CORRUPT, code};
+use crate::row::{CHECKPOINT_TABLE, RedoRow, STATUS_CORRUPT, code, operation};
 use crate::tables::Tables;
 
 /// The RS_ID of a row that has no address, in any padding.
 pub(super) const ZERO_ADDRESS: &str = "0x000000.00000000.0000";
 
 const COLUMNS: &str = "SCN, TO_CHAR(TIMESTAMP, 'YYYY-MM-DD HH24:MI:SS'), THREAD#, RS_ID, XIDUSN, XIDSLT, XIDSQN, OPERATION_CODE, \
-                       DATA_OBJ#, SEG_OWNER, TABLE_NAME, ROW_ID, ROLLBACK, CSF, STATUS, INFO, LENGTHB(SQL_REDO)";
-const FIRST_TEXT_COLUMN: usize = 17;
+                       DATA_OBJ#, SEG_OWNER, TABLE_NAME, ROW_ID, ROLLBACK, CSF, STATUS, INFO, OPERATION, LENGTHB(SQL_REDO)";
+const FIRST_TEXT_COLUMN: usize = 18;
 /// A RAW in SQL holds 2000 bytes, so 4000 bytes of text are taken in slices of this many characters.
 const SLICE_CHARACTERS: usize = 500;
+/// Oracle's limit before 23ai.
+const IN_LIST_MAX: usize = 1000;
 
 /// The rows that a pass wants, whatever its position.
 #[derive(Default)]
 pub(super) struct Filter {
     pub object_ids: Vec<u64>,
-    /// Tables that may have object ids that we don't know yet: partitions come and go by themselves.
-    pub by_name: Vec<TableName>,
+    /// Rows under these names may bear ids that we don't know: those of new partitions, or of a redefined table.
+    pub by_name: BTreeSet<TableName>,
     /// The lowest id of a partitioned table. A vanished segment above it may have been one of its partitions.
     pub orphans_above: Option<u64>,
     /// Whether apply may write to this database, so that its checkpoint rows are needed to know its transactions.
@@ -33,25 +37,20 @@ pub(super) struct Filter {
 }
 
 impl Filter {
-    pub(super) fn of(tables: &Tables) -> Self {
+    /// For the captured tables, and those that the pass will see `created`.
+    pub(super) fn of(tables: &Tables, created: &[Created]) -> Self {
         let mut filter = Self { wants_checkpoints: tables.has_inbound_routes(), ..Self::default() };
-        for table in tables.captured() {
-            filter.object_ids.extend(&table.object_ids);
-            let is_partitioned = table.object_ids.len() > 1 + usize::from(table.layout.is_index_organized);
-            filter.by_name.extend((is_partitioned || table.object_ids.is_empty()).then(|| table.layout.name.clone()));
-            let own_id = table.object_ids.first().filter(|_| is_partitioned).copied();
+        let captured = tables.captured().map(|it| (&it.layout.name, &it.object_ids, it.layout.is_index_organized));
+        let created = created.iter().map(|it| (&it.name, &it.object_ids, it.is_index_organized));
+        for (name, object_ids, is_index_organized) in captured.chain(created) {
+            filter.object_ids.extend(object_ids);
+            filter.by_name.insert(name.clone());
+            let is_partitioned = object_ids.len() > 1 + usize::from(is_index_organized);
+            let own_id = object_ids.first().filter(|_| is_partitioned).copied();
             filter.orphans_above = filter.orphans_above.into_iter().chain(own_id).min();
         }
         filter.object_ids.sort_unstable();
         filter
-    }
-
-    /// An IN list holds at most 1000 values before 23ai.
-    pub(super) fn push_object_ids(&self, sql: &mut Sql) {
-        for ids in self.object_ids.chunks(1000) {
-            let ids: Vec<_> = ids.iter().map(u64::to_string).collect();
-            sql.push(&format!(" OR DATA_OBJ# IN ({})", ids.join(", ")));
-        }
     }
 
     /// Ends of transactions and holes are never filtered out. DDL can reach a table from another's statement.
@@ -59,13 +58,17 @@ impl Filter {
         use code::{COMMIT, DDL, MISSING_SCN, REPLICATION_MARKER, ROLLBACK, START};
         sql.push(&format!("(OPERATION_CODE = {MISSING_SCN} OR STATUS = {STATUS_CORRUPT} OR ({}", in_container(site)));
         sql.push(&format!("(OPERATION_CODE IN ({DDL}, {START}, {COMMIT}, {REPLICATION_MARKER}, {ROLLBACK})"));
-        self.push_object_ids(sql);
-        for table in &self.by_name {
-            sql.push(" OR (SEG_OWNER = ")
-                .bind(table.owner.as_str())
-                .push(" AND TABLE_NAME = ")
-                .bind(table.name.as_str())
-                .push(")");
+        // These name no table, and Oracle documents no code for them.
+        sql.push(" OR OPERATION IN (").bind(operation::DIRECT_SAVEPOINT).push(", ");
+        sql.bind(operation::DIRECT_ROLLBACK).push(")");
+        push_object_ids(sql, &self.object_ids);
+        let names = Vec::from_iter(&self.by_name);
+        for tables in names.chunk_by(|a, b| a.owner == b.owner).flat_map(|tables| tables.chunks(IN_LIST_MAX)) {
+            sql.push(" OR (SEG_OWNER = ").bind(tables[0].owner.as_str()).push(" AND TABLE_NAME IN (");
+            for (index, table) in tables.iter().enumerate() {
+                sql.push(if index == 0 { "" } else { ", " }).bind(table.name.as_str());
+            }
+            sql.push("))");
         }
         if self.wants_checkpoints {
             sql.push(" OR TABLE_NAME = ").bind(CHECKPOINT_TABLE);
@@ -74,6 +77,13 @@ impl Filter {
             sql.push(&format!(" OR (OPERATION_CODE IN (1, 2, 3) AND (SEG_OWNER IS NULL OR SEG_OWNER = 'UNKNOWN') AND DATA_OBJ# > {id})"));
         }
         sql.push(")))");
+    }
+}
+
+pub(super) fn push_object_ids(sql: &mut Sql, object_ids: &[u64]) {
+    for ids in object_ids.chunks(IN_LIST_MAX) {
+        let ids: Vec<_> = ids.iter().map(u64::to_string).collect();
+        sql.push(&format!(" OR DATA_OBJ# IN ({})", ids.join(", ")));
     }
 }
 
@@ -191,7 +201,9 @@ impl LogMiner {
         let (mut fetched, mut own_error) = (Fetched::Whole, None);
         let outcome = self.session.query(&query, &condition.binds, &mut |row| {
             let mined = read(&row)?;
-            let is_intact = mined.row.sql.len() == row.optional(FIRST_TEXT_COLUMN - 1).unwrap_or(0);
+            // OCI puts U+FFFD in place of a cut character, which may leave the length as it was.
+            let is_patched = may_be_cut && memchr::memmem::find(&mined.row.sql, "\u{fffd}".as_bytes()).is_some();
+            let is_intact = !is_patched && mined.row.sql.len() == row.optional(FIRST_TEXT_COLUMN - 1).unwrap_or(0);
             let flow = match is_intact {
                 false if may_be_cut => {
                     fetched = Fetched::CutCharacter;
@@ -232,7 +244,7 @@ fn read(row: &Row) -> Result<Mined<'_>> {
     };
     let sequence = row.optional::<i64>(6).unwrap_or(0) as u32;
     let redo = RedoRow {
-        operation: "",
+        operation: row.text(16),
         scn: row.number(0)?,
         time: Moment::parse(row.text(1)).unwrap_or_default(),
         container: 0,

@@ -4,11 +4,13 @@ mod check;
 mod cycle;
 mod dictionary;
 mod fetch;
+mod lapse;
 mod logminer;
 mod logs;
 mod position;
 mod record;
 mod site;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod window;
@@ -19,13 +21,14 @@ use redoferry_oracle::Session;
 use redoferry_queue::{Outbox, PassCommit};
 
 pub use check::{MINING_VIEWS, SourceCheck, check_source};
-pub use dictionary::logging_level;
+pub use dictionary::{CATALOG_VIEWS, PDB_VIEW, logging_level};
 pub use record::record;
 pub use site::unminable_pdb;
 
 use crate::journal::Intake;
 use crate::source::{Beginning, Reach, RedoSource};
 use crate::tables::{Encodings, Table, Tables};
+use lapse::{LAPSE_STATE, Lapse};
 use logminer::LogMiner;
 use position::Position;
 use site::Site;
@@ -45,6 +48,9 @@ pub(crate) struct Miner {
     lessons: cycle::Lessons,
     /// Whether the last pass reached the current SCN.
     was_current: bool,
+    watch: survey::Watch,
+    /// The logging that was found switched off since capture began.
+    lapse: Option<Lapse>,
 }
 
 pub(crate) fn other_source(new_source: &str) -> Error {
@@ -70,7 +76,7 @@ impl Miner {
         if !site.archives_logs {
             tracing::warn!("the database is in NOARCHIVELOG mode: redo that is overwritten before it is read is lost");
         }
-        let (position, lessons, was_current) = Default::default();
+        let (position, lessons, was_current, watch, lapse) = Default::default();
         Ok(Self {
             connect,
             logminer: LogMiner::new(session),
@@ -80,7 +86,20 @@ impl Miner {
             position,
             lessons,
             was_current,
+            watch,
+            lapse,
         })
+    }
+
+    /// Gives tables that were just read from the catalog the SCN of that.
+    fn date(&mut self, tables: &mut [Table]) -> Result<()> {
+        let (_, scn) = position::incarnation(self.logminer.session.as_mut())?;
+        for table in tables {
+            // DDL may have slipped in between the catalog and the SCN.
+            (table.known_from_scn, table.needs_check) = (scn, true);
+        }
+        self.watch.make_due();
+        Ok(())
     }
 
     /// The session that sees the tables, and the facts about their database.
@@ -99,16 +118,16 @@ impl RedoSource for Miner {
         if saved.is_none() && crate::progress(outbox)?.is_some() {
             return Err(other_source("a database"));
         }
-        self.lessons.has_fresh_ids = false;
+        (self.lapse, self.lessons.has_fresh_ids) = (outbox.state(LAPSE_STATE)?.flatten(), false);
+        self.watch.make_due();
         Ok(saved.map(|saved| self.position = saved).is_some())
     }
 
     fn begin(&mut self, config: &Config) -> Result<()> {
-        if !self.site.forces_logging {
-            return Err(site::unforced_logging());
-        }
+        self.site.refresh(self.logminer.session.as_mut())?;
+        self.site.lapses().map(Lapse::refusal).try_for_each(Err)?;
         self.position = Position::first(self.logminer.session.as_mut(), &self.site, config.capture.start)?;
-        (self.lessons, self.was_current) = Default::default();
+        (self.lessons, self.was_current, self.watch, self.lapse) = Default::default();
         Ok(())
     }
 
@@ -119,21 +138,22 @@ impl RedoSource for Miner {
     fn find_tables(&mut self, rule: &TableRule, config: &Config) -> Result<Vec<Table>> {
         let (session, site) = self.tables_session();
         let mut tables = dictionary::find_tables(session, site, rule, config)?;
-        let (_, scn) = position::incarnation(self.logminer.session.as_mut())?;
-        for table in &mut tables {
-            (table.known_from_scn, table.is_backdated) = (scn, config.capture.start != Start::Now);
-            // DDL may have slipped in between the catalog and the SCN.
-            table.needs_check = true;
-        }
+        self.date(&mut tables)?;
+        tables.iter_mut().for_each(|table| table.is_backdated = config.capture.start != Start::Now);
         Ok(tables)
     }
 
     fn refresh(&mut self, tables: &mut Tables) -> Result<()> {
         if !self.lessons.has_fresh_ids {
-            dictionary::refresh_object_ids(self.tables_session().0, tables)?;
+            let session = self.in_container.as_mut().unwrap_or(&mut self.logminer.session).as_mut();
+            dictionary::refresh_object_ids(session, tables, &mut self.lessons.foreknown.created)?;
             self.lessons.has_fresh_ids = true;
         }
         Ok(())
+    }
+
+    fn recheck(&mut self) {
+        self.watch.make_due();
     }
 
     fn read_pass(&mut self, intake: &mut Intake, below_scn: u64) -> Result<Option<Reach>> {
@@ -142,6 +162,7 @@ impl RedoSource for Miner {
 
     fn save(&self, pass: &mut PassCommit) {
         pass.save(POSITION_STATE, &self.position);
+        pass.save(LAPSE_STATE, &self.lapse);
     }
 
     fn needed_logs(&self) -> Vec<(u32, u64)> {

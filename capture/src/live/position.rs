@@ -2,6 +2,7 @@
 //!
 //! We hold exactly the records whose SCN is at most `end_scn` **and** whose address is at most their thread's mark.
 //! One coordinate is not enough: redo reaches the log late and with its original SCN.
+//! That holds only for the objects that were fetched, so no pass may be kept that passes a new table's rows by.
 
 use std::collections::BTreeMap;
 
@@ -11,6 +12,7 @@ use redoferry_oracle::Session;
 use redoferry_oracle::values::Sql;
 use serde::{Deserialize, Serialize};
 
+use super::dictionary;
 use super::logs::{self, Log, Logs};
 use super::site::Site;
 use crate::source::Beginning;
@@ -29,6 +31,19 @@ pub(super) struct Incarnation {
 pub(super) fn incarnation(session: &mut dyn Session) -> Result<(Incarnation, u64)> {
     let row = session.one_row("SELECT DBID, RESETLOGS_CHANGE#, CURRENT_SCN FROM V$DATABASE", &[])?;
     Ok((Incarnation { dbid: row.number(0)?, resetlogs_scn: row.number(1)? }, row.number(2)?))
+}
+
+/// Flashback or recovery of one pluggable database takes its rows back, and shows neither in redo nor in `V$DATABASE`.
+pub(super) fn check_pdb_incarnation(session: &mut dyn Session, pdb: u32, beginning: Beginning) -> Result<()> {
+    let query = "SELECT INCARNATION_SCN, END_RESETLOGS_SCN FROM V$PDB_INCARNATION \
+                 WHERE CON_ID = :1 AND STATUS = 'CURRENT' AND PDB_INCARNATION# > 0 AND END_RESETLOGS_SCN > :2";
+    let binds = [u64::from(pdb).into(), beginning.skip_through_scn.into()];
+    let Some(row) = dictionary::granted(session, |session| session.rows(query, &binds))?.pop() else { return Ok(()) };
+    let (back_to_scn, opened_scn) = (row.text(0), row.text(1));
+    Err(Error::failed(format!(
+        "the pluggable database was taken back to SCN {back_to_scn}, and opened with RESETLOGS at SCN {opened_scn}"
+    ))
+    .fix(crate::RESTART_FIX))
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

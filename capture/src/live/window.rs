@@ -3,7 +3,7 @@
 use redoferry_common::{Error, Result};
 use redoferry_oracle::values::Sql;
 
-use super::logminer::ZERO_ADDRESS;
+use super::logminer::{ZERO_ADDRESS, push_object_ids};
 use super::logs::{Log, Logs, Thread};
 use super::position::{Position, ThreadPosition};
 use crate::row::code;
@@ -32,6 +32,7 @@ impl<'a> Window<'a> {
         threads: &[Thread],
         logs: &'a Logs,
         mut end_scn: u64,
+        current_scn: u64,
         rules: &Rules,
     ) -> Result<Self> {
         let mut gap = None;
@@ -62,8 +63,8 @@ impl<'a> Window<'a> {
                 window.horizon_scn = window.horizon_scn.min(barrier.saturating_sub(1));
             }
             match needed.first() {
-                Some(first) if first.first_scn < end_scn => window.logs.push(needed),
-                // LogMiner refuses an empty range. Rows at that very SCN lie above the mark, so they come later.
+                Some(first) if first.first_scn <= end_scn && first.first_scn < current_scn => window.logs.push(needed),
+                // LogMiner refuses an empty range. Rows at the current SCN lie above the mark, so they come later.
                 Some(first) => window.horizon_scn = window.horizon_scn.min(first.first_scn.saturating_sub(1)),
                 None => {}
             }
@@ -102,13 +103,14 @@ impl<'a> Window<'a> {
 /// Adds the condition for the rows of these threads that `position` doesn't hold, up to `end_scn`.
 ///
 /// A LOB's locator row borrows its statement's address, so it can surface behind the mark. Those from
-/// `statement_scn` on are fetched again.
+/// `statement_scn` on are fetched again. So is every row of the `new_objects`, which no earlier pass asked for.
 pub(super) fn push_unheld(
     sql: &mut Sql,
     position: &Position,
     threads: &[u32],
     end_scn: u64,
     statement_scn: Option<u64>,
+    new_objects: &[u64],
 ) {
     sql.push("SCN <= ").bind(end_scn).push(" AND (SCN > ").bind(position.end_scn);
     for thread in threads {
@@ -123,6 +125,7 @@ pub(super) fn push_unheld(
         let [lob, xml, string] = code::LOCATORS;
         sql.push(&format!(" OR (OPERATION_CODE IN ({lob}, {xml}, {string}) AND SCN >= ")).bind(scn).push(")");
     }
+    push_object_ids(sql, new_objects);
     sql.push(")");
 }
 

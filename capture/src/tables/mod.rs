@@ -126,6 +126,10 @@ impl Tables {
         self.edit(id, |_| id)
     }
 
+    pub(crate) fn config(&self) -> &Config {
+        &self.config
+    }
+
     pub(crate) fn has_inbound_routes(&self) -> bool {
         self.config.routes_in().next().is_some()
     }

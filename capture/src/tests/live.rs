@@ -1,40 +1,78 @@
 //! Live capture when the logs, the threads or the catalog misbehave.
 
+use std::path::Path;
+use std::time::Duration;
+
 use redoferry_common::Result;
+use redoferry_common::surroundings::{self, Surroundings};
 use redoferry_testbed::{OBJECT_ID, Shared};
 
 use super::{Node, TABLE_T};
 use crate::engine::Engine;
 use crate::row::code;
 
-const BEGIN: (u16, u64, &str) = (code::START, 0, "");
-const COMMIT: (u16, u64, &str) = (code::COMMIT, 0, "");
-const INSERT_1: &str = "insert into T(ID,V) values ('1','a')";
-const INSERT_2: &str = "insert into T(ID,V) values ('2','b')";
+pub(super) const BEGIN: (u16, u64, &str) = (code::START, 0, "");
+pub(super) const COMMIT: (u16, u64, &str) = (code::COMMIT, 0, "");
+pub(super) const INSERT_1: &str = "insert into T(ID,V) values ('1','a')";
+pub(super) const INSERT_2: &str = "insert into T(ID,V) values ('2','b')";
 
-struct Rig {
-    node: Node,
-    shared: Shared,
-    engine: Engine,
+pub(super) struct Rig {
+    pub node: Node,
+    pub shared: Shared,
+    pub engine: Engine,
+}
+
+/// A sleep takes no time, and gives the model the time to write its buffers.
+pub(super) struct Sleepless(pub Shared);
+
+impl Surroundings for Sleepless {
+    fn now(&self) -> std::time::Instant {
+        std::time::Instant::now()
+    }
+
+    fn unix_millis(&self) -> i64 {
+        jiff::Timestamp::now().as_millisecond()
+    }
+
+    fn random(&self) -> u64 {
+        fastrand::u64(..)
+    }
+
+    fn sleep(&self, _: Duration) {
+        self.0.server().database.write_buffers();
+    }
+
+    fn before_write(&self, _: &Path) -> Result<()> {
+        Ok(())
+    }
+
+    fn after_write(&self, _: &Path) -> Result<()> {
+        Ok(())
+    }
 }
 
 impl Rig {
-    fn start(threads: usize, machine: &str, prepare: impl FnOnce(&Shared)) -> Result<Self> {
-        let (node, shared) = (Node::new(machine, TABLE_T), Shared::new(0, threads));
+    pub(super) fn start(threads: usize, machine: &str, prepare: impl FnOnce(&Shared)) -> Result<Self> {
+        Self::of(Node::new(machine, TABLE_T), threads, prepare)
+    }
+
+    pub(super) fn of(node: Node, threads: usize, prepare: impl FnOnce(&Shared)) -> Result<Self> {
+        let shared = Shared::new(0, threads);
+        surroundings::install(Sleepless(shared.clone()));
         prepare(&shared);
         let engine = node.engine(&shared)?;
         Ok(Self { node, shared, engine })
     }
 
-    fn new(threads: usize) -> Self {
+    pub(super) fn new(threads: usize) -> Self {
         Self::start(threads, "", |_| {}).unwrap()
     }
 
-    fn commit(&self, thread: usize, code: u16, object_id: u64, sql: &str) {
+    pub(super) fn commit(&self, thread: usize, code: u16, object_id: u64, sql: &str) {
         self.shared.server().database.script(thread, &[BEGIN, (code, object_id, sql), COMMIT]);
     }
 
-    fn insert(&self, sql: &str) {
+    pub(super) fn insert(&self, sql: &str) {
         self.commit(0, code::INSERT, OBJECT_ID, sql);
     }
 
@@ -42,12 +80,12 @@ impl Rig {
         (0..times).for_each(|_| self.shared.server().database.switch(0));
     }
 
-    fn catch_up(&mut self) -> Result<Vec<String>> {
+    pub(super) fn catch_up(&mut self) -> Result<Vec<String>> {
         while !self.engine.pass()? {}
         Ok(self.node.lines())
     }
 
-    fn stop(&mut self) -> String {
+    pub(super) fn stop(&mut self) -> String {
         self.catch_up().unwrap_err().to_string()
     }
 }
@@ -91,21 +129,6 @@ fn noarchivelog_is_an_opt_in_that_warns_and_then_notices_an_overrun() {
     assert!(rig.node.outbox().conditions().unwrap()[0].message.contains("one more log switch"));
     rig.switch(3);
     assert!(rig.stop().contains("overrun: redo of thread 1"));
-}
-
-#[test]
-fn force_logging_is_needed_to_begin_and_is_missed_at_a_later_login() {
-    let unforced = |shared: &Shared| shared.server().forces_logging = false;
-    assert!(Rig::start(1, "", unforced).err().unwrap().to_string().contains("FORCE LOGGING"));
-    let mut rig = Rig::new(1);
-    for (is_forced, sql, lines) in [(false, INSERT_1, 1), (true, INSERT_2, 2)] {
-        rig.shared.server().forces_logging = is_forced;
-        rig.engine = rig.node.engine(&rig.shared).unwrap();
-        rig.insert(sql);
-        assert_eq!(rig.catch_up().unwrap().len(), lines);
-        let conditions = rig.node.outbox().conditions().unwrap();
-        assert_eq!(conditions.iter().any(|it| it.message.contains("doesn't force logging")), !is_forced);
-    }
 }
 
 #[test]
@@ -165,7 +188,7 @@ fn a_new_partition_is_captured_and_one_that_came_and_went_stops_capture() {
     assert_eq!(rig.catch_up().unwrap(), ["Insert [] ID = 1, V = a"]);
     rig.commit(0, code::INSERT, 602, INSERT_2);
     rig.commit(0, code::DDL, OBJECT_ID, "alter table t merge partitions a, b into partition c");
-    assert!(rig.stop().contains("APP.T was repartitioned"));
+    assert!(rig.stop().contains("APP.T exactly: it was repartitioned"));
 }
 
 #[test]
@@ -204,7 +227,7 @@ fn what_redo_lacks_is_read_as_of_the_commit_and_never_taken_for_null() {
         (code::UPDATE, OBJECT_ID, "update T set ID = '2' where ID = '1'"),
     ];
     rig.shared.server().database.script(0, &[BEGIN, changes[0], changes[1], COMMIT]);
-    assert!(rig.stop().contains("cannot read APP.T (ID = 2) as of its commit: 0 rows match"));
+    assert!(rig.stop().contains("APP.T exactly: cannot read row (ID = 2) as of its commit: 0 rows match"));
     rig.shared.server().table_rows = vec![vec!["long text"]];
     assert_eq!(rig.catch_up().unwrap(), ["Update [ID = 1] ID = 2", "Update [ID = 2] V = long text"]);
 }

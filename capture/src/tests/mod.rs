@@ -1,5 +1,6 @@
 //! Capture from end to end: exports and a model of Oracle's redo in, the outbox's entries out.
 
+mod catalog;
 mod ddl;
 mod export_files;
 mod exports;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use redoferry_capture::{MINING_VIEWS, SourceCheck};
+use redoferry_capture::{CATALOG_VIEWS, MINING_VIEWS, PDB_VIEW, SourceCheck};
 use redoferry_common::config::{Config, Database, OracleLogin, Policy, TableRule, identifier};
 use redoferry_common::{Error, Result, TableName, printable, quoted};
 use redoferry_queue::Role;
@@ -211,7 +211,9 @@ impl<'a> Script<'a> {
         self.begin(Role::Capture);
         self.grant_everywhere(self.platform.version.mining_privilege());
         self.grant_of_sys("EXECUTE", "DBMS_LOGMNR");
-        MINING_VIEWS.into_iter().for_each(|view| self.grant_of_sys("SELECT", view));
+        let may_be_cdb = self.platform.kind != Kind::NonCdb && self.platform.version.has_containers();
+        let views = MINING_VIEWS.into_iter().chain(CATALOG_VIEWS).chain(may_be_cdb.then_some(PDB_VIEW));
+        views.for_each(|view| self.grant_of_sys("SELECT", view));
         if let Some(container) = self.container {
             let (user, container) = (quoted(&self.user), quoted(container));
             self.add("-- ORA-65060 only says that the user sees every container already.");

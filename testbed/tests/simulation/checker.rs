@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use redoferry_capture::MendStage;
 use redoferry_common::{Position, Report};
 use redoferry_testbed::TABLES;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, OpenFlags, Row};
 
 use crate::topology::{EDITED_TABLE, NODES, Route, TARGET, Topology};
 
@@ -17,10 +17,6 @@ fn hash(id: u64, text: &str) -> u64 {
     let mut hasher = DefaultHasher::new();
     (id, text).hash(&mut hasher);
     hasher.finish()
-}
-
-fn place(table: &str) -> usize {
-    TABLES.iter().position(|name| *name == table).unwrap()
 }
 
 pub(crate) struct Checker {
@@ -61,8 +57,8 @@ impl Checker {
         let Some(found) = found else { return Ok(false) };
         self.follow_source(topology, route);
         // A table that has left its policy stays as it was, and is judged only at the end.
-        let is_behind = |table: &&str| policy.was_narrowed && *table == EDITED_TABLE;
-        let current: Vec<_> = policy.tables.iter().copied().filter(|table| !is_behind(table)).map(place).collect();
+        let is_behind = |table: &usize| policy.was_narrowed && TABLES[*table] == EDITED_TABLE;
+        let current: Vec<_> = policy.places().filter(|table| !is_behind(table)).collect();
         let matches = |state: &Contents| current.iter().all(|table| state[*table] == found[*table]);
         match (self.states[self.reached..].iter().position(matches), self.states.iter().rposition(matches)) {
             (Some(steps), _) => self.reached += steps,
@@ -87,7 +83,7 @@ impl Checker {
         let mendings = redoferry_capture::mendings(&outbox, policy.name).unwrap();
         let verifications = redoferry_capture::verifications(&outbox, policy.name).unwrap();
         let verification = verifications.iter().find(|it| it.destination == to);
-        let (last, tables) = (self.states[self.states.len() - 1], policy.tables.iter().copied().map(place));
+        let (last, tables) = (self.states[self.states.len() - 1], policy.places());
         let wants = [
             delivery.obstacle(&stream).map(|obstacle| obstacle.to_string()),
             report.failure.as_ref().map(|failure| format!("it is held: {failure}")),
@@ -104,6 +100,14 @@ impl Checker {
     }
 }
 
+/// A row's values as one text. It is the source's only if a single value lies in the column that it belongs in.
+fn text(columns: &[String], row: &Row) -> String {
+    let values =
+        columns.iter().enumerate().filter_map(|(at, name)| Some((name, row.get_ref_unwrap(at).as_str().ok()?)));
+    let is_placed = |name: &str, value: &str| name == "V" || name.get(1..2) == value.get(..1);
+    values.map(|(name, value)| if is_placed(name, value) { value } else { "misplaced" }).collect()
+}
+
 /// The destination's report, and its rows if the report is up to date and calls them whole.
 fn look(topology: &Topology, route: &Route) -> (Report, Option<Contents>) {
     let stream = topology.policies[route.policy].stream();
@@ -117,9 +121,9 @@ fn look(topology: &Topology, route: &Route) -> (Report, Option<Contents>) {
         Ok(Position { identity: number(0)?, run: number(1)?, entry: number(2)? })
     });
     let sum = |table: &str| {
-        let mut query = target.prepare(&format!("SELECT ID, V FROM \"APP.{table}\"")).ok()?;
-        let hashes = query
-            .query_map([], |row| Ok(hash(row.get::<_, i64>(0)? as u64, row.get_ref(1)?.as_str().unwrap_or("NULL"))));
+        let mut query = target.prepare(&format!("SELECT * FROM \"APP.{table}\"")).ok()?;
+        let columns: Vec<_> = query.column_names().into_iter().map(str::to_owned).collect();
+        let hashes = query.query_map([], |row| Ok(hash(row.get::<_, i64>("ID")? as u64, &text(&columns, row))));
         Some(hashes.unwrap().map(Result::unwrap).fold(0, u64::wrapping_add))
     };
     let found = (checkpoint.unwrap_or_default() == report.applied).then(|| TABLES.map(|table| sum(table).unwrap_or(0)));

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use redoferry_capture::{MendStage, Mending, Request};
 use redoferry_queue::{Role, Standing};
+use redoferry_testbed::TABLES;
 
 use crate::topology::{EDITED_TABLE, NODES, TARGET};
 use crate::world::World;
@@ -88,7 +89,21 @@ impl World {
                 self.topology.sources[origin].server().database.commit_many(800);
             }
             46..66 => self.attend_to(index),
+            66..106 => self.run_ddl(self.topology.policies[0].origin),
             _ => {}
+        }
+    }
+
+    /// A few statements in a row, each perhaps with a transaction at its own SCN, on any thread.
+    fn run_ddl(&mut self, node: usize) {
+        let database = &mut self.topology.sources[node].server().database;
+        for _ in (0..1 + self.fate.below(2)).filter(|_| self.topology.starts_now(node)) {
+            let (table, ddl) = database.some_ddl();
+            self.fate.note("DDL statements", (TABLES[table], ddl, database.scn));
+            database.run_ddl(self.fate.below(database.threads.len()), table, ddl);
+            if !self.fate.one_in(3) {
+                database.commit_on(self.fate.below(database.threads.len()), &[table, 0]);
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use redoferry_common::StreamName;
 use redoferry_oracle::Version;
 use redoferry_queue::{Inbox, Outbox};
-use redoferry_testbed::Shared;
+use redoferry_testbed::{Ddl, FIXED_TABLES, Shared, Storage, TABLES};
 
 use crate::fate::{Fate, Planted};
 
@@ -17,6 +17,8 @@ const PORT: usize = 2;
 pub(crate) const TARGET: &str = "replica.db";
 /// The table that edits take out of its policy and put back.
 pub(crate) const EDITED_TABLE: &str = "U";
+/// Takes in the tables that DDL makes.
+const WILDCARD: &str = "D*";
 
 pub(crate) struct Link {
     pub ends: [usize; 2],
@@ -36,6 +38,11 @@ pub(crate) struct Policy {
 }
 
 impl Policy {
+    /// The places in [`TABLES`] of the names that it takes in.
+    pub(crate) fn places(&self) -> impl Iterator<Item = usize> + Clone {
+        (0..TABLES.len()).filter(|at| self.tables.contains(if *at < FIXED_TABLES { &TABLES[*at] } else { &WILDCARD }))
+    }
+
     pub(crate) fn stream(&self) -> StreamName {
         StreamName { origin: NODES[self.origin].to_owned(), policy: self.name.to_owned() }
     }
@@ -73,7 +80,7 @@ impl Topology {
             let (tables, is_loaded, is_sync) = (tables.to_vec(), !fate.one_in(4), fate.one_in(4));
             Policy { name, origin, tables, is_loaded, is_sync, is_enabled: true, was_narrowed: false }
         };
-        let policies = vec![policy("p", HQ, &["T", "L", EDITED_TABLE]), policy("q", second_origin, &["W"])];
+        let policies = vec![policy("p", HQ, &["T", "L", WILDCARD, EDITED_TABLE]), policy("q", second_origin, &["W"])];
 
         let stops = |it: &Route| Vec::from_iter([policies[it.policy].origin].into_iter().chain(it.via).chain([it.to]));
         let is_hop = |ends: &[usize; 2]| {
@@ -122,8 +129,12 @@ impl Topology {
         format!("{} at {}", self.policies[route.policy].stream(), NODES[route.to])
     }
 
+    /// Otherwise it starts at the earliest redo, which can't be read across DDL from before the start.
+    pub(crate) fn starts_now(&self, node: usize) -> bool {
+        self.policies.iter().all(|policy| policy.origin != node || policy.is_loaded)
+    }
+
     fn write_settings(&self, node: usize, fate: &Fate) {
-        let is_loaded = self.policies.iter().all(|policy| policy.origin != node || policy.is_loaded);
         let (grace, outbox_limit) = match self.has_long_grace {
             true => ("300d", "1 GB"),
             false => (["0s", "4s"][fate.below(2)], ["1 GB", "1 GB", "700 KB"][fate.below(3)]),
@@ -133,7 +144,7 @@ impl Topology {
              [apply.database]\nsqlite = '{TARGET}'\n[capture]\nstart = '{}'\n\
              [queue]\ngrace = '{grace}'\noutbox_limit = '{outbox_limit}'\ninbox_limit = '{}'",
             NODES[node],
-            if is_loaded { "now" } else { "earliest" },
+            if self.starts_now(node) { "now" } else { "earliest" },
             if fate.one_in(5) { "200 KB" } else { "1 GB" },
         );
         fs::write(self.folder(node).join("redoferry.toml"), settings).unwrap();
@@ -184,7 +195,8 @@ fn source(fate: &Fate) -> Shared {
         [(10, 2), (11, 2), (19, 20), (19, 20)].map(|(major, minor)| Version { major, minor })[fate.below(4)];
     (server.returns_scn_order, server.breaks_one_in) = (fate.one_in(2), 100 + fate.below(1000) as u32);
     server.ignores_marks = fate.state().planted == Some(Planted::NoLateRedoClause);
-    (server.database.has_ties, server.database.tables) = (false, redoferry_testbed::TABLES.len());
+    (server.database.has_ties, server.database.tables) = (false, TABLES.len());
+    server.database.run_ddl(0, FIXED_TABLES, Ddl::Create(Storage::Heap));
     server.database.commit_many(fate.below(300));
     server.database.switch(0);
     drop(server);
