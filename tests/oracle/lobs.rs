@@ -7,10 +7,9 @@ use crate::database::{Database, is_lab};
 use crate::rig::{EVERY_TABLE, Rig};
 
 const TABLE: &str = "T (ID NUMBER(9) PRIMARY KEY, B BLOB, C CLOB, N NCLOB)";
-/// What a packet of the lab holds, unless it is a reply's last.
-const PACKET_BYTES: usize = 8145;
-/// More than all that a reply holds besides the content.
-const MARGIN_BYTES: usize = 170;
+/// The content of a LOB that fills one of the lab's packets. The driver doubles a read of up to 40 bytes less.
+const PACKET_BYTES: usize = 8081;
+const MARGIN_BYTES: usize = 60;
 /// A longer LOB is read through a locator.
 const INLINE_LENGTH_MAX: usize = 16 << 10;
 const PIECE_BYTES: usize = 256 << 10;
@@ -43,7 +42,7 @@ fn of_size(length: usize) -> Lobs {
 
 /// With a `step` of 1, every length that ends a reply near the end of a packet, both inline and through a locator.
 fn around_boundaries(step: usize) -> Vec<Lobs> {
-    let near = |packets: usize| packets * PACKET_BYTES - MARGIN_BYTES..packets * PACKET_BYTES + 10;
+    let near = |packets: usize| packets * PACKET_BYTES - MARGIN_BYTES..packets * PACKET_BYTES + MARGIN_BYTES;
     let blobs = [1, 2, 3].into_iter().flat_map(near).step_by(step).map(|length| [bytes(length), None, None]);
     let units = [1, 5].into_iter().flat_map(near).step_by(2 * step).map(|size_bytes| size_bytes / 2);
     let texts = units.map(|units| [None, text(units, "abcdefgh"), text(units, "abcdefghijké船😀")]);
@@ -51,7 +50,7 @@ fn around_boundaries(step: usize) -> Vec<Lobs> {
     rows.extend([1, 2, INLINE_LENGTH_MAX, INLINE_LENGTH_MAX + 1].map(of_size));
     rows.extend([Lobs::default(), Lobs::default(), of_size(0), of_size(0), of_size(9), of_size(9), Lobs::default()]);
     // A second piece that would be doubled, and surrogate pairs across the end of each piece.
-    let tail = 3 * PACKET_BYTES - 100;
+    let tail = 3 * PACKET_BYTES - 20;
     rows.push([bytes(PIECE_BYTES + tail), text(PIECE_UNITS + tail / 2, "abc"), text(PIECE_UNITS + tail / 2, "a船")]);
     rows.push([bytes(2 * PIECE_BYTES), text(3 * PIECE_UNITS, "😀"), text(2 * PIECE_UNITS + 1, "😀")]);
     rows
@@ -160,14 +159,14 @@ fn lab_lobs_arrive_exact_in_oracle_under_both_protocols() {
     }
 }
 
-/// Some of these sizes make the driver double the first or a later piece of a LOB.
+/// In the first four of these sizes, a reply with a whole piece of text or of bytes ends in a packet with no content.
 #[test]
 #[ignore = "needs the lab"]
 fn lab_long_lobs_are_read_exact_whatever_the_size_of_a_packet() {
     let mut rig = Rig::new(&[TABLE], EVERY_TABLE);
     let row = [bytes(2 * PIECE_BYTES + 7), text(3 * PIECE_UNITS + 7, "abc"), text(3 * PIECE_UNITS, "a😀")];
     insert_at_source(&mut rig, 0, std::slice::from_ref(&row));
-    for packet_bytes in (4000..4200).step_by(5) {
+    for packet_bytes in [3033, 4112, 4343, 8054, 8192] {
         rig.source.run(&format!("BEGIN LAB.SET_PACKET_BYTES({packet_bytes}); END;"));
         let found = rig.source.content("T").unwrap().remove(0);
         let [b, c, _, n] = [0, 1, 2, 3].map(|at| found[at].content().map(<[u8]>::to_vec));
