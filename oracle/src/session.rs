@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use redoferry_common::config::{Driver, OracleLogin};
-use redoferry_common::{Error, Result, quoted};
+use redoferry_common::{Class, Error, Result, quoted};
 
 use crate::{Lob, Select, Version};
 
@@ -152,7 +152,12 @@ pub fn connect_to_tables(login: &OracleLogin) -> Result<Box<dyn Session>> {
 }
 
 fn pin_settings(session: &mut dyn Session) -> Result<()> {
-    PINNED_SETTINGS
-        .iter()
-        .try_for_each(|setting| session.execute(&format!("ALTER SESSION SET {setting}"), &[]).map(drop))
+    for setting in PINNED_SETTINGS {
+        session.execute(&format!("ALTER SESSION SET {setting}"), &[])?;
+    }
+    // Redo shows archived rows, so a load must too. A database that refuses the setting is too old to have any.
+    match session.execute("ALTER SESSION SET ROW ARCHIVAL VISIBILITY = ALL", &[]) {
+        Err(error) if error.class() == Class::Passing => Err(error),
+        _ => Ok(()),
+    }
 }

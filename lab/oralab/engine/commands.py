@@ -42,6 +42,9 @@ def run(sql: str, context: Context) -> None:
         savepoints[name] = len(session.transaction.undo)
     elif tokens.take("SET CONSTRAINTS", "SET CONSTRAINT"):
         _set_constraints(session, tokens)
+    elif tokens.take("ALTER SESSION SET ROW ARCHIVAL VISIBILITY"):
+        tokens.expect("=")
+        tokens.expect("ALL", "ACTIVE")
     elif tokens.take("ALTER SESSION SET"):
         while tokens.peek().kind != "end":
             _set_parameter(session, tokens)
