@@ -4,6 +4,7 @@
 
 mod check;
 mod database;
+mod ddl;
 mod diode;
 mod driver;
 mod edits;

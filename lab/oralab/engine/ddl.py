@@ -148,6 +148,8 @@ class _Ddl(DefinitionParser):
     def truncate_table(self) -> Table:
         table = self._exclusive(self.qualified_name())
         self.take("DROP STORAGE", "REUSE STORAGE")
+        # Accepted only where it has nothing to empty: a child with rows is refused below.
+        self.take("CASCADE")
         self.expect_end()
         if any(
             child is not table and link.enabled and child.current()
