@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use redoferry_common::{Class, Result};
+use redoferry_common::{Class, Result, TableName};
 
 use crate::Session;
 
@@ -26,6 +26,14 @@ pub fn may_run(session: &mut dyn Session, statement: &str) -> Result<bool> {
         Err(error) if error.ora() == Some(6550) => Ok(false),
         outcome => outcome.map(|_| true),
     }
+}
+
+/// An owner's tables of which Virtual Private Database may hide rows or values from this login.
+pub fn filtered_tables(session: &mut dyn Session, owner: &str) -> Result<BTreeSet<TableName>> {
+    let query = "SELECT OBJECT_NAME FROM ALL_POLICIES WHERE OBJECT_OWNER = :1 AND ENABLE = 'YES' AND SEL = 'YES'";
+    let rows = session.rows(query, &[owner.into()])?;
+    let is_exempt = !rows.is_empty() && held(session)?.contains("EXEMPT ACCESS POLICY");
+    Ok(rows.iter().filter(|_| !is_exempt).map(|row| TableName::new(owner, row.text(0))).collect())
 }
 
 /// Whether the login's own tables can take space anywhere.

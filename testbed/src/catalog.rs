@@ -50,6 +50,8 @@ impl Server {
         match () {
             () if has("WHERE 1 = 0") => Vec::new(),
             () if has("SESSION_USER") => vec![row(&[&"FERRY"])],
+            () if has("ALL_POLICIES") => self.filtered.iter().map(|name| row(&[name])).collect(),
+            () if has("SESSION_PRIVS") => self.privileges.iter().map(|name| row(&[name])).collect(),
             () if has("V$DATAFILE") => vec![row(&[&self.unrecoverable_scn])],
             () if has("V$PDB_INCARNATION") => {
                 let is_meant = |scn: &u64| number(&binds[0]) == 3 && *scn > number(&binds[1]);

@@ -26,6 +26,9 @@ pub struct Server {
     pub pdb_resetlogs_scn: Option<u64>,
     /// The tables and views on which the login has no grant.
     pub ungranted: Vec<&'static str>,
+    /// The tables that have a Virtual Private Database policy, and the login's system privileges.
+    pub filtered: Vec<&'static str>,
+    pub privileges: Vec<&'static str>,
     pub returns_scn_order: bool,
     /// One call in this many loses the connection.
     pub breaks_one_in: u32,
@@ -63,6 +66,8 @@ impl Shared {
             resetlogs_scn: 1,
             pdb_resetlogs_scn: None,
             ungranted: Vec::new(),
+            filtered: Vec::new(),
+            privileges: Vec::new(),
             returns_scn_order: false,
             breaks_one_in: u32::MAX,
             ignores_marks: false,

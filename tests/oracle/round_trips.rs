@@ -62,7 +62,8 @@ fn lab_capture_fetches_each_row_once_and_asks_little_while_idle() {
     let [statements, cycles, rows] =
         cost_at_source(&mut rig, |rig| (0..20).for_each(|_| drop(rig.hq.run(&["wait"]).succeeds())));
     println!("idle: {:.1} statements a cycle", statements / cycles);
-    assert!(statements / cycles < 8.0 && rows == 0.0, "{statements} statements and {rows} rows in {cycles} cycles");
+    // A cycle that answers `wait` also looks at the catalog, with five statements.
+    assert!(statements / cycles < 13.0 && rows == 0.0, "{statements} statements and {rows} rows in {cycles} cycles");
 
     // Each transaction's START and COMMIT are fetched too.
     let mut ids = 0..;

@@ -65,7 +65,7 @@ pub(super) fn owners(config: &Config) -> BTreeSet<&str> {
     config.captured_policies().flat_map(|policy| &policy.tables).map(|rule| rule.pattern.name.owner.as_str()).collect()
 }
 
-/// The tables that the policies name and the login can see, and an error for each that it can't.
+/// The tables that the policies name and the login can see, and an error for each that it can't see whole.
 pub(super) fn named_tables(session: &mut dyn Session, config: &Config) -> Result<(Vec<TableName>, Vec<Error>)> {
     let (mut visible, mut unseen) = (Vec::new(), Vec::new());
     let is_named = |name: &TableName| {
@@ -86,9 +86,21 @@ pub(super) fn named_tables(session: &mut dyn Session, config: &Config) -> Result
                     .fix(format!("GRANT SELECT, FLASHBACK ON {} TO {user};", name.quoted()))
             }));
         }
+        let filtered = privileges::filtered_tables(session, owner)?;
+        for name in filtered.iter().filter(|name| seen.contains(name) && is_named(name)) {
+            unseen.push(partly_hidden(session, name)?);
+        }
         visible.extend(seen.into_iter().filter(is_named));
     }
     Ok((visible, unseen))
+}
+
+/// Redo shows every row, but a load would lack some, and a comparison would agree with the load.
+fn partly_hidden(session: &mut dyn Session, table: &TableName) -> Result<Error> {
+    let user = quoted(&privileges::user(session)?);
+    Ok(Error::usage(format!("a Virtual Private Database policy may hide rows of {table} from this user")).fix(format!(
+        "GRANT EXEMPT ACCESS POLICY TO {user}; if the table was loaded meanwhile, then run `redoferry verify --repair`"
+    )))
 }
 
 /// Each of an owner's tables with its object ids, its own first.
@@ -152,6 +164,9 @@ fn checked_table(
     let (Some(table), Some(object_ids)) = (catalog::table(session, name)?, object_ids) else {
         return Err(no_such_table(rule, name));
     };
+    if privileges::filtered_tables(session, &name.owner)?.contains(name) {
+        return Err(partly_hidden(session, name)?);
+    }
     View::check_types(&Layout::from_catalog(table.clone()), rule)?;
     long_names(&site.encodings.character_set, rule, &table).into_iter().try_for_each(Err)?;
     match missing_logging(session, &site.logging(), rule, &table)? {

@@ -143,6 +143,18 @@ fn a_column_that_logminer_cannot_show_is_a_fault_before_any_row_has_it() {
 }
 
 #[test]
+fn a_table_whose_rows_a_policy_may_hide_is_refused_or_a_fault() {
+    let grant = r#"GRANT EXEMPT ACCESS POLICY TO "FERRY";"#;
+    let refusal = Rig::start(1, "", |shared| shared.server().filtered = vec!["T"]).err().unwrap();
+    assert!(refusal.to_string().contains(grant), "{refusal}");
+    let mut rig = running(TABLE_T, |server| server.filtered = vec!["OTHER"]);
+    rig.shared.server().filtered.push("T");
+    assert!(!rig.answers_mark() && rig.conditions(Severity::Error).contains(grant));
+    rig.shared.server().privileges = vec!["EXEMPT ACCESS POLICY"];
+    assert!(rig.answers_mark());
+}
+
+#[test]
 fn a_login_without_the_dba_views_is_given_each_grant() {
     let mut rig = running(TABLE_T, |_| {});
     rig.shared.server().ungranted = vec!["DBA_OBJECTS", "DBA_TABLES"];

@@ -132,6 +132,17 @@ fn noarchivelog_is_an_opt_in_that_warns_and_then_notices_an_overrun() {
 }
 
 #[test]
+fn a_direct_path_rollback_is_fetched_though_it_names_no_table() {
+    let mut rig = Rig::new(1);
+    let records = [BEGIN, (200, 0, ""), (code::INSERT, OBJECT_ID, INSERT_1), (201, 0, ""), COMMIT];
+    rig.shared.server().database.script(0, &records);
+    for (place, operation) in (1..).zip(["DPI SAVEPOINT", "DIRECT INSERT", "DPI ROLLBACK SAVEPOINT"]) {
+        rig.shared.server().database.threads[0].logs[0].rows[place].operation = operation;
+    }
+    assert!(rig.stop().contains("cannot capture APP.T exactly"));
+}
+
+#[test]
 fn the_audit_finds_a_row_that_no_fetch_returned() {
     let mut rig = Rig::new(1);
     rig.shared.server().hidden_sql = Some(INSERT_1);

@@ -190,6 +190,12 @@ def _table_privileges(session: Session) -> Rows:
             yield (session.username, table.owner, table.name, privilege)
 
 
+@view("ALL_POLICIES", "OBJECT_OWNER OBJECT_NAME POLICY_NAME SEL ENABLE")
+def _policies(_: Session) -> Rows:
+    """The lab has no Virtual Private Database."""
+    return []
+
+
 @view("ALL_TRIGGERS", TRIGGER_FACTS)
 def _visible_triggers(session: Session) -> Rows:
     tables = session.database.tables.values()
