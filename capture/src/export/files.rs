@@ -120,6 +120,7 @@ impl Files {
             let is_last = own_name == name && first_row.scn == first_scn && !has_last;
             // A file that sorts lower but begins later, as 10.jsonl does beside 9.jsonl, was passed over.
             let is_earlier = own_name.as_str() < name
+                && self.current().is_none_or(|(before, ..)| before < own_name.as_str())
                 && own_name.to_lowercase().ends_with(".jsonl")
                 && (first_row.scn, natural_key(&own_name)) < last
                 && !self.numbers.contains_key(&first_row);

@@ -40,6 +40,8 @@ pub(super) enum Content {
 enum Step {
     Skip(usize),
     Object(usize),
+    /// An object that is known to lie on one line.
+    Line(usize),
     NeedMore,
 }
 
@@ -101,7 +103,8 @@ impl<R: Read> Spool<R> {
                     self.line_number += line_ends(&self.buffer[self.at..][..length]);
                     self.at += length;
                 }
-                Step::Object(length) => self.note_object(self.at..self.at + length),
+                Step::Object(length) => self.note_object(length, line_ends(&self.buffer[self.at..][..length])),
+                Step::Line(length) => self.note_object(length, 0),
                 Step::NeedMore if is_final => return self.check_end().map(|()| false),
                 Step::NeedMore if self.fill()? => {}
                 Step::NeedMore if end == End::Growing => return Ok(false),
@@ -132,14 +135,15 @@ impl<R: Read> Spool<R> {
         self.depth > 0 || self.buffer[self.at..].contains(&b'{')
     }
 
-    fn note_object(&mut self, range: Range<usize>) {
+    fn note_object(&mut self, length: usize, line_ends: u64) {
+        let range = self.at..self.at + length;
         let text = &self.buffer[range.clone()];
         // SQLcl's JSON format puts the text of a JSON_OBJECT into a string.
         if self.depth > 0 && memchr::memmem::find(text, b"\"{\\\"").is_some() {
             let columns = serde_json::from_slice::<BTreeMap<String, String>>(text).ok();
             self.unquoted = columns.filter(|it| it.len() == 1).and_then(|it| it.into_values().next());
         }
-        self.found = Some((range, line_ends(text)));
+        self.found = Some((range, line_ends));
         (self.has_objects, self.banner) = (true, None);
         self.objects_since_feedback += 1;
     }
@@ -214,7 +218,7 @@ impl<R: Read> Spool<R> {
         if self.depth == 0 && self.content == Content::Rows {
             let line = memchr::memchr(b'\n', text).map(|end| text[..end].trim_ascii_end());
             if let Some(line) = line.filter(|line| line.ends_with(b"}")) {
-                return Ok(Step::Object(line.len()));
+                return Ok(Step::Line(line.len()));
             }
         }
         let mut values = serde_json::Deserializer::from_slice(text).into_iter::<IgnoredAny>();
@@ -261,7 +265,7 @@ fn first_line(text: &[u8]) -> &[u8] {
 }
 
 fn line_ends(text: &[u8]) -> u64 {
-    memchr::memchr_iter(b'\n', text).count() as u64
+    text.iter().filter(|byte| **byte == b'\n').count() as u64
 }
 
 pub(super) fn cut_short() -> Error {

@@ -276,4 +276,12 @@ fn a_position_in_name_order_goes_on_with_the_files_that_it_passed_over() {
         export.forget_all_but_the_last_file().remove("10.jsonl").remove("8.jsonl").remove("9.jsonl");
         export.write("11.jsonl", redo(5..=5)).stops("no longer has the 3 rows").write("10.jsonl", "").sends(1..=5);
     });
+    both_ways(|export| {
+        export
+            .write("9.jsonl", redo(1..=1))
+            .write("90.jsonl", redo(3..=3))
+            .sends([1, 3])
+            .forget_all_but_the_last_file();
+        export.write("10.jsonl", redo(2..=2)).stops("10.jsonl:1: this file begins at SCN 20");
+    });
 }
