@@ -8,7 +8,7 @@ from seerdb.common import tns, tns_consts
 from seerdb.common.crypto import VFR_12C_SHA2
 from seerdb.common.exceptions import Truncated
 from seerdb.server import auth, session
-from seerdb.server.framing import PacketStream, encode_data_packet
+from seerdb.server.framing import PacketStream
 
 from oralab.wire import cursors, rows
 from oralab.wire.controls import CONTROLS
@@ -76,7 +76,7 @@ class WholeMessages(PacketStream):
             CONTROLS.failure, self.next_reply_is_error = None, True
             full = self.sdu - DATA_HEADER_BYTES
             for end in range(full, len(body), full):
-                self._sock.sendall(encode_data_packet(body[end - full : end], 0, self.large))
+                self._sock.sendall(tns.encode_data_packet(body[end - full : end], 0, self.large))
             body = tns.encode_error(failure.code, f"ORA-{failure.code:05}: on request of the test")
             body += bytes([tns_consts.TTI_END_OF_RESPONSE] if self.end_of_response else [])
         if self.next_reply_is_error:
