@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use redoferry_capture::{Answer, MendStage, Mending};
+use redoferry_capture::{Answer, MendStage, Mending, Verification};
 use redoferry_common::config::{Config, Route};
 use redoferry_common::{Error, Result, TableName, route_command, table_flag};
 use redoferry_queue::{Outbox, Role, RoleLock, Severity};
@@ -84,6 +84,12 @@ impl<'a> Origin<'a> {
 
 pub(crate) fn mending_of(outbox: &Outbox, route: &Route) -> Result<Option<Mending>> {
     Ok(redoferry_capture::mendings(outbox, &route.stream.policy)?.into_iter().find(|it| it.destination == route.to))
+}
+
+pub(crate) fn verification_of(outbox: &Outbox, route: &Route) -> Result<Option<Verification>> {
+    Ok(redoferry_capture::verifications(outbox, &route.stream.policy)?
+        .into_iter()
+        .find(|it| it.destination == route.to))
 }
 
 pub(crate) fn unfinished_mend(route: &Route, mending: &Mending) -> Option<Error> {

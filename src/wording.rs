@@ -2,7 +2,7 @@
 
 use redoferry_capture::{LoadProgress, Verification};
 use redoferry_common::config::Route;
-use redoferry_common::{Error, Failure, route_command};
+use redoferry_common::{Cure, Drift, Error, Failure, Report, route_command};
 use redoferry_queue::Role;
 
 /// `1 change`, `12,345 changes`.
@@ -81,6 +81,21 @@ pub(crate) fn verification_outcome(verification: &Verification) -> String {
         tables => format!("; {} not compared", count(tables as u64, "table")),
     };
     format!("{} compared, {found}{left_out}", count(verification.rows_compared, "row"))
+}
+
+/// What the destination says of its tables or, if that is nothing, what its last verification left.
+pub(crate) fn known_differences(route: &Route, report: &Report, verification: Option<&Verification>) -> Vec<Error> {
+    let error = |Drift { message, cure }| {
+        let command = route_command(
+            if cure == Cure::Repair { "verify --repair" } else { "reload" },
+            &route.stream.policy,
+            &route.to,
+        );
+        Error::failed(message)
+            .fix(format!("run `{command}` at the origin; to keep the rows as they are, run `redoferry errors accept`"))
+    };
+    let drifts = Vec::from_iter(report.drifts().filter(|drift| drift.cure != Cure::Comparison).map(error));
+    if drifts.is_empty() { Vec::from_iter(verification.and_then(|it| differences_left(route, it))) } else { drifts }
 }
 
 pub(crate) fn differences_left(route: &Route, verification: &Verification) -> Option<Error> {

@@ -3,12 +3,16 @@
 use std::sync::Arc;
 
 use redoferry_common::config::{Config, Policy};
-use redoferry_common::{Finding, Report, Result};
+use redoferry_common::{ChunkPurpose, Cure, Drift, Finding, Report, Result, TableId};
 
+use crate::drift::Cause;
 use crate::parking::Parking;
 use crate::records::RecordKind;
 use crate::tables::Tables;
 use crate::target::{Checkpoint, Target};
+
+/// Keeps a receipt small.
+const DRIFTS_LISTED_MAX: usize = 8;
 
 pub(crate) struct Books {
     pub config: Arc<Config>,
@@ -17,6 +21,8 @@ pub(crate) struct Books {
     pub parking: Parking,
     pub findings: Findings,
     pub is_detached: bool,
+    /// Whether the tables' filters have been held against this configuration's.
+    pub is_reviewed: bool,
 }
 
 pub(crate) struct Findings {
@@ -38,9 +44,10 @@ impl Books {
         // First, since it waits out a commit that is still under way.
         let checkpoint = target.checkpoint()?;
         let newest = RecordKind::Findings.load(target)?.pop().map(|(_, findings)| findings).unwrap_or_default();
-        let (tables, parking) = (Tables::load(target, policy)?, Parking::load(target)?);
+        let (tables, parking) = (Tables::load(target, config.clone(), policy)?, Parking::load(target)?);
         let is_detached = !RecordKind::Detached.load::<String>(target)?.is_empty();
-        Ok(Self { config, checkpoint, tables, parking, findings: Findings { newest, has_changed: false }, is_detached })
+        let findings = Findings { newest, has_changed: false };
+        Ok(Self { config, checkpoint, tables, parking, findings, is_detached, is_reviewed: false })
     }
 
     pub(crate) fn commit(&mut self, target: &mut dyn Target, reached: Checkpoint) -> Result<()> {
@@ -85,5 +92,45 @@ impl Books {
             is_detached: self.is_detached,
             is_mending: self.tables.mend.is_under_way(),
         };
+        let empty = coverages.iter().filter(|(_, coverage)| coverage.awaits_load(ChunkPurpose::FIRST_LOAD));
+        report.add_empty_tables(empty.map(|(id, _)| *id));
+        // A mend says for itself that rows may differ.
+        if !report.is_mending {
+            self.describe_drifts(report);
+        }
+    }
+
+    fn describe_drifts(&self, report: &mut Report) {
+        let tables = &self.tables;
+        let named = |id: &TableId| {
+            let name = tables.name_of(*id)?;
+            Some((name, tables.policy().rule_for(name)?))
+        };
+        let differing = tables.drifts.all().iter().filter_map(|(id, drift)| {
+            let (name, rule) = named(id)?;
+            let cure = match drift.cause {
+                Cause::Uncompared => Cure::Comparison,
+                _ if rule.operations.mirrors() => Cure::Repair,
+                _ => Cure::Reload,
+            };
+            Some(Drift { message: format!("{name} {}", drift.cause.describe()), cure })
+        });
+        let narrowed = tables.histories.all().iter().filter(|(_, history)| history.has_leftovers());
+        let narrowed = narrowed.filter_map(|(id, _)| {
+            Some(Drift {
+                message: format!("{} still has rows that have left `rows`", named(id)?.0),
+                cure: Cure::Reload,
+            })
+        });
+        let (uncompared, mut drifts): (Vec<_>, Vec<_>) =
+            differing.chain(narrowed).partition(|drift| drift.cure == Cure::Comparison);
+        if drifts.len() > DRIFTS_LISTED_MAX {
+            let unlisted = drifts.split_off(DRIFTS_LISTED_MAX - 1);
+            drifts.push(Drift { message: format!("{} more tables differ", unlisted.len()), cure: unlisted[0].cure });
+        }
+        // Those that only wait their turn share one line, which stays the same as they pass, and so costs the link little.
+        let message = "tables that had rows already have not been compared yet".to_owned();
+        drifts.extend((!uncompared.is_empty()).then_some(Drift { message, cure: Cure::Comparison }));
+        drifts.into_iter().for_each(|drift| report.add_drift(drift));
     }
 }

@@ -9,11 +9,13 @@ use redoferry_common::{
 };
 
 use crate::coverage::Coverage;
+use crate::drift::Cause;
 use crate::fault::Fault;
 use crate::log::LogLine;
 use crate::rows::{RowWriter, without_excluded};
-use crate::tables::{Table, malformed};
-use crate::target::Reading;
+use crate::table::{Table, malformed};
+use crate::tables::Tables;
+use crate::target::{Reading, RowSet};
 
 fn in_table(table: &Table) -> impl Fn(Error) -> Fault {
     |error| Fault::in_table(Some(&table.shape.name), error)
@@ -24,14 +26,43 @@ pub(crate) fn begin_load(rows: &mut RowWriter, id: u64, shapes: &[(TableId, Shap
         let reached = rows.tables.reshape(rows.target, *table, shape, true);
         reached.map_err(|error| Fault::in_table(Some(&shape.name), error))?;
     }
-    rows.tables.mend.end_by_load_at(rows.time.entry);
+    if rows.tables.mend.end_by_load_at(rows.time.entry) {
+        forget_departed(rows.tables, shapes);
+    }
     // Children first, for their foreign keys.
     for (table, _) in shapes.iter().rev() {
         let table = rows.table(*table)?;
         if table.rule.operations.delete {
             rows.target.delete_owned_rows(&table).map_err(in_table(&table))?;
         }
+        rows.tables.delete_leftovers(rows.target, &table).map_err(in_table(&table))?;
         rows.tables.edit_coverage(table.id).begin_load(id, rows.time.entry);
+        rows.tables.drifts.remove(table.id);
+    }
+    Ok(())
+}
+
+/// What follows a reset lists all of the stream's tables, but for those that can't be loaded. Others have left it.
+fn forget_departed(tables: &mut Tables, listed: &[(TableId, Shape)]) {
+    let listed: HashSet<_> = listed.iter().map(|(id, _)| *id).collect();
+    for id in tables.ids().into_iter().filter(|id| !listed.contains(id)) {
+        if !tables.get(id).is_ok_and(|table| table.shape.key.is_empty() && !table.rule.operations.delete) {
+            tables.drifts.remove(id);
+        }
+    }
+}
+
+/// An empty table waits for its first load. One with rows is left alone, and waits to be compared.
+pub(crate) fn probe(rows: &mut RowWriter, table: TableId) -> Result<(), Fault> {
+    let table = rows.table(table)?;
+    if rows.tables.coverage(table.id).is_some_and(Coverage::is_loading) {
+        return Ok(());
+    }
+    if !rows.target.has_rows(&table, RowSet::owned(&table)).map_err(in_table(&table))? {
+        rows.tables.edit_coverage(table.id).begin_load(ChunkPurpose::FIRST_LOAD, rows.time.entry);
+        rows.tables.drifts.remove(table.id);
+    } else if table.rule.operations.mirrors() && rows.tables.drifts.get(table.id).is_none() {
+        rows.tables.drifts.suspect(table.id, Cause::Uncompared);
     }
     Ok(())
 }
@@ -66,7 +97,9 @@ pub(crate) fn begin_mend(rows: &mut RowWriter, shapes: &[(TableId, Shape)]) -> R
         let coverage = rows.tables.edit_coverage(*table);
         *coverage = Coverage::default();
         coverage.emptied(rows.time.entry);
+        rows.tables.drifts.suspect(*table, Cause::Gap);
     }
+    forget_departed(rows.tables, shapes);
     rows.tables.mend.begin(rows.time.entry);
     Ok(())
 }
@@ -75,8 +108,7 @@ pub(crate) fn apply(rows: &mut RowWriter, chunk: &Chunk, is_first_part: bool) ->
     let coverage = rows.tables.coverage(chunk.table);
     let is_due = match chunk.purpose {
         ChunkPurpose::Load { id } => coverage.is_some_and(|coverage| coverage.awaits_load(id)),
-        // The load that has begun since will bring those rows.
-        ChunkPurpose::Repair => coverage.is_none_or(|coverage| !coverage.is_loading()),
+        ChunkPurpose::Repair => coverage.is_none_or(|coverage| !coverage.will_load(&chunk.range)),
         ChunkPurpose::Truncate => true,
     };
     if !is_due {
@@ -91,6 +123,7 @@ pub(crate) fn apply(rows: &mut RowWriter, chunk: &Chunk, is_first_part: bool) ->
     match chunk.purpose {
         ChunkPurpose::Truncate if chunk.changes.is_empty() && chunk.range == KeyRange::default() => {
             rows.tables.edit_coverage(table.id).emptied(rows.time.entry);
+            rows.tables.drifts.remove(table.id);
             return rows.target.delete_owned_rows(&table).map_err(in_table(&table));
         }
         ChunkPurpose::Truncate => return Err(in_table(&table)(malformed("a TRUNCATE comes with rows or a range"))),
@@ -150,6 +183,10 @@ pub(crate) fn compare(rows: &mut RowWriter, digests: &Digests) -> Result<Option<
     match differing_parts(rows, digests) {
         Ok(differing) => Ok((!differing.is_empty()).then_some(Finding { entry, differing, obstacle: None })),
         Err(error) if error.class() == Class::Failed && !rows.tally.has_gathered => {
+            // There is no reason to doubt such a table, and the verification says that it was left out.
+            if rows.tables.drifts.get(digests.table).is_some_and(|drift| drift.cause == Cause::Uncompared) {
+                rows.tables.drifts.remove(digests.table);
+            }
             let obstacle = [error.message()].into_iter().chain(error.next_step()).collect::<Vec<_>>().join("; ");
             Ok(Some(Finding { entry, differing: Vec::new(), obstacle: Some(obstacle) }))
         }
@@ -176,7 +213,10 @@ fn differing_parts(rows: &mut RowWriter, Digests { table, runs, .. }: &Digests) 
         let mut add = |key, hash| found[run.part_holding(&key)].add_row(hash);
         rows.target.scan(&table, &run.range, Reading::Hashes, &mut add)?;
         for (part, (ours, theirs)) in found.iter().zip(&run.parts).enumerate() {
-            if ours != theirs {
+            if ours == theirs {
+                rows.tables.drifts.note_equal(table.id, &run.range_of(part));
+            } else {
+                rows.tables.drifts.note_differing(table.id, run.range_of(part));
                 differing.push(number);
                 let range = run.range_of(part).describe(&table.shape);
                 let mut line = LogLine::about_table("DIFFERS", rows.time, &table.shape.name, Some(range));

@@ -66,6 +66,12 @@ impl Coverage {
         self.load.is_some()
     }
 
+    /// Whether a load under way takes the place of a repair of this range. A single row behind the frontier is sent
+    /// only once.
+    pub(crate) fn will_load(&self, range: &KeyRange) -> bool {
+        self.load.as_ref().is_some_and(|load| !range.is_single || range.through > load.loaded_through)
+    }
+
     pub(crate) fn awaits_load(&self, id: u64) -> bool {
         self.load.as_ref().is_some_and(|load| load.id == id)
     }

@@ -3,7 +3,7 @@
 use redoferry_common::{Change, Commit, Error, Failure, Op, TableName};
 use redoferry_oracle::{Remedy, remedy};
 
-use crate::tables::Table;
+use crate::table::Table;
 use crate::target::Refusal;
 
 /// An error, with the table and row that it is about.

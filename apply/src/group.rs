@@ -10,13 +10,14 @@ use redoferry_common::{
 use crate::books::{Books, Findings};
 use crate::chunks;
 use crate::coverage::Time;
+use crate::drift::Cause;
 use crate::fault::Fault;
 use crate::feed::Feed;
 use crate::gate::Gate;
 use crate::log::LogLine;
 use crate::parking::{Aside, PARKED_FIX, Parking};
 use crate::rows::RowWriter;
-use crate::tables::malformed;
+use crate::table::malformed;
 use crate::target::{Checkpoint, Target};
 
 /// Long enough to make the commit's cost vanish, and short enough for locks, receipts and a replay.
@@ -190,7 +191,8 @@ impl Group<'_> {
                     .fix("run `redoferry reload` at the origin")
                     .into());
             }
-            Entry::Chunk(chunk) if self.unit.verdict.is_some() || !self.is_addressed(chunk.audience.as_ref()) => {}
+            _ if entry.audience().is_some_and(|only| only != self.node) => {}
+            Entry::Chunk(_) if self.unit.verdict.is_some() => {}
             Entry::Chunk(chunk) => {
                 (self.rows.time.scn, self.unit.is_repair) = (chunk.scn, chunk.purpose == ChunkPurpose::Repair);
                 chunks::apply(&mut self.rows, chunk, position.entry == self.unit.first_entry)?;
@@ -259,9 +261,12 @@ impl Group<'_> {
     }
 
     fn apply_note(&mut self, note: &Note) -> Result<(), Fault> {
+        if let Some(table) = note.probed_table() {
+            return chunks::probe(&mut self.rows, table);
+        }
         match note {
             Note::Shape { table, shape } => {
-                let outcome = self.rows.tables.reshape(self.rows.target, *table, shape, false);
+                let outcome = self.rows.tables.announce(self.rows.target, *table, shape);
                 outcome.map_err(|error| Fault::in_table(Some(&shape.name), error))?;
             }
             Note::Filled { table, set } => {
@@ -295,41 +300,33 @@ impl Group<'_> {
             Note::RolledBack(commit) => {
                 self.rows.tally.lines.push(LogLine::about_transaction("ROLLBACK", [self.unit.first_entry; 2], *commit));
             }
-            Note::LoadBegins { id, tables, audience } if self.is_addressed(audience.as_ref()) => {
+            Note::LoadBegins { id, tables, .. } => {
                 chunks::begin_load(&mut self.rows, *id, tables)?;
                 self.has_replaced_rows |= !self.parking.all().is_empty();
             }
-            Note::LoadGivenUp { newest_id, tables, audience } if self.is_addressed(audience.as_ref()) => {
+            Note::LoadGivenUp { newest_id, tables, .. } => {
                 chunks::refuse_endless_load(&self.rows, *newest_id, tables, self.node)?;
             }
-            Note::Digests(digests) if self.is_addressed(Some(&digests.audience)) => {
+            Note::Digests(digests) if digests.is_gap() => self.rows.tables.drifts.suspect(digests.table, Cause::Gap),
+            Note::Digests(digests) => {
                 self.findings.update(digests.answered_through, chunks::compare(&mut self.rows, digests)?);
             }
-            Note::MendBegins { tables, audience } if self.is_addressed(Some(audience)) => {
+            Note::MendBegins { tables, .. } => {
                 chunks::begin_mend(&mut self.rows, tables)?;
                 self.has_replaced_rows |= !self.parking.all().is_empty();
                 self.log_event("MENDING");
             }
-            Note::MendEnds { equal_since, audience } if self.is_addressed(Some(audience)) => {
+            Note::MendEnds { equal_since, .. } => {
                 if self.rows.tables.mend.end(*equal_since) {
                     self.log_event("MENDED");
                 }
             }
-            Note::LoadBegins { .. }
-            | Note::LoadGivenUp { .. }
-            | Note::Digests(_)
-            | Note::MendBegins { .. }
-            | Note::MendEnds { .. } => {}
         }
         Ok(())
     }
 
     fn log_event(&mut self, event: &'static str) {
         self.rows.tally.lines.push(LogLine { event, first_entry: self.unit.first_entry, ..LogLine::default() });
-    }
-
-    fn is_addressed(&self, audience: Option<&String>) -> bool {
-        audience.is_none_or(|node| node == self.node)
     }
 
     fn reach_scn(&mut self, scn: u64) {

@@ -61,7 +61,8 @@ pub fn kept_transaction(config: &Config, stream: &StreamName, entry: u64, change
     let inbox = Inbox::open_unconverted(&config.state_folder)?;
     let mut position: Position = inbox.receipt(stream)?.report.applied;
     look(config, stream, |target| {
-        let mut kept = Kept { shapes: Tables::load(target, policy.clone())?.shapes(), ..Kept::default() };
+        let mut kept =
+            Kept { shapes: Tables::load(target, config.clone().into(), policy.clone())?.shapes(), ..Kept::default() };
         if let Some((_, aside)) = all_aside(target)?.iter().find(|(first, _)| *first == entry) {
             for number in entry..=aside.last_entry {
                 kept.add(&Aside::part(target, number)?, changes_max);

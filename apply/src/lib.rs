@@ -6,12 +6,14 @@
 mod books;
 mod chunks;
 mod coverage;
+mod drift;
 mod fault;
 mod feed;
 mod gate;
 mod group;
 #[cfg(feature = "harness")]
 pub mod harness;
+mod history;
 mod inspect;
 mod lob;
 mod log;
@@ -22,6 +24,7 @@ mod parking;
 mod records;
 mod rows;
 mod sqlite;
+mod table;
 mod tables;
 mod target;
 mod worker;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use redoferry_common::{Error, Op, Result, Value};
 
-use crate::tables::malformed;
+use crate::table::malformed;
 
 /// Keeps a wild offset from exhausting memory.
 const LOB_BYTES_MAX: usize = i32::MAX as usize;

@@ -39,9 +39,9 @@ impl Mend {
         }
     }
 
-    /// The load that a reset jumped to replaces every row.
-    pub(crate) fn end_by_load_at(&mut self, entry: u64) {
-        self.has_changed |= self.doubted_entry.take_if(|doubted| *doubted == entry).is_some();
+    /// The load that a reset jumped to replaces every row. Says whether this is that load.
+    pub(crate) fn end_by_load_at(&mut self, entry: u64) -> bool {
+        self.doubted_entry == Some(entry) && self.end(entry + 1)
     }
 
     /// Says whether that ends it.

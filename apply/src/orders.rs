@@ -1,11 +1,13 @@
 //! Carrying out what an operator ordered for parked transactions, detaching, and resets.
 
-use redoferry_common::{Class, Position, Result, Shutdown};
+use redoferry_common::{Class, Position, Result, Shutdown, TableName};
 
 use crate::books::Books;
 use crate::coverage::Time;
+use crate::drift::Cause;
 use crate::fault::Fault;
 use crate::group::parked_fix;
+use crate::history::History;
 use crate::log::LogLine;
 use crate::parking::Aside;
 use crate::records::RecordKind;
@@ -66,7 +68,31 @@ pub(crate) fn skip_parked(target: &mut dyn Target, books: &mut Books, entry: u64
 fn give_up(target: &mut dyn Target, books: &mut Books, entry: u64, by: &str) -> Result<()> {
     let Some(aside) = books.parking.take(target, entry)? else { return Ok(()) };
     target.log(&[LogLine::skipped(&aside.failure, by)])?;
+    aside.tables.iter().for_each(|table| books.tables.drifts.suspect(*table, Cause::Skipped { entry }));
     books.parking.keep(target, aside.skipped(by))
+}
+
+/// Takes the tables as they are.
+pub(crate) fn accept(target: &mut dyn Target, books: &mut Books, by: &str) -> Result<()> {
+    let (first_entry, message) = (books.checkpoint.position.entry, Some(format!("differences accepted by {by}")));
+    target.begin(books.checkpoint.position)?;
+    for id in books.tables.ids() {
+        books.tables.drifts.remove(id);
+        if books.tables.histories.get(id).is_some_and(History::has_leftovers)
+            && let Ok(table) = books.tables.get(id)
+        {
+            books.tables.forget_leftovers(&table);
+        }
+    }
+    target.log(&[LogLine { event: "ACCEPTED", first_entry, message, ..LogLine::default() }])?;
+    books.commit(target, books.checkpoint)
+}
+
+pub(crate) fn suspect(target: &mut dyn Target, books: &mut Books, table: &TableName) -> Result<()> {
+    let Some(id) = books.tables.with_target(table) else { return Ok(()) };
+    target.begin(books.checkpoint.position)?;
+    books.tables.drifts.suspect(id, Cause::LocalWrite);
+    books.commit(target, books.checkpoint)
 }
 
 pub(crate) fn detach(target: &mut dyn Target, books: &mut Books, by: &str) -> Result<()> {
@@ -107,8 +133,16 @@ pub(crate) fn reset(
     let mut stale = vec![RecordKind::Coverage, RecordKind::Findings];
     if is_over_fork {
         // These go by table ids and entry numbers, which the new history uses for other things.
-        stale.extend([RecordKind::Table, RecordKind::Skipped, RecordKind::Entry]);
+        stale.extend([
+            RecordKind::Table,
+            RecordKind::Skipped,
+            RecordKind::Entry,
+            RecordKind::Drift,
+            RecordKind::History,
+        ]);
     }
+    books.tables.ids().into_iter().for_each(|id| books.tables.drifts.suspect(id, Cause::Gap));
+    books.tables.drifts.save(target)?;
     stale.into_iter().try_for_each(|kind| kind.remove_all(target))?;
     // Its rows have a gap now. Should the origin forget why, as a restored outbox does, they must not pass for whole.
     books.tables.mend.begin(to.entry + 1);

@@ -6,10 +6,12 @@ use foldhash::HashMap;
 use redoferry_common::{Change, Entry, Error, Failure, Op, Result, RowHasher, TableId, Value, codec, unix_seconds};
 use serde::{Deserialize, Serialize};
 
+use crate::drift::Cause;
 use crate::fault::Fault;
 use crate::records::RecordKind;
 use crate::rows::without_excluded;
-use crate::tables::{Table, Tables};
+use crate::table::Table;
+use crate::tables::Tables;
 use crate::target::Target;
 
 const PARKED_MAX: usize = 10_000;
@@ -31,7 +33,7 @@ pub(crate) struct Aside {
     pub skip: Option<Skip>,
     /// Hashes of the rows that a parked one changes, and their tables.
     rows: Vec<u64>,
-    tables: Vec<TableId>,
+    pub tables: Vec<TableId>,
 }
 
 impl Aside {
@@ -51,7 +53,11 @@ impl Aside {
         number: u64,
         part: &Entry,
     ) -> Result<()> {
-        for change in part.changes().iter().filter(|_| self.skip.is_none()) {
+        for change in part.changes() {
+            if self.skip.is_some() {
+                tables.drifts.suspect(change.table, Cause::Skipped { entry: self.failure.entry });
+                continue;
+            }
             self.rows.extend(row_hashes(&*tables.get(change.table)?, change));
             if !self.tables.contains(&change.table) {
                 self.tables.push(change.table);

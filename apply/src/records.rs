@@ -1,7 +1,9 @@
 //! `REDOFERRY_RECORDS`: what a stream must remember beside its checkpoint, kept in the same commits.
 
-use redoferry_common::Result;
+use std::collections::{BTreeMap, BTreeSet};
+
 use redoferry_common::codec::envelope;
+use redoferry_common::{Result, TableId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -9,9 +11,11 @@ use crate::target::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RecordKind {
-    /// These two by table id.
+    /// These four by table id.
     Table,
     Coverage,
+    Drift,
+    History,
     /// One of each for the stream. The last two exist only while that state lasts.
     Findings,
     Mend,
@@ -28,6 +32,8 @@ impl RecordKind {
         match self {
             Self::Table => "TABLE",
             Self::Coverage => "COVERAGE",
+            Self::Drift => "DRIFT",
+            Self::History => "HISTORY",
             Self::Findings => "FINDINGS",
             Self::Mend => "MEND",
             Self::Detached => "DETACHED",
@@ -58,5 +64,51 @@ impl RecordKind {
 
     pub(crate) fn remove_all(self, target: &mut dyn Target) -> Result<()> {
         target.records(self, None)?.into_iter().try_for_each(|(id, _)| self.remove(target, id))
+    }
+}
+
+/// The records of one kind that go by table, in memory until the next commit saves those that were edited.
+pub(crate) struct TableRecords<T> {
+    kind: RecordKind,
+    all: BTreeMap<TableId, T>,
+    edited: BTreeSet<TableId>,
+}
+
+impl<T: Default + Serialize + DeserializeOwned> TableRecords<T> {
+    pub(crate) fn load(kind: RecordKind, target: &mut dyn Target) -> Result<Self> {
+        let all = kind.load(target)?.into_iter().map(|(id, record)| (id as TableId, record)).collect();
+        Ok(Self { kind, all, edited: BTreeSet::new() })
+    }
+
+    pub(crate) fn save(&self, target: &mut dyn Target) -> Result<()> {
+        self.edited.iter().try_for_each(|id| match self.all.get(id) {
+            Some(record) => self.kind.save(target, (*id).into(), record),
+            None => self.kind.remove(target, (*id).into()),
+        })
+    }
+
+    pub(crate) fn has_changed(&self) -> bool {
+        !self.edited.is_empty()
+    }
+
+    pub(crate) fn committed(&mut self) {
+        self.edited.clear();
+    }
+
+    pub(crate) fn all(&self) -> &BTreeMap<TableId, T> {
+        &self.all
+    }
+
+    pub(crate) fn get(&self, id: TableId) -> Option<&T> {
+        self.all.get(&id)
+    }
+
+    pub(crate) fn edit(&mut self, id: TableId) -> &mut T {
+        self.edited.insert(id);
+        self.all.entry(id).or_default()
+    }
+
+    pub(crate) fn remove(&mut self, id: TableId) {
+        self.edited.extend(self.all.remove(&id).map(|_| id));
     }
 }

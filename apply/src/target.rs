@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use redoferry_common::config::{Config, Database, OracleLogin};
 use redoferry_common::{
-    Cell, Change, Class, Error, Key, KeyRange, Position, Result, Shape, Shutdown, StreamName, TableName, Value,
+    Cell, Change, Class, Error, Key, KeyRange, Position, Result, RowFilter, Shape, Shutdown, StreamName, TableName,
+    Value,
 };
 use redoferry_oracle::Session;
 
@@ -13,7 +14,7 @@ use crate::log::LogLine;
 use crate::oracle::OracleTarget;
 use crate::records::RecordKind;
 use crate::sqlite::{self, SqliteTarget, Turns};
-use crate::tables::{Former, Table};
+use crate::table::{Former, Table};
 
 /// How far a stream has got, as the target itself records it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,6 +62,19 @@ impl Reading {
     }
 }
 
+/// The rows of a table that pass one filter, and none of some others.
+#[derive(Clone, Copy)]
+pub(crate) struct RowSet<'a> {
+    pub within: &'a RowFilter,
+    pub except: &'a [RowFilter],
+}
+
+impl<'a> RowSet<'a> {
+    pub(crate) fn owned(table: &'a Table) -> Self {
+        Self { within: &table.owned_rows, except: &[] }
+    }
+}
+
 /// One stream's connection to the target. All that changes it lies between `begin` and `commit`.
 pub(crate) trait Target {
     /// Waits out an earlier session whose commit may still be under way, and converts a target of an older format.
@@ -101,7 +115,13 @@ pub(crate) trait Target {
     /// Succeeds only if the table, or the stream's share of it, is gone afterwards.
     fn drop_table(&mut self, table: &Table) -> Result<()>;
 
-    fn delete_owned_rows(&mut self, table: &Table) -> Result<()>;
+    fn has_rows(&mut self, table: &Table, rows: RowSet) -> Result<bool>;
+
+    fn delete_rows(&mut self, table: &Table, rows: RowSet) -> Result<()>;
+
+    fn delete_owned_rows(&mut self, table: &Table) -> Result<()> {
+        self.delete_rows(table, RowSet::owned(table))
+    }
 
     fn fill_owned_rows(&mut self, table: &Table, set: &[Cell]) -> Result<()>;
 

@@ -15,9 +15,9 @@ use crate::feed::Feed;
 use crate::gate::Gate;
 use crate::group::{self, Outcome, Plan, Verdict};
 use crate::log::LogLine;
-use crate::orders;
 use crate::parking::Aside;
 use crate::target::{Connector, Target};
+use crate::{history, orders};
 
 const RETRY_CEILING: Duration = Duration::from_secs(5);
 /// How soon an idle stream notices that its target was restored, or is gone.
@@ -125,6 +125,10 @@ impl Worker {
                 inbox.wait_for_change(&books.config, &self.stop, REREAD_EVERY)?;
                 continue;
             }
+            if !books.is_reviewed && self.gate.is_open() {
+                history::review_filters(target, books)?;
+                books.is_reviewed = true;
+            }
             for (number, order) in inbox.orders(&stream)? {
                 self.carry_out(&order, inbox, target, books, &mut feed)?;
                 self.report(inbox, |report| books.describe(report))?;
@@ -217,7 +221,9 @@ impl Worker {
                 return orders::reset(target, books, *to, *is_over_fork, by);
             }
             (Instruction::Detach, _) => return orders::detach(target, books, by),
+            (Instruction::Suspect { table }, _) => return orders::suspect(target, books, table),
             _ if at.entry > 0 && order.identity != at.identity => {}
+            (accept, _) if *accept == Instruction::ACCEPT => return orders::accept(target, books, by),
             (Instruction::Retry, _) => return orders::retry_parked(target, books, &self.stop),
             (Instruction::Skip { entry }, _) if books.parking.all().contains_key(entry) => {
                 orders::skip_parked(target, books, *entry, by)?;

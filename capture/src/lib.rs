@@ -33,8 +33,8 @@ pub use live::{
     CATALOG_VIEWS, MINING_VIEWS, PDB_VIEW, SourceCheck, check_source, logging_level, record, unminable_pdb,
 };
 pub use requests::{
-    Answer, Difference, LoadProgress, MendStage, Mending, Request, Verification, answer, loads, mendings, shapes,
-    verifications,
+    Answer, Difference, LoadProgress, MendStage, Mending, Request, Unsynced, Verification, answer, loads, mendings,
+    shapes, unsynced, verifications,
 };
 pub use run::run;
 

@@ -71,6 +71,34 @@ pub struct LoadProgress {
     pub seconds_left: Option<u64>,
 }
 
+/// What must happen before a destination can have all of its first rows, or those of a load.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unsynced {
+    /// The one destination that this is about, or `None` for all.
+    pub(crate) audience: Option<String>,
+    /// How many tables wait to be found empty and loaded, or to be compared.
+    pub tables: u64,
+    /// It must have applied this entry, the newest of a probe or a load.
+    pub through_entry: u64,
+}
+
+impl Unsynced {
+    pub fn of(all: &[Self], destination: &str) -> Self {
+        let own = || all.iter().filter(|it| it.audience.as_ref().is_none_or(|only| only == destination));
+        let through_entry = own().map(|it| it.through_entry).max().unwrap_or(0);
+        Self { audience: Some(destination.to_owned()), tables: own().map(|it| it.tables).sum(), through_entry }
+    }
+}
+
+/// To be read through [`Unsynced::of`].
+pub fn unsynced(outbox: &Outbox, policy: &str) -> Result<Vec<Unsynced>> {
+    outbox.state(&unsynced_state(policy)).map(Option::unwrap_or_default)
+}
+
+pub(crate) fn unsynced_state(policy: &str) -> String {
+    format!("unsynced/{policy}")
+}
+
 /// One destination's comparison with the source.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Verification {

@@ -66,6 +66,9 @@ pub struct Change {
     /// The new values. Empty for a delete, and for a *touch*: the update that comes before a row moves or is deleted
     /// if it was the last to move onto its key in this transaction. Two rows may share a key for a moment, and
     /// without a touch the one that had it first is meant.
+    ///
+    /// An update that takes its row out of the stream's filter is a *handover* to another node, and gives every column
+    /// that can be compared.
     pub set: Vec<Cell>,
 }
 
@@ -125,6 +128,11 @@ pub enum ChunkPurpose {
     Truncate,
 }
 
+impl ChunkPurpose {
+    /// The id of the load that fills a table which a probe found empty. A table with rows passes its chunks over.
+    pub const FIRST_LOAD: u64 = 0;
+}
+
 /// The rows of a key range as they stood at `scn`, or one part of them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Chunk {
@@ -154,6 +162,18 @@ pub struct Digests {
 impl Digests {
     /// In all runs together. It bounds a finding, and so a receipt.
     pub const PARTS_MAX: usize = 256;
+
+    /// Says that the stream lacks changes to the table. It is a digest that no table can match.
+    pub fn gap(table: TableId, audience: &str) -> Self {
+        let mut parts = vec![RowsDigest::default()];
+        parts[0].count = u64::MAX;
+        let runs = vec![DigestRun { range: KeyRange::default(), splits: Vec::new(), parts }];
+        Self { table, audience: audience.to_owned(), answered_through: 0, runs }
+    }
+
+    pub fn is_gap(&self) -> bool {
+        self.runs.iter().flat_map(|run| &run.parts).any(|part| part.count == u64::MAX)
+    }
 }
 
 /// A key range, cut into parts that one scan reads.
@@ -231,6 +251,27 @@ pub enum Note {
         tables: Vec<TableId>,
         audience: Option<String>,
     },
+}
+
+impl Note {
+    /// Asks whether the table is empty. If it is, it waits for [`ChunkPurpose::FIRST_LOAD`], or for any other load.
+    ///
+    /// It is a default for no column, or to one destination digests of nothing. Format version 1 passes over both.
+    pub fn probe(table: TableId, audience: Option<&str>) -> Self {
+        match audience.map(str::to_owned) {
+            Some(audience) => Self::Digests(Digests { table, audience, answered_through: 0, runs: Vec::new() }),
+            None => Self::Filled { table, set: Vec::new() },
+        }
+    }
+
+    /// The table that this asks about, if it is a probe.
+    pub fn probed_table(&self) -> Option<TableId> {
+        match self {
+            Self::Digests(digests) if digests.runs.is_empty() => Some(digests.table),
+            Self::Filled { table, set } if set.is_empty() => Some(*table),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -11,6 +11,7 @@ mod error;
 pub mod fuzzing;
 mod key;
 mod message;
+mod notice;
 pub mod packing;
 mod process;
 mod shape;
@@ -23,8 +24,9 @@ pub use entry::{Cell, Change, Chunk, ChunkPurpose, Commit, DigestRun, Digests, E
 pub use error::{Class, Context, Error, Result, printable};
 pub use key::{Key, KeyRange, RowHasher, RowsDigest};
 pub use message::{Edition, Failure, Finding, Instruction, Order, Receipt, Report};
+pub use notice::{Cure, Drift};
 pub use process::{Backoff, Shutdown};
-pub use shape::{Column, ColumnType, Kind, Shape, TableId, TableName, quoted};
+pub use shape::{Column, ColumnType, Kind, RowFilter, Shape, TableId, TableName, admits, quoted};
 pub use stream::{Batch, Position, StreamName};
 pub use surroundings::{Instant, random_id, unix_millis, unix_seconds};
 pub use value::{Moment, Value, Zoned};

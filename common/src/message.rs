@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Commit, Key, Position, TableId};
+use crate::{Commit, Key, Position, TableId, TableName};
 
 /// A destination's word on one stream. A newer receipt replaces an older one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,6 +61,7 @@ pub struct Report {
     /// How many tables wait for their load, or the rest of it.
     pub loading: u64,
     /// The newest entries of digests that didn't match. One that is applied and not listed matched.
+    /// See also [`Self::drifts`] and [`Self::empty_tables`].
     pub findings: Vec<Finding>,
     /// How many rows the target is known to lack, and the first of them, for the origin to send as repairs.
     pub wanted_count: u64,
@@ -139,4 +140,11 @@ pub enum Instruction {
     },
     /// Nothing more comes until a reset.
     Detach,
+    /// Capture saw somebody else than apply write to this target table's rows. It never leaves its node.
+    Suspect { table: TableName },
+}
+
+impl Instruction {
+    /// Take the tables as they are, though they are known to differ. No transaction has entry 0.
+    pub const ACCEPT: Self = Self::Skip { entry: 0 };
 }

@@ -9,6 +9,13 @@ use crate::{Cell, Value};
 /// Stands for a table within one origin's streams, through renames and changes of shape.
 pub type TableId = u32;
 
+/// `rows` as typed values: a row passes if each of these columns holds one of its values.
+pub type RowFilter = Vec<(u16, Vec<Value>)>;
+
+pub fn admits(filter: &RowFilter, row: &[Cell]) -> bool {
+    filter.iter().all(|(id, allowed)| Cell::find(row, *id).is_some_and(|value| allowed.contains(value)))
+}
+
 /// Owner and name exactly as the catalog spells them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {

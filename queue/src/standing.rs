@@ -43,7 +43,7 @@ pub(crate) fn follow_order(
     let (detached_by, reset_to) = match instruction {
         Instruction::Detach => (Some(given_by), 0),
         Instruction::Reset { to, .. } => (None, to.entry as i64),
-        Instruction::Retry | Instruction::Skip { .. } => return Ok(()),
+        Instruction::Retry | Instruction::Skip { .. } | Instruction::Suspect { .. } => return Ok(()),
     };
     let values = params![stream, destination, detached_by, reset_to, unix_seconds()];
     run(sql, "INSERT OR REPLACE INTO standings VALUES (?, ?, ?, ?, ?)", values).map(drop)

@@ -67,6 +67,7 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
     ("redoferry errors show", &[("redoferry errors show 17 --limit 500", "with up to 500 of its changes")]),
     ("redoferry errors retry", &[("redoferry errors retry --to ship-7", "once the cause is gone there")]),
     ("redoferry errors skip", &[("redoferry errors skip 17", "the target then differs until it is repaired")]),
+    ("redoferry errors accept", &[("redoferry errors accept --to ship-7", "where an export can't repair them")]),
     (
         "redoferry verify",
         &[

@@ -8,7 +8,7 @@ use redoferry_common::config::{Config, Route};
 use redoferry_common::{Error, Result};
 use redoferry_queue::Role;
 
-use crate::origin::{ANSWER_PATIENCE, Origin, mending_of, unfinished_mend};
+use crate::origin::{ANSWER_PATIENCE, Origin, mending_of, unfinished_mend, verification_of};
 use crate::process::{progress_bar, say, say_lines, show_rows};
 use crate::queues::poll;
 use crate::selection::{Selection, label, table_pattern};
@@ -59,6 +59,9 @@ pub(crate) fn run(folder: &Path, Options { selection, tables, repair, no_wait }:
     }
 
     let outcomes = follow(&mut origin, &routes, request)?;
+    for (route, _) in outcomes.iter().filter(|(_, it)| it.differing_count > it.unrepaired_count) {
+        await_settling(&origin, route)?;
+    }
     let mut code = ExitCode::SUCCESS;
     for (route, verification) in &outcomes {
         say_lines(lines(route, verification))?;
@@ -86,8 +89,7 @@ fn follow<'a>(origin: &mut Origin, routes: &[&'a Route], request: u64) -> Result
     let outcomes = poll(None, || {
         let mut found = Vec::new();
         for &route in routes {
-            let newest = redoferry_capture::verifications(&origin.outbox, &route.stream.policy)?;
-            let Some(mut it) = newest.into_iter().find(|it| it.destination == route.to && it.request >= request) else {
+            let Some(mut it) = verification_of(&origin.outbox, route)?.filter(|it| it.request >= request) else {
                 continue;
             };
             if (!it.is_finished || it.was_cancelled) && origin.dead_end(route)?.is_some() {
@@ -107,6 +109,13 @@ fn follow<'a>(origin: &mut Origin, routes: &[&'a Route], request: u64) -> Result
         Ok(found.iter().all(|(_, it)| it.is_finished).then_some(found))
     });
     outcomes.map(Option::unwrap_or_default)
+}
+
+/// A repaired table counts as incomplete for a few seconds more. After this, `redoferry status` agrees with the outcome.
+fn await_settling(Origin { outbox, .. }: &Origin, route: &Route) -> Result<()> {
+    let Some(stream) = outbox.stream(&route.stream.policy)? else { return Ok(()) };
+    let is_settled = || Ok((outbox.delivery(stream.id, &route.to)?.receipt.report.loading == 0).then_some(()));
+    poll(Some(ANSWER_PATIENCE), is_settled).map(drop)
 }
 
 fn lines(route: &Route, verification: &Verification) -> Vec<String> {

@@ -5,16 +5,16 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use indicatif::ProgressBar;
-use redoferry_capture::{Answer, Request};
+use redoferry_capture::{Answer, Request, Unsynced};
 use redoferry_common::config::{Config, Route, duration};
 use redoferry_common::{Error, Report, Result};
 use redoferry_queue::Role;
 
-use crate::origin::Origin;
+use crate::origin::{Origin, verification_of};
 use crate::process::{progress_bar, say, say_lines, show_rows};
 use crate::queues::poll;
 use crate::selection::{Selection, label};
-use crate::wording::{count, load_progress};
+use crate::wording::{count, known_differences, load_progress};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -98,8 +98,20 @@ impl Waiting<'_> {
             let route = label(goal.route);
             let error = match &goal.reached {
                 Some(report) if report.parked_count == 0 => {
-                    say_lines([format!("{route}: applied through SCN {scn}")])?;
-                    continue;
+                    let verification = verification_of(&self.origin.outbox, goal.route)?;
+                    let uncompared =
+                        report.drifts().next().map(|drift| Error::failed(drift.message).fix("run `redoferry verify`"));
+                    match known_differences(goal.route, report, verification.as_ref())
+                        .into_iter()
+                        .chain(uncompared)
+                        .next()
+                    {
+                        Some(error) => error.within(format!("{route}: applied, but not equal")),
+                        None => {
+                            say_lines([format!("{route}: applied through SCN {scn}")])?;
+                            continue;
+                        }
+                    }
                 }
                 Some(report) => {
                     let parked = count(report.parked_count, "parked transaction");
@@ -124,7 +136,10 @@ impl Waiting<'_> {
 impl Goal<'_> {
     fn advance(&mut self, Origin { outbox, .. }: &Origin) -> Result<()> {
         let Route { stream, to, .. } = self.route;
-        if self.entry.is_none() {
+        // Read in this order, a table that moves on from its probe to its load is seen as one or the other.
+        let unsynced = Unsynced::of(&redoferry_capture::unsynced(outbox, &stream.policy)?, to);
+        if self.entry.is_none() || unsynced.tables > 0 || Some(unsynced.through_entry) > self.entry {
+            self.entry = None;
             let loads = redoferry_capture::loads(outbox, &stream.policy)?;
             if let Some(load) = loads.iter().find(|load| load.audience.as_ref().is_none_or(|only| only == to)) {
                 self.shortfall = format!("loading: {}", load_progress(load));
@@ -148,6 +163,13 @@ impl Goal<'_> {
             self.shortfall = "it is being mended".to_owned();
         } else if report.loading > 0 {
             self.shortfall = format!("the load of {} is not complete", count(report.loading, "table"));
+        } else if unsynced.tables > 0 {
+            self.shortfall =
+                format!("the first load or comparison of {} is not complete", count(unsynced.tables, "table"));
+        } else if report.drifts().next().is_some()
+            && verification_of(outbox, self.route)?.is_some_and(|it| !it.is_finished)
+        {
+            self.shortfall = "it is being compared".to_owned();
         } else if report.wanted_count > 0 {
             self.shortfall = format!("the target still lacks {}", count(report.wanted_count, "row"));
         } else {

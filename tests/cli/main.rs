@@ -3,6 +3,7 @@
 mod bundles;
 mod check;
 mod commands;
+mod edits;
 mod exports;
 mod fleet;
 mod manual;

@@ -81,8 +81,15 @@ fn the_keys_of_links_policies_and_routes_keep_their_meaning() {
     let route = |it: &Route| format!("{} {} {} {:?} {:?}", it.stream, it.to, it.rank, it.via, it.backlog_limit_bytes);
     let routes = ["hq/full@ship-7 ship-7 1 [\"port\"] Some(1000000)", "hq/least office 5 [] None"];
     assert_eq!(Vec::from_iter(config.routes.iter().map(route)), routes);
-    let terms =
-        |it: &Policy| (it.mode, it.on_error, it.ddl, it.cycle, [it.initial_sync, it.create_tables, it.allow_triggers]);
+    let terms = |it: &Policy| {
+        (
+            it.mode,
+            it.on_error,
+            it.ddl,
+            it.cycle,
+            [it.initial_sync == InitialSync::Always, it.create_tables, it.allow_triggers],
+        )
+    };
     let (full, least) = (config.policy_named("full@ship-7").unwrap(), config.policy_named("least").unwrap());
     assert_eq!(terms(full), (Mode::Sync, OnError::Overwrite, DdlMode::Apply, hours(2), [true; 3]));
     assert_eq!(terms(least), (Mode::Async, OnError::Hold, DdlMode::Hold, Duration::from_secs(1), [false; 3]));

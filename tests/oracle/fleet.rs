@@ -39,7 +39,7 @@ impl Ground {
     }
 }
 
-fn database_with(name: &str, schema: &str, tables: &[&str]) -> Database {
+pub(crate) fn database_with(name: &str, schema: &str, tables: &[&str]) -> Database {
     let mut database = Database::connect(name, schema);
     database.create_schema(schema);
     for table in tables {
@@ -52,7 +52,7 @@ fn database_with(name: &str, schema: &str, tables: &[&str]) -> Database {
 
 /// Returns once all that is committed at this origin has been applied everywhere.
 #[track_caller]
-fn wait(origin: &Node) {
+pub(crate) fn wait(origin: &Node) {
     eventually(|| {
         let status = origin.run(&["status"]).stdout;
         if status.contains("; at SCN") { Ok(()) } else { Err(status) }

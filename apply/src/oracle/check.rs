@@ -13,7 +13,8 @@ use super::repertoire::is_unicode;
 use super::rules::{self, Rules};
 use super::schema;
 use crate::records::RecordKind;
-use crate::tables::{self, Table};
+use crate::table::Table;
+use crate::tables::{self};
 
 /// What an origin says of its source.
 pub struct Description {
@@ -107,7 +108,7 @@ impl Look<'_> {
         let shapes = described.map_or_else(|| self.brought_shapes(stream), |shapes| Ok(shapes.clone()))?;
         let (mut tables, mut unknown) = (Vec::new(), Vec::new());
         for shape in &shapes {
-            self.step(|_| Table::new(0, shape, policy).map(|table| tables.push((table, true))));
+            self.step(|_| Table::new(0, shape, policy, &[]).map(|table| tables.push((table, true))));
         }
         for rule in &policy.tables {
             let is_wildcard = rule.pattern.is_wildcard();
@@ -119,7 +120,7 @@ impl Look<'_> {
                 let target = rule.target_of(&name);
                 match catalog::table(self.session, &target)? {
                     Some(found) => self.step(|_| {
-                        Table::new(0, &stand_in(name, found), policy).map(|table| tables.push((table, false)))
+                        Table::new(0, &stand_in(name, found), policy, &[]).map(|table| tables.push((table, false)))
                     }),
                     None if is_wildcard || policy.create_tables || policy.ddl == DdlMode::Apply => {}
                     None => self.note(

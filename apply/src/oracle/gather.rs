@@ -13,7 +13,7 @@ use redoferry_oracle::values::Sql;
 use redoferry_oracle::{Bind, Session};
 
 use super::rules::Rules;
-use crate::tables::Table;
+use crate::table::Table;
 
 const WEIGHT_MAX: usize = 16 << 20;
 const ROWS_AT_ONCE: usize = 5000;

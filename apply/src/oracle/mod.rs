@@ -22,8 +22,8 @@ use redoferry_oracle::{Bind, Session};
 
 use crate::log::LogLine;
 use crate::records::RecordKind;
-use crate::tables::{Former, Table};
-use crate::target::{Checkpoint, Reading, Refusal, Target};
+use crate::table::{Former, Table};
+use crate::target::{Checkpoint, Reading, Refusal, RowSet, Target};
 use gather::Gathered;
 use ledger::Ledger;
 use repertoire::Repertoire;
@@ -151,7 +151,7 @@ impl Target for OracleTarget {
             // Under a `rows` filter other streams may have rows here, so it is enough that this one's are gone.
             match (table.rule.rows.is_empty(), table.ddl) {
                 (false, DdlMode::Apply) => self.delete_owned_rows(table)?,
-                (false, _) if !self.rows(table)?.any_owned()? => {}
+                (false, _) if !self.has_rows(table, RowSet::owned(table))? => {}
                 _ => return Err(self.await_ddl(Mismatch::undropped(table))),
             }
         }
@@ -159,8 +159,12 @@ impl Target for OracleTarget {
         Ok(())
     }
 
-    fn delete_owned_rows(&mut self, table: &Table) -> Result<()> {
-        self.rows(table)?.delete_owned()
+    fn has_rows(&mut self, table: &Table, rows: RowSet) -> Result<bool> {
+        self.rows(table)?.any(rows)
+    }
+
+    fn delete_rows(&mut self, table: &Table, rows: RowSet) -> Result<()> {
+        self.rows(table)?.delete(rows)
     }
 
     fn fill_owned_rows(&mut self, table: &Table, set: &[Cell]) -> Result<()> {

@@ -3,7 +3,7 @@
 use redoferry_common::{Error, Result, TableName, quoted};
 use redoferry_oracle::{Bind, Row, Session, privileges};
 
-use crate::tables::Table;
+use crate::table::Table;
 
 #[derive(Default)]
 pub(super) struct Rules {

@@ -6,7 +6,7 @@ use redoferry_oracle::Session;
 use redoferry_oracle::catalog::{self, CatalogColumn};
 
 use super::rules::Rules;
-use crate::tables::{Former, Table};
+use crate::table::{Former, Table};
 
 /// The stream's columns as the target declares them.
 pub(super) struct Layout {

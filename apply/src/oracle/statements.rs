@@ -1,7 +1,7 @@
 //! Row changes in Oracle, bound by the target's own column types.
 
 use redoferry_common::{
-    Cell, Change, Column, ColumnType, Error, Key, KeyRange, Kind, Op, Result, TableName, Value, quoted,
+    Cell, Change, Column, ColumnType, Error, Key, KeyRange, Kind, Op, Result, RowFilter, TableName, Value, quoted,
 };
 use redoferry_oracle::scan::Scan;
 use redoferry_oracle::values::{self, Sql};
@@ -11,8 +11,8 @@ use super::fit;
 use super::repertoire::Repertoire;
 use super::schema::Layout;
 use crate::lob;
-use crate::tables::Table;
-use crate::target::{Reading, Refusal};
+use crate::table::Table;
+use crate::target::{Reading, Refusal, RowSet};
 
 /// PL/SQL takes 32,767 bytes in a bind, and text may grow fourfold on its way.
 const SLICE_BYTES_MAX: usize = 8000;
@@ -162,10 +162,10 @@ impl Rows<'_> {
     }
 
     /// TRUNCATE would commit, and take other streams' rows along.
-    pub(super) fn delete_owned(&mut self) -> Result<()> {
-        let delete = self.on_owned_rows(Sql::new(format!("DELETE FROM {}", self.table.target.quoted())));
+    pub(super) fn delete(&mut self, rows: RowSet) -> Result<()> {
+        let delete = self.on_rows(Sql::new(format!("DELETE FROM {}", self.table.target.quoted())), rows);
         let children = self.layout.rules.cascades.iter().filter(|(child, _)| *child != self.table.target);
-        if children.clone().next().is_some() && !self.any_owned()? {
+        if children.clone().next().is_some() && !self.any(rows)? {
             return Ok(());
         }
         let before = children.clone().map(|(child, _)| self.count_rows(child)).collect::<Result<Vec<_>>>()?;
@@ -189,8 +189,8 @@ impl Rows<'_> {
         count.map_err(|error| error.within(format!("cannot tell if emptying it would cascade into {table}")))?.number(0)
     }
 
-    pub(super) fn any_owned(&mut self) -> Result<bool> {
-        let mut query = self.on_owned_rows(Sql::new(format!("SELECT 'Y' FROM {}", self.table.target.quoted())));
+    pub(super) fn any(&mut self, rows: RowSet) -> Result<bool> {
+        let mut query = self.on_rows(Sql::new(format!("SELECT 'Y' FROM {}", self.table.target.quoted())), rows);
         query.push(" AND ROWNUM = 1");
         Ok(!self.session.rows(&query.text, &query.binds)?.is_empty())
     }
@@ -198,7 +198,7 @@ impl Rows<'_> {
     pub(super) fn fill_owned(&mut self, set: &[Cell]) -> Result<()> {
         self.check_values(set)?;
         let Some(update) = self.update_of(set) else { return Ok(()) };
-        let update = self.on_owned_rows(update);
+        let update = self.on_rows(update, RowSet::owned(self.table));
         self.session.execute(&update.text, &update.binds).map(drop)
     }
 
@@ -215,12 +215,21 @@ impl Rows<'_> {
         (!separator.is_empty()).then_some(sql)
     }
 
-    fn on_owned_rows(&self, mut sql: Sql) -> Sql {
-        self.push_is_owned(sql.push(" WHERE "));
+    fn on_rows(&self, mut sql: Sql, RowSet { within, except }: RowSet) -> Sql {
+        self.push_filter(sql.push(" WHERE "), within);
+        for filter in except {
+            // NOT would leave out a row with a NULL as well.
+            self.push_filter(sql.push(" AND CASE WHEN "), filter);
+            sql.push(" THEN 1 ELSE 0 END = 0");
+        }
         sql
     }
 
     pub(super) fn push_is_owned(&self, sql: &mut Sql) {
+        self.push_filter(sql, &self.table.owned_rows);
+    }
+
+    fn push_filter(&self, sql: &mut Sql, filter: &RowFilter) {
         let scan = Scan {
             table: &self.table.target,
             shape: &self.layout.shape,
@@ -228,7 +237,7 @@ impl Rows<'_> {
             character_set: "",
             as_of_scn: None,
             range: &KeyRange::default(),
-            filter: &self.table.owned_rows,
+            filter,
             rows_max: None,
         };
         scan.push_condition(sql);

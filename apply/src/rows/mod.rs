@@ -1,5 +1,6 @@
 //! Changes to rows, as far as they are the same for every target: which are due, and what a refusal means.
 
+mod handover;
 mod patches;
 mod postponed;
 
@@ -13,7 +14,8 @@ use redoferry_common::{Cell, Change, Error, Key, Op, Result, TableId};
 use crate::coverage::Time;
 use crate::fault::Fault;
 use crate::log::LogLine;
-use crate::tables::{Table, Tables, malformed};
+use crate::table::{Table, malformed};
+use crate::tables::Tables;
 use crate::target::{Refusal, Target};
 use patches::OpenLob;
 use postponed::Postponed;
@@ -68,19 +70,24 @@ impl<'a> RowWriter<'a> {
             let table = self.table(run[0].table)?;
             let takes_all = self.tables.coverage(table.id).is_none_or(|coverage| coverage.takes_all(self.time));
             for change in run.iter().filter_map(|change| without_excluded(&table, change)) {
-                if takes_all { self.put(&table, &change) } else { self.put_covered_part(&table, &change) }?;
+                match () {
+                    () if table.is_handover(&change) => self.hand_over(&table, &change),
+                    () if takes_all => self.put(&table, &change),
+                    () => self.put_covered_part(&table, &change),
+                }?;
             }
         }
         Ok(())
     }
 
+    fn covers(&self, table: &Table, change: &Change, key: &Key) -> Result<bool, Fault> {
+        let taken = self.tables.coverage(table.id).map_or(Ok(true), |coverage| coverage.takes(key, self.time));
+        taken.map_err(|error| Fault::in_row(table, change, error.into()))
+    }
+
     fn put_covered_part(&mut self, table: &Rc<Table>, change: &Change) -> Result<(), Fault> {
-        let takes = |key: &Key| {
-            let taken = self.tables.coverage(table.id).map_or(Ok(true), |coverage| coverage.takes(key, self.time));
-            taken.map_err(|error| Fault::in_row(table, change, error.into()))
-        };
         let after = table.key_after(change);
-        match (takes(&table.key_before(change))?, takes(&after)?) {
+        match (self.covers(table, change, &table.key_before(change))?, self.covers(table, change, &after)?) {
             (true, true) => self.put(table, change),
             (true, false) => {
                 self.put(table, &Change { table: table.id, op: Op::Delete, key: change.key.clone(), set: Vec::new() })

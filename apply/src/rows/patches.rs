@@ -8,7 +8,7 @@ use redoferry_oracle::values::LOB_PIECE_BYTES;
 use super::RowWriter;
 use crate::fault::Fault;
 use crate::lob::Lob;
-use crate::tables::{Table, malformed};
+use crate::table::{Table, malformed};
 use crate::target::Refusal;
 
 /// A LOB that stays in memory while patches to it keep coming, so that it is written once.

@@ -13,7 +13,7 @@ use redoferry_common::{Change, Class, Error, Key, Op, TableId};
 use super::{DUPLICATE_KEY, RowWriter};
 use crate::fault::Fault;
 use crate::log::LogLine;
-use crate::tables::Table;
+use crate::table::Table;
 use crate::target::Refusal;
 
 const NO_PARENT: u32 = 2291;

@@ -18,7 +18,7 @@ use super::file::{File, OWNER_ONLY, explain};
 use super::number;
 use super::schema::{self, all, sql_name};
 use super::statements::{bind, owned_rows, owned_values};
-use crate::tables::Table;
+use crate::table::Table;
 use crate::target::FORMAT_VERSION;
 
 /// What version 1 gave a new file under the usual umask.
@@ -86,7 +86,7 @@ fn claims(sql: &Connection, config: &Config) -> Result<BTreeMap<TableName, BTree
             error.within(format!("REDOFERRY_RECORDS, a TABLE of {stream}")).fix("restore the target from a backup")
         })?;
         let policy = config.route(&stream, &config.node).and(config.policy_named(&stream.policy));
-        let table = policy.and_then(|policy| Table::new(0, &shape, policy).ok());
+        let table = policy.and_then(|policy| Table::new(0, &shape, policy, &[]).ok());
         let owner = Owner {
             condition: table.as_ref().map_or(Ok("1".to_owned()), owned_rows)?,
             values: table.iter().flat_map(owned_values).map(former_form).collect(),

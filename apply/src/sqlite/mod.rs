@@ -3,6 +3,7 @@
 mod file;
 mod migration;
 mod number;
+mod row_sets;
 mod scan;
 mod schema;
 mod statements;
@@ -17,8 +18,8 @@ use rusqlite::{Connection, OptionalExtension, Params, params, params_from_iter};
 
 use crate::log::{LOG_COLUMNS, LogField, LogLine};
 use crate::records::RecordKind;
-use crate::tables::{Former, Table};
-use crate::target::{Checkpoint, FORMAT_VERSION, Reading, Refusal, Target, checkpoint_moved};
+use crate::table::{Former, Table};
+use crate::target::{Checkpoint, FORMAT_VERSION, Reading, Refusal, RowSet, Target, checkpoint_moved};
 pub use file::is_ready_sqlite_target;
 pub(crate) use file::{File, Turns};
 use file::{Turn, explain};
@@ -188,8 +189,12 @@ impl Target for SqliteTarget<'_> {
         schema::drop_if_empty(self.sql, &table.target)
     }
 
-    fn delete_owned_rows(&mut self, table: &Table) -> Result<()> {
-        self.statements.delete_owned_rows(table)
+    fn has_rows(&mut self, table: &Table, rows: RowSet) -> Result<bool> {
+        row_sets::any(self.sql, table, rows)
+    }
+
+    fn delete_rows(&mut self, table: &Table, rows: RowSet) -> Result<()> {
+        row_sets::delete(self.sql, table, rows)
     }
 
     fn fill_owned_rows(&mut self, table: &Table, set: &[Cell]) -> Result<()> {

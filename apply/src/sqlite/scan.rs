@@ -10,7 +10,7 @@ use super::file::explain;
 use super::number;
 use super::schema::sql_name;
 use super::statements::{bind, owned_rows, owned_values};
-use crate::tables::Table;
+use crate::table::Table;
 use crate::target::Reading;
 
 pub(super) fn scan(

@@ -7,7 +7,7 @@ use rusqlite::{Connection, OptionalExtension, Params, Row};
 
 use super::file::explain;
 use super::number::{self, REAL_DIGITS_MAX};
-use crate::tables::{Former, Table};
+use crate::table::{Former, Table};
 
 /// A passing name. It can't be a replicated table's, since it has no dot.
 const ASIDE: &str = "REDOFERRY_ASIDE";

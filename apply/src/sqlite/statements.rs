@@ -11,7 +11,7 @@ use super::file::explain;
 use super::number;
 use super::schema::{self, sql_name};
 use crate::lob;
-use crate::tables::Table;
+use crate::table::Table;
 use crate::target::Refusal;
 
 /// Updates of a wide table can name more sets of columns than are worth keeping.
@@ -88,10 +88,6 @@ impl<'a> Statements<'a> {
             ValueRef::Integer(_) | ValueRef::Real(_) => return Err(lob::wrong_type().into()),
         };
         if rows.next().map_err(explain)?.is_some() { Err(Refusal::ManyRows) } else { Ok(value) }
-    }
-
-    pub(super) fn delete_owned_rows(&mut self, table: &Table) -> Result<()> {
-        self.on_owned_rows(table, format!("DELETE FROM {}", sql_name(&table.target)), &[])
     }
 
     pub(super) fn fill_owned_rows(&mut self, table: &Table, set: &[Cell]) -> Result<()> {

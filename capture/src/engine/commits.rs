@@ -3,6 +3,7 @@
 use redoferry_common::{Error, Result};
 use redoferry_queue::Severity;
 
+use super::trespass::APPLIED_HERE_STATE;
 use super::{Engine, Progress, State};
 use crate::journal::{Ending, OpenTransaction};
 use crate::source::Reach;
@@ -12,6 +13,9 @@ impl Engine {
         state.journal.check_slots(reach.horizon_scn, &mut self.store)?;
         while let Some((mut transaction, ending)) = state.journal.take_ended(reach.horizon_scn) {
             self.stopped_at_scn = Some(ending.commit.scn);
+            if transaction.is_applied() && !std::mem::replace(&mut state.does_apply_write_here, true) {
+                self.store.pass.save(APPLIED_HERE_STATE, &true);
+            }
             if self.is_due(&transaction, ending, &mut state.progress)? {
                 let released = state.streams.release(
                     &mut transaction,

@@ -4,11 +4,12 @@ mod asked;
 mod commits;
 mod duties;
 mod progress;
+mod trespass;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use redoferry_common::config::Config;
+use redoferry_common::config::{Config, InitialSync};
 use redoferry_common::{Class, Error, Instant, Result, TableName, unix_seconds};
 use redoferry_queue::{Outbox, PassCommit, Role, Severity};
 use serde::{Deserialize, Serialize};
@@ -39,6 +40,8 @@ struct State {
     journal: Journal,
     streams: Streams,
     progress: Progress,
+    /// Capture and apply may have two databases with tables of the same names. Redo shows when it is one.
+    does_apply_write_here: bool,
 }
 
 pub(crate) struct Engine {
@@ -90,11 +93,13 @@ impl Engine {
     fn load(&mut self, config: &Arc<Config>) -> Result<(State, bool)> {
         self.store.discard()?;
         let has_position = self.source.restore(&self.store.outbox)?;
+        let tables = Tables::load(&self.store.outbox, config.clone(), self.source.encodings())?;
         let state = State {
-            tables: Tables::load(&self.store.outbox, config.clone(), self.source.encodings())?,
             journal: Journal::load(&self.store)?,
-            streams: Streams::load(&self.store.outbox, config.clone(), self.run)?,
+            streams: Streams::load(&self.store.outbox, config.clone(), &tables, self.run)?,
+            tables,
             progress: progress(&self.store.outbox)?.unwrap_or_default(),
+            does_apply_write_here: self.store.outbox.state(trespass::APPLIED_HERE_STATE)?.unwrap_or(false),
         };
         Ok((state, has_position))
     }
@@ -113,7 +118,10 @@ impl Engine {
     /// Puts a configuration in force. If it is refused, nothing has changed.
     pub(crate) fn adopt(&mut self, config: Arc<Config>) -> Result<()> {
         feedback::check_uncaptured(&config)?;
-        if let Some(policy) = config.captured_policies().find(|it| it.initial_sync && self.source.session().is_none()) {
+        if let Some(policy) = config
+            .captured_policies()
+            .find(|it| it.initial_sync == InitialSync::Always && self.source.session().is_none())
+        {
             let refusal = asked::no_tables("`initial_sync`").within(format!("policy {}", policy.name));
             return Err(refusal.fix("take `initial_sync` out of the policy"));
         }
@@ -237,7 +245,11 @@ impl Engine {
         }
         for table in newcomers {
             let name = &table.layout.name;
-            if self.config.captured_policies().any(|it| !it.initial_sync && rule_in(it, name).is_some()) {
+            if self
+                .config
+                .captured_policies()
+                .any(|it| it.initial_sync == InitialSync::Never && rule_in(it, name).is_some())
+            {
                 return Err(crate::doubt(name, "its changes were not captured until now, and `initial_sync` is false"));
             }
             state.tables.register(table);
@@ -286,6 +298,7 @@ impl Engine {
         state.streams.admit_waiting(
             state.progress.scn.max(self.source.beginning().skip_through_scn),
             &state.journal,
+            &state.tables,
             self.source.session(),
             &mut self.store,
         )?;
@@ -297,7 +310,9 @@ impl Engine {
         state.progress.needed_logs = self.source.needed_logs();
         state.progress.note_save(state.journal.oldest_open(OLDEST_OPEN_MAX), unix_seconds());
         self.store.pass.save(PROGRESS_STATE, &state.progress);
+        self.report_trespasses(&mut state)?;
         self.store.commit()?;
+        self.show("policy", Severity::Warning, state.streams.warning().as_ref())?;
         self.captured.transactions += captured.transactions;
         self.captured.changes += captured.changes;
         self.state = Some(state);

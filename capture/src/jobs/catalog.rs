@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use redoferry_common::{KeyRange, Result, TableId, TableName};
+use redoferry_common::{KeyRange, Result, Shape, TableId, TableName};
 use redoferry_oracle::values::Sql;
 use redoferry_oracle::{Session, catalog};
 
-use super::Snapshot;
+use super::{Snapshot, Views};
 use crate::release::View;
 
 /// Each of some tables, with its parents by foreign key among them.
@@ -21,6 +21,17 @@ impl Relations {
             parents.insert(*id, found.iter().filter_map(|parent| ids.get(parent).copied()).collect());
         }
         Ok(Self(parents))
+    }
+
+    /// The shapes of those of the tables that are live, parents first.
+    pub(crate) fn shapes_in_order(
+        session: &mut dyn Session,
+        views: &Views,
+        tables: &BTreeSet<TableId>,
+    ) -> Result<Vec<(TableId, Shape)>> {
+        let names = Vec::from_iter(tables.iter().filter_map(|id| Some((*id, views.get(id)?.shape.name.clone()))));
+        let ordered = Self::read(session, &names)?.parents_first(tables);
+        Ok(ordered.into_iter().filter_map(|id| Some((id, views.get(&id)?.shape.clone()))).collect())
     }
 
     pub(crate) fn add_descendants(&self, tables: &mut BTreeSet<TableId>) {

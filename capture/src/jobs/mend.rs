@@ -67,6 +67,7 @@ impl Jobs {
         self.verifiers.get_mut(to).into_iter().for_each(Verifier::cancel);
         self.served.remove(to);
         self.joining.remove(to);
+        self.first_sync.forget(Some(to), |_| true);
         let summary = Mending { request, destination: to.to_owned(), ..Mending::default() };
         self.mends.insert(to.to_owned(), Mend { summary, step: Step::Beginning });
         self.is_changed = true;
@@ -92,11 +93,9 @@ impl Jobs {
             Step::Ending { .. } if !delivery.receipt.report.is_mending => mend.summary.stage = MendStage::Done,
             _ if mend.summary.rounds >= ROUNDS_MAX => mend.summary.stage = MendStage::GivenUp,
             _ => {
-                let name = |table: TableId| (table, snapshot.views[&table].shape.name.clone());
-                let tables: Vec<_> = snapshot.views.keys().copied().map(name).collect();
-                let relations = Relations::read(snapshot.session, &tables)?;
-                let ordered = relations.parents_first(&snapshot.views.keys().copied().collect());
-                let tables: Vec<_> = ordered.into_iter().map(name).collect();
+                let all = snapshot.views.keys().copied().collect();
+                let shapes = Relations::shapes_in_order(snapshot.session, snapshot.views, &all)?;
+                let tables = Vec::from_iter(shapes.into_iter().map(|(table, shape)| (table, shape.name)));
                 self.verifiers.insert(to.clone(), Verifier::new(mend.summary.request, to, &tables, true));
                 mend.step = Step::Comparing { first_entry: next_entry };
             }

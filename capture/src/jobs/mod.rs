@@ -3,6 +3,7 @@
 //! Each step reads tables as of the SCN that the stream has reached, and is saved with the entries that it wrote.
 
 mod catalog;
+mod first_sync;
 mod given_up;
 mod load;
 mod mend;
@@ -17,14 +18,15 @@ mod wanted;
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use redoferry_common::{Note, Result, Shape, TableId, TableName, unix_seconds};
+use redoferry_common::{ChunkPurpose, Note, Result, Shape, TableId, TableName, unix_seconds};
 use redoferry_queue::{Outbox, PassCommit};
 use serde::{Deserialize, Serialize};
 
 use crate::release::{View, Writer};
-use crate::requests::{LoadProgress, loads_state, mendings_state, verifications_state};
+use crate::requests::{LoadProgress, loads_state, mendings_state, unsynced_state, verifications_state};
 use crate::store::Store;
 pub(crate) use catalog::Relations;
+use first_sync::FirstSync;
 use given_up::GivenUp;
 use load::Load;
 use mend::Mend;
@@ -39,6 +41,8 @@ pub(crate) type Views = HashMap<TableId, View>;
 /// The kinds of job. Each is tried again on its own, so that trouble with one doesn't hold the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Duty {
+    /// Loads or compares the tables that were probed.
+    FirstSync,
     Load,
     Resend,
     Verify,
@@ -48,10 +52,12 @@ pub(crate) enum Duty {
 }
 
 impl Duty {
-    pub(crate) const ALL: [Self; 5] = [Self::Dismiss, Self::Load, Self::Resend, Self::Verify, Self::Mend];
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Dismiss, Self::FirstSync, Self::Load, Self::Resend, Self::Verify, Self::Mend];
 
     pub(crate) fn describe(self, policy: &str) -> String {
         match self {
+            Self::FirstSync => format!("beginning the first load or comparison of {policy}"),
             Self::Load => format!("loading {policy}"),
             Self::Resend => format!("sending missing rows of {policy}"),
             Self::Verify => format!("verifying {policy}"),
@@ -79,6 +85,9 @@ pub(crate) struct Jobs {
     /// Newcomers whose load has not begun.
     joining: BTreeSet<String>,
     given_up: GivenUp,
+    /// Saved under a name of its own.
+    #[serde(skip)]
+    first_sync: FirstSync,
     #[serde(skip)]
     is_changed: bool,
 }
@@ -87,9 +96,14 @@ fn state_name(policy: &str) -> String {
     format!("jobs/{policy}")
 }
 
+fn first_sync_state(policy: &str) -> String {
+    format!("first sync/{policy}")
+}
+
 impl Jobs {
     pub(crate) fn load(outbox: &Outbox, policy: &str) -> Result<Self> {
-        outbox.state(&state_name(policy)).map(Option::unwrap_or_default)
+        let first_sync = outbox.state(&first_sync_state(policy))?.unwrap_or_default();
+        Ok(Self { first_sync, ..outbox.state(&state_name(policy))?.unwrap_or_default() })
     }
 
     /// `waiting` are the tables that wait for open transactions before their load.
@@ -108,6 +122,8 @@ impl Jobs {
         pass.save(loads_state(policy), &loads);
         pass.save(verifications_state(policy), &verifications);
         pass.save(mendings_state(policy), &Vec::from_iter(self.mends.values().map(|mend| &mend.summary)));
+        pass.save(unsynced_state(policy), &self.first_sync.summary());
+        pass.save(first_sync_state(policy), &self.first_sync);
         pass.save(state_name(policy), self);
         self.is_changed = false;
     }
@@ -158,6 +174,7 @@ impl Jobs {
         self.make_way(&tables, audience, reaches_all);
         let load = Load::new(writer.newest_entry() + 1, &tables, audience);
         writer.add(load.beginning(tables).into(), store)?;
+        self.first_sync.note_entry(audience, writer.newest_entry());
         self.loads.push(load);
         Ok(())
     }
@@ -170,7 +187,8 @@ impl Jobs {
         self.loads.retain(|load| !load.is_done());
         self.owed.retain(|table| !(reaches_all && is_taken(*table)));
         let addressed = self.verifiers.iter_mut().filter(|(name, _)| audience.is_none_or(|only| only == *name));
-        addressed.for_each(|(_, verifier)| verifier.cancel());
+        addressed.for_each(|(_, verifier)| verifier.make_way_for_load(tables));
+        self.first_sync.forget(audience, is_taken);
         for (_, mend) in self.mends.iter_mut().filter(|(name, _)| audience.is_none_or(|only| only == *name)) {
             mend.summary.not_compared.retain(|(name, _)| tables.iter().all(|(_, it)| it.name.to_string() != *name));
         }
@@ -184,6 +202,7 @@ impl Jobs {
         }
         self.loads.retain(|load| !load.is_done());
         self.verifiers.values_mut().for_each(|it| it.pass_over(table, "it has left the source or the policy"));
+        self.first_sync.forget(None, |id| id == table);
         self.is_changed = true;
     }
 
@@ -203,7 +222,10 @@ impl Jobs {
         }
         // All of them and in order, so that each destination again follows the newest that is meant for it.
         for load in &mut self.loads {
-            if load.restart(view.table) {
+            // A new beginning would empty a table that had rows. One that awaits them goes on asking.
+            if load.id == ChunkPurpose::FIRST_LOAD {
+                load.give_up(|table| table == view.table);
+            } else if load.restart(view.table) {
                 writer.add(load.beginning(vec![(view.table, view.shape.clone())]).into(), store)?;
             }
         }
@@ -213,6 +235,7 @@ impl Jobs {
     /// Takes the place of the destination's last verification.
     pub(crate) fn begin_verifying(&mut self, request: u64, to: &str, tables: &[(TableId, TableName)], repair: bool) {
         self.verifiers.insert(to.to_owned(), Verifier::new(request, to, tables, repair));
+        self.first_sync.note_verified(to, |table| tables.iter().any(|(id, _)| *id == table));
         self.is_changed = true;
     }
 
@@ -226,15 +249,17 @@ impl Jobs {
         self.waiting_since_unix_seconds.is_some() || self.loads.iter().any(|load| load.reaches(destination))
     }
 
-    /// The destinations that a step of `Resend`, `Verify` or `Mend` is due for.
+    /// The destinations that a step of `FirstSync`, `Resend`, `Verify` or `Mend` is due for.
     fn due_destinations(&self, duty: Duty, receipts: &Receipts) -> Vec<String> {
         let usable = receipts
             .deliveries
             .iter()
             .filter(|it| !it.is_fork && !it.is_detached() && !self.is_loading(&it.destination));
         let due = usable.filter(|delivery| match duty {
+            Duty::FirstSync => self.is_first_sync_due(delivery, receipts),
             Duty::Verify => {
                 self.verifiers.get(&delivery.destination).is_some_and(|it| it.is_due(receipts.answered_entry(delivery)))
+                    && !self.may_await_first_load(delivery, receipts)
             }
             // A table that isn't live can't be compared.
             Duty::Mend => self.mends.get(&delivery.destination).is_some_and(|mend| {
@@ -266,6 +291,7 @@ impl Jobs {
                 self.owed.extend(load.tables().filter(|table| !snapshot.views.contains_key(table)));
                 let unfinished = load.tables().count();
                 let sent = load.send_burst(receipts, snapshot)?;
+                self.first_sync.note_entry(load.audience.as_deref(), snapshot.writer.newest_entry());
                 if load.tables().count() < unfinished {
                     self.unsettle(snapshot.scn);
                 }
@@ -278,10 +304,13 @@ impl Jobs {
         for delivery in receipts.deliveries.iter().filter(|delivery| due.contains(&delivery.destination)) {
             if duty == Duty::Resend {
                 self.served.insert(delivery.destination.clone(), Served::send(delivery, now_unix_millis, snapshot)?);
+            } else if duty == Duty::FirstSync {
+                self.advance_first_sync(delivery, snapshot)?;
             } else if duty == Duty::Mend {
                 self.advance_mend(delivery, snapshot)?;
             } else if let Some(verifier) = self.verifiers.get_mut(&delivery.destination) {
                 verifier.advance(delivery, receipts, snapshot)?;
+                verifier.table_in_repair().into_iter().for_each(|table| self.note_replaced(table));
             }
         }
         if snapshot.has_sent_rows {

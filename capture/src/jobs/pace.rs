@@ -3,7 +3,7 @@
 //! Where rows travel in bundles, receipts come late or never, and the outbox's room sets the pace.
 
 use redoferry_common::Result;
-use redoferry_common::config::{Config, Link};
+use redoferry_common::config::{Config, Link, LinkKind};
 use redoferry_queue::{Delivery, OutStream, Outbox};
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +21,8 @@ pub(crate) struct Routing {
     /// The destinations whose loads travel in bundles.
     by_bundle: Vec<String>,
     pub(super) one_way: Vec<String>,
+    /// Those to which all goes by a carried disk.
+    by_disk: Vec<String>,
     /// Leaves the other half of the outbox to live changes.
     backlog_bytes_max: u64,
 }
@@ -36,6 +38,11 @@ impl Routing {
                 routing.backlog_bytes_max =
                     routing.backlog_bytes_max.min(route.backlog_limit_bytes.unwrap_or(u64::MAX) / 2);
             }
+            let is_carried = |(from, to)| {
+                config.links_between(from, to).map(|link| matches!(link.kind, LinkKind::Folder { .. })).min()
+                    == Some(true)
+            };
+            routing.by_disk.extend(route.hops().any(is_carried).then(|| route.to.clone()));
             routing.one_way.extend(config.is_one_way(route).then(|| route.to.clone()));
         }
         routing
@@ -43,6 +50,11 @@ impl Routing {
 
     pub(crate) fn is_one_way(&self, destination: &str) -> bool {
         self.one_way.iter().any(|name| name == destination)
+    }
+
+    /// Whether an answer from the destination takes days, or never comes.
+    pub(super) fn answers_late(&self, destination: &str) -> bool {
+        self.by_disk.iter().chain(&self.one_way).any(|name| name == destination)
     }
 
     /// The destinations by bundle for which the outbox already holds as much as a load may put there.

@@ -5,11 +5,11 @@ use super::{Jobs, Receipts};
 
 impl Jobs {
     /// Notes the destinations that are new to a running stream, and ends the jobs of those that have left it.
-    pub(crate) fn follow_routes(&mut self, destinations: &[String], loads_newcomers: bool) {
+    pub(crate) fn follow_routes(&mut self, destinations: &[String], can_load: bool) {
         let known = self.routed.replace(destinations.to_vec());
         for name in destinations.iter().filter(|name| known.as_ref().is_some_and(|known| !known.contains(name))) {
             self.given_up.note_newcomer(name);
-            self.joining.extend(loads_newcomers.then(|| name.clone()));
+            self.joining.extend(can_load.then(|| name.clone()));
         }
         let has_lost_route = |load: &&Load| load.audience.as_ref().is_some_and(|name| !destinations.contains(name));
         self.loads.iter().filter(has_lost_route).for_each(|load| self.given_up.add(load, |_| true));
@@ -43,6 +43,7 @@ impl Jobs {
 
     pub(crate) fn keep_destinations(&mut self, is_kept: &dyn Fn(&str) -> bool) {
         self.loads.retain(|load| load.audience.as_deref().is_none_or(is_kept));
+        self.first_sync.keep_destinations(is_kept);
         self.served.retain(|name, _| is_kept(name));
         self.mends.retain(|name, _| is_kept(name));
         self.joining.retain(|name| is_kept(name));

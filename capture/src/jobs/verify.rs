@@ -1,9 +1,9 @@
 //! Comparing one destination with the source, and repairing what differs.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use redoferry_common::{
-    ChunkPurpose, DigestRun, Digests, Finding, KeyRange, Note, Report, Result, TableId, TableName, unix_millis,
+    ChunkPurpose, DigestRun, Digests, Finding, KeyRange, Note, Report, Result, Shape, TableId, TableName, unix_millis,
     unix_seconds,
 };
 use redoferry_queue::Delivery;
@@ -84,6 +84,21 @@ impl Verifier {
             self.summary.was_cancelled = true;
             self.finish();
         }
+    }
+
+    /// Gives up what remains to be done, and the differences that the load will remove.
+    pub(super) fn make_way_for_load(&mut self, tables: &[(TableId, Shape)]) {
+        self.cancel();
+        let names = BTreeSet::from_iter(tables.iter().map(|(_, shape)| shape.name.to_string()));
+        self.summary.differing.iter_mut().for_each(|listed| listed.is_repaired |= names.contains(&listed.table));
+        if self.summary.differing.iter().all(|listed| listed.is_repaired) {
+            self.summary.unrepaired_count = 0;
+        }
+    }
+
+    /// The table whose rows are sent next, or were sent last.
+    pub(super) fn table_in_repair(&self) -> Option<TableId> {
+        self.tasks.front().filter(|(_, task)| !matches!(task, Task::Compare { .. })).map(|(table, _)| *table)
     }
 
     fn finish(&mut self) {

@@ -6,7 +6,7 @@ use redoferry_common::{ChunkPurpose, Key, KeyRange, Report, Result, TableId};
 use redoferry_queue::Delivery;
 use serde::{Deserialize, Serialize};
 
-use super::Snapshot;
+use super::{Jobs, Snapshot};
 
 /// Rows that are asked for again couldn't be applied, and won't be a moment later.
 const REPEAT_AFTER_MILLIS: i64 = 60_000;
@@ -30,16 +30,32 @@ impl Served {
     }
 
     pub(super) fn send(delivery: &Delivery, at_unix_millis: i64, snapshot: &mut Snapshot) -> Result<Self> {
-        let (rows, mut sent_whole) = (delivery.receipt.report.wanted.clone(), BTreeSet::new());
-        for (table, key) in rows.iter().take(Report::WANTED_MAX) {
-            let Some(view) = snapshot.views.get(table) else { continue };
-            let range = match view.shape.is_ranged() {
-                true if key.0.len() == view.shape.key.len() => KeyRange::only(key.clone()),
-                false if view.operations.delete && sent_whole.insert(*table) => KeyRange::default(),
-                _ => continue,
-            };
-            snapshot.send_chunk(view, &range, ChunkPurpose::Repair, Some(&delivery.destination), None)?;
-        }
+        let rows = delivery.receipt.report.wanted.clone();
+        send_rows(&rows[..rows.len().min(Report::WANTED_MAX)], &delivery.destination, snapshot)?;
         Ok(Self { rows, last_entry: snapshot.writer.newest_entry(), at_unix_millis })
     }
+}
+
+impl Jobs {
+    /// Sends rows to one destination unasked, as repairs.
+    pub(crate) fn send_rows(&mut self, rows: &[(TableId, Key)], to: &str, snapshot: &mut Snapshot) -> Result<()> {
+        self.unsettle(snapshot.scn);
+        self.is_changed = true;
+        send_rows(rows, to, snapshot)
+    }
+}
+
+/// A table that can't be cut into key ranges goes whole.
+fn send_rows(rows: &[(TableId, Key)], to: &str, snapshot: &mut Snapshot) -> Result<()> {
+    let mut sent_whole = BTreeSet::new();
+    for (table, key) in rows {
+        let Some(view) = snapshot.views.get(table) else { continue };
+        let range = match view.shape.is_ranged() {
+            true if key.0.len() == view.shape.key.len() => KeyRange::only(key.clone()),
+            false if view.operations.delete && sent_whole.insert(*table) => KeyRange::default(),
+            _ => continue,
+        };
+        snapshot.send_chunk(view, &range, ChunkPurpose::Repair, Some(to), None)?;
+    }
+    Ok(())
 }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use redoferry_common::Result;
+use redoferry_common::config::InitialSync;
+use redoferry_common::{Digests, Note, Result};
 use redoferry_oracle::Session;
 
 use super::member::{Member, Phase, Terms, Wait};
+use super::recovery::INITIAL_SYNC;
 use super::stream::Stream;
-use super::view::View;
 use crate::journal::{Journal, Serial};
 use crate::store::Store;
 use crate::tables::{Tables, rule_in};
@@ -24,7 +25,9 @@ impl Stream {
         session: Option<&mut dyn Session>,
         store: &mut Store,
     ) -> Result<()> {
-        self.jobs.follow_routes(&self.destinations, self.policy.initial_sync);
+        // An export has no table to load or compare.
+        let initial_sync = if session.is_some() { self.policy.initial_sync } else { InitialSync::Never };
+        self.jobs.follow_routes(&self.destinations, session.is_some());
         let is_unnamed = |it: &&Member| {
             let is_in_use = it.phase != Phase::Suspended || self.jobs.owed().contains(&it.table);
             is_in_use && rule_in(&self.policy, &it.layout.name).is_none()
@@ -33,18 +36,29 @@ impl Stream {
             self.suspend(table);
             self.jobs.cancel_owed(table, &mut self.writer, store)?;
         }
+        let live = self.members.values().filter(|it| it.phase != Phase::Suspended && !it.waits_for_load());
+        self.jobs.follow_initial_sync(initial_sync, &live.map(|it| it.table).collect(), &self.destinations);
         let mut stale = BTreeSet::new();
         for table in tables.captured() {
             let known = self.members.get(&table.id).cloned();
             let layout =
                 known.as_ref().filter(|it| it.phase != Phase::Suspended).map_or(&table.layout, |it| &it.layout);
             let Some(rule) = rule_in(&self.policy, &layout.name) else { continue };
-            View::new(table.id, layout, rule)?;
-            let (terms, newest_serial) = (Terms::of(rule, layout), newest.unwrap_or(0));
+            let (terms, newest_serial) = (Terms::of(rule, table.id, layout, tables), newest.unwrap_or(0));
+            terms.view(table.id, layout, rule)?;
+            let asks_more = |older: &Terms| {
+                terms.ask_more_than(older, layout) && (session.is_some() || !terms.only_narrow(older, layout))
+            };
             let scn = if newest.is_some() { table.known_from_scn } else { 0 };
             let phase = match &known {
-                None => Phase::Waiting(Wait { scn, newest_serial, then_load: self.policy.initial_sync && !is_copied }),
-                Some(known) if known.phase == Phase::Suspended || terms.ask_more_than(&known.terms) => {
+                None => {
+                    let then_load = initial_sync == InitialSync::Always && !is_copied;
+                    if !then_load {
+                        self.jobs.note_unloaded(table.id, is_copied, &self.destinations);
+                    }
+                    Phase::Waiting(Wait { scn, newest_serial, then_load })
+                }
+                Some(known) if known.phase == Phase::Suspended || asks_more(&known.terms) => {
                     stale.insert(table.id);
                     Phase::Waiting(Wait { scn, newest_serial, then_load: known.waits_for_load() })
                 }
@@ -57,10 +71,12 @@ impl Stream {
             };
             self.put(table.id, layout, terms, phase);
         }
-        if let Some(session) = session {
-            for note in self.reload(stale, None, None, session, store)? {
-                tracing::warn!("policy {} is reloading tables after an edit; {note}", self.policy.name);
-            }
+        let Some(session) = session else {
+            let gaps = stale.iter().flat_map(|table| self.destinations.iter().map(|to| Digests::gap(*table, to)));
+            return gaps.into_iter().try_for_each(|gap| self.writer.add(Note::Digests(gap).into(), store));
+        };
+        for note in self.reload(stale, None, None, session, store)? {
+            tracing::warn!("policy {} is reloading tables after an edit; {note}", self.policy.name);
         }
         Ok(())
     }
@@ -70,6 +86,7 @@ impl Stream {
         &mut self,
         scn: u64,
         journal: &Journal,
+        tables: &Tables,
         session: Option<&mut dyn Session>,
         store: &mut Store,
     ) -> Result<()> {
@@ -79,7 +96,7 @@ impl Stream {
         let admitted: Vec<_> =
             waiting().filter(|it| is_over(it) && (may_load || !it.waits_for_load())).cloned().collect();
         for member in &admitted {
-            self.announce(member.table, &member.layout, store)?;
+            self.announce(member.table, &member.layout, tables, store)?;
         }
         let new = admitted.iter().filter(|member| member.waits_for_load()).map(|member| member.table);
         let owed = self.jobs.owed().iter().copied().filter(|table| may_load && self.view(*table).is_some());
@@ -88,6 +105,33 @@ impl Stream {
         if !due.is_empty() {
             self.load_new(&due, session, store)?;
         }
-        self.load_newcomers(session, store)
+        self.admit_newcomers(session, store)?;
+        self.begin_first_syncs(session, store)?;
+        self.letter_cases.survey(&self.views, session)
+    }
+
+    /// Probes the tables that have gone live, ahead of their first change, and loads those that an edit asks for.
+    fn begin_first_syncs(&mut self, session: &mut dyn Session, store: &mut Store) -> Result<()> {
+        if !self.jobs.has_first_syncs() {
+            return Ok(());
+        }
+        self.jobs.write_probes(&self.views, &self.routing, &self.destinations, session, &mut self.writer, store)?;
+        if self.waiting.is_empty() && self.jobs.owed().iter().all(|table| self.view(*table).is_none()) {
+            let stream = store.outbox.open_stream(&self.policy.name)?;
+            for (audience, tables) in self.jobs.take_due_first_loads(&self.destinations) {
+                if audience
+                    .as_ref()
+                    .map(|to| store.outbox.delivery(stream.id, to))
+                    .transpose()?
+                    .is_some_and(|it| it.is_detached())
+                {
+                    continue;
+                }
+                for note in self.reload(tables, audience.as_deref(), Some(INITIAL_SYNC), session, store)? {
+                    tracing::warn!("loading policy {}: {note}", self.policy.name);
+                }
+            }
+        }
+        Ok(())
     }
 }

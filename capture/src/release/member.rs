@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use redoferry_common::config::{Config, TableRule};
-use redoferry_common::{Result, TableId};
+use redoferry_common::{Error, Result, TableId};
 use serde::{Deserialize, Serialize};
 
+use super::View;
 use crate::jobs::Jobs;
 use crate::journal::{Journal, Serial};
 use crate::store::Store;
-use crate::tables::Layout;
+use crate::tables::{Layout, Tables};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Member {
@@ -49,6 +50,7 @@ impl Wait {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Terms {
     key: Option<Vec<String>>,
+    /// As the rule names them, and under any name that they were given since.
     excluded: Vec<String>,
     rows: Vec<(String, Vec<String>)>,
     mirrors: bool,
@@ -56,10 +58,10 @@ pub(super) struct Terms {
 }
 
 impl Terms {
-    pub(super) fn of(rule: &TableRule, layout: &Layout) -> Self {
+    pub(super) fn of(rule: &TableRule, table: TableId, layout: &Layout, tables: &Tables) -> Self {
         Self {
             key: rule.key.clone(),
-            excluded: rule.exclude_columns.clone(),
+            excluded: tables.rule_as_of(table, layout, rule).exclude_columns,
             rows: rule.rows.clone(),
             mirrors: rule.operations.mirrors(),
             target: rule.target_of(&layout.name).quoted(),
@@ -67,10 +69,36 @@ impl Terms {
     }
 
     /// Whether a destination that was kept under `older` lacks something, or the journal does.
-    pub(super) fn ask_more_than(&self, older: &Self) -> bool {
+    pub(super) fn ask_more_than(&self, older: &Self, layout: &Layout) -> bool {
         (&self.key, &self.rows, &self.target) != (&older.key, &older.rows, &older.target)
             || self.mirrors && !older.mirrors
-            || older.excluded.iter().any(|name| !self.excluded.contains(name))
+            || older.excluded.iter().any(|name| !self.excluded.contains(name) && layout.id_of(name).is_some())
+    }
+
+    /// Whether they ask for no more than `older` did, but for fewer rows.
+    pub(super) fn only_narrow(&self, older: &Self, layout: &Layout) -> bool {
+        let is_kept = |(column, allowed): &(String, Vec<String>)| {
+            self.rows.iter().any(|(own, values)| own == column && values.iter().all(|value| allowed.contains(value)))
+        };
+        older.rows.iter().all(is_kept)
+            && !Self { rows: older.rows.clone(), ..self.clone() }.ask_more_than(older, layout)
+    }
+
+    pub(super) fn view(&self, table: TableId, layout: &Layout, rule: &TableRule) -> Result<View> {
+        let mut rule = rule.clone();
+        rule.exclude_columns.clone_from(&self.excluded);
+        View::new(table, layout, &rule)
+    }
+
+    /// Tells the operator of a column that is left out under a name which the rule doesn't have.
+    pub(super) fn stale_exclusion(&self, layout: &Layout, rule: &TableRule) -> Option<Error> {
+        let column = self.excluded.iter().find(|name| !rule.exclude_columns.contains(name))?;
+        let message = format!(
+            "column {column} of {} is left out, because `exclude_columns` has a former name of it",
+            layout.name
+        );
+        let fix = "bring `exclude_columns` up to date, so that a node or a reload that starts afresh leaves it out too";
+        Some(Error::usage(message).within(&rule.place).fix(fix))
     }
 }
 

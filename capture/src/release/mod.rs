@@ -1,10 +1,14 @@
 //! From ended transactions to the entries of each policy's stream.
 
 mod admission;
+mod changes;
 mod emptied;
 mod fold;
+mod handover;
+mod letter_case;
 mod member;
 mod moves;
+mod owners;
 mod recovery;
 mod reload;
 mod reselect;
@@ -13,10 +17,11 @@ mod stream;
 mod view;
 mod writer;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use redoferry_common::config::{Config, Start};
-use redoferry_common::{Commit, Instant, Note, Result, TableId};
+use redoferry_common::{Commit, Error, Instant, Note, Result, StreamName, TableId, TableName};
 use redoferry_oracle::Session;
 use redoferry_queue::Outbox;
 
@@ -45,10 +50,10 @@ pub(crate) struct Streams {
 }
 
 impl Streams {
-    pub(crate) fn load(outbox: &Outbox, config: Arc<Config>, run: u64) -> Result<Self> {
+    pub(crate) fn load(outbox: &Outbox, config: Arc<Config>, tables: &Tables, run: u64) -> Result<Self> {
         let streams = config
             .captured_policies()
-            .map(|policy| Stream::load(outbox, &config, policy, run))
+            .map(|policy| Stream::load(outbox, &config, policy, tables, run))
             .collect::<Result<_>>()?;
         Ok(Self { config, streams })
     }
@@ -74,10 +79,22 @@ impl Streams {
         &mut self,
         scn: u64,
         journal: &Journal,
+        tables: &Tables,
         mut session: Option<&mut dyn Session>,
         store: &mut Store,
     ) -> Result<()> {
-        self.streams.iter_mut().try_for_each(|stream| stream.admit_waiting(scn, journal, reborrow(&mut session), store))
+        self.streams
+            .iter_mut()
+            .try_for_each(|stream| stream.admit_waiting(scn, journal, tables, reborrow(&mut session), store))
+    }
+
+    pub(crate) fn warning(&self) -> Option<Error> {
+        self.streams.iter().find_map(Stream::warning)
+    }
+
+    /// The target tables in which an application has changed another node's rows, each with the stream that owns them.
+    pub(crate) fn take_trespasses(&mut self) -> BTreeSet<(StreamName, TableName)> {
+        self.streams.iter_mut().flat_map(|stream| std::mem::take(&mut stream.handovers.trespassed)).collect()
     }
 
     /// Whether a table waits for redo, to go live or to be whole after its load.
@@ -137,7 +154,10 @@ impl Streams {
         if transaction.tables.is_empty() && transaction.effects.is_empty() {
             return Ok(());
         }
-        self.streams.iter_mut().for_each(|stream| stream.writer.begin_transaction(commit));
+        for stream in &mut self.streams {
+            stream.writer.begin_transaction(commit);
+            stream.handovers.is_applied = transaction.is_applied();
+        }
         // What DDL writes to its own table is its way of working, and its effects already say what came of that.
         let under_ddl: Vec<_> = transaction.effects.iter().filter_map(|effect| effect.table(tables)).collect();
         let mut folder = Folder::new(transaction.needs_rowids, std::mem::take(&mut transaction.whole_runs));
@@ -193,7 +213,7 @@ impl Streams {
                 return Err(crate::doubt(table, cause));
             }
         }
-        self.streams.iter_mut().try_for_each(|stream| stream.apply(&effect, commit.unwrap_or_default(), store))
+        self.streams.iter_mut().try_for_each(|stream| stream.apply(&effect, commit.unwrap_or_default(), tables, store))
     }
 
     pub(crate) fn save(&mut self, store: &mut Store) -> Result<Captured> {

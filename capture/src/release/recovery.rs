@@ -1,16 +1,18 @@
 //! Destinations that jump ahead in a stream: newcomers, those that are stuck, and those that are mended.
 
-use redoferry_common::{Error, Instruction, Note, Result, shell_word};
+use std::collections::BTreeSet;
+
+use redoferry_common::config::InitialSync;
+use redoferry_common::{Error, Instruction, Note, Result, Shape, TableId, shell_word};
 use redoferry_oracle::Session;
 use redoferry_queue::{Delivery, OutStream, Outbox};
 
 use super::stream::Stream;
-use super::{Selection, Streams, View};
+use super::{Selection, Streams};
 use crate::store::Store;
-use crate::tables::rule_in;
 
 /// Stands in the sync log where an operator's name would.
-const NEWCOMERS_RESET_BY: &str = "initial_sync";
+pub(super) const INITIAL_SYNC: &str = "initial_sync";
 
 impl Streams {
     /// Mends the selected destinations that are stuck, or with `is_for_all` every one. Returns notes for the operator.
@@ -57,12 +59,15 @@ impl Streams {
 
 impl Stream {
     fn begin_mend(&mut self, request: u64, to: &str, store: &mut Store) -> Result<()> {
-        let mut tables = Vec::new();
+        self.jobs.begin_mend(request, to, self.carried_shapes()?, &self.destinations, &mut self.writer, store)
+    }
+
+    fn carried_shapes(&self) -> Result<Vec<(TableId, Shape)>> {
+        let mut shapes = Vec::new();
         for member in self.carried().iter().map(|(table, _)| &self.members[table]) {
-            let Some(rule) = rule_in(&self.policy, &member.layout.name) else { continue };
-            tables.push((member.table, View::new(member.table, &member.layout, rule)?.shape));
+            shapes.extend(self.view_of(member)?.map(|view| (member.table, view.shape)));
         }
-        self.jobs.begin_mend(request, to, tables, &self.destinations, &mut self.writer, store)
+        Ok(shapes)
     }
 
     /// Whether the entries that follow would not, by themselves, leave the destination equal to the source.
@@ -116,24 +121,45 @@ impl Stream {
         Ok(())
     }
 
-    /// Loads each destination that joined the running stream, alone, as soon as every table is live.
-    pub(super) fn load_newcomers(&mut self, session: &mut dyn Session, store: &mut Store) -> Result<()> {
+    /// Gives each destination that joined the running stream its first rows, as soon as every table is live.
+    pub(super) fn admit_newcomers(&mut self, session: &mut dyn Session, store: &mut Store) -> Result<()> {
         let is_owed = || self.jobs.owed().iter().any(|table| self.view(*table).is_some());
         if !self.jobs.has_newcomers() || !self.waiting.is_empty() || is_owed() {
             return Ok(());
         }
-        let (stream, tables) = (store.outbox.open_stream(&self.policy.name)?, self.carried());
+        let stream = store.outbox.open_stream(&self.policy.name)?;
+        let tables: BTreeSet<_> = self.carried().into_iter().map(|(id, _)| id).collect();
         for to in self.jobs.take_newcomers() {
             let delivery = store.outbox.delivery(stream.id, &to)?;
-            // A route that was only taken out for a while goes on where it was.
-            let can_go_on = delivery.applied() > 0 && !self.is_stuck(&delivery, &stream);
-            if can_go_on || delivery.is_detached() || tables.is_empty() {
+            if delivery.is_detached() || tables.is_empty() {
                 continue;
             }
-            tracing::info!("{to} joins policy {}, and is loaded", stream.policy);
-            self.reset(&delivery, &stream, NEWCOMERS_RESET_BY, store)?;
-            for note in self.reload(tables.iter().map(|(id, _)| *id).collect(), Some(&to), None, session, store)? {
-                tracing::warn!("loading {to}: {note}");
+            // A route that was only taken out for a while goes on where it was.
+            let has_begun = delivery.applied() > 0;
+            match self.policy.initial_sync {
+                InitialSync::Always if has_begun && !self.is_stuck(&delivery, &stream) => {}
+                InitialSync::Always => {
+                    tracing::info!("{to} joins policy {}, and is loaded", stream.policy);
+                    self.reset(&delivery, &stream, INITIAL_SYNC, store)?;
+                    for note in self.reload(tables.clone(), Some(&to), None, session, store)? {
+                        tracing::warn!("loading {to}: {note}");
+                    }
+                }
+                InitialSync::IfEmpty if has_begun => self.jobs.compare_later(&tables, &to, self.writer.newest_entry()),
+                InitialSync::IfEmpty => {
+                    tracing::info!("{to} joins policy {}, and is loaded or compared", stream.policy);
+                    self.reset(&delivery, &stream, INITIAL_SYNC, store)?;
+                    // A mend of no rounds gives it the shapes, and leaves each table in doubt until the probe.
+                    let begins = Note::MendBegins { tables: self.carried_shapes()?, audience: to.clone() };
+                    self.writer.add(begins.into(), store)?;
+                    let ends = Note::MendEnds { equal_since: self.writer.newest_entry() + 1, audience: to.clone() };
+                    self.writer.add(ends.into(), store)?;
+                    tables.iter().for_each(|table| self.jobs.note_unloaded(*table, false, std::slice::from_ref(&to)));
+                }
+                InitialSync::Never if has_begun => {}
+                InitialSync::Never => {
+                    tables.iter().for_each(|table| self.jobs.note_unloaded(*table, false, std::slice::from_ref(&to)));
+                }
             }
         }
         Ok(())

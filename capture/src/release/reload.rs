@@ -27,7 +27,12 @@ impl Streams {
                 let Some(rule) = rule_in(&stream.policy, &table.layout.name) else { continue };
                 let scn = if newest.is_some() { table.known_from_scn } else { 0 };
                 let wait = Wait { scn, newest_serial: newest.unwrap_or(0), then_load: false };
-                stream.put(table.id, &table.layout, Terms::of(rule, &table.layout), Phase::Waiting(wait));
+                stream.put(
+                    table.id,
+                    &table.layout,
+                    Terms::of(rule, table.id, &table.layout, tables),
+                    Phase::Waiting(wait),
+                );
             }
         }
     }
@@ -97,10 +102,7 @@ impl Stream {
         session: &mut dyn Session,
         store: &mut Store,
     ) -> Result<()> {
-        let mut tables = self.carried();
-        tables.retain(|(id, _)| ids.contains(id));
-        let ordered = Relations::read(session, &tables)?.parents_first(ids);
-        let shapes = ordered.iter().filter_map(|id| Some((*id, self.view(*id)?.shape.clone()))).collect();
+        let shapes = Relations::shapes_in_order(session, &self.views, ids)?;
         self.jobs.begin_load(shapes, None, true, &mut self.writer, store)
     }
 
@@ -123,8 +125,7 @@ impl Stream {
         relations.add_descendants(&mut ids);
         let (mut notes, mut tables, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
         for member in relations.parents_first(&ids).iter().map(|id| &self.members[id]) {
-            let Some(rule) = rule_in(&self.policy, &member.layout.name) else { continue };
-            let View { table, shape, operations, .. } = View::new(member.table, &member.layout, rule)?;
+            let Some(View { table, shape, operations, .. }) = self.view_of(member)? else { continue };
             if shape.key.is_empty() && !operations.delete {
                 notes.push(format!("{} is left out: with no key and no `delete`, its rows would double", shape.name));
                 left_out.push((table, shape));
@@ -148,6 +149,7 @@ impl Stream {
             Some(given_by) => self.reset_stuck(audience, given_by, store)?,
             None => Vec::new(),
         };
+        tables.iter().for_each(|(table, _)| self.jobs.note_replaced(*table));
         if must_wait {
             tables.iter().for_each(|(table, _)| self.load_after_wait(*table));
             self.jobs.empty(tables, &mut self.writer, store)?;

@@ -115,6 +115,23 @@ fn select_as_of(view: &View, columns: &[&Column], scn: u64) -> Select {
     select
 }
 
+/// The columns of a row that redo never shows unchanged, each read whole.
+pub(super) fn large_values(session: &mut dyn Session, view: &View, key: &[Cell], scn: u64) -> Result<Vec<Cell>> {
+    let columns: Vec<_> = view.shape.columns.iter().filter(|column| !column.of_type.is_comparable()).collect();
+    let mut cells = Vec::new();
+    if !columns.is_empty() {
+        let mut sql = select_as_of(view, &columns, scn);
+        sql.matching(&view.shape, key)?;
+        session.query(&sql.text, &sql.binds, &mut |row| {
+            for (column, field) in columns.iter().zip(row.0) {
+                cells.push(Cell::new(column.id, values::read(column, field)?));
+            }
+            Ok(Flow::Continue)
+        })?;
+    }
+    if cells.len() == columns.len() { Ok(cells) } else { Err(Error::failed("no row matches, or more than one")) }
+}
+
 fn read_again(
     session: &mut dyn Session,
     view: &View,

@@ -1,16 +1,15 @@
-//! One policy's stream: the tables that it carries, and what it makes of each change and each DDL.
+//! One policy's stream: the tables that it carries, and what it makes of each DDL.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use redoferry_common::config::{Config, Operations, Policy};
-use redoferry_common::{
-    Change, Chunk, ChunkPurpose, Commit, Entry, Error, Kind, Note, Op, Result, Shape, TableId, unix_millis,
-};
-use redoferry_oracle::Session;
+use redoferry_common::{Chunk, ChunkPurpose, Commit, Entry, Error, Kind, Note, Result, Shape, TableId, unix_millis};
 use redoferry_queue::Outbox;
 
 use super::Captured;
-use super::fold::{Step, StepKind, overlaid};
+use super::handover::Handovers;
+use super::letter_case::LetterCases;
 use super::member::{Member, Phase, Terms, state_prefix};
 use super::moves::Moves;
 use super::reselect::Reselects;
@@ -18,21 +17,23 @@ use super::view::View;
 use super::writer::Writer;
 use crate::jobs::{Jobs, Receipts, Routing, Views};
 use crate::requests::shapes_prefix;
-use crate::sql::RowOp;
 use crate::store::Store;
-use crate::tables::{Effect, Layout, rule_in};
+use crate::tables::{Effect, Layout, Tables, rule_in};
 
 pub(super) struct Stream {
     pub policy: Policy,
     pub destinations: Vec<String>,
-    routing: Routing,
+    pub routing: Routing,
     pub members: BTreeMap<TableId, Member>,
     changed: BTreeSet<TableId>,
     /// The live members.
     pub views: Views,
     pub waiting: BTreeSet<TableId>,
-    reselects: Reselects,
-    moves: Moves,
+    pub reselects: Reselects,
+    pub moves: Moves,
+    pub handovers: Handovers,
+    pub letter_cases: LetterCases,
+    stale_exclusions: BTreeMap<TableId, Error>,
     pub jobs: Jobs,
     pub writer: Writer,
 }
@@ -43,13 +44,24 @@ fn key_types(shape: &Shape) -> Vec<(u16, Option<Kind>)> {
 }
 
 impl Stream {
-    pub(super) fn load(outbox: &Outbox, config: &Config, policy: &Policy, run: u64) -> Result<Self> {
+    pub(super) fn load(
+        outbox: &Outbox,
+        config: &Arc<Config>,
+        policy: &Policy,
+        tables: &Tables,
+        run: u64,
+    ) -> Result<Self> {
         let routes = config.routes_out().filter(|route| route.stream.policy == policy.name);
         let members = outbox.states::<Member>(&state_prefix(&policy.name))?;
-        let mut views = Views::default();
+        let (mut views, mut stale_exclusions) = (Views::default(), BTreeMap::new());
+        let mut letter_cases = LetterCases::load(outbox, &policy.name)?;
         for member in members.iter().filter(|member| member.phase == Phase::Live) {
             if let Some(rule) = rule_in(policy, &member.layout.name) {
-                views.insert(member.table, View::new(member.table, &member.layout, rule)?);
+                let terms = Terms::of(rule, member.table, &member.layout, tables);
+                let view = terms.view(member.table, &member.layout, rule)?;
+                stale_exclusions.extend(terms.stale_exclusion(&member.layout, rule).map(|it| (member.table, it)));
+                letter_cases.watch(&view);
+                views.insert(member.table, view);
             }
         }
         Ok(Self {
@@ -62,6 +74,9 @@ impl Stream {
             views,
             reselects: Reselects::default(),
             moves: Moves::default(),
+            handovers: Handovers::new(config.clone(), &policy.name),
+            letter_cases,
+            stale_exclusions,
             jobs: Jobs::load(outbox, &policy.name)?,
             writer: Writer::new(&outbox.open_stream(&policy.name)?, run),
         })
@@ -69,6 +84,16 @@ impl Stream {
 
     pub(super) fn view(&self, table: TableId) -> Option<&View> {
         self.views.get(&table)
+    }
+
+    /// Also of a table that isn't live yet. `None` if the policy no longer names it.
+    pub(super) fn view_of(&self, Member { table, layout, terms, .. }: &Member) -> Result<Option<View>> {
+        rule_in(&self.policy, &layout.name).map(|rule| terms.view(*table, layout, rule)).transpose()
+    }
+
+    /// The first thing in the policy that is probably not as the operator meant it.
+    pub(super) fn warning(&self) -> Option<Error> {
+        self.letter_cases.warning(&self.policy, &self.views).or_else(|| self.stale_exclusions.values().next().cloned())
     }
 
     /// Whether the sync log is to get a line for a transaction on these tables.
@@ -104,7 +129,9 @@ impl Stream {
     pub(super) fn put(&mut self, table: TableId, layout: &Layout, terms: Terms, phase: Phase) {
         if phase != Phase::Live {
             self.views.remove(&table);
+            self.stale_exclusions.remove(&table);
         }
+        self.handovers.forget_table(table);
         match phase {
             Phase::Waiting(_) => self.waiting.insert(table),
             _ => self.waiting.remove(&table),
@@ -115,7 +142,13 @@ impl Stream {
     }
 
     /// Makes a table live with this layout, and tells the destinations if that changes what they see.
-    pub(super) fn announce(&mut self, table: TableId, layout: &Layout, store: &mut Store) -> Result<()> {
+    pub(super) fn announce(
+        &mut self,
+        table: TableId,
+        layout: &Layout,
+        tables: &Tables,
+        store: &mut Store,
+    ) -> Result<()> {
         let Some(rule) = rule_in(&self.policy, &layout.name) else {
             let old_name = self.view(table).map_or(&layout.name, |view| &view.shape.name);
             return Err(Error::failed(format!(
@@ -126,7 +159,11 @@ impl Stream {
                 "add the new name beside the old, here and at the destinations; or take the old name out of the policy",
             ));
         };
-        let (view, terms) = (View::new(table, layout, rule)?, Terms::of(rule, layout));
+        let terms = Terms::of(rule, table, layout, tables);
+        let view = terms.view(table, layout, rule)?;
+        self.stale_exclusions.remove(&table);
+        self.stale_exclusions.extend(terms.stale_exclusion(layout, rule).map(|warning| (table, warning)));
+        self.letter_cases.watch(&view);
         if self.view(table).is_none_or(|old| old.shape != view.shape) {
             self.writer.add(Note::Shape { table, shape: view.shape.clone() }.into(), store)?;
             store.pass.save(format!("{}{table}", shapes_prefix(&self.policy.name)), &(table, &view.shape));
@@ -139,17 +176,22 @@ impl Stream {
         Ok(())
     }
 
-    pub(super) fn apply(&mut self, effect: &Effect, commit: Commit, store: &mut Store) -> Result<()> {
+    pub(super) fn apply(&mut self, effect: &Effect, commit: Commit, tables: &Tables, store: &mut Store) -> Result<()> {
         match effect {
             Effect::Created(table, layout) if rule_in(&self.policy, &layout.name).is_some() => {
                 let had_rows = self.members.contains_key(table);
-                self.announce(*table, layout, store)?;
+                self.announce(*table, layout, tables, store)?;
+                self.jobs.note_created(*table, &self.destinations);
                 if had_rows { self.truncate(*table, commit, store) } else { Ok(()) }
             }
-            Effect::Reshaped(table, layout) if self.views.contains_key(table) => self.announce(*table, layout, store),
+            Effect::Reshaped(table, layout) if self.views.contains_key(table) => {
+                self.announce(*table, layout, tables, store)
+            }
             Effect::Reshaped(table, layout) => {
                 if let Some(member) = self.members.get(table).cloned() {
-                    self.put(*table, layout, member.terms, member.phase);
+                    let rule = rule_in(&self.policy, &layout.name).filter(|_| member.phase != Phase::Suspended);
+                    let terms = rule.map_or(member.terms, |rule| Terms::of(rule, *table, layout, tables));
+                    self.put(*table, layout, terms, member.phase);
                 } else if rule_in(&self.policy, &layout.name).is_some() {
                     let policy = &self.policy.name;
                     return Err(crate::doubt(
@@ -185,87 +227,6 @@ impl Stream {
         self.writer.add(Entry::Chunk(Box::new(chunk)), store)
     }
 
-    pub(super) fn take(&mut self, step: Step, can_reselect: bool, store: &mut Store) -> Result<()> {
-        let Step { table, rowid, statement_op, kind, before, set } = step;
-        let Some(view) = self.views.get(&table) else { return Ok(()) };
-        let is_wanted = match statement_op {
-            RowOp::Insert => view.operations.insert,
-            RowOp::Update => view.operations.update,
-            RowOp::Delete => view.operations.delete,
-        };
-        let commit_scn = self.writer.commit_scn();
-        let mut send = |op, key, set| {
-            let change = Change { table, op, key, set };
-            if let Some(touch) = self.moves.follow(view, rowid, &change)? {
-                self.writer.add_change(touch, store)?;
-            }
-            self.writer.add_change(change, store)
-        };
-        let op = match kind {
-            StepKind::Change(op) => op,
-            StepKind::Reselect { .. } if !is_wanted || !view.admits(&before) => return Ok(()),
-            StepKind::Reselect { columns, is_required } => {
-                return self.reselects.ask(view, rowid, view.key_from(before), columns, is_required, can_reselect);
-            }
-        };
-        if op == Op::Insert {
-            if !is_wanted || !view.admits(&set) {
-                return Ok(());
-            }
-            let mut set = view.project(set);
-            view.fill_required_lobs(&mut set);
-            return send(op, Vec::new(), set);
-        }
-        let after = (op == Op::Update && !view.filter.is_empty()).then(|| overlaid(&before, &set));
-        let (was_in, is_in) = (view.admits(&before), view.admits(after.as_ref().unwrap_or(&before)));
-        let op = if was_in && !is_in { Op::Delete } else { op };
-        let is_replaced = was_in && self.reselects.follow(view, rowid, op, &before, &set);
-        match (op, after) {
-            _ if is_replaced || !is_wanted || !was_in && !is_in => Ok(()),
-            (Op::Delete, _) => send(op, view.key_from(before), Vec::new()),
-            (_, Some(after)) if !was_in => {
-                let (key, mut row) = (view.key_of(&after), view.project(after));
-                let absent = view
-                    .shape
-                    .columns
-                    .iter()
-                    .map(|column| column.id)
-                    .filter(|id| row.iter().all(|it| it.column != *id));
-                self.reselects.ask(view, rowid, key, absent.collect(), true, can_reselect)?;
-                view.fill_required_lobs(&mut row);
-                send(Op::Insert, Vec::new(), row)
-            }
-            _ => match view.project(set) {
-                set if set.is_empty() => Ok(()),
-                set => {
-                    let change = Change { table, op, key: view.key_from(before), set };
-                    // The destination may lack the row, if it comes from beyond the load frontier.
-                    if change.moves_row(&view.shape) && self.jobs.is_partly_loaded(table, commit_scn) {
-                        let key = view.key_of(&overlaid(&change.key, &change.set));
-                        let columns = view.shape.columns.iter().map(|column| column.id).collect();
-                        self.reselects.ask(view, rowid, key, columns, true, can_reselect)?;
-                    }
-                    send(op, change.key, change.set)
-                }
-            },
-        }
-    }
-
-    pub(super) fn finish_transaction(
-        &mut self,
-        commit: Commit,
-        tables: &[TableId],
-        session: Option<&mut dyn Session>,
-        store: &mut Store,
-    ) -> Result<()> {
-        if let Some(session) = session {
-            self.reselects
-                .run(session, commit.scn, &self.views, &mut |change| self.writer.add_change(change, store))?;
-        }
-        self.moves = Moves::default();
-        self.writer.end_transaction(self.logs(tables, |operations| operations.commit), store)
-    }
-
     pub(super) fn save(&mut self, store: &mut Store) -> Result<Captured> {
         self.jobs.write_given_up(&mut self.writer, store)?;
         if self.jobs.is_changed() || !self.changed.is_empty() {
@@ -276,6 +237,7 @@ impl Stream {
         for member in std::mem::take(&mut self.changed).iter().map(|table| &self.members[table]) {
             store.pass.save(member.state_name(), member);
         }
+        self.letter_cases.save(&self.policy.name, &mut store.pass);
         self.writer.save(store)
     }
 }

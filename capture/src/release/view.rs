@@ -1,7 +1,7 @@
 //! What one policy sees of one table: which columns, which rows, which operations.
 
 use redoferry_common::config::{Operations, TableRule};
-use redoferry_common::{Cell, Error, Kind, Result, Shape, TableId, Value};
+use redoferry_common::{Cell, Error, Kind, Result, RowFilter, Shape, TableId, Value, admits};
 
 use crate::tables::Layout;
 
@@ -10,8 +10,7 @@ pub(crate) struct View {
     pub table: TableId,
     pub shape: Shape,
     pub operations: Operations,
-    /// A row travels if each of these columns holds one of its values.
-    pub filter: Vec<(u16, Vec<Value>)>,
+    pub filter: RowFilter,
     identifying: Vec<u16>,
     /// The columns whose old values it takes to find a row and to judge it by the filter.
     pub compared: Vec<u16>,
@@ -39,7 +38,7 @@ impl View {
     }
 
     pub(super) fn admits(&self, cells: &[Cell]) -> bool {
-        self.filter.iter().all(|(id, allowed)| Cell::find(cells, *id).is_some_and(|value| allowed.contains(value)))
+        admits(&self.filter, cells)
     }
 
     pub(super) fn project(&self, mut cells: Vec<Cell>) -> Vec<Cell> {

@@ -2,6 +2,7 @@
 
 mod charset;
 mod decode;
+mod former_names;
 mod history;
 mod layout;
 mod stored;
@@ -67,6 +68,9 @@ pub(crate) struct Tables {
     by_name: HashMap<String, HashMap<String, TableId>>,
     decoders: HashMap<(TableId, bool), Arc<Decoder>>,
     changed: HashSet<TableId>,
+    /// By table, and then by column id.
+    former_names: BTreeMap<TableId, Vec<(u16, String)>>,
+    has_new_former_names: bool,
 }
 
 const STATE_PREFIX: &str = "table/";
@@ -74,13 +78,18 @@ const STATE_PREFIX: &str = "table/";
 impl Tables {
     pub(crate) fn load(outbox: &Outbox, config: Arc<Config>, encodings: Encodings) -> Result<Self> {
         let all = outbox.states::<Table>(STATE_PREFIX)?.into_iter().map(|table| (table.id, table)).collect();
-        let (by_object, by_name, decoders, changed) = Default::default();
-        let mut tables = Self { config, encodings, all, by_object, by_name, decoders, changed };
+        let (by_object, by_name, decoders, changed, has_new_former_names) = Default::default();
+        let former_names = outbox.state(former_names::STATE)?.unwrap_or_default();
+        let mut tables =
+            Self { config, encodings, all, by_object, by_name, decoders, changed, former_names, has_new_former_names };
         tables.all.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| tables.index(id));
         Ok(tables)
     }
 
     pub(crate) fn save(&mut self, pass: &mut PassCommit) {
+        if std::mem::take(&mut self.has_new_former_names) {
+            pass.save(former_names::STATE, &self.former_names);
+        }
         for id in self.changed.drain() {
             pass.save(format!("{STATE_PREFIX}{id}"), &self.all[&id]);
         }
@@ -103,7 +112,9 @@ impl Tables {
         {
             names.remove(&table.layout.name.name);
         }
+        let before = table.layout.clone();
         let result = edit(table);
+        self.note_renames(id, &before);
         // A dropped table's ids stay: on RAC, rows from before the drop may still come.
         for is_earlier in [false, true] {
             self.decoders.remove(&(id, is_earlier));
@@ -121,8 +132,10 @@ impl Tables {
             table.layout.take_ids_from(&known.layout);
             self.by_object.retain(|_, id| *id != table.id);
         }
-        let id = table.id;
-        self.all.insert(id, table);
+        let (id, is_from_catalog) = (table.id, table.known_from_scn > 0);
+        if let Some(before) = self.all.insert(id, table).filter(|_| is_from_catalog) {
+            self.note_unseen_renames(id, &before.layout);
+        }
         self.edit(id, |_| id)
     }
 
@@ -188,16 +201,14 @@ impl Tables {
     pub(crate) fn decoder(&mut self, id: TableId, scn: u64) -> Arc<Decoder> {
         let table = &self.all[&id];
         let earlier = table.earlier.as_ref().filter(|(until_scn, _)| scn < *until_scn).map(|(_, layout)| layout);
-        let decoder = self.decoders.entry((id, earlier.is_some())).or_insert_with(|| {
-            let layout = earlier.unwrap_or(&table.layout);
-            let trusted_from_scn = if table.is_backdated { table.known_from_scn } else { 0 };
-            Arc::new(Decoder::new(
-                layout,
-                rules_for(&self.config, &layout.name),
-                self.encodings.clone(),
-                trusted_from_scn,
-            ))
-        });
-        decoder.clone()
+        let place = (id, earlier.is_some());
+        if let Some(decoder) = self.decoders.get(&place) {
+            return decoder.clone();
+        }
+        let layout = earlier.unwrap_or(&table.layout);
+        let rules = Vec::from_iter(rules_for(&self.config, &layout.name).map(|rule| self.rule_as_of(id, layout, rule)));
+        let trusted_from_scn = if table.is_backdated { table.known_from_scn } else { 0 };
+        let decoder = Arc::new(Decoder::new(layout, rules.iter(), self.encodings.clone(), trusted_from_scn));
+        self.decoders.entry(place).or_insert(decoder).clone()
     }
 }

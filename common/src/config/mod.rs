@@ -27,7 +27,7 @@ pub use live::LiveConfig;
 pub use machine::{ApplySettings, CaptureSettings, Database, Driver, OracleLogin, QueueSettings, Start};
 pub use names::{TablePattern, identifier, upper_case};
 pub use nodes::Node;
-pub use policy::{DdlMode, Mode, OnError, Operations, Policy, TableRule};
+pub use policy::{DdlMode, InitialSync, Mode, OnError, Operations, Policy, TableRule};
 pub use routes::Route;
 pub use units::duration;
 

@@ -1,8 +1,8 @@
-//! Each row of a target has one owner. That is also why nothing that apply writes is captured and echoed back.
+//! Each row of a target has one owner: which streams own the rows of a table, and the check that none overlap.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Config, Database, Policy, TablePattern, TableRule};
+use super::{Config, Database, Policy, Route, TablePattern, TableRule};
 use crate::{Error, Kind, Result, StreamName, TableName, Value};
 
 /// A stream's hold on some rows of the tables that a pattern matches at one node.
@@ -11,6 +11,35 @@ struct Claim<'a> {
     policy: &'a Policy,
     rule: &'a TableRule,
     tables: TablePattern,
+}
+
+impl Config {
+    /// The routes that write rows of this table at `node`, each with its rule.
+    pub fn writers_of<'a>(
+        &'a self,
+        node: &'a str,
+        table: &'a TableName,
+    ) -> impl Iterator<Item = (&'a Route, &'a TableRule)> {
+        self.routes.iter().filter(move |route| route.to == node).filter_map(move |route| {
+            let policy = self.policy_named(&route.stream.policy)?;
+            let leads_here = |rule: &&TableRule| {
+                let source = match rule.pattern.is_wildcard() {
+                    true => TableName::new(&rule.pattern.name.owner, &table.name),
+                    false => rule.pattern.name.clone(),
+                };
+                rule.target_of(&source) == *table && policy.rule_for(&source) == Some(rule)
+            };
+            Some((route, policy.tables.iter().find(leads_here)?))
+        })
+    }
+
+    /// The rules by which `node` owns some of this table's rows, and sends them to others.
+    pub fn shares_of<'a>(&'a self, node: &'a str, table: &'a TableName) -> impl Iterator<Item = &'a TableRule> {
+        let own = self.routes.iter().filter(move |route| route.stream.origin == node);
+        let policies = BTreeSet::from_iter(own.map(|route| route.stream.policy.as_str()));
+        let rules = policies.into_iter().filter_map(move |name| self.policy_named(name)?.rule_for(table));
+        rules.filter(|rule| !rule.rows.is_empty())
+    }
 }
 
 pub(super) fn check(config: &Config) -> Result<()> {
@@ -37,6 +66,7 @@ pub(super) fn check(config: &Config) -> Result<()> {
             }
         }
     }
+    // This is only the early warning. Two names can lead to one database, which capture finds out from its redo.
     let is_one_database = match (&config.capture.database, &config.apply.database) {
         (Some(Database::Oracle(read)), Some(Database::Oracle(write))) => {
             // Mining from the root, capture has another `connect` for the same tables.

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::file::{SourceFile, Text, check_count, choice};
 use super::routes::{self, RouteBlock};
 use super::{Config, TablePattern, identifier, names, units};
-use crate::{Column, Error, Kind, Result, Shape, TableName, Value};
+use crate::{Column, Error, Kind, Result, RowFilter, Shape, TableName, Value};
 
 const TABLES_MAX: usize = 20_000;
 
@@ -53,6 +53,16 @@ pub enum DdlMode {
     Ignore,
 }
 
+/// What becomes of the rows that a table has when it comes into a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum InitialSync {
+    /// An empty or missing target table is loaded, and any other is compared.
+    IfEmpty,
+    /// The target table is cleared and loaded.
+    Always,
+    Never,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     /// A site's slice of a policy with `"{node}"` filters is a policy of its own, named `policy@site`.
@@ -61,7 +71,7 @@ pub struct Policy {
     pub enabled: bool,
     pub operations: Operations,
     pub mode: Mode,
-    pub initial_sync: bool,
+    pub initial_sync: InitialSync,
     pub create_tables: bool,
     /// Whether the target's tables may have enabled triggers.
     pub allow_triggers: bool,
@@ -121,8 +131,21 @@ impl TableRule {
         }
     }
 
+    /// The rule with each excluded column under the name that it has now, as well as under the one that is written.
+    pub fn following_renames<'a>(
+        &self,
+        former_names: &[(u16, String)],
+        name_of: impl Fn(u16) -> Option<&'a String>,
+    ) -> Self {
+        let mut rule = self.clone();
+        for (id, _) in former_names.iter().filter(|(_, former)| self.exclude_columns.contains(former)) {
+            rule.exclude_columns.extend(name_of(*id).filter(|name| !rule.exclude_columns.contains(name)).cloned());
+        }
+        rule
+    }
+
     /// `rows` as typed values, by column id.
-    pub fn row_filter(&self, shape: &Shape) -> Result<Vec<(u16, Vec<Value>)>> {
+    pub fn row_filter(&self, shape: &Shape) -> Result<RowFilter> {
         let refusal = |what: String| Error::usage(format!("{}: `rows` {what}", self.place)).fix("correct the filter");
         let term = |(name, texts): &(String, Vec<String>)| {
             let column = shape.column_named(name);
@@ -160,8 +183,7 @@ struct PolicyFile {
     enabled: Option<bool>,
     operations: OperationList,
     mode: Text,
-    #[serde(default)]
-    initial_sync: bool,
+    initial_sync: Option<bool>,
     #[serde(default)]
     create_tables: bool,
     #[serde(default)]
@@ -200,7 +222,11 @@ pub(super) fn parse_into(file: &SourceFile, config: &mut Config) -> Result<Strin
         enabled: raw.enabled.unwrap_or(true),
         operations,
         mode: file.optional(&raw.mode, |word| choice(word, &modes))?.unwrap_or(Mode::Async),
-        initial_sync: raw.initial_sync,
+        initial_sync: match raw.initial_sync {
+            None => InitialSync::IfEmpty,
+            Some(true) => InitialSync::Always,
+            Some(false) => InitialSync::Never,
+        },
         create_tables: raw.create_tables,
         allow_triggers: raw.allow_triggers,
         cycle: file.optional(&raw.cycle, cycle)?.unwrap_or(Duration::from_secs(1)),

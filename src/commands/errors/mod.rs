@@ -45,6 +45,8 @@ enum Action {
         /// Its entry number, from the list
         entry: u64,
     },
+    /// Keep the tables that are known to differ as they are, and stop reporting them. The sync log names who did so
+    Accept,
 }
 
 pub(crate) fn run(folder: &Path, Options { streams, action }: &Options) -> Result<()> {
@@ -61,6 +63,7 @@ pub(crate) fn run(folder: &Path, Options { streams, action }: &Options) -> Resul
         Some(Action::Show { entry, limit }) => show(&ends, *entry, *limit),
         Some(Action::Retry) => retry(&ends),
         Some(Action::Skip { entry }) => skip(&ends, *entry),
+        Some(Action::Accept) => accept(&ends),
     }
 }
 
@@ -131,6 +134,23 @@ fn skip(ends: &[End], entry: u64) -> Result<()> {
     };
     say_lines([format!("{route}: {outcome}")])?;
     say("The target will lack its changes. `redoferry verify --repair` at the origin makes the rows equal again.")
+}
+
+fn accept(ends: &[End]) -> Result<()> {
+    let mut is_empty = true;
+    for end in ends {
+        let drifts = Vec::from_iter(end.report()?.drifts());
+        if !drifts.is_empty() {
+            is_empty = false;
+            end.order(Instruction::ACCEPT)?;
+            say_lines(drifts.iter().map(|drift| format!("{}: accepted that {}", label(end.route), drift.message)))?;
+        }
+    }
+    say(if is_empty {
+        "No destination reports a difference."
+    } else {
+        "The rows stay as they are, and may differ from the source's."
+    })
 }
 
 /// The one chosen stream in which this entry failed.

@@ -146,7 +146,8 @@ fn state(survey: &Survey, leg: &Leg) -> State {
         (is_stalled(survey, leg), State::Stalled),
         (is_mending, State::Mending),
         (word.parked_count > 0, State::Parked),
-        (word.loading > 0 || !leg.loads.is_empty(), State::Loading),
+        (!leg.differences().is_empty(), State::Differs),
+        (leg.is_incomplete(), State::Loading),
         (!leg.is_enabled, State::Disabled),
         (leg.backlog.oldest_unix_seconds.is_some(), State::Flowing),
     ]

@@ -8,7 +8,7 @@ use super::survey::{Leg, Survey};
 use crate::commands::pause::resume_command;
 use crate::origin::{left_unmended, unfinished_mend};
 use crate::selection::label;
-use crate::wording::{count, differences_left, failure_as_error, lasted, not_running, size};
+use crate::wording::{count, failure_as_error, lasted, not_running, size};
 
 /// Above the 90% at which the outbox gives up what it only keeps in reserve.
 const NEARLY_FULL_PERCENT: u64 = 95;
@@ -55,7 +55,7 @@ pub(super) fn find(survey: &Survey, figures: &Report) -> Vec<Problem> {
         let place = if leg.direction == Direction::In { leg.route.stream.to_string() } else { label(&leg.route) };
         let placed = |error: Error| error.within(&place);
         found.add(Severity::Error, errors_of(survey, leg).into_iter().map(placed));
-        found.add(Severity::Warning, warnings_of(leg).into_iter().map(placed));
+        found.add(Severity::Warning, leg.mending.iter().flat_map(|it| left_unmended(&leg.route, it)).map(placed));
         let is_undrained = stream.lag_seconds > UNDRAINED_SECONDS_MAX && stream.seconds_to_drain.is_none();
         if let Some((severity, error)) = stalls::of_stream(survey, leg) {
             found.add(severity, [placed(error)]);
@@ -101,7 +101,29 @@ fn errors_of(survey: &Survey, leg: &Leg) -> Vec<Error> {
             .within(format!("{} parked, the oldest", count(report.parked_count, "transaction")))
             .fix("`redoferry errors` lists what is parked with each next step, and can retry or skip it")
     });
-    [paused, leg.obstacle.clone(), held, parked, out_of_step(leg)].into_iter().flatten().collect()
+    let wanted = (report.wanted_count > 0).then(|| {
+        Error::failed(format!("the target lacks {}, and has asked the origin", count(report.wanted_count, "row")))
+            .fix("capture sends what is asked for; if this lasts, run `redoferry verify --repair` at the origin")
+    });
+    let errors = [paused, leg.obstacle.clone(), held, parked, out_of_step(leg), wanted].into_iter().flatten();
+    errors.chain(leg.differences()).chain(incomplete(leg)).collect()
+}
+
+fn incomplete(leg: &Leg) -> Option<Error> {
+    let route = &leg.route;
+    let is_load = leg.receipt.report.loading > 0 || !leg.loads.is_empty();
+    let (message, command) = match is_load {
+        true => ("the target lacks rows until its load is complete", "reload"),
+        false => ("the target is not known to have all rows until it is loaded or compared", "verify"),
+    };
+    let command = route_command(command, &route.stream.policy, &route.to);
+    let fix = match leg.is_by_bundle && !leg.is_one_way {
+        true => "this ends by itself once the bundles have gone there and back".to_owned(),
+        false => format!(
+            "this ends by itself; if it stands still and no other cause is shown, run `{command}` at the origin"
+        ),
+    };
+    (leg.is_incomplete() && !leg.is_detached).then(|| Error::failed(message).fix(fix))
 }
 
 fn out_of_step(leg: &Leg) -> Option<Error> {
@@ -112,8 +134,7 @@ fn out_of_step(leg: &Leg) -> Option<Error> {
             Error::failed("it has not confirmed the end of a mend, and passes over changes that fail")
                 .fix(format!("if this lasts, run `{mend}`"))
         });
-        let differing = leg.verification.as_ref().and_then(|it| differences_left(route, it));
-        return leg.mending.as_ref().and_then(|it| unfinished_mend(route, it)).or(unconfirmed).or(differing);
+        return leg.mending.as_ref().and_then(|it| unfinished_mend(route, it)).or(unconfirmed);
     }
     if report.is_detached {
         return Some(
@@ -124,13 +145,4 @@ fn out_of_step(leg: &Leg) -> Option<Error> {
         Error::failed("the target is being mended, and its rows may differ from the source's")
             .fix("`redoferry status` at the origin shows how far that is")
     })
-}
-
-fn warnings_of(leg: &Leg) -> Vec<Error> {
-    let wanted_count = leg.receipt.report.wanted_count;
-    let wanted = (wanted_count > 0 && leg.direction != Direction::Through).then(|| {
-        Error::failed(format!("the target lacks {}, and has asked the origin", count(wanted_count, "row")))
-            .fix("capture sends what is asked for; if this lasts, run `redoferry verify --repair` at the origin")
-    });
-    leg.mending.iter().flat_map(|it| left_unmended(&leg.route, it)).chain(wanted).collect()
 }

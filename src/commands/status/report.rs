@@ -135,6 +135,8 @@ pub(crate) enum State {
     Held,
     /// It goes on without some transactions that failed.
     Parked,
+    /// Some of its tables are known to differ from the source's.
+    Differs,
     Mending,
     /// It is forked or too far behind, and needs a mend or a reload.
     Blocked,

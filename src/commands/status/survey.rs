@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use redoferry_capture::{LoadProgress, Mending, Progress, Verification};
+use redoferry_capture::{LoadProgress, Mending, Progress, Unsynced, Verification};
 use redoferry_common::config::{QueueSettings, Route};
-use redoferry_common::{Error, Receipt, Result, unix_seconds};
+use redoferry_common::{Cure, Error, Receipt, Result, unix_seconds};
 use redoferry_queue::{Backlog, Condition, Inbox, OutStream, Outbox, Pace, Pause, Role, RoleLock};
 
 use super::report::Direction;
 use crate::roles::ROLES;
+use crate::wording::known_differences;
 
 #[derive(Default)]
 pub(super) struct Survey {
@@ -61,6 +62,7 @@ pub(super) struct Leg {
     pub(super) is_detached: bool,
     pub(super) obstacle: Option<Error>,
     pub(super) loads: Vec<LoadProgress>,
+    pub(super) unsynced: Unsynced,
     pub(super) verification: Option<Verification>,
     pub(super) mending: Option<Mending>,
 }
@@ -91,6 +93,7 @@ impl Survey {
     fn read_outgoing(&mut self, outbox: &Outbox, stream: &OutStream) -> Result<()> {
         let policy = &stream.policy;
         let loads = redoferry_capture::loads(outbox, policy)?;
+        let unsynced = redoferry_capture::unsynced(outbox, policy)?;
         let verifications = redoferry_capture::verifications(outbox, policy)?;
         let mendings = redoferry_capture::mendings(outbox, policy)?;
         let inflow = outbox.inflow_bytes_per_second(stream.id, self.now_unix_seconds)?;
@@ -107,6 +110,7 @@ impl Survey {
             (leg.captured, leg.inflow_bytes_per_second) = (stream.head.entry, inflow);
             leg.pace = outbox.pace(stream.id, to)?;
             leg.loads = loads.iter().filter(|it| it.audience.as_ref().is_none_or(|only| only == to)).cloned().collect();
+            leg.unsynced = Unsynced::of(&unsynced, to);
             leg.verification = verifications.iter().find(|it| it.destination == *to).cloned();
             leg.mending = mendings.iter().find(|it| it.destination == *to).cloned();
             by_reach.entry(reached.min(stream.head.entry)).or_default().push(leg);
@@ -193,6 +197,7 @@ impl Leg {
             is_detached: false,
             obstacle: None,
             loads: Vec::new(),
+            unsynced: Unsynced::default(),
             verification: None,
             mending: None,
         }
@@ -201,6 +206,22 @@ impl Leg {
     /// The node that this one sends to or, at the destination, hears from.
     pub(super) fn peer(&self, node: &str) -> &str {
         self.route.hop_after(node).or(self.route.hop_before(node)).unwrap_or(&self.route.to)
+    }
+
+    /// Whether the destination is known to lack rows that a load will bring, or may.
+    pub(super) fn is_incomplete(&self) -> bool {
+        let reached = self.sent.filter(|_| self.is_blind()).unwrap_or(self.receipt.report.applied.entry);
+        let awaits_comparison = self.receipt.report.drifts().any(|drift| drift.cure == Cure::Comparison);
+        self.receipt.report.loading > 0
+            || !self.loads.is_empty()
+            || self.unsynced.tables > 0
+            || reached < self.unsynced.through_entry
+            || awaits_comparison
+    }
+
+    /// What is known to differ, with the next steps.
+    pub(super) fn differences(&self) -> Vec<Error> {
+        known_differences(&self.route, &self.receipt.report, self.verification.as_ref())
     }
 
     /// Whether no word of the destination's positions reaches this node.

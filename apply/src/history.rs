@@ -1,0 +1,106 @@
+//! What a table was under earlier names and policies, and the rows that a narrowed filter leaves behind.
+
+use redoferry_common::{Class, Result, RowFilter, Shape, TableId};
+use serde::{Deserialize, Serialize};
+
+use crate::books::Books;
+use crate::table::Table;
+use crate::tables::Tables;
+use crate::target::{RowSet, Target};
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct History {
+    /// By column id. An exclusion under any of them still holds.
+    pub former_names: Vec<(u16, String)>,
+    /// Each filter under which the stream may have rows in the table.
+    filters: Vec<RowFilter>,
+    /// The origin's policy was edited since the filters were last one. A slip at this end alone deletes nothing.
+    is_edited_at_origin: bool,
+}
+
+impl History {
+    pub(crate) fn has_leftovers(&self) -> bool {
+        self.filters.len() > 1
+    }
+}
+
+impl Tables {
+    pub(crate) fn note_filter(&mut self, table: &Table) {
+        if self.histories.get(table.id).is_none_or(|history| !history.filters.contains(&table.owned_rows)) {
+            self.histories.edit(table.id).filters.push(table.owned_rows.clone());
+        }
+    }
+
+    /// Takes a shape from the stream. One that changes nothing follows an edit of the origin's policy.
+    pub(crate) fn announce(&mut self, target: &mut dyn Target, id: TableId, shape: &Shape) -> Result<()> {
+        let is_edit = self.shape_of(id) == Some(shape);
+        self.reshape(target, id, shape, false)?;
+        if is_edit {
+            self.histories.edit(id).is_edited_at_origin = true;
+            let table = self.get(id)?;
+            self.delete_leftovers(target, &table)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn forget_leftovers(&mut self, table: &Table) {
+        let history = self.histories.edit(table.id);
+        (history.filters, history.is_edited_at_origin) = (vec![table.owned_rows.clone()], false);
+    }
+
+    /// Deletes the rows that the stream wrote under an earlier filter, and that no stream owns now.
+    pub(crate) fn delete_leftovers(&mut self, target: &mut dyn Target, table: &Table) -> Result<()> {
+        if self.histories.get(table.id).is_some_and(History::has_leftovers) {
+            for within in self.former_filters(table) {
+                target.delete_rows(table, RowSet { within, except: &table.owners })?;
+            }
+            self.forget_leftovers(table);
+        }
+        Ok(())
+    }
+
+    /// A table without `delete` keeps its rows, and one without a filter owns them all.
+    fn former_filters<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = &'a RowFilter> {
+        let can_leave = table.rule.operations.delete && !table.owned_rows.is_empty();
+        let filters = self.histories.get(table.id).into_iter().flat_map(|history| &history.filters);
+        filters.filter(move |filter| {
+            can_leave && **filter != table.owned_rows && filter.iter().all(|(id, _)| table.shape.column(*id).is_some())
+        })
+    }
+
+    fn review_filter(&mut self, target: &mut dyn Target, table: &Table) -> Result<()> {
+        self.note_filter(table);
+        if self.histories.get(table.id).is_some_and(|history| history.is_edited_at_origin) {
+            return self.delete_leftovers(target, table);
+        }
+        for within in self.former_filters(table) {
+            if target.has_rows(table, RowSet { within, except: &table.owners })? {
+                return Ok(());
+            }
+        }
+        self.forget_leftovers(table);
+        Ok(())
+    }
+}
+
+/// Follows an edit of `rows` in this node's own policy. Rows that can't be removed yet stay listed as leftovers.
+pub(crate) fn review_filters(target: &mut dyn Target, books: &mut Books) -> Result<()> {
+    for id in books.tables.ids() {
+        let Ok(table) = books.tables.get(id) else { continue };
+        if books.tables.histories.get(id).is_some_and(|it| it.filters == std::slice::from_ref(&table.owned_rows)) {
+            continue;
+        }
+        target.begin(books.checkpoint.position)?;
+        match books.tables.review_filter(target, &table).and_then(|()| books.commit(target, books.checkpoint)) {
+            Err(error) if error.class() == Class::Failed => {
+                tracing::warn!("cannot remove the rows of {} that have left `rows`: {error}", table.target);
+                books.roll_back(target)?;
+                books.tables.note_filter(&table);
+                target.begin(books.checkpoint.position)?;
+                books.commit(target, books.checkpoint)?;
+            }
+            outcome => outcome?,
+        }
+    }
+    Ok(())
+}

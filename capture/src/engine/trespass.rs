@@ -1,0 +1,31 @@
+//! Telling this node's apply that an application has changed rows which another node owns.
+
+use redoferry_common::{Instruction, Order, Result};
+use redoferry_queue::Inbox;
+
+use super::{Engine, State};
+
+pub(super) const APPLIED_HERE_STATE: &str = "applied here";
+
+impl Engine {
+    /// Comes before the pass's commit, since an order that is given twice does no harm.
+    pub(super) fn report_trespasses(&self, state: &mut State) -> Result<()> {
+        let trespasses = state.streams.take_trespasses();
+        if trespasses.is_empty() || !state.does_apply_write_here {
+            return Ok(());
+        }
+        let inbox = Inbox::open(&self.config.state_folder)?;
+        for (stream, table) in trespasses {
+            let order = Order {
+                id: 0,
+                identity: 0,
+                instruction: Instruction::Suspect { table },
+                given_by: "capture".to_owned(),
+            };
+            if inbox.orders(&stream)?.iter().all(|(_, waiting)| *waiting != order) {
+                inbox.add_local_order(&stream, &order)?;
+            }
+        }
+        Ok(())
+    }
+}

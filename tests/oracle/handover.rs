@@ -1,0 +1,137 @@
+//! Rows that change their owner, between nodes that write one table.
+
+use redoferry_common::{Position, random_id};
+use redoferry_queue::Outbox;
+use tempfile::TempDir;
+
+use crate::database::{Database, SOURCE, TARGET, section};
+use crate::fleet::{database_with, wait};
+use crate::support::*;
+
+const COLUMNS: &str = "ID NUMBER(9), SITE VARCHAR2(20), NAME VARCHAR2(40), NOTE CLOB";
+
+/// Headquarters sends its rows to ship and tug, and ship sends its own to headquarters.
+struct Star {
+    /// hq, ship and tug, which has a SQLite target.
+    nodes: [Node; 3],
+    at_hq: Database,
+    at_ship: Database,
+    schema: String,
+    _root: TempDir,
+}
+
+impl Star {
+    fn new(key: &str) -> Self {
+        let (root, schema) = (tempfile::tempdir().unwrap(), format!("T{}", random_id().unwrap()));
+        let [at_hq, at_ship] =
+            [SOURCE, TARGET].map(|name| database_with(name, &schema, &[&format!("T ({COLUMNS}{key})")]));
+        let machines =
+            [("hq", section(SOURCE)), ("ship", section(TARGET)), ("tug", "[database]\nsqlite = 'replica.db'".into())];
+        let nodes = machines.map(|(name, machine)| Node::init(root.path(), name, name == "hq", &machine));
+        introduce(&nodes.each_ref());
+        let star = Self { nodes, at_hq, at_ship, schema, _root: root };
+        star.write_policy("hq", "rows = { SITE = ['hq'] }", &["ship", "tug"]);
+        star.write_policy("ship", "rows = { SITE = ['ship'] }", &["hq"]);
+        star
+    }
+
+    fn write_policy(&self, from: &str, rows: &str, destinations: &[&str]) {
+        let routes: String =
+            destinations.iter().map(|to| format!("[[route]]\nfrom = '{from}'\nto = '{to}'\n")).collect();
+        let schema = &self.schema;
+        let text =
+            format!("name = '{schema}-{from}'\ncycle = '100ms'\n[[table]]\nname = '{schema}.T'\n{rows}\n{routes}");
+        self.nodes.iter().for_each(|node| node.write(&format!("policies/{from}.toml"), &text));
+    }
+
+    fn start(&mut self) {
+        self.nodes.iter_mut().for_each(|node| node.start(OPERATOR));
+    }
+
+    /// Returns the heads of both streams, once each node has captured and sent all that it has applied.
+    fn settle(&self) -> [Position; 2] {
+        [0, 1, 0, 1].iter().for_each(|node| wait(&self.nodes[*node]));
+        [0, 1].map(|node| Outbox::open(&self.nodes[node].path("state")).unwrap().streams().unwrap()[0].head)
+    }
+
+    #[track_caller]
+    fn assert_rows(&mut self, at_both: &[&str], at_tug: &[&str]) {
+        self.settle();
+        let query = "SELECT ID || ' ' || SITE || ' ' || NAME || ' ' || DBMS_LOB.GETLENGTH(NOTE) FROM #.T ORDER BY ID";
+        assert_eq!([self.at_hq.texts(query), self.at_ship.texts(query)], [at_both, at_both]);
+        let query = format!("SELECT ID, SITE, NAME, length(NOTE) FROM \"{}.T\" ORDER BY ID", self.schema);
+        assert_eq!(self.nodes[2].sqlite_rows(&query).unwrap(), at_tug);
+    }
+}
+
+#[test]
+#[ignore = "needs Oracle or the lab"]
+fn a_row_that_is_handed_over_ends_at_both_with_no_echo() {
+    for key in [", PRIMARY KEY (ID)", ", PRIMARY KEY (SITE, ID)", ""] {
+        let mut star = Star::new(key);
+        star.at_hq.commit(&["INSERT INTO #.T SELECT LEVEL, 'hq', 'new', 'note' FROM DUAL CONNECT BY LEVEL <= 3"]);
+        star.start();
+        let [_, ship_before] = star.settle();
+        star.at_hq.commit(&[
+            "UPDATE #.T SET SITE = 'ship' WHERE ID <= 2",
+            "UPDATE #.T SET NAME = 'given', NOTE = RPAD('x', 3000, 'x') WHERE ID = 2",
+            "UPDATE #.T SET SITE = 'nobody' WHERE ID = 3",
+        ]);
+        star.at_hq.commit(&["DELETE FROM #.T WHERE ID = 3"]);
+        star.assert_rows(&["1 ship new 4", "2 ship given 3000"], &[]);
+        assert_eq!(star.settle()[1], ship_before, "the ship sent something back");
+        star.nodes[..2].iter().for_each(|node| node.run(&["verify", "--repair"]).says(&["no differences"]));
+
+        // The tug hears nothing from the ship, so headquarters passes the row on.
+        star.at_ship.commit(&["UPDATE #.T SET NAME = 'used' WHERE ID = 1", "UPDATE #.T SET SITE = 'hq' WHERE ID = 2"]);
+        star.assert_rows(&["1 ship used 4", "2 hq given 3000"], &["2 hq given 3000"]);
+        star.at_hq.commit(&["UPDATE #.T SET NAME = 'back' WHERE ID = 2"]);
+        star.assert_rows(&["1 ship used 4", "2 hq back 3000"], &["2 hq back 3000"]);
+        star.nodes.iter().for_each(|node| drop(node.await_status(0, &["current"])));
+    }
+}
+
+#[test]
+#[ignore = "needs Oracle or the lab"]
+fn a_row_that_is_handed_over_before_it_was_loaded_reaches_its_new_owner() {
+    let mut star = Star::new(", PRIMARY KEY (ID)");
+    star.at_hq.commit(&["INSERT INTO #.T VALUES (1, 'hq', 'new', 'note')"]);
+    star.nodes[0].start(OPERATOR);
+    star.nodes[0].await_status(1, &["; at SCN"]);
+    star.at_hq.commit(&["UPDATE #.T SET SITE = 'ship'"]);
+    star.nodes[1..].iter_mut().for_each(|node| node.start(OPERATOR));
+    star.assert_rows(&["1 ship new 4"], &[]);
+}
+
+#[test]
+#[ignore = "needs Oracle or the lab"]
+fn a_change_to_another_nodes_row_is_reported_until_its_owner_repairs_it() {
+    let mut star = Star::new(", PRIMARY KEY (ID)");
+    star.at_ship.commit(&["INSERT INTO #.T VALUES (1, 'ship', 'own', 'note')"]);
+    star.start();
+    star.settle();
+    star.at_hq.commit(&["UPDATE #.T SET NAME = 'foreign'"]);
+    star.nodes[..2].iter().for_each(|node| drop(node.await_status(1, &["changed at the destination"])));
+    star.nodes[1].run(&["verify", "--repair"]).succeeds();
+    star.assert_rows(&["1 ship own 4"], &[]);
+    star.nodes.iter().for_each(|node| drop(node.await_status(0, &["current"])));
+}
+
+#[test]
+#[ignore = "needs Oracle or the lab"]
+fn another_name_for_the_database_does_not_let_rows_echo() {
+    let mut star = Star::new(", PRIMARY KEY (ID)");
+    star.write_policy("hq", "", &["ship"]);
+    star.write_policy("ship", "", &["hq"]);
+    for (node, database) in star.nodes.iter().zip([SOURCE, TARGET]) {
+        let alias = section(database).replace("[database]", "[apply.database]").replace("127.0.0.1", "localhost");
+        node.set_machine(&(section(database) + &alias));
+    }
+    star.start();
+    star.settle();
+    star.at_hq.commit(&["INSERT INTO #.T VALUES (1, 'hq', 'new', NULL)"]);
+    star.nodes[1].await_status(1, &["would send back to hq", "one owner"]);
+    let outbox = Outbox::open(&star.nodes[1].path("state")).unwrap();
+    let stream = outbox.streams().unwrap().remove(0);
+    assert_eq!(outbox.backlog(&stream, 0).unwrap().changes, 0);
+}
