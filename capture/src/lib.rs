@@ -26,7 +26,7 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
-use doubt::{doubt, doubt_unless_passing};
+use doubt::{doubt, doubt_all, doubt_unless_passing};
 pub use engine::{Progress, progress};
 pub use export::{ExportCommit, ExportSummary, advise_for_export, capture_export, export_tables};
 pub use live::{

@@ -6,6 +6,7 @@ mod page;
 mod picture;
 mod sampler;
 mod server;
+mod visitor;
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -18,6 +19,7 @@ use tokio::sync::oneshot;
 
 use sampler::Sampler;
 use server::Answer;
+use visitor::Visitor;
 
 /// A thread that samples and serves until this is dropped.
 pub(crate) struct Web {
@@ -79,16 +81,16 @@ async fn sample_and_serve(listener: TcpListener, config: LiveConfig) -> std::io:
             tokio::time::sleep(pause).await;
         }
     });
-    server::serve(listener, move |path| {
-        let answer = answer(path, &mut sampler.lock().unwrap_or_else(PoisonError::into_inner));
+    server::serve(listener, move |path, visitor| {
+        let answer = answer(path, visitor, &mut sampler.lock().unwrap_or_else(PoisonError::into_inner));
         answer.unwrap_or_else(|error| Answer::plain(StatusCode::SERVICE_UNAVAILABLE, format!("unhealthy: {error}")))
     })
     .await
 }
 
-fn answer(path: &str, sampler: &mut Sampler) -> Result<Answer> {
+fn answer(path: &str, visitor: &dyn Fn() -> Visitor, sampler: &mut Sampler) -> Result<Answer> {
     Ok(match path {
-        "/" => Answer::ok("text/html; charset=utf-8", page::render(&*sampler.recent()?, &sampler.history)?),
+        "/" => Answer::ok("text/html; charset=utf-8", page::render(&*sampler.recent()?, &sampler.history, visitor())?),
         "/metrics" => Answer::ok(metrics::CONTENT_TYPE, metrics::render(&*sampler.recent()?)?),
         "/healthz" if sampler.recent()?.healthy => Answer::plain(StatusCode::OK, "healthy"),
         "/healthz" => Answer::plain(StatusCode::SERVICE_UNAVAILABLE, "unhealthy: `redoferry status` says why"),

@@ -8,6 +8,7 @@ use redoferry_common::{Context, Result, printable};
 
 use super::history::{Curve, History, Point};
 use super::picture::{BOX_WIDTH, Peer, Picture, Tone};
+use super::visitor::Visitor;
 use crate::commands::status::report::{self, Direction, Report, Severity, State, Stream};
 use crate::wording::{count, grouped, lasted, size};
 
@@ -49,7 +50,7 @@ struct Row {
     cells: [String; 6],
 }
 
-pub(super) fn render(report: &Report, history: &History) -> Result<String> {
+pub(super) fn render(report: &Report, history: &History, visitor: Visitor) -> Result<String> {
     let (tone, verdict) = match (report.healthy, report.problems.len()) {
         (false, _) => (Tone::Bad, "unhealthy".to_owned()),
         (true, 0) => (Tone::Good, "healthy".to_owned()),
@@ -65,7 +66,7 @@ pub(super) fn render(report: &Report, history: &History) -> Result<String> {
         tone,
         verdict: format!("{} is {verdict}", report.node),
         summary: summary(report),
-        problems: report.problems.iter().take(PROBLEMS_MAX).map(problem).collect(),
+        problems: report.problems.iter().take(PROBLEMS_MAX).map(|it| problem(it, visitor)).collect(),
         problems_left_out: report.problems.len().saturating_sub(PROBLEMS_MAX),
         picture: picture(report),
         charts: [
@@ -88,11 +89,11 @@ fn summary(report: &Report) -> String {
     Vec::from_iter([routes].into_iter().chain(capture).chain(queues)).join(" · ")
 }
 
-fn problem(problem: &report::Problem) -> Problem {
+fn problem(problem: &report::Problem, visitor: Visitor) -> Problem {
     Problem {
         tone: if problem.severity == Severity::Error { Tone::Bad } else { Tone::Warning },
         ora: ora_code(&problem.message).map(str::to_owned),
-        message: printable(&problem.message),
+        message: printable(&visitor.shown(&problem.message)),
         fix: problem.fix.as_deref().map(printable),
     }
 }
@@ -176,7 +177,7 @@ mod tests {
     fn an_ora_code_stands_out_and_escapes_stay_text() {
         let message = "APP.FLORA-表表: \u{1b}[2J ORA-00001: unique constraint".to_owned();
         let problems = vec![report::Problem { severity: Severity::Error, message, fix: Some("<b>".to_owned()) }];
-        let page = render(&Report { problems, ..Report::default() }, &History::default()).unwrap();
+        let page = render(&Report { problems, ..Report::default() }, &History::default(), Visitor::Trusted).unwrap();
         assert!(page.contains("<code>ORA-00001</code>") && page.contains("\\u{1b}[2J"), "{page}");
         assert!(page.contains("Fix: &#60;b&#62;"), "{page}");
     }

@@ -15,6 +15,8 @@ use redoferry_common::Error;
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 
+use super::visitor::Visitor;
+
 const CONNECTIONS_MAX: usize = 32;
 const REQUEST_BYTES_MAX: usize = 32 * 1024;
 /// For the one request of a connection together with its answer.
@@ -43,7 +45,7 @@ impl Answer {
 /// Answers each GET by its path, until the future is dropped.
 pub(super) async fn serve(
     listener: TcpListener,
-    answer: impl Fn(&str) -> Answer + Send + Sync + 'static,
+    answer: impl Fn(&str, &dyn Fn() -> Visitor) -> Answer + Send + Sync + 'static,
 ) -> std::io::Result<Infallible> {
     listener.set_nonblocking(true)?;
     let listener = tokio::net::TcpListener::from_std(listener)?;
@@ -72,10 +74,12 @@ pub(super) async fn serve(
     }
 }
 
-async fn converse(stream: TcpStream, answer: &impl Fn(&str) -> Answer) -> hyper::Result<()> {
+async fn converse(stream: TcpStream, answer: &impl Fn(&str, &dyn Fn() -> Visitor) -> Answer) -> hyper::Result<()> {
     let is_loopback = stream.local_addr().map_or(true, |address| address.ip().to_canonical().is_loopback());
+    let ends = stream.peer_addr().ok().zip(stream.local_addr().ok());
+    let visitor = || ends.map_or(Visitor::Other, |(peer, own)| Visitor::at(peer, own));
     let service = service_fn(|request| {
-        let answer = refusal(&request, is_loopback).unwrap_or_else(|| answer(request.uri().path()));
+        let answer = refusal(&request, is_loopback).unwrap_or_else(|| answer(request.uri().path(), &visitor));
         std::future::ready(Ok::<_, Infallible>(response(answer)))
     });
     let mut http = http1::Builder::new();

@@ -36,7 +36,7 @@ fn a_table_that_is_added_is_loaded_alone_once_open_transactions_end() {
     rig.source.switch_log();
     rig.wait();
     rig.edit_policy(&format!("{ONE_TABLE}\n[[table]]\nname = '#.U'"));
-    rig.hq.await_status(0, &["loading       1 table, once the transactions open at the source end"]);
+    rig.hq.await_status(1, &["loading       1 table, once the transactions open at the source end"]);
     open.commit(&[]);
     rig.wait();
     assert_eq!([rig.target.names("T"), rig.target.names("U")], ["1 not loaded again", "1 old, 2 open"]);

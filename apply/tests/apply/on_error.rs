@@ -49,7 +49,7 @@ fn a_parked_transaction_takes_later_ones_on_its_rows_along_until_it_is_retried()
     assert_eq!(node.order(Instruction::Retry).parked_count, 0);
     assert_eq!(node.rows(ROWS), ["2 'b'", "3 'free'", "4 'd'", "5 'e'"]);
     assert_eq!(events(&node), ["'PARKED2'", "'PARKED5'", "'PARKED7'", "'RETRIED2'", "'RETRIED5'", "'RETRIED7'"]);
-    assert_eq!(node.rows("SELECT KIND FROM REDOFERRY_RECORDS"), ["'TABLE'"]);
+    assert_eq!(node.rows("SELECT KIND FROM REDOFERRY_RECORDS"), ["'HISTORY'", "'TABLE'"]);
 }
 
 #[test]

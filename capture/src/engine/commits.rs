@@ -31,9 +31,7 @@ impl Engine {
             transaction.discard_records(&mut self.store);
         }
         self.stopped_at_scn = None;
-        for effect in reach.effects {
-            state.streams.apply(effect, None, &state.tables, &mut self.store)?;
-        }
+        state.streams.apply(reach.effects, None, &state.tables, &mut self.store)?;
         state.progress.scn = state.progress.scn.max(reach.horizon_scn);
         Ok(())
     }

@@ -178,12 +178,10 @@ impl Streams {
         for stream in &mut self.streams {
             stream.finish_transaction(commit, &transaction.tables, reborrow(&mut session), store)?;
         }
-        for effect in std::mem::take(&mut transaction.effects) {
-            if let Some(effect) = emptied::settle(effect, commit.scn, reborrow(&mut session))? {
-                self.apply(effect, Some(commit), tables, store)?;
-            }
-        }
-        Ok(())
+        let effects = std::mem::take(&mut transaction.effects).into_iter();
+        let settled =
+            effects.filter_map(|effect| emptied::settle(effect, commit.scn, reborrow(&mut session)).transpose());
+        self.apply(settled.collect::<Result<_>>()?, Some(commit), tables, store)
     }
 
     fn deliver(&mut self, steps: &mut Vec<Step>, can_reselect: bool, store: &mut Store) -> Result<()> {
@@ -198,22 +196,28 @@ impl Streams {
 
     pub(crate) fn apply(
         &mut self,
-        effect: Effect,
+        effects: Vec<Effect>,
         commit: Option<Commit>,
         tables: &Tables,
         store: &mut Store,
     ) -> Result<()> {
-        if let Effect::Lost { table, cause } = &effect {
-            // A table that is about to be loaded afresh, from a later catalog, needs nothing from before that.
-            let known = tables.named(&table.owner, &table.name).map(|id| tables.get(id));
+        // A table that is about to be loaded afresh, from a later catalog, needs nothing from before that.
+        let is_superseded = |name: &TableName| {
+            let known = tables.named(&name.owner, &name.name).map(|id| tables.get(id));
             let is_carried = |id: TableId| self.streams.iter().any(|stream| stream.view(id).is_some());
-            let is_superseded = known
-                .is_some_and(|it| commit.is_some_and(|commit| commit.scn <= it.known_from_scn) && !is_carried(it.id));
-            if !is_superseded {
-                return Err(crate::doubt(table, cause));
-            }
+            known.is_some_and(|it| commit.is_some_and(|commit| commit.scn <= it.known_from_scn) && !is_carried(it.id))
+        };
+        let lost = Vec::from_iter(effects.iter().filter_map(|effect| match effect {
+            Effect::Lost { table, cause } if !is_superseded(table) => Some((table, cause)),
+            _ => None,
+        }));
+        if let Some((_, cause)) = lost.first() {
+            return Err(crate::doubt_all(&lost.iter().map(|(table, _)| *table).collect(), cause));
         }
-        self.streams.iter_mut().try_for_each(|stream| stream.apply(&effect, commit.unwrap_or_default(), tables, store))
+        let commit = commit.unwrap_or_default();
+        effects.iter().try_for_each(|effect| {
+            self.streams.iter_mut().try_for_each(|stream| stream.apply(effect, commit, tables, store))
+        })
     }
 
     pub(crate) fn save(&mut self, store: &mut Store) -> Result<Captured> {

@@ -10,6 +10,7 @@ use crate::engine::Engine;
 use crate::row::code;
 use crate::{Answer, Request, Verification};
 
+const UNLOADED_T: &str = "initial_sync = false\n[[table]]\nname = 'APP.T'";
 const LOADED_T: &str = "initial_sync = true\n[[table]]\nname = 'APP.T'";
 
 fn reload(to: Option<&str>, from_now: bool) -> Request {
@@ -374,7 +375,7 @@ fn a_route_that_was_out_while_its_load_was_given_up_is_loaded_again() {
 
 #[test]
 fn a_reload_takes_a_newcomer_past_a_load_that_was_given_up_before_it_came() {
-    let mut rig = Rig::new("", TABLE_T, 20_000);
+    let mut rig = Rig::new("", UNLOADED_T, 20_000);
     let mut config = rig.node.config();
     config.routes.iter_mut().for_each(|route| route.to = "c".into());
     rig.engine.adopt(config.into()).unwrap();
@@ -406,7 +407,7 @@ fn a_load_ends_although_repairs_never_pause() {
 
 #[test]
 fn a_mark_names_the_head_behind_what_committed_before_it() {
-    let mut rig = Rig::new("", TABLE_T, 0);
+    let mut rig = Rig::new("", UNLOADED_T, 0);
     rig.commit(code::DELETE, "delete from T where ID = '1'");
     let id = rig.outbox.add_request(&Request::Mark).unwrap();
     rig.engine.take_requests().unwrap();

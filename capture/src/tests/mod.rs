@@ -79,7 +79,7 @@ impl Node {
         entries
     }
 
-    /// A line for each change or note, leaving out the first shape of each table.
+    /// A line for each change or note, leaving out probes and the first shape of each table.
     fn lines(&self) -> Vec<String> {
         let (mut shapes, mut lines) = (BTreeMap::<TableId, Shape>::new(), Vec::new());
         for entry in self.entries() {
@@ -92,6 +92,7 @@ impl Node {
             match entry {
                 Entry::Transaction(_) => {}
                 Entry::Chunk(chunk) => lines.push(format!("{:?}", chunk.purpose)),
+                Entry::Note(note) if note.probed_table().is_some() => {}
                 Entry::Note(note) => match *note {
                     Note::Shape { table, shape } => {
                         let columns: Vec<_> = shape.columns.iter().map(|it| format!("{}:{}", it.id, it.name)).collect();

@@ -56,7 +56,7 @@ impl Replica {
             }
             Entry::Note(note) => match *note {
                 Note::LoadBegins { .. } => self.rows.clear(),
-                Note::Digests(digests) => self.compare(number, &digests),
+                Note::Digests(digests) if !digests.runs.is_empty() => self.compare(number, &digests),
                 _ => {}
             },
             Entry::Transaction(_) => {}

@@ -173,7 +173,7 @@ fn a_warning_is_not_unhealthy() {
 }
 
 #[test]
-fn a_load_shows_its_progress_and_a_missing_row_only_warns() {
+fn a_load_shows_its_progress_and_neither_it_nor_a_missing_row_is_healthy() {
     let survey = origin(|leg| {
         leg.loads.push(LoadProgress {
             tables_done: 1,
@@ -187,10 +187,11 @@ fn a_load_shows_its_progress_and_a_missing_row_only_warns() {
         (leg.receipt.report.loading, leg.receipt.report.wanted_count) = (2, 1);
     });
     let parts = [
-        "Node hq: healthy",
+        "Node hq: UNHEALTHY",
+        "error: hq/logistics to ship: the target lacks rows until its load is complete",
         "loading       table 2 of 3 (APP.STOCK), 2,500 of about 10,000 rows, about 10 min left",
         "incomplete    2 tables",
-        "warning: hq/logistics to ship: the target lacks 1 row",
+        "error: hq/logistics to ship: the target lacks 1 row",
     ];
     assert_says(&survey, &parts);
 }
