@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use redoferry_common::config::Policy;
 use redoferry_common::{Cell, Class, Error, Result, RowFilter, TableId, Value, quoted};
-use redoferry_oracle::Session;
-use redoferry_oracle::values::{self, Sql};
+use redoferry_oracle::{Flow, Select, Session, values};
 use redoferry_queue::{Outbox, PassCommit};
 use serde::{Deserialize, Serialize};
 
@@ -50,16 +49,21 @@ impl Watch {
             if texts.is_empty() {
                 continue;
             }
-            let (selected, table) = (values::selected(column), view.shape.name.quoted());
-            let mut sql =
-                Sql::new(format!("SELECT DISTINCT {selected} FROM {table} WHERE UPPER({}) IN (", quoted(&column.name)));
+            let (name, mut select) = (quoted(&column.name), Select::new([column], &view.shape.name.quoted(), None));
+            select.clauses.push(&format!(" WHERE UPPER({name}) IN ("));
             for (index, text) in texts.into_iter().enumerate() {
-                sql.push(if index == 0 { "" } else { ", " }).padded_value(column.of_type, &Value::text(text));
+                select
+                    .clauses
+                    .push(if index == 0 { "" } else { ", " })
+                    .padded_value(column.of_type, &Value::text(text));
             }
-            sql.push(")");
-            for field in session.rows(&sql.text, &sql.binds)?.into_iter().flat_map(|row| row.0) {
-                self.see(&Cell::new(column.id, values::read(column, field)?));
-            }
+            select.clauses.push(&format!(") GROUP BY {name}"));
+            session.select(&select, &mut |row| {
+                for field in row.0 {
+                    self.see(&Cell::new(column.id, values::read(column, field)?));
+                }
+                Ok(Flow::Continue)
+            })?;
         }
         Ok(())
     }

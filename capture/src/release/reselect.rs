@@ -120,9 +120,9 @@ pub(super) fn large_values(session: &mut dyn Session, view: &View, key: &[Cell],
     let columns: Vec<_> = view.shape.columns.iter().filter(|column| !column.of_type.is_comparable()).collect();
     let mut cells = Vec::new();
     if !columns.is_empty() {
-        let mut sql = select_as_of(view, &columns, scn);
-        sql.matching(&view.shape, key)?;
-        session.query(&sql.text, &sql.binds, &mut |row| {
+        let mut select = select_as_of(view, &columns, scn);
+        select.clauses.matching(&view.shape, key)?;
+        session.select(&select, &mut |row| {
             for (column, field) in columns.iter().zip(row.0) {
                 cells.push(Cell::new(column.id, values::read(column, field)?));
             }
