@@ -19,7 +19,9 @@ fn by_default_an_empty_table_is_loaded_and_a_filled_one_is_compared_and_left_alo
     rig.target.commit(&["INSERT INTO #.U VALUES (1, 'target')"]);
     // Changes to rows that the target has yet to get must not hold the stream.
     rig.while_writing(
-        |source, _, step| drop(source.run(&format!("UPDATE #.T SET NAME = '{step}' WHERE ID = {}", 1 + step % 107))),
+        |source, _, step| {
+            source.run(&format!("UPDATE #.T SET NAME = '{step}' WHERE ID = {}", 1 + step % 107));
+        },
         |rig| {
             rig.start();
             rig.hq.run(&["wait"]).fails(1, &["not equal", ".U differs from the source", "verify --repair"]);
