@@ -72,7 +72,7 @@ pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path) -> Resu
         let slot = (row.xid.segment, row.xid.slot);
         begun_slots.extend((row.code == code::START).then_some(slot));
         let text = character_set.decode(&row.sql);
-        if text.is_none() && row.is_change() {
+        if text.is_none() && (row.is_change() || code::LOCATORS.contains(&row.code)) {
             // JSON can't hold these bytes, and a replay must not apply other values in their place.
             (row.code, row.info) = (code::UNSUPPORTED, "its SQL_REDO was not valid text");
         }
