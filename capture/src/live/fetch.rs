@@ -127,8 +127,8 @@ impl<'a, 'i> Fetch<'a, 'i> {
         self.intake.take(mined.row)?;
         if self.intake.seen.tables_with_ddl.len() > statements_before {
             self.note_cut(mined.thread, scn);
-            for name in self.intake.seen.tables_with_ddl[statements_before..].to_vec() {
-                self.note_creation(name, scn);
+            for place in statements_before..self.intake.seen.tables_with_ddl.len() {
+                self.note_creation(self.intake.seen.tables_with_ddl[place].clone(), scn);
             }
         }
         Ok(())

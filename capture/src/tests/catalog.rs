@@ -167,7 +167,8 @@ fn a_login_without_the_dba_views_is_given_each_grant() {
 
 #[test]
 fn logging_that_was_off_for_one_pass_stops_capture_until_it_begins_again() {
-    let settings: [(fn(&mut Server) -> &mut bool, _); 2] =
+    type Setting = fn(&mut Server) -> &mut bool;
+    let settings: [(Setting, _); 2] =
         [(|it| &mut it.forces_logging, "force logging"), (|it| &mut it.logs_minimally, "supplemental logging")];
     for (setting, name) in settings {
         let refusal = Rig::start(1, "", |shared| *setting(&mut shared.server()) = false).err().unwrap();
@@ -189,7 +190,8 @@ fn logging_that_was_off_for_one_pass_stops_capture_until_it_begins_again() {
 fn a_lapse_that_capture_never_saw_is_found_by_its_ddl_or_its_harm() {
     let ddl =
         |sql: &'static str| move |server: &mut Server| server.database.script(0, &[BEGIN, (code::DDL, 0, sql), COMMIT]);
-    let lapses: [(&dyn Fn(&mut Server), _); 3] = [
+    type Lapse<'a> = &'a dyn Fn(&mut Server);
+    let lapses: [(Lapse, _); 3] = [
         (&ddl("alter database\n no force logging"), "force logging was switched off"),
         (&ddl("ALTER DATABASE orcl DROP SUPPLEMENTAL LOG DATA"), "supplemental logging was switched off"),
         (&|server| server.unrecoverable_scn = 111, "a NOLOGGING operation at SCN 111"),

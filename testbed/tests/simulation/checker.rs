@@ -5,13 +5,27 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use redoferry_capture::MendStage;
 use redoferry_common::{Position, Report};
-use redoferry_testbed::TABLES;
+use redoferry_testbed::{Ddl, TABLES};
 use rusqlite::{Connection, OpenFlags, Row};
 
 use crate::topology::{EDITED_TABLE, NODES, Route, TARGET, Topology};
 
 /// For each table, the sum of its rows' hashes.
 type Contents = [u64; TABLES.len()];
+
+/// The source after a commit.
+#[derive(Clone, Copy, Default)]
+struct State {
+    contents: Contents,
+    /// A destination that jumps past a DROP or a RENAME keeps the table, as it keeps one that has left its policy.
+    is_gone: [bool; TABLES.len()],
+}
+
+impl State {
+    fn allows(&self, found: &Contents, table: usize) -> bool {
+        self.is_gone[table] || self.contents[table] == found[table]
+    }
+}
 
 fn hash(id: u64, text: &str) -> u64 {
     let mut hasher = DefaultHasher::new();
@@ -21,7 +35,7 @@ fn hash(id: u64, text: &str) -> u64 {
 
 pub(crate) struct Checker {
     /// The source after each commit, from before the first.
-    states: Vec<Contents>,
+    states: Vec<State>,
     /// The state that the target has reached. Only a restore may take it back.
     pub reached: usize,
     /// Whether something has happened after which the manual lets this route stop and ask for a mend.
@@ -30,7 +44,7 @@ pub(crate) struct Checker {
 
 impl Checker {
     pub(crate) fn new() -> Self {
-        Self { states: vec![Contents::default()], reached: 0, may_need_mending: false }
+        Self { states: vec![State::default()], reached: 0, may_need_mending: false }
     }
 
     fn follow_source(&mut self, topology: &Topology, route: &Route) {
@@ -40,7 +54,12 @@ impl Checker {
             for change in &committed.changes {
                 let [old, new] =
                     [&change.before, &change.after].map(|row| row.as_ref().map_or(0, |(id, text)| hash(*id, text)));
-                state[change.table] = state[change.table].wrapping_sub(old).wrapping_add(new);
+                state.contents[change.table] = state.contents[change.table].wrapping_sub(old).wrapping_add(new);
+            }
+            match committed.ddl {
+                Some((table, Ddl::Rename(to))) => (state.is_gone[table], state.is_gone[to]) = (true, false),
+                Some((table, ddl)) => state.is_gone[table] = ddl == Ddl::Drop,
+                None => {}
             }
             self.states.push(state);
         }
@@ -59,12 +78,12 @@ impl Checker {
         // A table that has left its policy stays as it was, and is judged only at the end.
         let is_behind = |table: &usize| policy.was_narrowed && TABLES[*table] == EDITED_TABLE;
         let current: Vec<_> = policy.places().filter(|table| !is_behind(table)).collect();
-        let matches = |state: &Contents| current.iter().all(|table| state[*table] == found[*table]);
+        let matches = |state: &State| current.iter().all(|table| state.allows(&found, *table));
         match (self.states[self.reached..].iter().position(matches), self.states.iter().rposition(matches)) {
             (Some(steps), _) => self.reached += steps,
             (None, Some(earlier)) => return Err(format!("it went back from commit {} to {earlier}", self.reached)),
             (None, None) => {
-                let newest = |table: &usize| self.states.iter().rposition(|state| state[*table] == found[*table]);
+                let newest = |table: &usize| self.states.iter().rposition(|state| state.allows(&found, *table));
                 let tables = Vec::from_iter(current.iter().map(|table| (TABLES[*table], newest(table))));
                 let place = format!("entry {}, after commit {}", report.applied.entry, self.reached);
                 return Err(format!("at {place}, it is in no state that the source had: {tables:?}"));
@@ -93,7 +112,7 @@ impl Checker {
             verification.filter(|it| !it.is_finished).map(|it| format!("{it:?}")),
             found.is_none().then(|| format!("it is not loaded: {report:?}")),
             found
-                .filter(|found| tables.clone().any(|table| found[table] != last[table]))
+                .filter(|found| tables.clone().any(|table| !last.allows(found, table)))
                 .map(|_| "its rows differ".to_owned()),
         ];
         wants.into_iter().flatten().next()

@@ -161,6 +161,16 @@ impl World {
         let policy = &self.topology.policies[route.policy];
         let outbox = self.topology.outbox(policy.origin);
         let Some(stream) = outbox.stream(policy.name).unwrap() else { return };
+        // A row that redo doesn't give whole is read as of its commit, and later DDL forbids that.
+        let is_overtaken = |message: &str| {
+            message.contains("APP.D")
+                && ["01466", "00942"].iter().any(|it| message.ends_with(&format!("its commit: ORA-{it}")))
+        };
+        if route.policy == 0 && outbox.conditions().unwrap().iter().any(|it| is_overtaken(&it.message)) {
+            let (tables, given_by) = (Vec::new(), "dba".to_owned());
+            let reload = |policy, _| Request::Reload { policy, tables, to: None, from_now: false, given_by };
+            return self.ask(index, "reloads after DDL", reload);
+        }
         let delivery = outbox.delivery(stream.id, NODES[route.to]).unwrap();
         // An order is confirmed once it is in the inbox, and is lost with that.
         let may_lack_order = self.fate.state().tally.contains_key("inboxes lost or restored");
