@@ -1,5 +1,7 @@
 //! The views and tables that capture reads beside redo.
 
+use std::collections::BTreeMap;
+
 use redoferry_common::Result;
 use redoferry_oracle::{Bind, Field, Row};
 
@@ -172,7 +174,9 @@ impl Server {
             let value = |column: &str| if is_filled(column) { Field::Text(text.clone()) } else { Field::Null };
             let values = columns.iter().map(|column| (column.as_str(), value(column)));
             let all = [("ID", Field::Text(id.to_string()))].into_iter().chain(values);
-            Row(all.filter(|(name, _)| selected.contains(&format!("\"{name}\""))).map(|(_, field)| field).collect())
+            let by_place: BTreeMap<_, _> =
+                all.filter_map(|(name, field)| Some((selected.find(&format!("\"{name}\""))?, field))).collect();
+            Row(by_place.into_values().collect())
         };
         Ok(rows.into_iter().filter(|(id, _)| range.contains(id)).take(most).map(fields).collect())
     }
