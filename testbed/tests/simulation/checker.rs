@@ -67,7 +67,8 @@ impl Checker {
 
     /// Says whether the target claimed to be loaded, and so was compared.
     pub(crate) fn check(&mut self, topology: &Topology, route: &Route) -> Result<bool, String> {
-        let (policy, (report, found)) = (&topology.policies[route.policy], look(topology, route));
+        let (policy, (report, found)) =
+            (&topology.policies[route.policy], look(topology, route, self.may_need_mending));
         if let Some(failure) = report.failure.as_ref().filter(|it| it.entry > 0 && !self.may_need_mending)
             && (failure.key.is_some() || failure.ora.is_some())
         {
@@ -98,7 +99,8 @@ impl Checker {
         let (policy, to) = (&topology.policies[route.policy], NODES[route.to]);
         let outbox = topology.outbox(policy.origin);
         let Some(stream) = outbox.stream(policy.name).unwrap() else { return Some("it has no stream".to_owned()) };
-        let (delivery, (report, found)) = (outbox.delivery(stream.id, to).unwrap(), look(topology, route));
+        let (delivery, (report, found)) =
+            (outbox.delivery(stream.id, to).unwrap(), look(topology, route, self.may_need_mending));
         let mendings = redoferry_capture::mendings(&outbox, policy.name).unwrap();
         let verifications = redoferry_capture::verifications(&outbox, policy.name).unwrap();
         let verification = verifications.iter().find(|it| it.destination == to);
@@ -120,15 +122,22 @@ impl Checker {
 }
 
 /// A row's values as one text. It is the source's only if a single value lies in the column that it belongs in.
-fn text(columns: &[String], row: &Row) -> String {
+///
+/// A mend drops no column, so one that DDL renamed or dropped meanwhile may stay, with an older value.
+fn text(columns: &[String], row: &Row, may_be_mended: bool) -> String {
     let values =
         columns.iter().enumerate().filter_map(|(at, name)| Some((name, row.get_ref_unwrap(at).as_str().ok()?)));
     let is_placed = |name: &str, value: &str| name == "V" || name.get(1..2) == value.get(..1);
-    values.map(|(name, value)| if is_placed(name, value) { value } else { "misplaced" }).collect()
+    let mut values: Vec<_> = values.collect();
+    if may_be_mended {
+        let number = |value: &str| value.split(['v', '补']).nth(1).and_then(|digits| digits.parse::<u32>().ok());
+        values = Vec::from_iter(values.into_iter().max_by_key(|(_, value)| number(value)));
+    }
+    values.into_iter().map(|(name, value)| if is_placed(name, value) { value } else { "misplaced" }).collect()
 }
 
 /// The destination's report, and its rows if the report is up to date and calls them whole.
-fn look(topology: &Topology, route: &Route) -> (Report, Option<Contents>) {
+fn look(topology: &Topology, route: &Route, may_be_mended: bool) -> (Report, Option<Contents>) {
     let stream = topology.policies[route.policy].stream();
     let report = topology.inbox(route.to).receipt(&stream).unwrap().report;
     let target = Connection::open_with_flags(topology.folder(route.to).join(TARGET), OpenFlags::SQLITE_OPEN_READ_WRITE);
@@ -142,7 +151,8 @@ fn look(topology: &Topology, route: &Route) -> (Report, Option<Contents>) {
     let sum = |table: &str| {
         let mut query = target.prepare(&format!("SELECT * FROM \"APP.{table}\"")).ok()?;
         let columns: Vec<_> = query.column_names().into_iter().map(str::to_owned).collect();
-        let hashes = query.query_map([], |row| Ok(hash(row.get::<_, i64>("ID")? as u64, &text(&columns, row))));
+        let hashes =
+            query.query_map([], |row| Ok(hash(row.get::<_, i64>("ID")? as u64, &text(&columns, row, may_be_mended))));
         Some(hashes.unwrap().map(Result::unwrap).fold(0, u64::wrapping_add))
     };
     let found = (checkpoint.unwrap_or_default() == report.applied).then(|| TABLES.map(|table| sum(table).unwrap_or(0)));
