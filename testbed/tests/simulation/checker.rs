@@ -150,7 +150,7 @@ fn look(topology: &Topology, route: &Route, may_be_mended: bool) -> (Report, Opt
     });
     let sum = |table: &str| {
         let mut query = target.prepare(&format!("SELECT * FROM \"APP.{table}\"")).ok()?;
-        let columns: Vec<_> = query.column_names().into_iter().map(str::to_owned).collect();
+        let columns: Vec<_> = query.column_names().map(str::to_owned).collect();
         let hashes =
             query.query_map([], |row| Ok(hash(row.get::<_, i64>("ID")? as u64, &text(&columns, row, may_be_mended))));
         Some(hashes.unwrap().map(Result::unwrap).fold(0, u64::wrapping_add))
