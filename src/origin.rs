@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use redoferry_capture::{Answer, MendStage, Mending, Verification};
+use redoferry_capture::{Answer, MendStage, Mending, Unsynced, Verification};
 use redoferry_common::config::{Config, Route};
-use redoferry_common::{Error, Result, TableName, route_command, table_flag};
+use redoferry_common::{Error, Report, Result, TableName, route_command, table_flag};
 use redoferry_queue::{Outbox, Role, RoleLock, Severity};
 
 use crate::queues::existing_outbox;
 use crate::selection::label;
-use crate::wording::{count, failure_as_error, not_running};
+use crate::wording::{count, failure_as_error, known_differences, not_running};
 
 /// Outlasts the pause between two tries of a stopped capture.
 pub(crate) const ANSWER_PATIENCE: Duration = Duration::from_secs(20);
@@ -72,6 +72,14 @@ impl<'a> Origin<'a> {
         let given_up = mending_of(&self.outbox, route)?.filter(|it| it.stage == MendStage::GivenUp);
         let detached = delivery.obstacle(&stream).filter(|_| delivery.is_detached());
         Ok(detached.or(given_up.and_then(|it| unfinished_mend(route, &it))).map(|error| error.within(label(route))))
+    }
+
+    /// Why a destination that has applied everything is not equal to the source all the same.
+    pub(crate) fn difference(&self, route: &Route, report: &Report) -> Result<Option<Error>> {
+        let unsynced = Unsynced::of(&redoferry_capture::unsynced(&self.outbox, &route.stream.policy)?, &route.to);
+        let known = known_differences(route, report, verification_of(&self.outbox, route)?.as_ref(), &unsynced);
+        let uncompared = report.drifts().map(|drift| Error::failed(drift.message).fix("run `redoferry verify`"));
+        Ok(known.into_iter().chain(uncompared).next())
     }
 
     /// Says once why a command is still waiting.

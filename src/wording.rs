@@ -1,6 +1,6 @@
 //! Numbers, times, progress and failures as people read them.
 
-use redoferry_capture::{LoadProgress, Verification};
+use redoferry_capture::{LoadProgress, Unsynced, Verification};
 use redoferry_common::config::Route;
 use redoferry_common::{Cure, Drift, Error, Failure, Report, route_command};
 use redoferry_queue::Role;
@@ -83,8 +83,13 @@ pub(crate) fn verification_outcome(verification: &Verification) -> String {
     format!("{} compared, {found}{left_out}", count(verification.rows_compared, "row"))
 }
 
-/// What the destination says of its tables or, if that is nothing, what its last verification left.
-pub(crate) fn known_differences(route: &Route, report: &Report, verification: Option<&Verification>) -> Vec<Error> {
+/// What the last verification left, and what the destination says of its tables.
+pub(crate) fn known_differences(
+    route: &Route,
+    report: &Report,
+    verification: Option<&Verification>,
+    unsynced: &Unsynced,
+) -> Vec<Error> {
     let error = |Drift { message, cure }| {
         let command = route_command(
             if cure == Cure::Repair { "verify --repair" } else { "reload" },
@@ -95,7 +100,8 @@ pub(crate) fn known_differences(route: &Route, report: &Report, verification: Op
             .fix(format!("run `{command}` at the origin; to keep the rows as they are, run `redoferry errors accept`"))
     };
     let drifts = Vec::from_iter(report.drifts().filter(|drift| drift.cure != Cure::Comparison).map(error));
-    if drifts.is_empty() { Vec::from_iter(verification.and_then(|it| differences_left(route, it))) } else { drifts }
+    let verification = verification.filter(|_| !drifts.is_empty() || !unsynced.reports_drifts);
+    drifts.into_iter().chain(verification.and_then(|it| differences_left(route, it))).collect()
 }
 
 pub(crate) fn differences_left(route: &Route, verification: &Verification) -> Option<Error> {

@@ -80,13 +80,16 @@ pub struct Unsynced {
     pub tables: u64,
     /// It must have applied this entry, the newest of a probe or a load.
     pub through_entry: u64,
+    /// It says for itself which tables differ, and that is newer than any verification. Format version 1 doesn't.
+    pub reports_drifts: bool,
 }
 
 impl Unsynced {
     pub fn of(all: &[Self], destination: &str) -> Self {
         let own = || all.iter().filter(|it| it.audience.as_ref().is_none_or(|only| only == destination));
         let through_entry = own().map(|it| it.through_entry).max().unwrap_or(0);
-        Self { audience: Some(destination.to_owned()), tables: own().map(|it| it.tables).sum(), through_entry }
+        let (tables, reports_drifts) = (own().map(|it| it.tables).sum(), own().any(|it| it.reports_drifts));
+        Self { audience: Some(destination.to_owned()), tables, through_entry, reports_drifts }
     }
 }
 

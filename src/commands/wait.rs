@@ -14,7 +14,7 @@ use crate::origin::{Origin, verification_of};
 use crate::process::{progress_bar, say, say_lines, show_rows};
 use crate::queues::poll;
 use crate::selection::{Selection, label};
-use crate::wording::{count, known_differences, load_progress};
+use crate::wording::{count, load_progress};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -97,22 +97,13 @@ impl Waiting<'_> {
         for goal in &self.goals {
             let route = label(goal.route);
             let error = match &goal.reached {
-                Some(report) if report.parked_count == 0 => {
-                    let verification = verification_of(&self.origin.outbox, goal.route)?;
-                    let uncompared =
-                        report.drifts().next().map(|drift| Error::failed(drift.message).fix("run `redoferry verify`"));
-                    match known_differences(goal.route, report, verification.as_ref())
-                        .into_iter()
-                        .chain(uncompared)
-                        .next()
-                    {
-                        Some(error) => error.within(format!("{route}: applied, but not equal")),
-                        None => {
-                            say_lines([format!("{route}: applied through SCN {scn}")])?;
-                            continue;
-                        }
+                Some(report) if report.parked_count == 0 => match self.origin.difference(goal.route, report)? {
+                    Some(error) => error.within(format!("{route}: applied, but not equal")),
+                    None => {
+                        say_lines([format!("{route}: applied through SCN {scn}")])?;
+                        continue;
                     }
-                }
+                },
                 Some(report) => {
                     let parked = count(report.parked_count, "parked transaction");
                     let first = report.parked.first().map(|first| format!("; the oldest is {first}"));

@@ -186,7 +186,7 @@ fn a_purged_log_stops_capture_with_the_missing_range_until_it_is_restored() {
 #[ignore = "needs Oracle or the lab"]
 fn capture_starts_with_open_transactions_whole_or_from_an_scn() {
     for starts_now in [true, false] {
-        let mut rig = Rig::new(&[PLAIN], EVERY_TABLE);
+        let mut rig = Rig::new(&[PLAIN], &format!("initial_sync = false\n{EVERY_TABLE}"));
         let mut open = rig.another_writer();
         open.run("INSERT INTO #.T VALUES (1, 'open')");
         rig.source.commit(&["INSERT INTO #.T VALUES (2, 'before')"]);

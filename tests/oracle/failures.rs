@@ -55,6 +55,8 @@ fn hold_stops_at_the_bad_transaction_until_the_origin_orders_a_skip() {
     }
 
     rig.hq.run(&["errors", "skip", &entry]).says(&["verify --repair"]);
+    rig.hq.run(&["wait"]).fails(1, &["which was skipped"]);
+    rig.hq.run(&["verify", "--repair"]).succeeds();
     rig.assert_equal_after_wait(&["T"]);
     let [logged] = rig.sync_log("SKIPPED", "FIRST_ENTRY || ' ' || MESSAGE").try_into().unwrap();
     assert!(logged.starts_with(&format!("{entry} ")) && logged.contains("tester@hq"), "{logged}");
@@ -85,14 +87,14 @@ fn park_sets_aside_the_bad_transaction_and_later_ones_on_its_row_until_a_retry()
 #[test]
 #[ignore = "needs Oracle or the lab"]
 fn a_parked_transaction_is_skipped_at_the_destination_and_its_row_repaired() {
-    let mut rig = Rig::new(&[PLAIN], &format!("on_error = 'park'\n{EVERY_TABLE}"));
+    let mut rig = Rig::new(&[PLAIN], &format!("initial_sync = false\non_error = 'park'\n{EVERY_TABLE}"));
     rig.target.commit(&["INSERT INTO #.T VALUES (1, 'in the way')"]);
     rig.start();
     rig.source.commit(&["INSERT INTO #.T VALUES (1, 'new')"]);
     rig.hq.run(&["wait"]).fails(1, &["1 parked transaction"]);
     let parked = listed(&rig.ship, "parked");
     rig.ship.run(&["errors", "skip", &parked[0]]).succeeds();
-    rig.hq.await_status(0, &["healthy"]);
+    rig.hq.await_status(1, &["which was skipped"]);
     assert_eq!(listed(&rig.ship, "skipped"), parked);
     assert!(rig.sync_log("SKIPPED", "MESSAGE").concat().contains("tester@ship"));
 

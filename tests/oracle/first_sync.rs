@@ -48,6 +48,19 @@ fn by_default_an_empty_table_is_loaded_and_a_filled_one_is_compared_and_left_alo
 
 #[test]
 #[ignore = "needs Oracle or the lab"]
+fn a_difference_that_the_first_comparison_found_can_be_accepted() {
+    let mut rig = Rig::new(&[PLAIN], EVERY_TABLE);
+    rig.target.commit(&["INSERT INTO #.T VALUES (1, 'the ship''s own')"]);
+    rig.start();
+    rig.hq.run(&["wait"]).fails(1, &[".T differs from the source"]);
+    rig.ship.run(&["errors", "accept"]).succeeds();
+    rig.hq.await_status(0, &["current"]);
+    rig.wait();
+    assert_eq!(rig.target.names("T"), "1 the ship's own");
+}
+
+#[test]
+#[ignore = "needs Oracle or the lab"]
 fn an_equal_copy_is_proved_equal_without_sending_its_rows() {
     let mut rig = Rig::new(&[PLAIN], EVERY_TABLE);
     for database in [&mut rig.source, &mut rig.target] {

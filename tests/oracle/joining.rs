@@ -118,7 +118,7 @@ fn a_site_that_joins_late_is_loaded_alone_and_unasked() {
 #[ignore = "needs Oracle or the lab"]
 fn without_initial_sync_a_late_site_gets_the_whole_stream_or_the_command_to_give() {
     for grace in ["1h", "0s"] {
-        let mut fleet = Fleet::new("", grace);
+        let mut fleet = Fleet::new("initial_sync = false", grace);
         if grace == "0s" {
             fleet.await_clean_up();
         }

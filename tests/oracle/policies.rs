@@ -104,7 +104,9 @@ fn node_type_routes_to_every_node_of_that_type_and_one_can_be_reloaded_alone() {
     for (node, node_type) in [(&mut rig.ship, "vessel"), (&mut tender, "vessel"), (&mut depot, "shore")] {
         node.block += &format!("type = '{node_type}'\n");
     }
-    let policy = format!("name = '#'\ncycle = '100ms'\nnode_type = 'vessel'\n{EVERY_TABLE}\n[[route]]\nfrom = 'hq'");
+    let policy = format!(
+        "name = '#'\ncycle = '100ms'\ninitial_sync = false\nnode_type = 'vessel'\n{EVERY_TABLE}\n[[route]]\nfrom = 'hq'"
+    );
     let nodes = [&rig.hq, &rig.ship, &tender, &depot];
     introduce(&nodes);
     nodes.iter().for_each(|node| node.write("policies/p.toml", &policy.replace('#', &rig.schema)));
@@ -166,7 +168,7 @@ fn wildcards_choose_tables_and_targets_rename_them() {
 #[ignore = "needs Oracle or the lab"]
 fn key_finds_rows_by_other_columns() {
     let table = "T (ID NUMBER PRIMARY KEY, CODE VARCHAR2(9) NOT NULL, NAME VARCHAR2(9))";
-    let mut rig = Rig::new(&[table], "[[table]]\nname = '#.T'\nkey = ['code']");
+    let mut rig = Rig::new(&[table], "initial_sync = false\n[[table]]\nname = '#.T'\nkey = ['code']");
     rig.source.commit(&[
         LOG_ALL_COLUMNS,
         "INSERT INTO #.T VALUES (1, 'x', 'old')",

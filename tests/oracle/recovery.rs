@@ -23,7 +23,7 @@ fn assert_recovered(rig: &mut Rig, tables: &[&str]) {
 #[test]
 #[ignore = "needs Oracle or the lab"]
 fn reloading_one_table_gets_capture_past_ddl_that_it_cannot_follow() {
-    let mut rig = Rig::new(&[PLAIN, OTHER], &format!("ddl = 'apply'\n{EVERY_TABLE}"));
+    let mut rig = Rig::new(&[PLAIN, OTHER], &format!("initial_sync = false\nddl = 'apply'\n{EVERY_TABLE}"));
     rig.target.commit(&["INSERT INTO #.U VALUES (9, 'not loaded')"]);
     rig.start();
     rig.source.commit(&["INSERT INTO #.T VALUES (1, 'before')"]);
@@ -238,8 +238,10 @@ fn lab_mend_from_now_follows_a_source_that_was_recovered_to_an_earlier_time() {
 #[ignore = "needs Oracle or the lab"]
 fn a_mend_outlasts_constraints_and_names_the_table_that_it_cannot_compare() {
     let child = "C (ID NUMBER(9) PRIMARY KEY, PARENT NUMBER(9) REFERENCES #.T (ID))";
-    let mut rig =
-        Rig::new(&[PLAIN, OTHER, child], &format!("{EVERY_TABLE}\n[[table]]\nname = '#.U'\noperations = ['insert']"));
+    let mut rig = Rig::new(
+        &[PLAIN, OTHER, child],
+        &format!("initial_sync = false\n{EVERY_TABLE}\n[[table]]\nname = '#.U'\noperations = ['insert']"),
+    );
     rig.source.commit(&["INSERT INTO #.T VALUES (1, 'only here')"]);
     rig.target.commit(&["INSERT INTO #.T VALUES (5, 'stray')", "INSERT INTO #.C VALUES (5, 5)"]);
     rig.start();
@@ -255,10 +257,10 @@ fn a_mend_outlasts_constraints_and_names_the_table_that_it_cannot_compare() {
     rig.hq.run(&["verify"]).fails(1, &["not compared", "being mended"]);
     assert!(head(&rig) > before);
     rig.ship.start(APPLY);
-    rig.hq.await_status(0, &[".U was not mended", "redoferry reload"]);
-    assert_recovered(&mut rig, &["T", "C"]);
+    rig.hq.await_status(1, &[".U was not mended", ".U has missed changes", "redoferry reload"]);
     assert!(rig.sync_log("FAILED", "MESSAGE").concat().contains("ORA-02291"));
     rig.hq.run(&["reload", "--table", &format!("{}.U", rig.schema)]).succeeds();
+    assert_recovered(&mut rig, &["T", "C"]);
     assert!(!rig.hq.await_status(0, &[]).contains("not mended"));
     // It is strict again.
     rig.target.commit(&["DELETE FROM #.T WHERE ID = 99"]);

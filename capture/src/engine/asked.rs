@@ -25,10 +25,10 @@ impl Engine {
     pub(crate) fn take_requests(&mut self) -> Result<()> {
         for request in self.outbox().requests::<Request>()? {
             if request.content == Request::Mark {
-                if !self.marks.contains_key(&request.id) {
-                    self.marks.insert(request.id, None);
+                self.marks.entry(request.id).or_insert_with(|| {
                     self.source.recheck();
-                }
+                    None
+                });
                 continue;
             }
             let mut state = self.take_state()?;

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use redoferry_common::{KeyRange, Result, Shape, TableId, TableName};
+use redoferry_common::{Class, KeyRange, Result, Shape, TableId, TableName};
+use redoferry_oracle::scan::Scan;
 use redoferry_oracle::values::Sql;
 use redoferry_oracle::{Session, catalog};
 
@@ -58,6 +59,26 @@ impl Relations {
             }
         }
         ordered
+    }
+}
+
+/// A table that can't be read as of that SCN may have rows.
+pub(super) fn is_known_empty(view: &View, scn: u64, session: &mut dyn Session) -> Result<bool> {
+    let (shape, range) = (&view.shape, &KeyRange::default());
+    let mut sql = Sql::new(format!("SELECT 1 FROM {} AS OF SCN ", shape.name.quoted()));
+    let scan = Scan {
+        table: &shape.name,
+        shape,
+        character_set: "",
+        as_of_scn: None,
+        range,
+        filter: &view.filter,
+        rows_max: None,
+    };
+    scan.push_condition(sql.bind(scn).push(" WHERE ROWNUM = 1 AND "));
+    match session.rows(&sql.text, &sql.binds) {
+        Err(error) if error.class() == Class::Passing => Err(error),
+        found => Ok(found.is_ok_and(|rows| rows.is_empty())),
     }
 }
 

@@ -12,6 +12,7 @@ use redoferry_oracle::Session;
 use redoferry_queue::Delivery;
 use serde::{Deserialize, Serialize};
 
+use super::catalog::is_known_empty;
 use super::load::Load;
 use super::verify::Verifier;
 use super::{Jobs, Receipts, Relations, Routing, Snapshot, Views};
@@ -43,6 +44,7 @@ struct Destination {
     /// Tables that came in with rows, and that no load has cleared and filled.
     unloaded: BTreeSet<TableId>,
     steps: BTreeMap<TableId, Step>,
+    reports_drifts: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -88,11 +90,23 @@ impl FirstSync {
     }
 
     pub(super) fn summary(&self) -> Vec<Unsynced> {
-        let own = self.destinations.iter().map(|(name, own)| (Some(name.clone()), own.steps.len() as u64, 0));
-        let entries = self.newest_entries.iter().map(|(audience, entry)| (audience.clone(), 0, *entry));
-        own.chain(entries)
-            .map(|(audience, tables, through_entry)| Unsynced { audience, tables, through_entry })
-            .collect()
+        let own = self.destinations.iter().map(|(name, own)| Unsynced {
+            audience: Some(name.clone()),
+            tables: own.steps.len() as u64,
+            reports_drifts: own.reports_drifts,
+            ..Unsynced::default()
+        });
+        let entries = self.newest_entries.iter().map(|(audience, entry)| Unsynced {
+            audience: audience.clone(),
+            through_entry: *entry,
+            ..Unsynced::default()
+        });
+        own.chain(entries).collect()
+    }
+
+    pub(super) fn note_report(&mut self, delivery: &Delivery) {
+        let own = self.destinations.entry(delivery.destination.clone()).or_default();
+        own.reports_drifts |= delivery.receipt.report.drifts().next().is_some();
     }
 
     fn set_step(&mut self, to: &str, table: TableId, step: Step) {
@@ -171,6 +185,22 @@ impl Jobs {
 
     pub(crate) fn has_first_syncs(&self) -> bool {
         self.first_sync.destinations.values().any(|own| !own.steps.is_empty())
+    }
+
+    /// A table with no rows as of the stream's SCN needs no load, so all of its changes travel as they are.
+    pub(crate) fn pass_over_empty_tables(&mut self, views: &Views, scn: u64, session: &mut dyn Session) -> Result<()> {
+        let mut are_empty = BTreeMap::new();
+        for own in self.first_sync.destinations.values_mut() {
+            for (table, step) in own.steps.iter_mut().filter(|(_, step)| **step == Step::Probe) {
+                let Some(view) = views.get(table) else { continue };
+                if !are_empty.contains_key(table) {
+                    are_empty.insert(*table, is_known_empty(view, scn, session)?);
+                }
+                *step = if are_empty[table] { Step::Compare } else { *step };
+                self.is_changed = true;
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn write_probes(

@@ -309,6 +309,7 @@ impl Jobs {
             } else if duty == Duty::Mend {
                 self.advance_mend(delivery, snapshot)?;
             } else if let Some(verifier) = self.verifiers.get_mut(&delivery.destination) {
+                self.first_sync.note_report(delivery);
                 verifier.advance(delivery, receipts, snapshot)?;
                 verifier.table_in_repair().into_iter().for_each(|table| self.note_replaced(table));
             }

@@ -30,7 +30,9 @@ impl Stream {
         self.jobs.follow_routes(&self.destinations, session.is_some());
         let is_unnamed = |it: &&Member| {
             let is_in_use = it.phase != Phase::Suspended || self.jobs.owed().contains(&it.table);
-            is_in_use && rule_in(&self.policy, &it.layout.name).is_none()
+            // It may have been dropped while its policy was disabled, with its load unfinished.
+            let is_gone = it.phase == Phase::Suspended && tables.get(it.table).is_dropped;
+            is_in_use && (is_gone || rule_in(&self.policy, &it.layout.name).is_none())
         };
         for table in self.members.values().filter(is_unnamed).map(|member| member.table).collect::<Vec<_>>() {
             self.suspend(table);
@@ -106,15 +108,16 @@ impl Stream {
             self.load_new(&due, session, store)?;
         }
         self.admit_newcomers(session, store)?;
-        self.begin_first_syncs(session, store)?;
+        self.begin_first_syncs(scn, session, store)?;
         self.letter_cases.survey(&self.views, session)
     }
 
     /// Probes the tables that have gone live, ahead of their first change, and loads those that an edit asks for.
-    fn begin_first_syncs(&mut self, session: &mut dyn Session, store: &mut Store) -> Result<()> {
+    fn begin_first_syncs(&mut self, scn: u64, session: &mut dyn Session, store: &mut Store) -> Result<()> {
         if !self.jobs.has_first_syncs() {
             return Ok(());
         }
+        self.jobs.pass_over_empty_tables(&self.views, scn, session)?;
         self.jobs.write_probes(&self.views, &self.routing, &self.destinations, session, &mut self.writer, store)?;
         if self.waiting.is_empty() && self.jobs.owed().iter().all(|table| self.view(*table).is_none()) {
             let stream = store.outbox.open_stream(&self.policy.name)?;

@@ -221,7 +221,7 @@ impl Leg {
 
     /// What is known to differ, with the next steps.
     pub(super) fn differences(&self) -> Vec<Error> {
-        known_differences(&self.route, &self.receipt.report, self.verification.as_ref())
+        known_differences(&self.route, &self.receipt.report, self.verification.as_ref(), &self.unsynced)
     }
 
     /// Whether no word of the destination's positions reaches this node.
