@@ -107,17 +107,18 @@ impl Stream {
         if !due.is_empty() {
             self.load_new(&due, session, store)?;
         }
+        // Newcomers come later, since only a probe ends their doubt about a table that can't be compared.
+        self.jobs.pass_over_empty_tables(&self.views, scn, session)?;
         self.admit_newcomers(session, store)?;
-        self.begin_first_syncs(scn, session, store)?;
+        self.begin_first_syncs(session, store)?;
         self.letter_cases.survey(&self.views, session)
     }
 
     /// Probes the tables that have gone live, ahead of their first change, and loads those that an edit asks for.
-    fn begin_first_syncs(&mut self, scn: u64, session: &mut dyn Session, store: &mut Store) -> Result<()> {
+    fn begin_first_syncs(&mut self, session: &mut dyn Session, store: &mut Store) -> Result<()> {
         if !self.jobs.has_first_syncs() {
             return Ok(());
         }
-        self.jobs.pass_over_empty_tables(&self.views, scn, session)?;
         self.jobs.write_probes(&self.views, &self.routing, &self.destinations, session, &mut self.writer, store)?;
         if self.waiting.is_empty() && self.jobs.owed().iter().all(|table| self.view(*table).is_none()) {
             let stream = store.outbox.open_stream(&self.policy.name)?;
