@@ -77,7 +77,7 @@ impl<'a> Origin<'a> {
     /// Why a destination that has applied everything is not equal to the source all the same.
     pub(crate) fn difference(&self, route: &Route, report: &Report) -> Result<Option<Error>> {
         let unsynced = Unsynced::of(&redoferry_capture::unsynced(&self.outbox, &route.stream.policy)?, &route.to);
-        let known = known_differences(route, report, verification_of(&self.outbox, route)?.as_ref(), &unsynced);
+        let known = known_differences(route, report, verification_of(&self.outbox, route)?.as_ref(), &unsynced, false);
         let uncompared = report.drifts().map(|drift| Error::failed(drift.message).fix("run `redoferry verify`"));
         Ok(known.into_iter().chain(uncompared).next())
     }

@@ -89,10 +89,11 @@ pub(crate) fn known_differences(
     report: &Report,
     verification: Option<&Verification>,
     unsynced: &Unsynced,
+    is_one_way: bool,
 ) -> Vec<Error> {
     let error = |Drift { message, cure }| {
         let command = route_command(
-            if cure == Cure::Repair { "verify --repair" } else { "reload" },
+            if cure == Cure::Repair && !is_one_way { "verify --repair" } else { "reload" },
             &route.stream.policy,
             &route.to,
         );

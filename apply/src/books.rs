@@ -94,6 +94,9 @@ impl Books {
         };
         let empty = coverages.iter().filter(|(_, coverage)| coverage.awaits_load(ChunkPurpose::FIRST_LOAD));
         report.add_empty_tables(empty.map(|(id, _)| *id));
+        if self.tables.has_recent_removal() {
+            report.add_removal();
+        }
         // A mend says for itself that rows may differ.
         if !report.is_mending {
             self.describe_drifts(report);
@@ -110,6 +113,7 @@ impl Books {
             let (name, rule) = named(id)?;
             let cure = match drift.cause {
                 Cause::Uncompared => Cure::Comparison,
+                Cause::Incomparable => Cure::Reload,
                 _ if rule.operations.mirrors() => Cure::Repair,
                 _ => Cure::Reload,
             };

@@ -33,9 +33,9 @@ pub(crate) fn begin_load(rows: &mut RowWriter, id: u64, shapes: &[(TableId, Shap
     for (table, _) in shapes.iter().rev() {
         let table = rows.table(*table)?;
         if table.rule.operations.delete {
-            rows.target.delete_owned_rows(&table).map_err(in_table(&table))?;
+            rows.tables.clear(rows.target, &table).map_err(in_table(&table))?;
         }
-        rows.tables.delete_leftovers(rows.target, &table).map_err(in_table(&table))?;
+        rows.tables.start_afresh(rows.target, &table).map_err(in_table(&table))?;
         rows.tables.edit_coverage(table.id).begin_load(id, rows.time.entry);
         rows.tables.drifts.remove(table.id);
     }
@@ -124,7 +124,7 @@ pub(crate) fn apply(rows: &mut RowWriter, chunk: &Chunk, is_first_part: bool) ->
         ChunkPurpose::Truncate if chunk.changes.is_empty() && chunk.range == KeyRange::default() => {
             rows.tables.edit_coverage(table.id).emptied(rows.time.entry);
             rows.tables.drifts.remove(table.id);
-            return rows.target.delete_owned_rows(&table).map_err(in_table(&table));
+            return rows.tables.clear(rows.target, &table).map_err(in_table(&table));
         }
         ChunkPurpose::Truncate => return Err(in_table(&table)(malformed("a TRUNCATE comes with rows or a range"))),
         ChunkPurpose::Load { .. } => {
@@ -155,7 +155,7 @@ fn insert_rows(rows: &mut RowWriter, table: &Rc<Table>, chunk: &Chunk) -> Result
 fn repair(rows: &mut RowWriter, table: &Rc<Table>, chunk: &Chunk, is_first_part: bool) -> Result<(), Fault> {
     if !table.shape.is_ranged() {
         if is_first_part {
-            rows.target.delete_owned_rows(table).map_err(in_table(table))?;
+            rows.tables.clear(rows.target, table).map_err(in_table(table))?;
         }
         return insert_rows(rows, table, chunk);
     }
@@ -166,6 +166,7 @@ fn repair(rows: &mut RowWriter, table: &Rc<Table>, chunk: &Chunk, is_first_part:
     let (kept, surplus): (Vec<_>, Vec<_>) = found.into_iter().partition(|key| due.contains(key));
     let kept = HashSet::from_iter(kept);
     for key in surplus {
+        rows.tables.note_removal(table);
         rows.put(table, &Change { table: table.id, op: Op::Delete, key: table.key_cells(&key), set: Vec::new() })?;
     }
     for change in chunk.changes.iter().filter_map(|change| without_excluded(table, change)) {
@@ -183,9 +184,8 @@ pub(crate) fn compare(rows: &mut RowWriter, digests: &Digests) -> Result<Option<
     match differing_parts(rows, digests) {
         Ok(differing) => Ok((!differing.is_empty()).then_some(Finding { entry, differing, obstacle: None })),
         Err(error) if error.class() == Class::Failed && !rows.tally.has_gathered => {
-            // There is no reason to doubt such a table, and the verification says that it was left out.
             if rows.tables.drifts.get(digests.table).is_some_and(|drift| drift.cause == Cause::Uncompared) {
-                rows.tables.drifts.remove(digests.table);
+                rows.tables.drifts.edit(digests.table).cause = Cause::Incomparable;
             }
             let obstacle = [error.message()].into_iter().chain(error.next_step()).collect::<Vec<_>>().join("; ");
             Ok(Some(Finding { entry, differing: Vec::new(), obstacle: Some(obstacle) }))

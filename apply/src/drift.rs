@@ -15,6 +15,8 @@ pub(crate) enum Cause {
     Found,
     /// It had rows when the stream came to it.
     Uncompared,
+    /// The same, and the first comparison failed.
+    Incomparable,
     Skipped {
         entry: u64,
     },
@@ -28,6 +30,7 @@ impl Cause {
         match self {
             Self::Found => "differs from the source".to_owned(),
             Self::Uncompared => "has not been compared yet".to_owned(),
+            Self::Incomparable => "had rows already, and could not be compared; `redoferry verify` says why".to_owned(),
             Self::Skipped { entry } => format!("lacks the changes of entry {entry}, which was skipped"),
             Self::Gap => "has missed changes".to_owned(),
             Self::LocalWrite => "has rows that were changed at the destination, which doesn't own them".to_owned(),
@@ -61,7 +64,8 @@ impl TableRecords<SuspectRanges> {
 
     pub(crate) fn note_differing(&mut self, table: TableId, range: KeyRange) {
         let drift = self.edit(table);
-        drift.cause = if drift.cause == Cause::Uncompared { Cause::Found } else { drift.cause };
+        drift.cause =
+            if matches!(drift.cause, Cause::Uncompared | Cause::Incomparable) { Cause::Found } else { drift.cause };
         let place = drift.cut_out(&range);
         drift.ranges.insert(place, range);
         drift.join_last_ranges();

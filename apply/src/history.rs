@@ -1,12 +1,16 @@
 //! What a table was under earlier names and policies, and the rows that a narrowed filter leaves behind.
 
-use redoferry_common::{Class, Result, RowFilter, Shape, TableId};
+use redoferry_common::{Class, Result, RowFilter, Shape, TableId, unix_seconds};
 use serde::{Deserialize, Serialize};
 
 use crate::books::Books;
+use crate::drift::Cause;
 use crate::table::Table;
 use crate::tables::Tables;
 use crate::target::{RowSet, Target};
+
+/// The longest that a row which is handed over may take to reach its new owner.
+const HANDOVER_SECONDS_MAX: u64 = 30 * 86_400;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct History {
@@ -16,6 +20,10 @@ pub(crate) struct History {
     filters: Vec<RowFilter>,
     /// The origin's policy was edited since the filters were last one. A slip at this end alone deletes nothing.
     is_edited_at_origin: bool,
+    /// Leftovers were deleted since the last load, so a filter that widens again takes in rows that are missing.
+    has_lost_leftovers: bool,
+    /// When a load or repair last deleted rows, if this node owns others of the table.
+    removed_at_unix_seconds: Option<i64>,
 }
 
 impl History {
@@ -24,11 +32,51 @@ impl History {
     }
 }
 
+fn is_within(narrow: &RowFilter, wide: &RowFilter) -> bool {
+    wide.iter().all(|(column, allowed)| {
+        narrow.iter().any(|(own, values)| own == column && values.iter().all(|value| allowed.contains(value)))
+    })
+}
+
 impl Tables {
-    pub(crate) fn note_filter(&mut self, table: &Table) {
-        if self.histories.get(table.id).is_none_or(|history| !history.filters.contains(&table.owned_rows)) {
-            self.histories.edit(table.id).filters.push(table.owned_rows.clone());
+    /// For a load that begins. What earlier edits did to the table's rows no longer matters.
+    pub(crate) fn start_afresh(&mut self, target: &mut dyn Target, table: &Table) -> Result<()> {
+        self.delete_leftovers(target, table)?;
+        let history = self.histories.edit(table.id);
+        (history.is_edited_at_origin, history.has_lost_leftovers) = (false, false);
+        Ok(())
+    }
+
+    /// Clears the stream's rows for a load, a repair or a TRUNCATE.
+    pub(crate) fn clear(&mut self, target: &mut dyn Target, table: &Table) -> Result<()> {
+        if table.is_shared && target.has_rows(table, RowSet::owned(table))? {
+            self.note_removal(table);
         }
+        target.delete_owned_rows(table)
+    }
+
+    pub(crate) fn note_removal(&mut self, table: &Table) {
+        if table.is_shared {
+            self.histories.edit(table.id).removed_at_unix_seconds = Some(unix_seconds());
+        }
+    }
+
+    pub(crate) fn has_recent_removal(&self) -> bool {
+        let mut times = self.histories.all().values().filter_map(|history| history.removed_at_unix_seconds);
+        times.any(|at| unix_seconds().abs_diff(at) < HANDOVER_SECONDS_MAX)
+    }
+
+    pub(crate) fn note_filter(&mut self, table: &Table) {
+        let known = self.histories.get(table.id);
+        if known.is_some_and(|history| history.filters.contains(&table.owned_rows)) {
+            return;
+        }
+        if known
+            .is_some_and(|it| it.has_lost_leftovers && !it.filters.iter().any(|old| is_within(&table.owned_rows, old)))
+        {
+            self.drifts.suspect(table.id, Cause::Gap);
+        }
+        self.histories.edit(table.id).filters.push(table.owned_rows.clone());
     }
 
     /// Takes a shape from the stream. One that changes nothing follows an edit of the origin's policy.
@@ -49,10 +97,14 @@ impl Tables {
     }
 
     /// Deletes the rows that the stream wrote under an earlier filter, and that no stream owns now.
-    pub(crate) fn delete_leftovers(&mut self, target: &mut dyn Target, table: &Table) -> Result<()> {
+    fn delete_leftovers(&mut self, target: &mut dyn Target, table: &Table) -> Result<()> {
         if self.histories.get(table.id).is_some_and(History::has_leftovers) {
-            for within in self.former_filters(table) {
-                target.delete_rows(table, RowSet { within, except: &table.owners })?;
+            for within in &Vec::from_iter(self.former_filters(table).cloned()) {
+                let leftovers = RowSet { within, except: &table.owners };
+                if target.has_rows(table, leftovers)? {
+                    target.delete_rows(table, leftovers)?;
+                    self.histories.edit(table.id).has_lost_leftovers = true;
+                }
             }
             self.forget_leftovers(table);
         }

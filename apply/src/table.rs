@@ -23,6 +23,8 @@ pub(crate) struct Table {
     pub owned_rows: RowFilter,
     /// Under a filter: that of every stream which writes or captures rows of the target here, this one included.
     pub owners: Vec<RowFilter>,
+    /// Whether this node owns other rows of the target, and so may hand some over.
+    pub is_shared: bool,
     pub ddl: DdlMode,
     pub may_be_created: bool,
     pub may_have_triggers: bool,
@@ -46,6 +48,7 @@ impl Table {
             // It holds this stream, and is no reason to end the others.
             owned_rows: rule.row_filter(&kept).map_err(|error| error.with_class(Class::Failed))?,
             owners: Vec::new(),
+            is_shared: false,
             shape: kept,
             excluded,
             target: rule.target_of(&shape.name),

@@ -145,6 +145,7 @@ impl Tables {
             let rules = written.chain(config.shares_of(node, &table.target));
             // A term on a column that this stream lacks can't be judged, and then any row may be that owner's.
             table.owners = rules.map(|rule| rule.row_filter(&table.shape).unwrap_or_default()).collect();
+            table.is_shared = config.shares_of(node, &table.target).next().is_some();
         }
         Ok(table)
     }

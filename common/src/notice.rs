@@ -51,6 +51,16 @@ impl Report {
         halves.map(|halves| TableId::from(halves[0]) << 16 | TableId::from(halves[1]))
     }
 
+    pub fn add_removal(&mut self) {
+        self.findings.push(Finding { entry: NOTICE, differing: Vec::new(), obstacle: None });
+    }
+
+    /// Whether a load or repair has lately deleted rows of a table that the destination owns other rows of. It may have
+    /// handed one of those over, which the origin didn't have yet.
+    pub fn has_removal(&self) -> bool {
+        self.notices().any(|notice| notice.differing.is_empty() && notice.obstacle.is_none())
+    }
+
     fn notices(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| finding.entry == NOTICE)
     }
@@ -67,6 +77,9 @@ mod tests {
             (Report { findings, ..Report::default() }, Drift { message: "T".into(), cure: Cure::Repair });
         report.add_drift(drift.clone());
         report.add_empty_tables([0, 70_000].into_iter());
+        assert!(!report.has_removal());
+        report.add_removal();
+        assert!(report.has_removal());
         assert_eq!(Vec::from_iter(report.drifts()), [drift]);
         assert_eq!(Vec::from_iter(report.empty_tables()), [0, 70_000]);
     }

@@ -78,5 +78,7 @@ fn rows_that_leave_a_narrowed_filter_go_whichever_end_is_edited_first() {
         for node in [&two.hq, &two.ship] {
             node.await_status(0, &["current"]);
         }
+        two.ship.write("policies/p.toml", &policy("'a', 'b'"));
+        two.ship.await_status(1, &["APP.STOCK has missed changes"]);
     }
 }

@@ -123,3 +123,22 @@ fn a_policy_file_that_is_away_empties_nothing() {
     rig.wait();
     assert_eq!(rig.sync_log("LOADED", "COUNT(*)"), ["1"]);
 }
+
+#[test]
+#[ignore = "needs Oracle or the lab"]
+fn a_slip_at_the_destination_after_an_ordinary_edit_deletes_nothing() {
+    let mut rig = sited("[[table]]\nname = '#.T'\nrows = { SITE = ['a', 'b', 'c'] }");
+    rig.start();
+    rig.wait();
+    rig.edit_policy("[[table]]\nname = '#.T'\nrows = { SITE = ['a', 'b'] }");
+    rig.await_at_target(
+        &format!("SELECT COUNT(*) FROM REDOFERRY_LOG WHERE EVENT = 'LOADED' AND POLICY = '{}'", rig.policy()),
+        &["2"],
+    );
+    let policy = std::fs::read_to_string(rig.ship.path("policies/p.toml")).unwrap();
+    rig.ship.write("policies/p.toml", &policy.replace(", 'b'", ""));
+    rig.ship.await_status(1, &["still has rows that have left `rows`"]);
+    rig.ship.write("policies/p.toml", &policy);
+    rig.ship.await_status(0, &["current"]);
+    assert_eq!(rig.target.names("T"), "1 at a, 2 at b");
+}

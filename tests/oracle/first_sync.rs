@@ -1,5 +1,6 @@
 //! The rows that a table has when replication begins, under each setting of `initial_sync`.
 
+use crate::database::{SOURCE, section};
 use crate::rig::*;
 use crate::support::*;
 
@@ -150,4 +151,43 @@ fn neither_end_is_healthy_while_a_load_waits_for_a_carried_disk() {
     for node in [&rig.hq, &rig.ship] {
         node.await_status(0, &["current"]);
     }
+}
+
+#[test]
+#[ignore = "needs Oracle or the lab"]
+fn an_empty_child_waits_for_its_parents_first_load() {
+    let mut rig = Rig::new(&[PLAIN, "C (ID NUMBER(9) PRIMARY KEY, PARENT NUMBER(9) REFERENCES #.T (ID))"], EVERY_TABLE);
+    rig.source.commit(&[OLD_ROWS]);
+    rig.hq.start(CAPTURE);
+    rig.hq.await_status(1, &["; at SCN"]);
+    rig.source.commit(&["INSERT INTO #.C VALUES (1, 7)"]);
+    rig.hq.run(&["wait", "--timeout", "1s"]).fails(1, &["timed out"]);
+    rig.hq.start(TRANSPORT);
+    rig.ship.start(OPERATOR);
+    rig.assert_equal_after_wait(&["T", "C"]);
+}
+
+#[test]
+#[ignore = "needs Oracle or the lab"]
+fn a_filled_table_that_cannot_be_compared_is_not_taken_for_equal() {
+    let mut rig = Rig::new(&[PLAIN], &format!("{EVERY_TABLE}\nexclude_columns = ['name']"));
+    let policy = std::fs::read_to_string(rig.hq.path("policies/p.toml")).unwrap();
+    rig.hq.write("policies/p.toml", &policy.replace("exclude_columns", "# "));
+    rig.source.commit(&[OLD_ROWS]);
+    rig.target.commit(&["INSERT INTO #.T VALUES (999, 'stray')"]);
+    rig.start();
+    rig.hq.run(&["wait"]).fails(1, &["could not be compared", "redoferry reload"]);
+}
+
+#[test]
+#[ignore = "needs Oracle or the lab"]
+fn over_a_diode_a_missing_copy_is_reported_and_changes_still_arrive() {
+    let mut rig = Rig::new(&[PLAIN], EVERY_TABLE);
+    link(&rig.hq, &rig.ship, &diode());
+    rig.source.commit(&[OLD_ROWS]);
+    rig.hq.set_machine(&format!("{}[capture]\nstart = {}", section(SOURCE), rig.source.scn()));
+    rig.source.commit(&["INSERT INTO #.T VALUES (200, 'later')"]);
+    rig.start();
+    rig.ship.await_status(1, &[".T differs from the source", "redoferry reload"]);
+    assert_eq!(rig.target.names("T"), "200 later");
 }

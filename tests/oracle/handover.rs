@@ -135,3 +135,22 @@ fn another_name_for_the_database_does_not_let_rows_echo() {
     let stream = outbox.streams().unwrap().remove(0);
     assert_eq!(outbox.backlog(&stream, 0).unwrap().changes, 0);
 }
+
+#[test]
+#[ignore = "needs Oracle or the lab"]
+fn a_row_that_its_new_owners_first_load_removes_on_the_way_comes_back() {
+    let mut star = Star::new(", PRIMARY KEY (ID)");
+    let file = std::fs::read_to_string(star.nodes[0].path("policies/ship.toml")).unwrap();
+    star.nodes.iter().for_each(|node| node.write("policies/ship.toml", &format!("initial_sync = true\n{file}")));
+    star.at_hq.commit(&["INSERT INTO #.T VALUES (1, 'hq', 'new', 'note')"]);
+    [0, 2].into_iter().for_each(|node| star.nodes[node].start(OPERATOR));
+    [TRANSPORT, APPLY].into_iter().for_each(|program| star.nodes[1].start(program));
+    wait(&star.nodes[0]);
+    star.nodes[0].run(&["pause", "--to", "ship"]).succeeds();
+    star.at_hq.commit(&["UPDATE #.T SET SITE = 'ship'"]);
+    star.nodes[1].start(CAPTURE);
+    wait(&star.nodes[1]);
+    assert_eq!(star.at_hq.names("T"), "");
+    star.nodes[0].run(&["resume"]).succeeds();
+    star.assert_rows(&["1 ship new 4"], &[]);
+}

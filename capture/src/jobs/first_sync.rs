@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use redoferry_common::config::InitialSync;
-use redoferry_common::{ChunkPurpose, Note, Result, TableId, unix_seconds};
+use redoferry_common::{ChunkPurpose, Note, Result, TableId};
 use redoferry_oracle::Session;
 use redoferry_queue::Delivery;
 use serde::{Deserialize, Serialize};
@@ -24,8 +24,6 @@ use crate::store::Store;
 const UNASKED: u64 = 0;
 /// Lets `redoferry verify` read its outcome before another takes that place.
 const OUTCOME_SECONDS_MIN: u64 = 5;
-/// The longest that a row which is handed over may take to reach its new owner.
-const HANDOVER_SECONDS_MAX: u64 = 30 * 86_400;
 
 /// What a table needs next at one destination.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -39,12 +37,20 @@ enum Step {
     Load,
 }
 
+impl Step {
+    fn is_probe(self) -> bool {
+        matches!(self, Self::Probe | Self::ProbeCopy)
+    }
+}
+
 #[derive(Default, Serialize, Deserialize)]
 struct Destination {
     /// Tables that came in with rows, and that no load has cleared and filled.
     unloaded: BTreeSet<TableId>,
     steps: BTreeMap<TableId, Step>,
     reports_drifts: bool,
+    /// The newest entry that may delete rows there: of a repair, or a TRUNCATE.
+    newest_removing_entry: u64,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -54,8 +60,6 @@ pub(super) struct FirstSync {
     destinations: BTreeMap<String, Destination>,
     /// By audience, the newest entry of a probe or a load.
     newest_entries: BTreeMap<Option<String>, u64>,
-    /// When each table was last reloaded or repaired.
-    replaced_at_unix_seconds: BTreeMap<TableId, i64>,
 }
 
 type Group = (Option<String>, BTreeSet<TableId>);
@@ -119,9 +123,8 @@ impl FirstSync {
     }
 
     /// The tables that are meant at every destination come first, for all at once, and then the rest for each.
-    fn grouped(&self, destinations: &[String], is_meant: impl Fn(&str, TableId, Step) -> bool) -> Vec<Group> {
-        let each =
-            Vec::from_iter(destinations.iter().map(|to| (to, self.tables_at(to, |id, step| is_meant(to, id, step)))));
+    fn grouped(&self, destinations: &[String], is_meant: impl Fn(TableId, Step) -> bool) -> Vec<Group> {
+        let each = Vec::from_iter(destinations.iter().map(|to| (to, self.tables_at(to, &is_meant))));
         let shared = each.iter().map(|(_, tables)| tables.clone()).reduce(|all, more| &all & &more).unwrap_or_default();
         let rest = Vec::from_iter(each.into_iter().map(|(to, tables)| (Some(to.clone()), &tables - &shared)));
         [(None, shared)].into_iter().chain(rest).filter(|(_, tables)| !tables.is_empty()).collect()
@@ -189,16 +192,21 @@ impl Jobs {
 
     /// A table with no rows as of the stream's SCN needs no load, so all of its changes travel as they are.
     pub(crate) fn pass_over_empty_tables(&mut self, views: &Views, scn: u64, session: &mut dyn Session) -> Result<()> {
-        let mut are_empty = BTreeMap::new();
-        for own in self.first_sync.destinations.values_mut() {
-            for (table, step) in own.steps.iter_mut().filter(|(_, step)| **step == Step::Probe) {
-                let Some(view) = views.get(table) else { continue };
-                if !are_empty.contains_key(table) {
-                    are_empty.insert(*table, is_known_empty(view, scn, session)?);
-                }
-                *step = if are_empty[table] { Step::Compare } else { *step };
-                self.is_changed = true;
-            }
+        let steps = self.first_sync.destinations.values().flat_map(|own| &own.steps);
+        let due = steps.filter(|(_, step)| step.is_probe()).filter_map(|(table, _)| views.get_key_value(table));
+        let (mut names, mut filled) = (Vec::new(), BTreeSet::new());
+        for (table, view) in BTreeMap::from_iter(due) {
+            names.push((*table, view.shape.name.clone()));
+            filled.extend((!is_known_empty(view, scn, session)?).then_some(*table));
+        }
+        // A child's changes would fail at a destination that still waits for the parent's rows.
+        if !filled.is_empty() && filled.len() < names.len() {
+            Relations::read(session, &names)?.add_descendants(&mut filled);
+        }
+        for (table, _) in names.iter().filter(|(table, _)| !filled.contains(table)) {
+            let steps = self.first_sync.destinations.values_mut().filter_map(|own| own.steps.get_mut(table));
+            steps.filter(|step| step.is_probe()).for_each(|step| *step = Step::Compare);
+            self.is_changed = true;
         }
         Ok(())
     }
@@ -212,11 +220,20 @@ impl Jobs {
         writer: &mut Writer,
         store: &mut Store,
     ) -> Result<()> {
-        let is_due = |table, step| matches!(step, Step::Probe | Step::ProbeCopy) && views.contains_key(&table);
-        let unasked = self.first_sync.grouped(destinations, |to, table, step| {
-            is_due(table, step) && step == Step::Probe && routing.answers_late(to)
-        });
-        for (audience, tables) in self.first_sync.grouped(destinations, |_, table, step| is_due(table, step)) {
+        let is_due = |table, step: Step| step.is_probe() && views.contains_key(&table);
+        for to in destinations.iter().filter(|to| routing.answers_late(to)) {
+            let unasked = self.first_sync.tables_at(to, |table, step| is_due(table, step) && step == Step::Probe);
+            if !unasked.is_empty() {
+                let shapes = Relations::shapes_in_order(session, views, &unasked)?;
+                self.loads.push(Load::new(ChunkPurpose::FIRST_LOAD, &shapes, Some(to)));
+            }
+            // It could never ask for the load that a probe would make it wait for.
+            for table in self.first_sync.tables_at(to, |_, step| step == Step::ProbeCopy && routing.is_one_way(to)) {
+                self.first_sync.set_step(to, table, Step::Compare);
+                self.is_changed = true;
+            }
+        }
+        for (audience, tables) in self.first_sync.grouped(destinations, is_due) {
             for table in tables {
                 writer.add(Note::probe(table, audience.as_deref()).into(), store)?;
                 let addressed = destinations.iter().filter(|to| audience.as_ref().is_none_or(|only| only == *to));
@@ -225,15 +242,11 @@ impl Jobs {
             self.first_sync.note_entry(audience.as_deref(), writer.newest_entry());
             self.is_changed = true;
         }
-        for (audience, tables) in unasked {
-            let shapes = Relations::shapes_in_order(session, views, &tables)?;
-            self.loads.push(Load::new(ChunkPurpose::FIRST_LOAD, &shapes, audience.as_deref()));
-        }
         Ok(())
     }
 
     pub(crate) fn take_due_first_loads(&mut self, destinations: &[String]) -> Vec<Group> {
-        let due = self.first_sync.grouped(destinations, |_, _, step| step == Step::Load);
+        let due = self.first_sync.grouped(destinations, |_, step| step == Step::Load);
         self.first_sync.destinations.values_mut().for_each(|own| own.steps.retain(|_, step| *step != Step::Load));
         self.is_changed |= !due.is_empty();
         due
@@ -280,6 +293,10 @@ impl Jobs {
         own.steps.retain(|table, step| {
             !(has_run && *step == Step::AwaitComparison) && views.get(table).is_some_and(|it| it.operations.mirrors())
         });
+        // Of a destination that reports no differences itself, the last comparison is the only record.
+        if !own.steps.is_empty() && !own.reports_drifts && last.is_some_and(|last| last.unrepaired_count > 0) {
+            own.steps.extend(views.keys().map(|table| (*table, Step::Compare)));
+        }
         own.steps.values_mut().for_each(|step| *step = Step::AwaitComparison);
         let tables = Relations::shapes_in_order(snapshot.session, views, &own.steps.keys().copied().collect())?;
         if !tables.is_empty() {
@@ -304,15 +321,16 @@ impl Jobs {
         receipts.attached(None).any(|delivery| self.is_unsynced(delivery, receipts))
     }
 
-    pub(crate) fn note_replaced(&mut self, table: TableId) {
-        self.first_sync.replaced_at_unix_seconds.insert(table, unix_seconds());
+    pub(crate) fn note_removing_entry(&mut self, to: &str, entry: u64) {
+        self.first_sync.destinations.entry(to.to_owned()).or_default().newest_removing_entry = entry;
         self.is_changed = true;
     }
 
-    /// Whether the destination's rows may have been replaced while one of them was on its way here.
-    pub(crate) fn may_have_replaced(&self, table: TableId, delivery: &Delivery, receipts: &Receipts) -> bool {
-        let replaced_at = self.first_sync.replaced_at_unix_seconds.get(&table);
+    /// Whether this stream may have deleted a row at the destination while that row was on its way here.
+    pub(crate) fn may_have_removed(&self, delivery: &Delivery, receipts: &Receipts) -> bool {
+        let own = self.first_sync.destinations.get(&delivery.destination);
         self.is_unsynced(delivery, receipts)
-            || replaced_at.is_some_and(|at| unix_seconds().abs_diff(*at) < HANDOVER_SECONDS_MAX)
+            || own.is_some_and(|own| receipts.answered_entry(delivery) < own.newest_removing_entry)
+            || delivery.receipt.report.has_removal()
     }
 }

@@ -311,7 +311,9 @@ impl Jobs {
             } else if let Some(verifier) = self.verifiers.get_mut(&delivery.destination) {
                 self.first_sync.note_report(delivery);
                 verifier.advance(delivery, receipts, snapshot)?;
-                verifier.table_in_repair().into_iter().for_each(|table| self.note_replaced(table));
+            }
+            if snapshot.has_sent_rows {
+                self.note_removing_entry(&delivery.destination, snapshot.writer.newest_entry());
             }
         }
         if snapshot.has_sent_rows {

@@ -96,11 +96,6 @@ impl Verifier {
         }
     }
 
-    /// The table whose rows are sent next, or were sent last.
-    pub(super) fn table_in_repair(&self) -> Option<TableId> {
-        self.tasks.front().filter(|(_, task)| !matches!(task, Task::Compare { .. })).map(|(table, _)| *table)
-    }
-
     fn finish(&mut self) {
         let summary = std::mem::take(&mut self.summary);
         let summary = Verification { is_finished: true, finished_at_unix_seconds: Some(unix_seconds()), ..summary };

@@ -25,6 +25,8 @@ const PROBLEMS_TOLD_MAX: usize = 8;
 pub(super) struct Watch {
     /// `None` while a survey is due.
     next_at: Option<Instant>,
+    /// While capture is behind, no survey can be concluded, and the tables are only listed now and then.
+    listed_at: Option<Instant>,
     /// Tables that differ from the catalog, and whose DDL has had its time to reach the log.
     awaited: BTreeSet<TableName>,
     unseen: Vec<Error>,
@@ -34,7 +36,7 @@ pub(super) struct Watch {
 
 impl Watch {
     pub(super) fn make_due(&mut self) {
-        self.next_at = None;
+        (self.next_at, self.listed_at) = (None, None);
     }
 
     pub(super) fn is_due(&self) -> bool {
@@ -95,7 +97,8 @@ impl Miner {
     /// Looks at the catalog if that is due. Only a pass that reads all the redo can be compared with it.
     pub(super) fn survey(&mut self, tables: &Tables) -> Result<Option<Survey>> {
         self.watch.next_at.take_if(|at| *at <= Instant::now());
-        if !self.watch.is_due() {
+        let is_listed = self.watch.listed_at.is_some_and(|at| at.elapsed() < SURVEY_INTERVAL);
+        if !self.watch.is_due() || is_listed && !self.was_current {
             return Ok(None);
         }
         let (beginning, was_current) = (self.position.beginning, self.was_current);
@@ -103,7 +106,7 @@ impl Miner {
         lapse::check_datafiles(session, beginning)?;
         let (visible, unseen) = dictionary::named_tables(session, tables.config())?;
         let survey = was_current.then(|| Survey::read(session, site, tables, visible)).transpose()?;
-        self.watch.unseen = unseen;
+        (self.watch.unseen, self.watch.listed_at) = (unseen, Some(Instant::now()));
         Ok(survey)
     }
 

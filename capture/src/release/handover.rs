@@ -213,9 +213,8 @@ impl Stream {
         let receipts = self.receipts(&store.outbox)?;
         let lacking = receipts.deliveries.iter().filter(|delivery| !delivery.is_detached()).map(|delivery| {
             // A load or repair that was read before the row came here may have removed it from its old owner.
-            let lacks = |((table, _), holders): &(&(TableId, Key), &Vec<String>)| {
-                !holders.contains(&delivery.destination) || self.jobs.may_have_replaced(*table, delivery, &receipts)
-            };
+            let may_be_removed = self.jobs.may_have_removed(delivery, &receipts);
+            let lacks = |(_, holders): &(_, &Vec<String>)| may_be_removed || !holders.contains(&delivery.destination);
             (&delivery.destination, Vec::from_iter(taken.iter().filter(lacks).map(|(row, _)| row.clone())))
         });
         let lacking = Vec::from_iter(lacking.filter(|(_, rows)| !rows.is_empty()));

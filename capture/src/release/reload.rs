@@ -149,7 +149,6 @@ impl Stream {
             Some(given_by) => self.reset_stuck(audience, given_by, store)?,
             None => Vec::new(),
         };
-        tables.iter().for_each(|(table, _)| self.jobs.note_replaced(*table));
         if must_wait {
             tables.iter().for_each(|(table, _)| self.load_after_wait(*table));
             self.jobs.empty(tables, &mut self.writer, store)?;

@@ -224,7 +224,9 @@ impl Stream {
         let (range, audience, continues, changes) = Default::default();
         let chunk =
             Chunk { table, purpose: ChunkPurpose::Truncate, scn: commit.scn, range, audience, continues, changes };
-        self.writer.add(Entry::Chunk(Box::new(chunk)), store)
+        self.writer.add(Entry::Chunk(Box::new(chunk)), store)?;
+        self.destinations.iter().for_each(|to| self.jobs.note_removing_entry(to, self.writer.newest_entry()));
+        Ok(())
     }
 
     pub(super) fn save(&mut self, store: &mut Store) -> Result<Captured> {

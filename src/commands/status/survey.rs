@@ -221,7 +221,13 @@ impl Leg {
 
     /// What is known to differ, with the next steps.
     pub(super) fn differences(&self) -> Vec<Error> {
-        known_differences(&self.route, &self.receipt.report, self.verification.as_ref(), &self.unsynced)
+        known_differences(
+            &self.route,
+            &self.receipt.report,
+            self.verification.as_ref(),
+            &self.unsynced,
+            self.is_one_way,
+        )
     }
 
     /// Whether no word of the destination's positions reaches this node.

@@ -3,7 +3,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use redoferry_capture::MendStage;
+use redoferry_capture::{MendStage, Unsynced};
 use redoferry_common::{Position, Report};
 use redoferry_testbed::{Ddl, TABLES};
 use rusqlite::{Connection, OpenFlags, Row};
@@ -104,6 +104,7 @@ impl Checker {
         let mendings = redoferry_capture::mendings(&outbox, policy.name).unwrap();
         let verifications = redoferry_capture::verifications(&outbox, policy.name).unwrap();
         let verification = verifications.iter().find(|it| it.destination == to);
+        let unsynced = Unsynced::of(&redoferry_capture::unsynced(&outbox, policy.name).unwrap(), to);
         let (last, tables) = (self.states[self.states.len() - 1], policy.places());
         let wants = [
             delivery.obstacle(&stream).map(|obstacle| obstacle.to_string()),
@@ -112,6 +113,7 @@ impl Checker {
             redoferry_capture::loads(&outbox, policy.name).unwrap().first().map(|load| format!("{load:?}")),
             mendings.iter().find(|it| it.destination == to && it.stage != MendStage::Done).map(|it| format!("{it:?}")),
             verification.filter(|it| !it.is_finished).map(|it| format!("{it:?}")),
+            (unsynced.tables > 0).then(|| format!("{unsynced:?}")),
             found.is_none().then(|| format!("it is not loaded: {report:?}")),
             found
                 .filter(|found| tables.clone().any(|table| !last.allows(found, table)))
@@ -141,7 +143,8 @@ fn look(topology: &Topology, route: &Route, may_be_mended: bool) -> (Report, Opt
     let stream = topology.policies[route.policy].stream();
     let report = topology.inbox(route.to).receipt(&stream).unwrap().report;
     let target = Connection::open_with_flags(topology.folder(route.to).join(TARGET), OpenFlags::SQLITE_OPEN_READ_WRITE);
-    let is_whole = report.loading == 0 && report.wanted_count == 0 && !report.is_mending;
+    let is_whole =
+        report.loading == 0 && report.wanted_count == 0 && !report.is_mending && report.drifts().next().is_none();
     let Some(target) = target.ok().filter(|_| is_whole) else { return (report, None) };
     let query = "SELECT STREAM_ID, RUN_ID, ENTRY FROM REDOFERRY_CHECKPOINT WHERE POLICY = ?";
     let checkpoint = target.query_row(query, [&stream.policy], |row| {

@@ -31,6 +31,8 @@ pub(crate) struct Policy {
     pub origin: usize,
     pub tables: Vec<&'static str>,
     pub is_loaded: bool,
+    /// Whether a policy that loads leaves `initial_sync` unset.
+    is_by_default: bool,
     pub is_sync: bool,
     pub is_enabled: bool,
     /// Whether [`EDITED_TABLE`] has ever been out of it.
@@ -78,7 +80,8 @@ impl Topology {
         routes.extend(fate.one_in(2).then(|| Route { is_withdrawn: fate.one_in(3), ..route(0, PORT, None) }));
         let policy = |name, origin, tables: &[_]| {
             let (tables, is_loaded, is_sync) = (tables.to_vec(), !fate.one_in(4), fate.one_in(4));
-            Policy { name, origin, tables, is_loaded, is_sync, is_enabled: true, was_narrowed: false }
+            let is_by_default = is_loaded && fate.one_in(2);
+            Policy { name, origin, tables, is_loaded, is_by_default, is_sync, is_enabled: true, was_narrowed: false }
         };
         let policies = vec![policy("p", HQ, &["T", "L", WILDCARD, EDITED_TABLE]), policy("q", second_origin, &["W"])];
 
@@ -163,13 +166,13 @@ impl Topology {
     }
 
     pub(crate) fn write_policies(&self, node: usize, is_calm: bool) {
-        for (index, Policy { name, origin, tables, is_loaded, is_sync, is_enabled, .. }) in
+        for (index, Policy { name, origin, tables, is_loaded, is_by_default, is_sync, is_enabled, .. }) in
             self.policies.iter().enumerate()
         {
             let (mode, is_enabled) = (if *is_sync { "sync" } else { "async" }, *is_enabled || node != *origin);
-            let mut text = format!(
-                "name = '{name}'\ncycle = '400ms'\ninitial_sync = {is_loaded}\nmode = '{mode}'\nenabled = {is_enabled}\n"
-            );
+            let initial_sync = if *is_by_default { String::new() } else { format!("initial_sync = {is_loaded}") };
+            let mut text =
+                format!("name = '{name}'\ncycle = '400ms'\n{initial_sync}\nmode = '{mode}'\nenabled = {is_enabled}\n");
             // A destination that no longer names a table is held by those of its changes that are still on their way.
             let is_missed = node != *origin && is_calm && index == 0 && !tables.contains(&EDITED_TABLE);
             text.extend(
