@@ -58,7 +58,9 @@ impl Undo<'_> {
 
 impl OpenTransaction {
     pub(super) fn undo(&mut self, undo: &Undo, store: &mut Store) -> Result<()> {
-        let spare_undos = self.lobs.end_statement();
+        // Spare undo rows are of the row whose cancelled statement left the re-select on top.
+        let is_same_row = self.top.last().is_some_and(|last| undo.has_asked_for(last));
+        let spare_undos = self.lobs.end_statement() * usize::from(is_same_row);
         if self.unmatched_tables.contains(&undo.table) {
             return Ok(());
         }
@@ -75,6 +77,10 @@ impl OpenTransaction {
             None if spare_undos > 0 && undo.cancels == RowOp::Update => {
                 self.lobs.spare_undos = spare_undos - 1;
                 self.take_reselects(0, undo);
+                if spare_undos > 1 {
+                    // It reads nothing, and only keeps the row on top for the next spare one.
+                    self.push(undo.note(Action::Reselect { columns: Vec::new(), is_required: false }, Vec::new()));
+                }
                 Ok(())
             }
             None => {

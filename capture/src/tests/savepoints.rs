@@ -116,3 +116,14 @@ fn without_internal_rows_an_undo_is_exact_or_stops_capture() {
     let count = stops(false);
     assert!(count < 110, "{count}");
 }
+
+#[test]
+fn an_undo_of_another_row_is_not_taken_for_a_spare_one() {
+    let lob = out_of_line("C", "gone");
+    let rows = ["3 B update T set N = 'gone' where ID = '2'", "3 - update T set C = EMPTY_CLOB() where ID = '1'"];
+    let rows = [&rows[..], &[&lob[0], &lob[1], "0 A", "3 A!", "3 B!"]].concat();
+    let known = ["1 - insert into T(ID) values ('3')", "0 C"];
+    let node = Node::new("", &format!("{TABLE_T}\nexclude_columns = ['C', 'D', 'S', 'X', 'Y']"));
+    let changes = node.capture(COLUMNS, &[&["6"], &known[..], &rows, &["7"]].concat()).unwrap();
+    assert!(changes.len() == 1 && changes[0].starts_with("Insert"), "{changes:?}");
+}
