@@ -91,14 +91,19 @@ pub(crate) fn known_differences(
     unsynced: &Unsynced,
     is_one_way: bool,
 ) -> Vec<Error> {
+    // Digests would wait behind whatever holds the stream.
+    let can_repair = !is_one_way && report.failure.is_none();
     let error = |Drift { message, cure }| {
         let command = route_command(
-            if cure == Cure::Repair && !is_one_way { "verify --repair" } else { "reload" },
+            if cure == Cure::Repair && can_repair { "verify --repair" } else { "reload" },
             &route.stream.policy,
             &route.to,
         );
-        Error::failed(message)
-            .fix(format!("run `{command}` at the origin; to keep the rows as they are, run `redoferry errors accept`"))
+        let step = match cure {
+            Cure::SamePolicy => "give the origin the same `rows` as the destination".to_owned(),
+            _ => format!("run `{command}` at the origin"),
+        };
+        Error::failed(message).fix(format!("{step}; to keep the rows as they are, run `redoferry errors accept`"))
     };
     let drifts = Vec::from_iter(report.drifts().filter(|drift| drift.cure != Cure::Comparison).map(error));
     let verification = verification.filter(|_| !drifts.is_empty() || !unsynced.reports_drifts);

@@ -94,8 +94,8 @@ impl Books {
         };
         let empty = coverages.iter().filter(|(_, coverage)| coverage.awaits_load(ChunkPurpose::FIRST_LOAD));
         report.add_empty_tables(empty.map(|(id, _)| *id));
-        if self.tables.has_recent_removal() {
-            report.add_removal();
+        if let Some(count) = self.tables.recent_removals() {
+            report.add_removals(count);
         }
         // A mend says for itself that rows may differ.
         if !report.is_mending {
@@ -123,7 +123,7 @@ impl Books {
         let narrowed = narrowed.filter_map(|(id, _)| {
             Some(Drift {
                 message: format!("{} still has rows that have left `rows`", named(id)?.0),
-                cure: Cure::Reload,
+                cure: Cure::SamePolicy,
             })
         });
         let (uncompared, mut drifts): (Vec<_>, Vec<_>) =

@@ -22,8 +22,9 @@ pub(crate) struct History {
     is_edited_at_origin: bool,
     /// Leftovers were deleted since the last load, so a filter that widens again takes in rows that are missing.
     has_lost_leftovers: bool,
-    /// When a load or repair last deleted rows, if this node owns others of the table.
+    /// When rows were last deleted for a load or repair, or changes passed over, if this node owns other rows.
     removed_at_unix_seconds: Option<i64>,
+    removals: u16,
 }
 
 impl History {
@@ -57,13 +58,25 @@ impl Tables {
 
     pub(crate) fn note_removal(&mut self, table: &Table) {
         if table.is_shared {
-            self.histories.edit(table.id).removed_at_unix_seconds = Some(unix_seconds());
+            let history = self.histories.edit(table.id);
+            history.removed_at_unix_seconds = Some(unix_seconds());
+            history.removals = history.removals.wrapping_add(1);
         }
     }
 
-    pub(crate) fn has_recent_removal(&self) -> bool {
-        let mut times = self.histories.all().values().filter_map(|history| history.removed_at_unix_seconds);
-        times.any(|at| unix_seconds().abs_diff(at) < HANDOVER_SECONDS_MAX)
+    /// For changes that will never be applied.
+    pub(crate) fn note_passed_over(&mut self, id: TableId, cause: Cause) {
+        self.drifts.suspect(id, cause);
+        if let Ok(table) = self.get(id) {
+            self.note_removal(&table);
+        }
+    }
+
+    pub(crate) fn recent_removals(&self) -> Option<u16> {
+        let histories = || self.histories.all().values();
+        let mut times = histories().filter_map(|history| history.removed_at_unix_seconds);
+        let is_recent = times.any(|at| unix_seconds().abs_diff(at) < HANDOVER_SECONDS_MAX);
+        is_recent.then(|| histories().map(|history| history.removals).fold(0, u16::wrapping_add))
     }
 
     pub(crate) fn note_filter(&mut self, table: &Table) {

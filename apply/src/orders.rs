@@ -68,7 +68,7 @@ pub(crate) fn skip_parked(target: &mut dyn Target, books: &mut Books, entry: u64
 fn give_up(target: &mut dyn Target, books: &mut Books, entry: u64, by: &str) -> Result<()> {
     let Some(aside) = books.parking.take(target, entry)? else { return Ok(()) };
     target.log(&[LogLine::skipped(&aside.failure, by)])?;
-    aside.tables.iter().for_each(|table| books.tables.drifts.suspect(*table, Cause::Skipped { entry }));
+    aside.tables.iter().for_each(|table| books.tables.note_passed_over(*table, Cause::Skipped { entry }));
     books.parking.keep(target, aside.skipped(by))
 }
 
@@ -141,7 +141,8 @@ pub(crate) fn reset(
             RecordKind::History,
         ]);
     }
-    books.tables.ids().into_iter().for_each(|id| books.tables.drifts.suspect(id, Cause::Gap));
+    books.tables.ids().into_iter().for_each(|id| books.tables.note_passed_over(id, Cause::Gap));
+    books.tables.histories.save(target)?;
     books.tables.drifts.save(target)?;
     stale.into_iter().try_for_each(|kind| kind.remove_all(target))?;
     // Its rows have a gap now. Should the origin forget why, as a restored outbox does, they must not pass for whole.

@@ -55,7 +55,7 @@ impl Aside {
     ) -> Result<()> {
         for change in part.changes() {
             if self.skip.is_some() {
-                tables.drifts.suspect(change.table, Cause::Skipped { entry: self.failure.entry });
+                tables.note_passed_over(change.table, Cause::Skipped { entry: self.failure.entry });
                 continue;
             }
             self.rows.extend(row_hashes(&*tables.get(change.table)?, change));

@@ -21,6 +21,8 @@ pub enum Cure {
     Comparison = 0,
     Repair = 1,
     Reload = 2,
+    /// The destination's policy has an edit that the origin's lacks.
+    SamePolicy = 3,
 }
 
 impl Report {
@@ -33,6 +35,7 @@ impl Report {
             let cure = match notice.differing.first() {
                 Some(0) => Cure::Comparison,
                 Some(1) => Cure::Repair,
+                Some(3) => Cure::SamePolicy,
                 _ => Cure::Reload,
             };
             Some(Drift { message: notice.obstacle.clone()?, cure })
@@ -51,14 +54,15 @@ impl Report {
         halves.map(|halves| TableId::from(halves[0]) << 16 | TableId::from(halves[1]))
     }
 
-    pub fn add_removal(&mut self) {
-        self.findings.push(Finding { entry: NOTICE, differing: Vec::new(), obstacle: None });
+    pub fn add_removals(&mut self, count: u16) {
+        self.findings.push(Finding { entry: NOTICE, differing: vec![count], obstacle: None });
     }
 
-    /// Whether a load or repair has lately deleted rows of a table that the destination owns other rows of. It may have
-    /// handed one of those over, which the origin didn't have yet.
-    pub fn has_removal(&self) -> bool {
-        self.notices().any(|notice| notice.differing.is_empty() && notice.obstacle.is_none())
+    /// A count that changes whenever the destination deletes rows for a load or repair, or passes over changes, in a
+    /// table that it owns other rows of. A row on its way to another owner may be among them. `None` if that is long ago.
+    pub fn removals(&self) -> Option<u16> {
+        let notice = self.notices().find(|notice| notice.differing.len() == 1 && notice.obstacle.is_none());
+        notice.map(|notice| notice.differing[0])
     }
 
     fn notices(&self) -> impl Iterator<Item = &Finding> {
@@ -77,9 +81,9 @@ mod tests {
             (Report { findings, ..Report::default() }, Drift { message: "T".into(), cure: Cure::Repair });
         report.add_drift(drift.clone());
         report.add_empty_tables([0, 70_000].into_iter());
-        assert!(!report.has_removal());
-        report.add_removal();
-        assert!(report.has_removal());
+        assert_eq!(report.removals(), None);
+        report.add_removals(9);
+        assert_eq!(report.removals(), Some(9));
         assert_eq!(Vec::from_iter(report.drifts()), [drift]);
         assert_eq!(Vec::from_iter(report.empty_tables()), [0, 70_000]);
     }

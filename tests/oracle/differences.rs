@@ -81,7 +81,7 @@ fn rows_that_leave_a_narrowed_filter_go_once_the_origin_is_edited_too() {
         rig.set_policy(narrow);
         rig.hq.write("policies/p.toml", &at_hq);
         for node in [&rig.hq, &rig.ship] {
-            node.await_status(1, &["still has rows that have left `rows`"]);
+            node.await_status(1, &["still has rows that have left `rows`", "give the origin the same"]);
         }
         assert_eq!(rig.target.names("T"), before);
 

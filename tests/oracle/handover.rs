@@ -154,3 +154,54 @@ fn a_row_that_its_new_owners_first_load_removes_on_the_way_comes_back() {
     star.nodes[0].run(&["resume"]).succeeds();
     star.assert_rows(&["1 ship new 4"], &[]);
 }
+
+#[test]
+#[ignore = "needs Oracle or the lab"]
+fn a_handover_that_a_reload_jumps_over_is_reported_and_its_row_is_spared() {
+    let mut star = Star::new(", PRIMARY KEY (ID)");
+    star.at_hq.commit(&["INSERT INTO #.T SELECT LEVEL, 'hq', 'new', 'note' FROM DUAL CONNECT BY LEVEL <= 2"]);
+    star.at_ship.commit(&["ALTER TABLE #.T ADD CHECK (NAME <> 'refused')"]);
+    star.start();
+    star.settle();
+    for change in ["NAME = 'refused' WHERE ID = 1", "NAME = 'new' WHERE ID = 1", "SITE = 'ship' WHERE ID = 2"] {
+        star.at_hq.commit(&[&format!("UPDATE #.T SET {change}")]);
+    }
+    star.nodes[0].await_status(1, &["ORA-02290"]);
+    star.nodes[0].run(&["reload"]).succeeds();
+    star.nodes[1].await_status(1, &["differs from the source"]);
+    for command in [&["verify", "--repair"][..], &["reload"], &["mend", "--to", "hq"]] {
+        star.nodes[1].run(command).fails(2, &["only copy", "hand it over again"]);
+    }
+    ["hq", "ship"]
+        .iter()
+        .for_each(|site| star.at_hq.commit(&[&format!("UPDATE #.T SET SITE = '{site}' WHERE ID = 2")]));
+    wait(&star.nodes[0]);
+    star.nodes[1].run(&["verify"]).says(&["no differences"]);
+    star.assert_rows(&["1 hq new 4", "2 ship new 4"], &["1 hq new 4"]);
+}
+
+#[test]
+#[ignore = "needs Oracle or the lab"]
+fn a_truncate_that_takes_another_nodes_rows_is_reported() {
+    let mut star = Star::new(", PRIMARY KEY (ID)");
+    star.at_ship.commit(&["INSERT INTO #.T VALUES (1, 'ship', 'own', 'note')"]);
+    star.start();
+    star.settle();
+    star.at_hq.commit(&["TRUNCATE TABLE #.T"]);
+    star.nodes[..2].iter().for_each(|node| drop(node.await_status(1, &["changed at the destination"])));
+    star.nodes[1].run(&["verify", "--repair"]).succeeds();
+    star.assert_rows(&["1 ship own 4"], &[]);
+}
+
+#[test]
+#[ignore = "needs Oracle or the lab"]
+fn a_row_that_is_handed_to_a_node_that_lacks_it_arrives_whole() {
+    let mut star = Star::new(", PRIMARY KEY (ID)");
+    star.at_hq.commit(&["INSERT INTO #.T SELECT LEVEL, 'hq', 'new', 'note' FROM DUAL CONNECT BY LEVEL <= 2"]);
+    star.at_ship.commit(&["INSERT INTO #.T VALUES (1, 'hq', 'new', 'note')"]);
+    star.start();
+    star.nodes[0].await_status(1, &["differs from the source"]);
+    star.at_hq.commit(&["UPDATE #.T SET SITE = 'ship' WHERE ID = 2"]);
+    star.nodes[0].run(&["verify", "--to", "ship"]).says(&["no differences"]);
+    assert_eq!(star.at_ship.texts("SELECT SITE || DBMS_LOB.GETLENGTH(NOTE) FROM #.T WHERE ID = 2"), ["ship4"]);
+}

@@ -12,7 +12,10 @@ impl RowWriter<'_> {
     /// The row stays if this node is its new owner, or gets the new owner's rows. Anywhere else it goes.
     pub(super) fn hand_over(&mut self, table: &Rc<Table>, update: &Change) -> Result<(), Fault> {
         let stays = table.owners.iter().any(|owner| admits(owner, &update.set));
-        match (self.covers(table, update, &table.key_before(update))?, stays) {
+        let is_covered = self.covers(table, update, &table.key_before(update))?;
+        // It may be the only copy, so it is taken even where the target has never had the row.
+        let is_lacking = stays && table.whole_row(update).is_some() && !self.has_row(table, update.key.clone())?;
+        match (is_covered && !is_lacking, stays) {
             (true, true) => self.put(table, update),
             (true, false) => {
                 self.put(table, &Change { table: table.id, op: Op::Delete, key: update.key.clone(), set: Vec::new() })

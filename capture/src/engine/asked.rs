@@ -69,10 +69,12 @@ impl Engine {
 
     fn take_on(&mut self, id: u64, request: Request, state: &mut State) -> Result<Vec<String>> {
         let refusal = |what| no_tables(what).fix("run it on a node whose source is a database");
+        self.look_for_strays(state)?;
         match request {
             Request::Mark => Ok(Vec::new()),
             Request::Verify { policy, tables, to, repair } => {
                 let selection = Selection::new(&self.config, policy.as_deref(), &tables, to.as_deref())?;
+                let repair = repair && !state.streams.spare_strays(&selection, &self.store.outbox)?;
                 let session = self.source.session().ok_or_else(|| refusal("verifying"))?;
                 state.streams.verify(id, &selection, repair, session, &self.store.outbox).map(|()| Vec::new())
             }
@@ -82,6 +84,7 @@ impl Engine {
                 if from_now && (policy.is_some() || to.is_some()) {
                     return Err(hole_everywhere());
                 }
+                state.streams.spare_strays(&selection, &self.store.outbox)?;
                 if from_now {
                     self.begin_again(&selection, state)?;
                 } else if let Some(stop) = &self.stop {
@@ -96,6 +99,7 @@ impl Engine {
                     return Err(hole_everywhere());
                 }
                 let selection = Selection::new(&self.config, policy.as_deref(), &tables, to.as_deref())?;
+                state.streams.spare_strays(&selection, &self.store.outbox)?;
                 let reread =
                     if from_now { self.begin_again(&selection, state)? } else { self.pass_stop(&selection, state)? };
                 let session = self.source.session().ok_or_else(|| refusal("a reload"))?;

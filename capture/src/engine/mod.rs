@@ -217,9 +217,14 @@ impl Engine {
                 reach.has_moved && state.journal.has_ended_above(reach.horizon_scn),
                 began_at,
             );
+            let has_news = self.look_for_strays(&mut state)?;
             if !reach.has_moved {
                 self.show_life(&mut state.progress, began_at)?;
-                let scn = self.state.insert(state).progress.scn;
+                let scn = state.progress.scn;
+                match has_news {
+                    true => self.save(state)?,
+                    false => self.state = Some(state),
+                }
                 return self.answer_marks(scn).map(|()| is_current);
             }
             self.show("redo", Severity::Warning, reach.warning.as_ref())?;

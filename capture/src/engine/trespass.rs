@@ -1,4 +1,4 @@
-//! Telling this node's apply that an application has changed rows which another node owns.
+//! What capture and this node's apply tell each other about tables that several nodes write.
 
 use redoferry_common::{Instruction, Order, Result};
 use redoferry_queue::Inbox;
@@ -8,6 +8,15 @@ use super::{Engine, State};
 pub(super) const APPLIED_HERE_STATE: &str = "applied here";
 
 impl Engine {
+    pub(super) fn look_for_strays(&mut self, state: &mut State) -> Result<bool> {
+        if !state.does_apply_write_here {
+            return Ok(false);
+        }
+        state.streams.look_for_strays(&Inbox::open(&self.config.state_folder)?, &mut self.store)
+    }
+
+    /// Tells apply that an application has changed rows which another node owns.
+    ///
     /// Comes before the pass's commit, since an order that is given twice does no harm.
     pub(super) fn report_trespasses(&self, state: &mut State) -> Result<()> {
         let trespasses = state.streams.take_trespasses();

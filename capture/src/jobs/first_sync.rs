@@ -186,6 +186,21 @@ impl Jobs {
         self.first_sync.note_entry(Some(to), entry);
     }
 
+    pub(crate) fn awaits_comparison(&self, to: &str) -> bool {
+        self.first_sync.destinations.get(to).is_some_and(|own| !own.steps.is_empty())
+            || self.verifiers.get(to).is_some_and(|verifier| !verifier.summary().is_finished)
+    }
+
+    /// Has the tables compared, apart from those that a probe or load is due for.
+    pub(crate) fn compare_again(&mut self, tables: impl Iterator<Item = TableId>, to: &str) {
+        let steps = &mut self.first_sync.destinations.entry(to.to_owned()).or_default().steps;
+        for table in tables {
+            let step = steps.entry(table).or_insert(Step::Compare);
+            *step = if *step == Step::AwaitComparison { Step::Compare } else { *step };
+        }
+        self.is_changed = true;
+    }
+
     pub(crate) fn has_first_syncs(&self) -> bool {
         self.first_sync.destinations.values().any(|own| !own.steps.is_empty())
     }
@@ -317,8 +332,15 @@ impl Jobs {
     }
 
     /// Whether some destination may be skipping changes because it waits for a load.
-    pub(crate) fn is_anybody_unsynced(&self, receipts: &Receipts) -> bool {
+    fn is_anybody_unsynced(&self, receipts: &Receipts) -> bool {
         receipts.attached(None).any(|delivery| self.is_unsynced(delivery, receipts))
+    }
+
+    /// Whether some destination is not known to have all rows.
+    pub(crate) fn may_anybody_lack_rows(&self, receipts: &Receipts) -> bool {
+        let is_in_doubt =
+            |it: &Delivery| self.awaits_comparison(&it.destination) || it.receipt.report.drifts().next().is_some();
+        self.is_anybody_unsynced(receipts) || receipts.attached(None).any(is_in_doubt)
     }
 
     pub(crate) fn note_removing_entry(&mut self, to: &str, entry: u64) {
@@ -331,6 +353,6 @@ impl Jobs {
         let own = self.first_sync.destinations.get(&delivery.destination);
         self.is_unsynced(delivery, receipts)
             || own.is_some_and(|own| receipts.answered_entry(delivery) < own.newest_removing_entry)
-            || delivery.receipt.report.has_removal()
+            || delivery.receipt.report.removals().is_some()
     }
 }

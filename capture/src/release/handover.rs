@@ -80,6 +80,12 @@ impl Handovers {
         self.owners.remove(&table);
     }
 
+    /// A TRUNCATE also takes the rows that other nodes own.
+    pub(super) fn note_emptied(&mut self, view: &View) {
+        let inbound = Owners::of(&self.config, &self.policy, &self.destinations, view).inbound;
+        self.trespassed.extend(inbound.into_iter().map(|owner| (owner.stream, view.shape.name.clone())));
+    }
+
     /// Gives the step as the stream is to see it, unless nothing of it is to travel now.
     pub(super) fn follow(&mut self, view: &View, step: Step) -> Result<Option<Step>> {
         let find = || Owners::of(&self.config, &self.policy, &self.destinations, view);
@@ -182,7 +188,7 @@ impl Stream {
             Vec::from_iter(leaving.flat_map(|((table, _), rows)| rows.into_iter().map(move |row| (table, row))));
         rows.sort_by_key(|(_, row)| row.number);
         (self.handovers.count, self.handovers.weight) = (0, 0);
-        let may_be_loading = !rows.is_empty() && self.jobs.is_anybody_unsynced(&self.receipts(&store.outbox)?);
+        let may_be_lacking = !rows.is_empty() && self.jobs.may_anybody_lack_rows(&self.receipts(&store.outbox)?);
         for (table, Leaving { known_as, now, .. }) in rows {
             let view = &self.views[&table];
             let key = view.key_of(&known_as);
@@ -191,7 +197,7 @@ impl Stream {
                 continue;
             }
             let mut set = view.project(now);
-            if let Some(session) = session.as_mut().filter(|_| may_be_loading) {
+            if let Some(session) = session.as_mut().filter(|_| may_be_lacking) {
                 let large = reselect::large_values(&mut **session, view, &view.key_of(&set), commit.scn);
                 let task = "cannot read a row that changes its owner";
                 set.extend(large.map_err(|error| crate::doubt_unless_passing(&view.shape.name, task, error))?);
@@ -211,6 +217,7 @@ impl Stream {
         let taken = std::mem::take(&mut self.handovers.taken);
         let Some((first, _)) = taken.keys().next() else { return Ok(()) };
         let receipts = self.receipts(&store.outbox)?;
+        self.compare_after_takeover(&taken.keys().map(|(table, _)| *table).collect(), &receipts.deliveries, store);
         let lacking = receipts.deliveries.iter().filter(|delivery| !delivery.is_detached()).map(|delivery| {
             // A load or repair that was read before the row came here may have removed it from its old owner.
             let may_be_removed = self.jobs.may_have_removed(delivery, &receipts);

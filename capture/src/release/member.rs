@@ -72,16 +72,27 @@ impl Terms {
     pub(super) fn ask_more_than(&self, older: &Self, layout: &Layout) -> bool {
         (&self.key, &self.rows, &self.target) != (&older.key, &older.rows, &older.target)
             || self.mirrors && !older.mirrors
-            || older.excluded.iter().any(|name| !self.excluded.contains(name) && layout.id_of(name).is_some())
+            || self.lift_exclusion_of(older, layout)
     }
 
     /// Whether they ask for no more than `older` did, but for fewer rows.
     pub(super) fn only_narrow(&self, older: &Self, layout: &Layout) -> bool {
-        let is_kept = |(column, allowed): &(String, Vec<String>)| {
+        self.keep_rows_within(older) && !Self { rows: older.rows.clone(), ..self.clone() }.ask_more_than(older, layout)
+    }
+
+    /// Whether they let a row or column travel that `older` holds back.
+    pub(super) fn reveal_more_than(&self, older: &Self, layout: &Layout) -> bool {
+        !self.keep_rows_within(older) || self.lift_exclusion_of(older, layout)
+    }
+
+    fn keep_rows_within(&self, older: &Self) -> bool {
+        older.rows.iter().all(|(column, allowed)| {
             self.rows.iter().any(|(own, values)| own == column && values.iter().all(|value| allowed.contains(value)))
-        };
-        older.rows.iter().all(is_kept)
-            && !Self { rows: older.rows.clone(), ..self.clone() }.ask_more_than(older, layout)
+        })
+    }
+
+    fn lift_exclusion_of(&self, older: &Self, layout: &Layout) -> bool {
+        older.excluded.iter().any(|name| !self.excluded.contains(name) && layout.id_of(name).is_some())
     }
 
     pub(super) fn view(&self, table: TableId, layout: &Layout, rule: &TableRule) -> Result<View> {

@@ -13,6 +13,7 @@ mod recovery;
 mod reload;
 mod reselect;
 mod selection;
+mod strays;
 mod stream;
 mod view;
 mod writer;

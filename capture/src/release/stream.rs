@@ -13,6 +13,7 @@ use super::letter_case::LetterCases;
 use super::member::{Member, Phase, Terms, state_prefix};
 use super::moves::Moves;
 use super::reselect::Reselects;
+use super::strays::Strays;
 use super::view::View;
 use super::writer::Writer;
 use crate::jobs::{Jobs, Receipts, Routing, Views};
@@ -32,6 +33,7 @@ pub(super) struct Stream {
     pub reselects: Reselects,
     pub moves: Moves,
     pub handovers: Handovers,
+    pub strays: Strays,
     pub letter_cases: LetterCases,
     stale_exclusions: BTreeMap<TableId, Error>,
     pub jobs: Jobs,
@@ -75,6 +77,7 @@ impl Stream {
             reselects: Reselects::default(),
             moves: Moves::default(),
             handovers: Handovers::new(config.clone(), &policy.name),
+            strays: Strays::load(outbox, &policy.name)?,
             letter_cases,
             stale_exclusions,
             jobs: Jobs::load(outbox, &policy.name)?,
@@ -185,10 +188,12 @@ impl Stream {
                 if had_rows { self.truncate(*table, commit, store) } else { Ok(()) }
             }
             Effect::Reshaped(table, layout) if self.views.contains_key(table) => {
+                self.refuse_revealing_rename(*table, layout, tables)?;
                 self.announce(*table, layout, tables, store)
             }
             Effect::Reshaped(table, layout) => {
                 if let Some(member) = self.members.get(table).cloned() {
+                    self.refuse_revealing_rename(*table, layout, tables)?;
                     let rule = rule_in(&self.policy, &layout.name).filter(|_| member.phase != Phase::Suspended);
                     let terms = rule.map_or(member.terms, |rule| Terms::of(rule, *table, layout, tables));
                     self.put(*table, layout, terms, member.phase);
@@ -217,7 +222,24 @@ impl Stream {
         }
     }
 
+    /// A new name may put a table under another block of the policy, such as a wildcard with no exclusions.
+    fn refuse_revealing_rename(&self, table: TableId, layout: &Layout, tables: &Tables) -> Result<()> {
+        let old_name = &self.members[&table].layout.name;
+        let Some((old, new)) = rule_in(&self.policy, old_name).zip(rule_in(&self.policy, &layout.name)) else {
+            return Ok(());
+        };
+        if !Terms::of(new, table, layout, tables).reveal_more_than(&Terms::of(old, table, layout, tables), layout) {
+            return Ok(());
+        }
+        Err(Error::failed(format!(
+            "{old_name} was renamed to {}, and would now send rows or columns that {} holds back",
+            layout.name, old.place
+        ))
+        .fix("give the new name a [[table]] with the same `rows` and `exclude_columns`, here and at the destinations"))
+    }
+
     fn truncate(&mut self, table: TableId, commit: Commit, store: &mut Store) -> Result<()> {
+        self.views.get(&table).into_iter().for_each(|view| self.handovers.note_emptied(view));
         if self.view(table).is_none_or(|view| !view.operations.delete) {
             return Ok(());
         }

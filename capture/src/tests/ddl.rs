@@ -115,3 +115,13 @@ fn a_key_may_stand_before_its_columns() {
     let statements = ["drop table t", "create table t (constraint k primary key (n), n number)"];
     assert!(followed(&statements).unwrap().contains(&"Shape APP.T 5:N".to_owned()));
 }
+
+#[test]
+fn a_table_that_is_renamed_to_under_a_wider_block_stops_capture() {
+    for held_back in ["exclude_columns = ['PAY']", "rows = { ID = ['1'] }"] {
+        let blocks = format!("{TABLE_T}\n{held_back}\n[[table]]\nname = 'APP.*'");
+        let node = Node::new("", &blocks);
+        let error = node.capture("ID NUMBER, PAY NUMBER", &["6", "5 - alter table t rename to u", "7"]).unwrap_err();
+        assert!(error.message().contains("renamed to APP.U, and would now send"), "{error}");
+    }
+}
