@@ -276,12 +276,15 @@ impl Engine {
 
     fn read(&mut self, state: &mut State, below_scn: u64) -> Result<Option<Reach>> {
         self.source.refresh(&mut state.tables)?;
-        let adoptable = self.source.adoptable();
+        let (adoptable, start_scn) = (self.source.adoptable(), self.source.beginning().skip_through_scn);
+        // Only the catalog brings in a table from before the start, since a DROP from then reaches no stream.
+        let may_adopt =
+            |name: &TableName, scn| adoptable.as_ref().map_or(scn > start_scn, |names| names.contains(name));
         let mut intake = Intake {
             journal: &mut state.journal,
             tables: &mut state.tables,
             store: &mut self.store,
-            may_adopt: &|name| adoptable.as_ref().is_none_or(|names| names.contains(name)),
+            may_adopt: &may_adopt,
             sorts_commits: adoptable.is_none(),
             text_encoding: CharacterSet::utf8(),
             joiner: Default::default(),

@@ -16,8 +16,8 @@ pub(crate) struct Intake<'a> {
     pub journal: &'a mut Journal,
     pub tables: &'a mut Tables,
     pub store: &'a mut Store,
-    /// Whether a table that DDL creates under this name is within the source's reach.
-    pub may_adopt: &'a dyn Fn(&TableName) -> bool,
+    /// Whether a table that DDL creates under this name, at this SCN, is within the source's reach.
+    pub may_adopt: &'a dyn Fn(&TableName, u64) -> bool,
     /// Whether transactions are released by commit SCN, or else as they come.
     pub sorts_commits: bool,
     pub text_encoding: CharacterSet,
@@ -116,7 +116,7 @@ impl Intake<'_> {
             let moves_rows = statement.ddl == Ddl::Repartition;
             self.seen.tables_with_ddl.push(statement.table.clone());
             self.seen.repartitioned.extend(moves_rows.then(|| (statement.table.clone(), row.scn)));
-            let effects = self.tables.follow(statement, row.scn, self.may_adopt);
+            let effects = self.tables.follow(statement, row.scn, &|name| (self.may_adopt)(name, row.scn));
             if moves_rows || effects.iter().any(Effect::changes_layout) {
                 self.seen.first_reshape_scn = self.seen.first_reshape_scn.into_iter().chain([row.scn]).min();
             }

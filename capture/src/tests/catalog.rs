@@ -101,6 +101,22 @@ fn a_table_that_the_login_cannot_see_is_a_fault_and_is_loaded_once_granted() {
 }
 
 #[test]
+fn a_table_that_came_and_went_before_the_start_stays_out_despite_a_restart_in_between() {
+    let create_and_drop = |shared: &Shared| {
+        let database = &mut shared.server().database;
+        database.run_ddl(0, FIXED_TABLES, Ddl::Create(Storage::Heap));
+        database.run_ddl(0, FIXED_TABLES, Ddl::Drop);
+        database.write_buffers();
+    };
+    let mut rig = Rig::of(Node::new("", EVERY_TABLE), 1, create_and_drop).unwrap();
+    rig.engine.pass().unwrap();
+    rig.restart();
+    rig.catch_up().unwrap();
+    let entries = format!("{:?}", rig.node.entries());
+    assert!(!entries.contains("\"DA\""), "{entries}");
+}
+
+#[test]
 fn a_table_that_ddl_brings_in_is_checked_as_at_the_start_and_its_rows_still_travel() {
     let mut rig = running(EVERY_TABLE, |server| server.ungranted = vec!["DA"]);
     {
