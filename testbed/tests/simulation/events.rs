@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use redoferry_capture::{MendStage, Mending, Request};
+use redoferry_common::Cure;
 use redoferry_queue::{Role, Standing};
 use redoferry_testbed::TABLES;
 
@@ -26,6 +27,10 @@ fn restore(file: &Path) {
         let _ = fs::remove_file(file.with_extension(ending));
     }
     let _ = fs::copy(file.with_extension("backup"), file);
+}
+
+fn verify_and_repair(policy: Option<String>, to: Option<String>) -> Request {
+    Request::Verify { policy, tables: Vec::new(), to, repair: true }
 }
 
 impl World {
@@ -77,12 +82,7 @@ impl World {
                 from_now: false,
                 given_by: "dba".to_owned(),
             }),
-            40..44 => self.ask(index, "verifications", |policy, to| Request::Verify {
-                policy,
-                tables: Vec::new(),
-                to,
-                repair: true,
-            }),
+            40..44 => self.ask(index, "verifications", verify_and_repair),
             44 => self.detach(index),
             45 if self.fate.one_in(2) => {
                 self.fate.note("transactions in several parts", NODES[origin]);
@@ -182,7 +182,18 @@ impl World {
         let is_under_way = |it: &Mending| it.destination == NODES[route.to] && it.stage == MendStage::UnderWay;
         // Disabling a policy or withdrawing a route forgets its mends.
         let is_held = is_held || report.is_mending && !mendings.iter().any(is_under_way);
-        if !checker.may_need_mending || !(delivery.obstacle(&stream).is_some() || is_held || report.is_detached) {
+        if !checker.may_need_mending {
+            return;
+        }
+        if !(delivery.obstacle(&stream).is_some() || is_held || report.is_detached) {
+            // A first comparison only reports what differs, and status then asks for `verify --repair`.
+            let verifications = redoferry_capture::verifications(&outbox, policy.name).unwrap();
+            let has_found_differences = verifications
+                .iter()
+                .any(|it| it.destination == NODES[route.to] && it.is_finished && it.unrepaired_count > 0);
+            if has_found_differences && report.drifts().any(|drift| drift.cure == Cure::Repair) {
+                self.ask(index, "repairs that status asks for", verify_and_repair);
+            }
             return;
         }
         let given_by = "dba".to_owned();
