@@ -21,11 +21,18 @@ fn in_table(table: &Table) -> impl Fn(Error) -> Fault {
     |error| Fault::in_table(Some(&table.shape.name), error)
 }
 
-pub(crate) fn begin_load(rows: &mut RowWriter, id: u64, shapes: &[(TableId, Shape)]) -> Result<(), Fault> {
+/// Prepares the target's tables for a load or a mend.
+fn reach_shapes(rows: &mut RowWriter, shapes: &[(TableId, Shape)]) -> Result<(), Fault> {
     for (table, shape) in shapes {
-        let reached = rows.tables.reshape(rows.target, *table, shape, true);
-        reached.map_err(|error| Fault::in_table(Some(&shape.name), error))?;
+        let in_table = |error| Fault::in_table(Some(&shape.name), error);
+        rows.tables.take_over_namesake(rows.target, *table, shape, shapes).map_err(in_table)?;
+        rows.tables.reshape(rows.target, *table, shape, true).map_err(in_table)?;
     }
+    Ok(())
+}
+
+pub(crate) fn begin_load(rows: &mut RowWriter, id: u64, shapes: &[(TableId, Shape)]) -> Result<(), Fault> {
+    reach_shapes(rows, shapes)?;
     if rows.tables.mend.end_by_load_at(rows.time.entry) {
         forget_departed(rows.tables, shapes);
     }
@@ -46,9 +53,20 @@ pub(crate) fn begin_load(rows: &mut RowWriter, id: u64, shapes: &[(TableId, Shap
 fn forget_departed(tables: &mut Tables, listed: &[(TableId, Shape)]) {
     let listed: HashSet<_> = listed.iter().map(|(id, _)| *id).collect();
     for id in tables.ids().into_iter().filter(|id| !listed.contains(id)) {
-        if !tables.get(id).is_ok_and(|table| table.shape.key.is_empty() && !table.rule.operations.delete) {
-            tables.drifts.remove(id);
-        }
+        forget_drift(tables, id);
+    }
+}
+
+/// The table has left the origin's policy, so nothing can load or repair it any more.
+pub(crate) fn note_departure(tables: &mut Tables, id: TableId) {
+    tables.edit_coverage(id).end_load();
+    forget_drift(tables, id);
+}
+
+/// A table that comes back to its stream is loaded again. One that can't be loaded keeps its drift.
+fn forget_drift(tables: &mut Tables, id: TableId) {
+    if !tables.get(id).is_ok_and(|table| table.shape.key.is_empty() && !table.rule.operations.delete) {
+        tables.drifts.remove(id);
     }
 }
 
@@ -91,9 +109,8 @@ pub(crate) fn settle(rows: &mut RowWriter, scn: u64) {
 
 /// Clears nothing. What was known of loads, wanted rows and parked changes gives way to the comparison that follows.
 pub(crate) fn begin_mend(rows: &mut RowWriter, shapes: &[(TableId, Shape)]) -> Result<(), Fault> {
-    for (table, shape) in shapes {
-        let reached = rows.tables.reshape(rows.target, *table, shape, true);
-        reached.map_err(|error| Fault::in_table(Some(&shape.name), error))?;
+    reach_shapes(rows, shapes)?;
+    for (table, _) in shapes {
         let coverage = rows.tables.edit_coverage(*table);
         *coverage = Coverage::default();
         coverage.emptied(rows.time.entry);

@@ -296,7 +296,7 @@ impl Group<'_> {
                 chunks::settle(&mut self.rows, *scn);
                 self.reach_scn(*scn);
             }
-            Note::LoadCancelled { table } => self.rows.tables.edit_coverage(*table).end_load(),
+            Note::LoadCancelled { table } => chunks::note_departure(self.rows.tables, *table),
             Note::RolledBack(commit) => {
                 self.rows.tally.lines.push(LogLine::about_transaction("ROLLBACK", [self.unit.first_entry; 2], *commit));
             }

@@ -29,6 +29,10 @@ pub(crate) fn recorded_shape(sealed: &[u8]) -> Result<Shape> {
     envelope::open_record(sealed).map(|record: Record| record.shape)
 }
 
+fn key_names(shape: &Shape) -> Vec<&str> {
+    shape.key.iter().filter_map(|id| Some(shape.column(*id)?.name.as_str())).collect()
+}
+
 pub(crate) struct Tables {
     config: Arc<Config>,
     policy: Policy,
@@ -211,6 +215,44 @@ impl Tables {
         Ok(())
     }
 
+    /// Gives a table the target of the one that had its name before a jump, which passed over a DROP or a RENAME.
+    ///
+    /// No table is dropped or renamed for that, since the load or mend of the `listed` tables puts the rows right.
+    pub(crate) fn take_over_namesake(
+        &mut self,
+        target: &mut dyn Target,
+        id: TableId,
+        shape: &Shape,
+        listed: &[(TableId, Shape)],
+    ) -> Result<()> {
+        let Some(rule) = self.policy.rule_for(&shape.name).filter(|rule| rule.operations.mirrors()) else {
+            return Ok(());
+        };
+        let taken = rule.target_of(&shape.name);
+        let is_namesake = |record: &Record| {
+            record.shape.name == shape.name && record.target == taken && key_names(&record.shape) == key_names(shape)
+        };
+        let namesakes = self.records.iter().filter(|(other, record)| **other != id && is_namesake(record));
+        let mut displaced = Vec::from_iter(namesakes.map(|(other, _)| *other));
+        if displaced.is_empty() || !target.has_table(&taken)? {
+            return Ok(());
+        }
+        if let Some(own) = self.records.get(&id).filter(|own| own.shape.name != shape.name && own.target != taken)
+            && target.has_table(&own.target)?
+        {
+            displaced.push(id);
+        }
+        displaced.sort_unstable();
+        for id in displaced {
+            // An exclusion must follow a renamed column, and only the record has the old name.
+            if let Some((_, shape)) = listed.iter().find(|(listed, _)| *listed == id) {
+                self.note_renames(id, shape);
+            }
+            self.forget(target, id)?;
+        }
+        Ok(())
+    }
+
     fn note_renames(&mut self, id: TableId, shape: &Shape) {
         for old in self.records.get(&id).iter().flat_map(|record| &record.shape.columns) {
             if shape.column(old.id).is_some_and(|new| new.name != old.name) {
@@ -222,14 +264,20 @@ impl Tables {
     pub(crate) fn remove(&mut self, target: &mut dyn Target, id: TableId) -> Result<()> {
         if self.records.contains_key(&id) {
             target.drop_table(&*self.get(id)?)?;
-            RecordKind::Table.remove(target, id.into())?;
-            self.has_changed_records = true;
-            self.coverages.remove(id);
-            self.drifts.remove(id);
+            self.forget(target, id)?;
             self.histories.remove(id);
-            self.records.remove(&id);
-            self.resolved.remove(&id);
         }
+        Ok(())
+    }
+
+    /// Removes a table's records, except its history. The target keeps the table.
+    fn forget(&mut self, target: &mut dyn Target, id: TableId) -> Result<()> {
+        RecordKind::Table.remove(target, id.into())?;
+        self.has_changed_records = true;
+        self.coverages.remove(id);
+        self.drifts.remove(id);
+        self.records.remove(&id);
+        self.resolved.remove(&id);
         Ok(())
     }
 }

@@ -240,7 +240,7 @@ pub enum Note {
         equal_since: u64,
         audience: String,
     },
-    /// The table has left the policy, and the rest of its load will not come.
+    /// The table has left the policy, so no repair will come, nor the rest of its load.
     LoadCancelled {
         table: TableId,
     },

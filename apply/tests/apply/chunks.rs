@@ -163,6 +163,15 @@ fn a_cancelled_load_is_no_longer_awaited() {
 }
 
 #[test]
+fn a_table_that_has_left_the_origin_no_longer_differs() {
+    let mut node = Node::start(EVERY_TABLE);
+    node.apply(&[stock(), Note::Digests(Digests::gap(1, "ship")).into()]);
+    assert_eq!(node.settle().drifts().count(), 1);
+    node.apply(&[Note::LoadCancelled { table: 1 }.into()]);
+    assert_eq!(node.settle().drifts().count(), 0);
+}
+
+#[test]
 fn a_load_that_was_given_up_holds_only_a_destination_that_awaits_it() {
     let given_up = |newest_id| Note::LoadGivenUp { newest_id, tables: vec![1], audience: None }.into();
     let mut node = Node::start(EVERY_TABLE);

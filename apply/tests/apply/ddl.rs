@@ -2,6 +2,7 @@
 
 use redoferry_common::{ChunkPurpose, Note, Op};
 
+use crate::chunks::{load_of, rows_of};
 use crate::node::*;
 
 fn columns(node: &Node, table: &str) -> String {
@@ -47,6 +48,18 @@ fn a_table_is_renamed_and_dropped() {
     node.apply(&[Note::Dropped { table: 1 }.into()]);
     assert_eq!(columns(&node, "APP.Goods"), "");
     assert_eq!(node.rows("SELECT count(*) FROM REDOFERRY_RECORDS"), ["0"]);
+}
+
+#[test]
+fn a_load_after_a_missed_drop_and_rename_takes_over_the_table_of_that_name() {
+    let mut node = Node::start(EVERY_TABLE);
+    let named = |id, name| shape(id, name, &["ID NUMBER(9)", "NAME VARCHAR2(20)"], &[0]);
+    node.apply(&[stock(), named(2, "APP.GOODS"), transaction(1, [insert(1, "a")])]);
+    node.execute(r#"INSERT INTO "APP.GOODS" VALUES (7, 'dropped at the source')"#);
+    let rows = rows_of(ChunkPurpose::Load { id: 4 }, 5, (None, None), [insert(2, "b")]);
+    node.apply(&[load_of(4, named(1, "APP.GOODS")), rows]);
+    assert_eq!(node.rows(r#"SELECT * FROM "APP.GOODS""#), ["2 'b'"]);
+    assert_eq!(node.rows(r#"SELECT * FROM "APP.STOCK""#), ["1 'a'"]);
 }
 
 #[test]

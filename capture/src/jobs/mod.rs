@@ -206,10 +206,11 @@ impl Jobs {
         self.is_changed = true;
     }
 
-    /// Lets the destinations stop waiting for the load of a table that has left the policy.
-    pub(crate) fn cancel_owed(&mut self, table: TableId, writer: &mut Writer, store: &mut Store) -> Result<()> {
+    /// Tells the destinations that a table has left the policy, so that they await neither its load nor its repair.
+    pub(crate) fn announce_departure(&mut self, table: TableId, writer: &mut Writer, store: &mut Store) -> Result<()> {
         self.is_changed = true;
-        if self.owed.remove(&table) { writer.add(Note::LoadCancelled { table }.into(), store) } else { Ok(()) }
+        self.owed.remove(&table);
+        writer.add(Note::LoadCancelled { table }.into(), store)
     }
 
     /// Ranges of the old key mean nothing now.

@@ -36,7 +36,7 @@ impl Stream {
         };
         for table in self.members.values().filter(is_unnamed).map(|member| member.table).collect::<Vec<_>>() {
             self.suspend(table);
-            self.jobs.cancel_owed(table, &mut self.writer, store)?;
+            self.jobs.announce_departure(table, &mut self.writer, store)?;
         }
         let live = self.members.values().filter(|it| it.phase != Phase::Suspended && !it.waits_for_load());
         self.jobs.follow_initial_sync(initial_sync, &live.map(|it| it.table).collect(), &self.destinations);
