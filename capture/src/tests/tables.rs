@@ -18,7 +18,7 @@ const POLICY: &str = "[[table]]\nname = 'APP.T'\n[[table]]\nname = 'APP.D*'";
 type Changes = Vec<(u64, String, String, String)>;
 
 fn captured(node: &Node) -> Changes {
-    let (mut names, mut changes) = (BTreeMap::new(), Vec::new());
+    let (mut names, mut standing, mut changes) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
     for entry in node.entries() {
         match entry {
             Entry::Note(note) => {
@@ -33,7 +33,12 @@ fn captured(node: &Node) -> Changes {
                     let values = cells.map(|cell| &cell.value).filter(|value| **value != Value::Null);
                     let text: String = values.map(|it| String::from_utf8_lossy(it.content().unwrap())).collect();
                     assert_eq!(text.is_empty(), change.op == Op::Delete);
-                    changes.push((transaction.commit.scn, shape.name.name.clone(), id, text.replace("补给", "+")));
+                    // A rollback to a savepoint has the LOB read from the table, as an earlier commit left it.
+                    let scn = transaction.commit.scn;
+                    let earlier = standing.insert((change.table, id.clone()), (scn, text.clone()));
+                    if change.op != Op::Update || earlier.is_none_or(|(at, known)| at == scn || known != text) {
+                        changes.push((scn, shape.name.name.clone(), id, text.replace("补给", "+")));
+                    }
                 }
             }
             Entry::Chunk(_) => {}
