@@ -79,3 +79,20 @@ fn a_destinations_own_exclusion_follows_its_column_too() {
     rig.wait();
     assert_eq!(rig.ship.sqlite_rows(&format!("SELECT * FROM \"{}.T\"", rig.schema)).unwrap(), ["1 new"]);
 }
+
+#[test]
+#[ignore = "needs Oracle or the lab"]
+fn a_table_that_is_renamed_to_under_a_wildcard_leaks_nothing_even_by_a_reload() {
+    let mut rig = start("T");
+    let blocks = "[[table]]\nname = '#.T'\nexclude_columns = ['salary']\n[[table]]\nname = '#.*'";
+    rig.edit_policy(blocks);
+    rig.wait();
+    rig.source.run("ALTER TABLE #.T RENAME TO U");
+    rig.hq.await_status(1, &["would now send", "give the new name a [[table]]"]);
+    rig.hq.run(&["reload", "--table", &format!("{}.U", rig.schema)]).fails(2, &["would now send"]);
+    rig.edit_policy(&format!("{blocks}\n[[table]]\nname = '#.U'\nexclude_columns = ['salary']"));
+    rig.source.commit(&["INSERT INTO #.U VALUES (2, 'renamed', 'secret')"]);
+    rig.wait();
+    let rows = rig.ship.sqlite_rows(&format!("SELECT * FROM \"{}.U\" ORDER BY ID", rig.schema));
+    assert_eq!(rows.unwrap(), ["1 old", "2 renamed"]);
+}

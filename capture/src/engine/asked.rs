@@ -154,9 +154,15 @@ impl Engine {
             found.extend(self.source.find_tables(rule, config)?.into_iter().filter(|it| is_meant(&it.layout.name)));
         }
         // One that has been renamed since is known under its old name, by its object id.
-        let renamed = found.iter().filter_map(|table| state.tables.with_object_id(*table.object_ids.first()?));
+        let mut renamed = Vec::new();
+        for table in &found {
+            if let Some(id) = table.object_ids.first().and_then(|object| state.tables.with_object_id(*object)) {
+                state.streams.refuse_revealing_rename(id, &table.layout, &state.tables)?;
+                renamed.push(id);
+            }
+        }
         let named = state.tables.captured().filter(|table| is_meant(&table.layout.name)).map(|table| table.id);
-        for id in renamed.chain(named).collect::<Vec<_>>() {
+        for id in renamed.into_iter().chain(named).collect::<Vec<_>>() {
             state.tables.retire(id);
         }
         Ok(found.into_iter().map(|table| state.tables.register(table)).collect())

@@ -1,6 +1,6 @@
 //! What capture and this node's apply tell each other about tables that several nodes write.
 
-use redoferry_common::{Instruction, Order, Result};
+use redoferry_common::{Instruction, Order, Result, StreamName};
 use redoferry_queue::Inbox;
 
 use super::{Engine, State};
@@ -12,7 +12,17 @@ impl Engine {
         if !state.does_apply_write_here {
             return Ok(false);
         }
-        state.streams.look_for_strays(&Inbox::open(&self.config.state_folder)?, &mut self.store)
+        // Apply reports a damaged inbox, and capture must not lose redo over it.
+        let removals = self.removals().inspect_err(|error| tracing::debug!("cannot read the inbox: {error}"));
+        state.streams.look_for_strays(&removals.unwrap_or_default(), &mut self.store)
+    }
+
+    fn removals(&self) -> Result<Vec<(StreamName, u16)>> {
+        let (inbox, mut removals) = (Inbox::open(&self.config.state_folder)?, Vec::new());
+        for (_, stream) in inbox.streams()? {
+            removals.extend(inbox.receipt(&stream)?.report.removals().map(|count| (stream, count)));
+        }
+        Ok(removals)
     }
 
     /// Tells apply that an application has changed rows which another node owns.

@@ -12,7 +12,7 @@ use super::{Selection, Streams, View};
 use crate::jobs::Relations;
 use crate::journal::Serial;
 use crate::store::Store;
-use crate::tables::{Tables, rule_in};
+use crate::tables::{Layout, Tables, rule_in};
 
 impl Streams {
     /// Makes tables that were read from the catalog afresh wait for their load, in every stream that has them.
@@ -35,6 +35,11 @@ impl Streams {
                 );
             }
         }
+    }
+
+    /// For a table that the catalog has under another name than the streams.
+    pub(crate) fn refuse_revealing_rename(&self, table: TableId, layout: &Layout, tables: &Tables) -> Result<()> {
+        self.streams.iter().try_for_each(|stream| stream.refuse_revealing_rename(table, layout, tables))
     }
 
     /// Reloads what is selected, and the `reread` tables wherever they are. Returns notes for the operator.

@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use redoferry_common::{Cure, Error, Result, TableId, shell_word};
-use redoferry_queue::{Delivery, Inbox, Outbox};
+use redoferry_common::{Cure, Error, Result, StreamName, TableId, shell_word};
+use redoferry_queue::{Delivery, Outbox};
 use serde::{Deserialize, Serialize};
 
 use super::stream::Stream;
@@ -44,9 +44,9 @@ fn differs(delivery: &Delivery) -> bool {
 impl Streams {
     /// Has a destination compared whenever apply here has passed over its changes, or removed its rows.
     ///
-    /// Says whether there is anything to save.
-    pub(crate) fn look_for_strays(&mut self, inbox: &Inbox, store: &mut Store) -> Result<bool> {
-        self.streams.iter_mut().try_fold(false, |any, stream| Ok(stream.look_for_strays(inbox, store)? || any))
+    /// `removals` has apply's count for each inbound stream. Says whether there is anything to save.
+    pub(crate) fn look_for_strays(&mut self, removals: &[(StreamName, u16)], store: &mut Store) -> Result<bool> {
+        self.streams.iter_mut().try_fold(false, |any, stream| Ok(stream.look_for_strays(removals, store)? || any))
     }
 
     /// Refuses a repair, mend or load that might delete such a row. Says whether a comparison has yet to tell.
@@ -95,7 +95,7 @@ impl Stream {
         }
     }
 
-    fn look_for_strays(&mut self, inbox: &Inbox, store: &mut Store) -> Result<bool> {
+    fn look_for_strays(&mut self, removals: &[(StreamName, u16)], store: &mut Store) -> Result<bool> {
         let known = self.strays.clone();
         for delivery in self.receipts(&store.outbox)?.deliveries {
             let to = &delivery.destination;
@@ -103,9 +103,8 @@ impl Stream {
                 self.strays.suspects.remove(to);
                 self.strays.second_looks.remove(to);
             }
-            for (_, inbound) in inbox.streams()?.into_iter().filter(|(_, name)| name.origin == *to) {
-                let Some(count) = inbox.receipt(&inbound)?.report.removals() else { continue };
-                if self.strays.removals.insert(inbound.to_string(), count) != Some(count) {
+            for (inbound, count) in removals.iter().filter(|(name, _)| name.origin == *to) {
+                if self.strays.removals.insert(inbound.to_string(), *count) != Some(*count) {
                     let shared = self.views.values().filter(|view| !view.filter.is_empty()).map(|view| view.table);
                     self.jobs.compare_again(shared, to);
                     self.strays.suspects.insert(to.clone());

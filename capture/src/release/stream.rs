@@ -223,8 +223,8 @@ impl Stream {
     }
 
     /// A new name may put a table under another block of the policy, such as a wildcard with no exclusions.
-    fn refuse_revealing_rename(&self, table: TableId, layout: &Layout, tables: &Tables) -> Result<()> {
-        let old_name = &self.members[&table].layout.name;
+    pub(super) fn refuse_revealing_rename(&self, table: TableId, layout: &Layout, tables: &Tables) -> Result<()> {
+        let Some(old_name) = self.members.get(&table).map(|member| &member.layout.name) else { return Ok(()) };
         let Some((old, new)) = rule_in(&self.policy, old_name).zip(rule_in(&self.policy, &layout.name)) else {
             return Ok(());
         };
