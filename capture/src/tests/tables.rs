@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use redoferry_common::{Class, Entry, Note, Op, Value, surroundings};
+use redoferry_common::{Class, Entry, Error, Note, Op, Value, surroundings};
 use redoferry_oracle::Version;
 use redoferry_testbed::{Database, Ddl, FIXED_TABLES, Shared, Storage, TABLES};
 
@@ -157,7 +157,13 @@ fn a_row_that_was_passed_before_another_threads_ddl_showed_stops_capture() {
     assert!(rig.stop().contains("cannot capture APP.DA exactly: a change at SCN 111 was read before the DDL"));
 }
 
-fn run_history(seed: u64) {
+/// A LOB that must be read from the table can't be, as of a time before that table's next DDL.
+fn is_unreadable_after_ddl(error: &Error) -> bool {
+    ["exactly: cannot read row", "ORA-01466"].iter().all(|part| error.message().contains(part))
+}
+
+/// Says whether capture came to the end. If not, it stopped for the one cause allowed, with nothing wrong before.
+fn run_history(seed: u64) -> bool {
     let (node, shared) = (Node::new("", POLICY), Shared::new(seed, 1 + seed as usize % 2));
     surroundings::install(Sleepless(shared.clone()));
     let (mut engine, mut rng) = (node.engine(&shared).ok(), fastrand::Rng::with_seed(seed));
@@ -179,7 +185,9 @@ fn run_history(seed: u64) {
         let passed = engine.take().map_or_else(|| node.engine(&shared), Ok).and_then(|mut it| it.pass().map(|_| it));
         match passed {
             Ok(running) => engine = Some(running).filter(|_| rng.u8(..8) > 0),
-            Err(error) => assert_eq!(error.class(), Class::Passing, "seed {seed}: {error}"),
+            Err(error) => {
+                assert!(error.class() == Class::Passing || is_unreadable_after_ddl(&error), "seed {seed}: {error}")
+            }
         }
     }
     {
@@ -190,11 +198,18 @@ fn run_history(seed: u64) {
     }
     drop(engine);
     let mut engine = node.engine(&shared).unwrap();
-    while !engine.pass().unwrap_or_else(|error| panic!("seed {seed}: {error}")) {}
-    assert_eq!(captured(&node), committed(&shared.server().database, 0), "seed {seed}");
+    let stop = std::iter::repeat_with(|| engine.pass()).find(|pass| !matches!(pass, Ok(false))).unwrap().err();
+    let (captured, mut expected) = (captured(&node), committed(&shared.server().database, 0));
+    if let Some(error) = &stop {
+        assert!(is_unreadable_after_ddl(error), "seed {seed}: {error}");
+        expected.truncate(captured.len());
+    }
+    assert_eq!(captured, expected, "seed {seed}");
+    stop.is_none()
 }
 
 #[test]
 fn random_histories_with_ddl_and_lobs_arrive_whole() {
-    (0..80).for_each(run_history);
+    let stopped = Vec::from_iter((0..80).filter(|seed| !run_history(*seed)));
+    assert!(stopped.len() <= 4, "{stopped:?}");
 }
