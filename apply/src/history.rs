@@ -1,6 +1,6 @@
 //! What a table was under earlier names and policies, and the rows that a narrowed filter leaves behind.
 
-use redoferry_common::{Class, Result, RowFilter, Shape, TableId, unix_seconds};
+use redoferry_common::{Class, Result, RowFilter, Shape, TableId, is_within, unix_seconds};
 use serde::{Deserialize, Serialize};
 
 use crate::books::Books;
@@ -31,12 +31,6 @@ impl History {
     pub(crate) fn has_leftovers(&self) -> bool {
         self.filters.len() > 1
     }
-}
-
-fn is_within(narrow: &RowFilter, wide: &RowFilter) -> bool {
-    wide.iter().all(|(column, allowed)| {
-        narrow.iter().any(|(own, values)| own == column && values.iter().all(|value| allowed.contains(value)))
-    })
 }
 
 impl Tables {

@@ -26,7 +26,7 @@ pub use key::{Key, KeyRange, RowHasher, RowsDigest};
 pub use message::{Edition, Failure, Finding, Instruction, Order, Receipt, Report};
 pub use notice::{Cure, Drift};
 pub use process::{Backoff, Shutdown};
-pub use shape::{Column, ColumnType, Kind, RowFilter, Shape, TableId, TableName, admits, quoted};
+pub use shape::{Column, ColumnType, Kind, RowFilter, Shape, TableId, TableName, admits, is_within, quoted};
 pub use stream::{Batch, Position, StreamName};
 pub use surroundings::{Instant, random_id, unix_millis, unix_seconds};
 pub use value::{Moment, Value, Zoned};

@@ -16,6 +16,13 @@ pub fn admits(filter: &RowFilter, row: &[Cell]) -> bool {
     filter.iter().all(|(id, allowed)| Cell::find(row, *id).is_some_and(|value| allowed.contains(value)))
 }
 
+/// Whether `wide` admits every row that `narrow` does. Filters may be as a policy writes them, or typed.
+pub fn is_within<C: PartialEq, V: PartialEq>(narrow: &[(C, Vec<V>)], wide: &[(C, Vec<V>)]) -> bool {
+    wide.iter().all(|(column, allowed)| {
+        narrow.iter().any(|(own, values)| own == column && values.iter().all(|value| allowed.contains(value)))
+    })
+}
+
 /// Owner and name exactly as the catalog spells them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {

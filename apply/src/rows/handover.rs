@@ -14,7 +14,8 @@ impl RowWriter<'_> {
         let stays = table.owners.iter().any(|owner| admits(owner, &update.set));
         let is_covered = self.covers(table, update, &table.key_before(update))?;
         // It may be the only copy, so it is taken even where the target has never had the row.
-        let is_lacking = stays && table.whole_row(update).is_some() && !self.has_row(table, update.key.clone())?;
+        let is_lacking =
+            is_covered && stays && table.whole_row(update).is_some() && !self.has_row(table, update.key.clone())?;
         match (is_covered && !is_lacking, stays) {
             (true, true) => self.put(table, update),
             (true, false) => {

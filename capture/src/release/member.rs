@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use redoferry_common::config::{Config, TableRule};
-use redoferry_common::{Error, Result, TableId};
+use redoferry_common::{Error, Result, TableId, is_within};
 use serde::{Deserialize, Serialize};
 
 use super::View;
@@ -77,18 +77,13 @@ impl Terms {
 
     /// Whether they ask for no more than `older` did, but for fewer rows.
     pub(super) fn only_narrow(&self, older: &Self, layout: &Layout) -> bool {
-        self.keep_rows_within(older) && !Self { rows: older.rows.clone(), ..self.clone() }.ask_more_than(older, layout)
+        is_within(&self.rows, &older.rows)
+            && !Self { rows: older.rows.clone(), ..self.clone() }.ask_more_than(older, layout)
     }
 
     /// Whether they let a row or column travel that `older` holds back.
     pub(super) fn reveal_more_than(&self, older: &Self, layout: &Layout) -> bool {
-        !self.keep_rows_within(older) || self.lift_exclusion_of(older, layout)
-    }
-
-    fn keep_rows_within(&self, older: &Self) -> bool {
-        older.rows.iter().all(|(column, allowed)| {
-            self.rows.iter().any(|(own, values)| own == column && values.iter().all(|value| allowed.contains(value)))
-        })
+        !is_within(&self.rows, &older.rows) || self.lift_exclusion_of(older, layout)
     }
 
     fn lift_exclusion_of(&self, older: &Self, layout: &Layout) -> bool {
