@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use redoferry_capture::{Answer, MendStage, Mending, Unsynced, Verification};
 use redoferry_common::config::{Config, Route};
-use redoferry_common::{Error, Report, Result, TableName, route_command, table_flag};
+use redoferry_common::{ApplyReport, Error, Result, TableName, route_command, table_flag};
 use redoferry_queue::{Outbox, Role, RoleLock, Severity};
 
 use crate::queues::existing_outbox;
@@ -75,7 +75,7 @@ impl<'a> Origin<'a> {
     }
 
     /// Why a destination that has applied everything is not equal to the source all the same.
-    pub(crate) fn difference(&self, route: &Route, report: &Report) -> Result<Option<Error>> {
+    pub(crate) fn difference(&self, route: &Route, report: &ApplyReport) -> Result<Option<Error>> {
         let unsynced = Unsynced::of(&redoferry_capture::unsynced(&self.outbox, &route.stream.policy)?, &route.to);
         let known = known_differences(route, report, verification_of(&self.outbox, route)?.as_ref(), &unsynced, false);
         let uncompared = report.drifts().map(|drift| Error::failed(drift.message).fix("run `redoferry verify`"));

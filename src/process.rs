@@ -146,7 +146,7 @@ fn exit_code(outcome: Result<ExitCode>) -> ExitCode {
         }
         match error.class() {
             Class::Usage => ExitCode::from(2),
-            Class::Failed | Class::Passing => ExitCode::FAILURE,
+            Class::Failed | Class::Transient => ExitCode::FAILURE,
         }
     })
 }

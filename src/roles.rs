@@ -95,7 +95,7 @@ fn run_patiently(role: Role, config: &LiveConfig, stop: &Shutdown) -> Result<()>
             Role::Transport => Transport::bind(config.clone()).and_then(|transport| transport.run(stop)),
             Role::Apply => redoferry_apply::run(config, stop),
         };
-        let Some(error) = outcome.as_ref().err().filter(|error| error.class() == Class::Passing) else {
+        let Some(error) = outcome.as_ref().err().filter(|error| error.class() == Class::Transient) else {
             return outcome;
         };
         if std::mem::replace(&mut told, error.message().to_owned()) != error.message() {

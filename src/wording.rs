@@ -2,7 +2,7 @@
 
 use redoferry_capture::{LoadProgress, Unsynced, Verification};
 use redoferry_common::config::Route;
-use redoferry_common::{Cure, Drift, Error, Failure, Report, route_command};
+use redoferry_common::{ApplyReport, Drift, DriftRemedy, Error, Failure, route_command};
 use redoferry_queue::Role;
 
 /// `1 change`, `12,345 changes`.
@@ -86,7 +86,7 @@ pub(crate) fn verification_outcome(verification: &Verification) -> String {
 /// What the last verification left, and what the destination says of its tables.
 pub(crate) fn known_differences(
     route: &Route,
-    report: &Report,
+    report: &ApplyReport,
     verification: Option<&Verification>,
     unsynced: &Unsynced,
     is_one_way: bool,
@@ -95,17 +95,17 @@ pub(crate) fn known_differences(
     let can_repair = !is_one_way && report.failure.is_none();
     let error = |Drift { message, cure }| {
         let command = route_command(
-            if cure == Cure::Repair && can_repair { "verify --repair" } else { "reload" },
+            if cure == DriftRemedy::Repair && can_repair { "verify --repair" } else { "reload" },
             &route.stream.policy,
             &route.to,
         );
         let step = match cure {
-            Cure::SamePolicy => "give the origin the same `rows` as the destination".to_owned(),
+            DriftRemedy::SamePolicy => "give the origin the same `rows` as the destination".to_owned(),
             _ => format!("run `{command}` at the origin"),
         };
         Error::failed(message).fix(format!("{step}; to keep the rows as they are, run `redoferry errors accept`"))
     };
-    let drifts = Vec::from_iter(report.drifts().filter(|drift| drift.cure != Cure::Comparison).map(error));
+    let drifts = Vec::from_iter(report.drifts().filter(|drift| drift.cure != DriftRemedy::Comparison).map(error));
     let verification = verification.filter(|_| !drifts.is_empty() || !unsynced.reports_drifts);
     drifts.into_iter().chain(verification.and_then(|it| differences_left(route, it))).collect()
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use redoferry_common::config::{Config, Policy};
-use redoferry_common::{ChunkPurpose, Cure, Drift, Finding, Report, Result, TableId};
+use redoferry_common::{ApplyReport, ChunkPurpose, DigestResult, Drift, DriftRemedy, Result, TableId};
 
 use crate::drift::Cause;
 use crate::parking::Parking;
@@ -26,16 +26,16 @@ pub(crate) struct Books {
 }
 
 pub(crate) struct Findings {
-    newest: Vec<Finding>,
+    newest: Vec<DigestResult>,
     has_changed: bool,
 }
 
 impl Findings {
-    pub(crate) fn update(&mut self, answered_through: u64, new: Option<Finding>) {
+    pub(crate) fn update(&mut self, answered_through: u64, new: Option<DigestResult>) {
         self.has_changed |= new.is_some() || !self.newest.is_empty();
         self.newest.retain(|finding| finding.entry > answered_through);
         self.newest.extend(new);
-        self.newest.drain(..self.newest.len().saturating_sub(Report::FINDINGS_MAX));
+        self.newest.drain(..self.newest.len().saturating_sub(ApplyReport::FINDINGS_MAX));
     }
 }
 
@@ -76,19 +76,19 @@ impl Books {
     }
 
     /// Everything but the failure that holds the stream.
-    pub(crate) fn describe(&self, report: &mut Report) {
+    pub(crate) fn describe(&self, report: &mut ApplyReport) {
         let (parked, coverages) = (self.parking.all(), self.tables.coverages());
         let wanted = coverages.iter().flat_map(|(id, coverage)| coverage.wanted().map(|key| (*id, key.clone())));
-        *report = Report {
+        *report = ApplyReport {
             applied: self.checkpoint.position,
-            applied_scn: self.checkpoint.scn,
+            applied_through: self.checkpoint.scn,
             failure: report.failure.take(),
             parked_count: parked.len() as u64,
-            parked: parked.values().take(Report::PARKED_MAX).map(|aside| aside.failure.clone()).collect(),
+            parked: parked.values().take(ApplyReport::PARKED_MAX).map(|aside| aside.failure.clone()).collect(),
             loading: coverages.values().filter(|coverage| !coverage.is_whole()).count() as u64,
             findings: self.findings.newest.clone(),
             wanted_count: coverages.values().map(|coverage| coverage.wanted().len() as u64).sum(),
-            wanted: wanted.take(Report::WANTED_MAX).collect(),
+            wanted: wanted.take(ApplyReport::WANTED_MAX).collect(),
             is_detached: self.is_detached,
             is_mending: self.tables.mend.is_under_way(),
         };
@@ -103,7 +103,7 @@ impl Books {
         }
     }
 
-    fn describe_drifts(&self, report: &mut Report) {
+    fn describe_drifts(&self, report: &mut ApplyReport) {
         let tables = &self.tables;
         let named = |id: &TableId| {
             let name = tables.name_of(*id)?;
@@ -112,10 +112,10 @@ impl Books {
         let differing = tables.drifts.all().iter().filter_map(|(id, drift)| {
             let (name, rule) = named(id)?;
             let cure = match drift.cause {
-                Cause::Uncompared => Cure::Comparison,
-                Cause::Incomparable => Cure::Reload,
-                _ if rule.operations.mirrors() => Cure::Repair,
-                _ => Cure::Reload,
+                Cause::Uncompared => DriftRemedy::Comparison,
+                Cause::Incomparable => DriftRemedy::Reload,
+                _ if rule.operations.mirrors() => DriftRemedy::Repair,
+                _ => DriftRemedy::Reload,
             };
             Some(Drift { message: format!("{name} {}", drift.cause.describe()), cure })
         });
@@ -123,18 +123,18 @@ impl Books {
         let narrowed = narrowed.filter_map(|(id, _)| {
             Some(Drift {
                 message: format!("{} still has rows that have left `rows`", named(id)?.0),
-                cure: Cure::SamePolicy,
+                cure: DriftRemedy::SamePolicy,
             })
         });
         let (uncompared, mut drifts): (Vec<_>, Vec<_>) =
-            differing.chain(narrowed).partition(|drift| drift.cure == Cure::Comparison);
+            differing.chain(narrowed).partition(|drift| drift.cure == DriftRemedy::Comparison);
         if drifts.len() > DRIFTS_LISTED_MAX {
             let unlisted = drifts.split_off(DRIFTS_LISTED_MAX - 1);
             drifts.push(Drift { message: format!("{} more tables differ", unlisted.len()), cure: unlisted[0].cure });
         }
         // Those that only wait their turn share one line, which stays the same as they pass, and so costs the link little.
         let message = "tables that had rows already have not been compared yet".to_owned();
-        drifts.extend((!uncompared.is_empty()).then_some(Drift { message, cure: Cure::Comparison }));
+        drifts.extend((!uncompared.is_empty()).then_some(Drift { message, cure: DriftRemedy::Comparison }));
         drifts.into_iter().for_each(|drift| report.add_drift(drift));
     }
 }

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use foldhash::HashSet;
 use redoferry_common::{
-    Change, Chunk, ChunkPurpose, Class, DigestRun, Digests, Error, Finding, KeyRange, Op, Result, RowsDigest, Shape,
-    TableId, route_command,
+    Change, Chunk, ChunkPurpose, Class, DigestResult, DigestRun, Digests, Error, KeyRange, LogPosition, Op, Result,
+    RowsDigest, TableId, TableSchema, route_command,
 };
 
 use crate::coverage::Coverage;
@@ -18,26 +18,26 @@ use crate::tables::Tables;
 use crate::target::{Reading, RowSet};
 
 fn in_table(table: &Table) -> impl Fn(Error) -> Fault {
-    |error| Fault::in_table(Some(&table.shape.name), error)
+    |error| Fault::in_table(Some(&table.schema.name), error)
 }
 
 /// Prepares the target's tables for a load or a mend.
-fn reach_shapes(rows: &mut RowWriter, shapes: &[(TableId, Shape)]) -> Result<(), Fault> {
-    for (table, shape) in shapes {
-        let in_table = |error| Fault::in_table(Some(&shape.name), error);
-        rows.tables.take_over_namesake(rows.target, *table, shape, shapes).map_err(in_table)?;
-        rows.tables.reshape(rows.target, *table, shape, true).map_err(in_table)?;
+fn reach_schemas(rows: &mut RowWriter, schemas: &[(TableId, TableSchema)]) -> Result<(), Fault> {
+    for (table, schema) in schemas {
+        let in_table = |error| Fault::in_table(Some(&schema.name), error);
+        rows.tables.take_over_namesake(rows.target, *table, schema, schemas).map_err(in_table)?;
+        rows.tables.reshape(rows.target, *table, schema, true).map_err(in_table)?;
     }
     Ok(())
 }
 
-pub(crate) fn begin_load(rows: &mut RowWriter, id: u64, shapes: &[(TableId, Shape)]) -> Result<(), Fault> {
-    reach_shapes(rows, shapes)?;
+pub(crate) fn begin_load(rows: &mut RowWriter, id: u64, schemas: &[(TableId, TableSchema)]) -> Result<(), Fault> {
+    reach_schemas(rows, schemas)?;
     if rows.tables.mend.end_by_load_at(rows.time.entry) {
-        forget_departed(rows.tables, shapes);
+        forget_departed(rows.tables, schemas);
     }
     // Children first, for their foreign keys.
-    for (table, _) in shapes.iter().rev() {
+    for (table, _) in schemas.iter().rev() {
         let table = rows.table(*table)?;
         if table.rule.operations.delete {
             rows.tables.clear(rows.target, &table).map_err(in_table(&table))?;
@@ -50,7 +50,7 @@ pub(crate) fn begin_load(rows: &mut RowWriter, id: u64, shapes: &[(TableId, Shap
 }
 
 /// What follows a reset lists all of the stream's tables, but for those that can't be loaded. Others have left it.
-fn forget_departed(tables: &mut Tables, listed: &[(TableId, Shape)]) {
+fn forget_departed(tables: &mut Tables, listed: &[(TableId, TableSchema)]) {
     let listed: HashSet<_> = listed.iter().map(|(id, _)| *id).collect();
     for id in tables.ids().into_iter().filter(|id| !listed.contains(id)) {
         forget_drift(tables, id);
@@ -65,7 +65,7 @@ pub(crate) fn note_departure(tables: &mut Tables, id: TableId) {
 
 /// A table that comes back to its stream is loaded again. One that can't be loaded keeps its drift.
 fn forget_drift(tables: &mut Tables, id: TableId) {
-    if !tables.get(id).is_ok_and(|table| table.shape.key.is_empty() && !table.rule.operations.delete) {
+    if !tables.get(id).is_ok_and(|table| table.schema.key.is_empty() && !table.rule.operations.delete) {
         tables.drifts.remove(id);
     }
 }
@@ -100,7 +100,7 @@ pub(crate) fn refuse_endless_load(
 }
 
 /// The stream has brought every commit up to `scn`.
-pub(crate) fn settle(rows: &mut RowWriter, scn: u64) {
+pub(crate) fn settle(rows: &mut RowWriter, scn: LogPosition) {
     let settled = rows.tables.coverages().iter().filter(|(_, coverage)| coverage.is_settled_by(scn));
     for table in Vec::from_iter(settled.map(|(table, _)| *table)) {
         rows.tables.edit_coverage(table).settle();
@@ -108,15 +108,15 @@ pub(crate) fn settle(rows: &mut RowWriter, scn: u64) {
 }
 
 /// Clears nothing. What was known of loads, wanted rows and parked changes gives way to the comparison that follows.
-pub(crate) fn begin_mend(rows: &mut RowWriter, shapes: &[(TableId, Shape)]) -> Result<(), Fault> {
-    reach_shapes(rows, shapes)?;
-    for (table, _) in shapes {
+pub(crate) fn begin_mend(rows: &mut RowWriter, schemas: &[(TableId, TableSchema)]) -> Result<(), Fault> {
+    reach_schemas(rows, schemas)?;
+    for (table, _) in schemas {
         let coverage = rows.tables.edit_coverage(*table);
         *coverage = Coverage::default();
         coverage.emptied(rows.time.entry);
         rows.tables.drifts.suspect(*table, Cause::Gap);
     }
-    forget_departed(rows.tables, shapes);
+    forget_departed(rows.tables, schemas);
     rows.tables.mend.begin(rows.time.entry);
     Ok(())
 }
@@ -136,7 +136,7 @@ pub(crate) fn apply(rows: &mut RowWriter, chunk: &Chunk, is_first_part: bool) ->
     if !chunk.changes.iter().all(is_its_own) {
         return Err(in_table(&table)(malformed("a chunk holds more than rows of its table")));
     }
-    let name = &table.shape.name;
+    let name = &table.schema.name;
     match chunk.purpose {
         ChunkPurpose::Truncate if chunk.changes.is_empty() && chunk.range == KeyRange::default() => {
             rows.tables.edit_coverage(table.id).emptied(rows.time.entry);
@@ -154,8 +154,8 @@ pub(crate) fn apply(rows: &mut RowWriter, chunk: &Chunk, is_first_part: bool) ->
         }
         ChunkPurpose::Repair => {
             repair(rows, &table, chunk, is_first_part)?;
-            rows.tables.edit_coverage(table.id).note_repair(chunk.scn);
-            let range = chunk.range.describe(&table.shape);
+            rows.tables.edit_coverage(table.id).note_repair(chunk.as_of);
+            let range = chunk.range.describe(&table.schema);
             rows.tally.lines.push(LogLine::about_table("REPAIRED", rows.time, name, Some(range)));
         }
     }
@@ -170,7 +170,7 @@ fn insert_rows(rows: &mut RowWriter, table: &Rc<Table>, chunk: &Chunk) -> Result
 
 /// Rows that are to stay are updated where they lie, since they may have children.
 fn repair(rows: &mut RowWriter, table: &Rc<Table>, chunk: &Chunk, is_first_part: bool) -> Result<(), Fault> {
-    if !table.shape.is_ranged() {
+    if !table.schema.is_ranged() {
         if is_first_part {
             rows.tables.clear(rows.target, table).map_err(in_table(table))?;
         }
@@ -196,16 +196,16 @@ fn repair(rows: &mut RowWriter, table: &Rc<Table>, chunk: &Chunk, is_first_part:
 }
 
 /// `None` if everything matches. What can't be compared is a finding too, and never holds the stream.
-pub(crate) fn compare(rows: &mut RowWriter, digests: &Digests) -> Result<Option<Finding>> {
+pub(crate) fn compare(rows: &mut RowWriter, digests: &Digests) -> Result<Option<DigestResult>> {
     let entry = rows.time.entry;
     match differing_parts(rows, digests) {
-        Ok(differing) => Ok((!differing.is_empty()).then_some(Finding { entry, differing, obstacle: None })),
+        Ok(differing) => Ok((!differing.is_empty()).then_some(DigestResult { entry, differing, obstacle: None })),
         Err(error) if error.class() == Class::Failed && !rows.tally.has_gathered => {
             if rows.tables.drifts.get(digests.table).is_some_and(|drift| drift.cause == Cause::Uncompared) {
                 rows.tables.drifts.edit(digests.table).cause = Cause::Incomparable;
             }
             let obstacle = [error.message()].into_iter().chain(error.next_step()).collect::<Vec<_>>().join("; ");
-            Ok(Some(Finding { entry, differing: Vec::new(), obstacle: Some(obstacle) }))
+            Ok(Some(DigestResult { entry, differing: Vec::new(), obstacle: Some(obstacle) }))
         }
         Err(error) => Err(error),
     }
@@ -213,8 +213,8 @@ pub(crate) fn compare(rows: &mut RowWriter, digests: &Digests) -> Result<Option<
 
 fn differing_parts(rows: &mut RowWriter, Digests { table, runs, .. }: &Digests) -> Result<Vec<u16>> {
     let table = rows.tables.get(*table)?;
-    let is_sound = |run: &DigestRun| run.parts.len() == run.splits.len() + 1;
-    if !runs.iter().all(is_sound) || runs.iter().map(|run| run.parts.len()).sum::<usize>() > Digests::PARTS_MAX {
+    let is_valid = |run: &DigestRun| run.parts.len() == run.splits.len() + 1;
+    if !runs.iter().all(is_valid) || runs.iter().map(|run| run.parts.len()).sum::<usize>() > Digests::PARTS_MAX {
         return Err(malformed("the digests don't match their ranges, or are too many"));
     }
     if !table.excluded.is_empty() {
@@ -235,8 +235,8 @@ fn differing_parts(rows: &mut RowWriter, Digests { table, runs, .. }: &Digests) 
             } else {
                 rows.tables.drifts.note_differing(table.id, run.range_of(part));
                 differing.push(number);
-                let range = run.range_of(part).describe(&table.shape);
-                let mut line = LogLine::about_table("DIFFERS", rows.time, &table.shape.name, Some(range));
+                let range = run.range_of(part).describe(&table.schema);
+                let mut line = LogLine::about_table("DIFFERS", rows.time, &table.schema.name, Some(range));
                 line.message = Some(format!("rows at the source: {}; rows here: {}", theirs.count, ours.count));
                 rows.tally.lines.push(line);
             }

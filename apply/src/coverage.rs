@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use redoferry_common::{Chunk, Error, Key, KeyRange, Result};
+use redoferry_common::{Chunk, Error, Key, KeyRange, LogPosition, Result};
 use serde::{Deserialize, Serialize};
 
 /// A commit reaches the log seconds late at most, and far fewer chunks than this are read meanwhile.
@@ -13,11 +13,11 @@ const IMAGES_MAX: usize = 256;
 pub(crate) struct Coverage {
     load: Option<Load>,
     /// The SCN of a load's last chunk or of a repair, until the stream has brought every commit that this may show.
-    unsettled_scn: Option<u64>,
+    unsettled_scn: Option<LogPosition>,
     /// The ranges of the newest chunks, each with its SCN.
-    images: VecDeque<(KeyRange, u64)>,
-    newest_image_scn: u64,
-    forgotten_image_scn: u64,
+    images: VecDeque<(KeyRange, LogPosition)>,
+    newest_image_scn: LogPosition,
+    forgotten_image_scn: LogPosition,
     /// Changes in earlier entries, which only a parked transaction still has, were overtaken when it was emptied.
     emptied_at_entry: u64,
     /// Rows that the source has and the target lacks. Counted, since two may share a key for a moment.
@@ -34,7 +34,7 @@ struct Load {
 /// When a change happened, at the source and in the stream.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Time {
-    pub scn: u64,
+    pub scn: LogPosition,
     pub entry: u64,
 }
 
@@ -51,7 +51,7 @@ impl Coverage {
     pub(crate) fn takes(&self, key: &Key, time: Time) -> Result<bool> {
         let is_loaded =
             self.load.as_ref().is_none_or(|load| load.loaded_through.as_ref().is_some_and(|last| key <= last));
-        let is_in_image = |(range, scn): &(KeyRange, u64)| time.scn <= *scn && range.contains(key);
+        let is_in_image = |(range, scn): &(KeyRange, LogPosition)| time.scn <= *scn && range.contains(key);
         if !is_loaded || time.entry <= self.emptied_at_entry || self.images.iter().any(is_in_image) {
             return Ok(false);
         }
@@ -85,13 +85,13 @@ impl Coverage {
     }
 
     /// A chunk with no end to its range is the last.
-    pub(crate) fn load_through(&mut self, Chunk { range, scn, .. }: &Chunk) {
+    pub(crate) fn load_through(&mut self, Chunk { range, as_of: scn, .. }: &Chunk) {
         self.unsettled_scn = range.through.is_none().then_some(*scn);
         let unfinished = self.load.take().filter(|_| range.through.is_some());
         self.load = unfinished.map(|load| Load { loaded_through: range.through.clone(), ..load });
     }
 
-    pub(crate) fn note_repair(&mut self, scn: u64) {
+    pub(crate) fn note_repair(&mut self, scn: LogPosition) {
         self.unsettled_scn = self.unsettled_scn.max(Some(scn));
     }
 
@@ -99,7 +99,7 @@ impl Coverage {
         self.load.is_none() && self.unsettled_scn.is_none()
     }
 
-    pub(crate) fn is_settled_by(&self, scn: u64) -> bool {
+    pub(crate) fn is_settled_by(&self, scn: LogPosition) -> bool {
         self.unsettled_scn.is_some_and(|unsettled| unsettled <= scn)
     }
 
@@ -120,10 +120,10 @@ impl Coverage {
     pub(crate) fn forget_keys(&mut self) {
         self.wanted.clear();
         self.forgotten_image_scn = self.newest_image_scn;
-        self.images.iter_mut().for_each(|(_, scn)| *scn = 0);
+        self.images.iter_mut().for_each(|(_, scn)| *scn = LogPosition::ZERO);
     }
 
-    pub(crate) fn add_image(&mut self, Chunk { range, scn, .. }: &Chunk) {
+    pub(crate) fn add_image(&mut self, Chunk { range, as_of: scn, .. }: &Chunk) {
         self.wanted.retain(|key, _| !range.contains(key));
         self.newest_image_scn = self.newest_image_scn.max(*scn);
         match self.images.back_mut().filter(|(last, last_scn)| last_scn == scn && !last.is_single) {

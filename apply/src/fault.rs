@@ -1,7 +1,6 @@
 //! What went wrong in applying an entry, and where.
 
 use redoferry_common::{Change, Commit, Error, Failure, Op, TableName};
-use redoferry_oracle::{Remedy, remedy};
 
 use crate::table::Table;
 use crate::target::Refusal;
@@ -17,7 +16,7 @@ pub(crate) struct Fault {
 
 impl Fault {
     pub(crate) fn in_table(table: Option<&TableName>, error: Error) -> Self {
-        Self { is_of_data: remedy(&error) == Remedy::Data, error, table: table.map(ToString::to_string), key: None }
+        Self { is_of_data: error.kind().is_data(), error, table: table.map(ToString::to_string), key: None }
     }
 
     pub(crate) fn in_row(table: &Table, change: &Change, refusal: Refusal) -> Self {
@@ -26,7 +25,7 @@ impl Fault {
             Refusal::Error(error) => error,
             Refusal::NoRow => Error::failed(format!("{target} has no such row at the target"))
                 .fix("put the row into the target as it was before this change; the stream goes on by itself"),
-            Refusal::ManyRows if table.shape.key.is_empty() => Error::failed(format!(
+            Refusal::ManyRows if table.schema.key.is_empty() => Error::failed(format!(
                 "more than one row of {target} matches, and they may differ in columns that can't be compared"
             ))
             .fix("alter the rows that were not meant until this change has passed; give the table a key at the source"),
@@ -34,10 +33,10 @@ impl Fault {
                 .fix("remove the surplus rows at the target; the stream goes on by itself"),
         };
         let key = match change.op {
-            Op::Insert => table.shape.describe(&table.identity_after(change)),
-            _ => table.shape.describe(&change.key),
+            Op::Insert => table.schema.describe(&table.identity_after(change)),
+            _ => table.schema.describe(&change.key),
         };
-        let fault = Self::in_table(Some(&table.shape.name), error);
+        let fault = Self::in_table(Some(&table.schema.name), error);
         Self { key: Some(key), is_of_data: fault.is_of_data || is_miscount, ..fault }
     }
 

@@ -2,7 +2,7 @@
 
 use std::thread::{self, JoinHandle};
 
-use redoferry_common::{Batch, Entry, Error, Position, Result, StreamName};
+use redoferry_common::{Batch, Entry, Error, Result, StreamName, StreamPosition};
 use redoferry_queue::Inbox;
 
 const REFILL: &str =
@@ -55,7 +55,7 @@ impl<'a> Feed<'a> {
     }
 
     /// The entry that follows `position`, and the position behind it.
-    pub(crate) fn entry_after(&mut self, position: Position) -> Result<(&Entry, Position)> {
+    pub(crate) fn entry_after(&mut self, position: StreamPosition) -> Result<(&Entry, StreamPosition)> {
         let number = position.entry + 1;
         if self.current.as_ref().is_none_or(|current| current.entry(number).is_none()) {
             self.load(number)?;

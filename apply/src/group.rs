@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use redoferry_common::config::OnError;
 use redoferry_common::{
-    ChunkPurpose, Class, Commit, Entry, Error, Failure, Instant, Note, Result, Shutdown, shell_word,
+    ChunkPurpose, Class, Commit, ControlEvent, Entry, Error, Failure, Instant, LogPosition, Result, Shutdown,
+    shell_word,
 };
 
 use crate::books::{Books, Findings};
@@ -182,7 +183,7 @@ impl Group<'_> {
     fn apply_next_entry(&mut self, feed: &mut Feed) -> Result<bool, Fault> {
         let (entry, position) = feed.entry_after(self.reached.position)?;
         self.reached.position = position;
-        self.rows.time = Time { scn: 0, entry: self.unit.first_entry };
+        self.rows.time = Time { scn: LogPosition::ZERO, entry: self.unit.first_entry };
         match entry {
             Entry::Transaction(part) => self.apply_part(entry, part.commit)?,
             _ if self.unit.commit.is_some() => return Err(malformed("a transaction lacks its last part").into()),
@@ -194,20 +195,21 @@ impl Group<'_> {
             _ if entry.audience().is_some_and(|only| only != self.node) => {}
             Entry::Chunk(_) if self.unit.verdict.is_some() => {}
             Entry::Chunk(chunk) => {
-                (self.rows.time.scn, self.unit.is_repair) = (chunk.scn, chunk.purpose == ChunkPurpose::Repair);
+                (self.rows.time.scn, self.unit.is_repair) = (chunk.as_of, chunk.purpose == ChunkPurpose::Repair);
                 chunks::apply(&mut self.rows, chunk, position.entry == self.unit.first_entry)?;
                 self.has_replaced_rows |= self.parking.touches(chunk.table);
-                self.reach_scn(chunk.scn);
+                self.reach_scn(chunk.as_of);
             }
-            Entry::Note(note) => self.apply_note(note)?,
+            Entry::ControlEvent(note) => self.apply_note(note)?,
         }
-        self.is_worth_a_line |= !matches!(entry, Entry::Note(note) if matches!(**note, Note::Heartbeat { .. }));
+        self.is_worth_a_line |=
+            !matches!(entry, Entry::ControlEvent(note) if matches!(**note, ControlEvent::Heartbeat { .. }));
         Ok(entry.continues())
     }
 
     fn apply_part(&mut self, part: &Entry, commit: Commit) -> Result<(), Fault> {
         let (unit, rows, number) = (&mut self.unit, &mut self.rows, self.reached.position.entry);
-        (unit.commit, rows.time.scn) = (Some(commit), commit.scn);
+        (unit.commit, rows.time.scn) = (Some(commit), commit.position);
         unit.changes += part.changes().len() as u64;
         if unit.verdict.is_none()
             && let Some(fault) = self.parking.hindrance(rows.tables, unit.first_entry, part.changes())?
@@ -256,20 +258,20 @@ impl Group<'_> {
             }
             (None, None) => {}
         }
-        self.reach_scn(self.unit.commit.map_or(0, |commit| commit.scn));
+        self.reach_scn(self.unit.commit.map_or(LogPosition::ZERO, |commit| commit.position));
         Ok(())
     }
 
-    fn apply_note(&mut self, note: &Note) -> Result<(), Fault> {
+    fn apply_note(&mut self, note: &ControlEvent) -> Result<(), Fault> {
         if let Some(table) = note.probed_table() {
             return chunks::probe(&mut self.rows, table);
         }
         match note {
-            Note::Shape { table, shape } => {
-                let outcome = self.rows.tables.announce(self.rows.target, *table, shape);
-                outcome.map_err(|error| Fault::in_table(Some(&shape.name), error))?;
+            ControlEvent::Schema { table, schema } => {
+                let outcome = self.rows.tables.announce(self.rows.target, *table, schema);
+                outcome.map_err(|error| Fault::in_table(Some(&schema.name), error))?;
             }
-            Note::Filled { table, set } => {
+            ControlEvent::DefaultFilled { table, set } => {
                 let table = self.rows.table(*table)?;
                 let set: Vec<_> = set.iter().filter(|cell| !table.excluded.contains(&cell.column)).cloned().collect();
                 let outcome = match () {
@@ -280,43 +282,45 @@ impl Group<'_> {
                     }
                     () => self.rows.target.fill_owned_rows(&table, &set),
                 };
-                outcome.map_err(|error| Fault::in_table(Some(&table.shape.name), error))?;
+                outcome.map_err(|error| Fault::in_table(Some(&table.schema.name), error))?;
             }
-            Note::Dropped { table } => {
+            ControlEvent::TableDropped { table } => {
                 let outcome = self.rows.tables.remove(self.rows.target, *table);
                 outcome.map_err(|error| Fault::in_table(self.rows.tables.name_of(*table), error))?;
             }
-            Note::RedoLost => {
+            ControlEvent::RedoLost => {
                 let error = Error::failed("the origin lost redo here, and this destination was not mended for that");
                 return Err(error
                     .fix(format!("run `redoferry mend --to {}` at the origin", shell_word(self.node)))
                     .into());
             }
-            Note::Heartbeat { scn } => {
+            ControlEvent::Heartbeat { through: scn } => {
                 chunks::settle(&mut self.rows, *scn);
                 self.reach_scn(*scn);
             }
-            Note::LoadCancelled { table } => chunks::note_departure(self.rows.tables, *table),
-            Note::RolledBack(commit) => {
+            ControlEvent::LoadCancelled { table } => chunks::note_departure(self.rows.tables, *table),
+            ControlEvent::RolledBack(commit) => {
                 self.rows.tally.lines.push(LogLine::about_transaction("ROLLBACK", [self.unit.first_entry; 2], *commit));
             }
-            Note::LoadBegins { id, tables, .. } => {
+            ControlEvent::LoadBegins { id, tables, .. } => {
                 chunks::begin_load(&mut self.rows, *id, tables)?;
                 self.has_replaced_rows |= !self.parking.all().is_empty();
             }
-            Note::LoadGivenUp { newest_id, tables, .. } => {
+            ControlEvent::LoadAborted { newest_id, tables, .. } => {
                 chunks::refuse_endless_load(&self.rows, *newest_id, tables, self.node)?;
             }
-            Note::Digests(digests) if digests.is_gap() => self.rows.tables.drifts.suspect(digests.table, Cause::Gap),
-            Note::Digests(digests) => {
+            ControlEvent::Digests(digests) if digests.is_gap() => {
+                self.rows.tables.drifts.suspect(digests.table, Cause::Gap)
+            }
+            ControlEvent::Digests(digests) => {
                 self.findings.update(digests.answered_through, chunks::compare(&mut self.rows, digests)?);
             }
-            Note::MendBegins { tables, .. } => {
+            ControlEvent::MendBegins { tables, .. } => {
                 chunks::begin_mend(&mut self.rows, tables)?;
                 self.has_replaced_rows |= !self.parking.all().is_empty();
                 self.log_event("MENDING");
             }
-            Note::MendEnds { equal_since, .. } => {
+            ControlEvent::MendEnds { equal_since, .. } => {
                 if self.rows.tables.mend.end(*equal_since) {
                     self.log_event("MENDED");
                 }
@@ -329,7 +333,7 @@ impl Group<'_> {
         self.rows.tally.lines.push(LogLine { event, first_entry: self.unit.first_entry, ..LogLine::default() });
     }
 
-    fn reach_scn(&mut self, scn: u64) {
+    fn reach_scn(&mut self, scn: LogPosition) {
         self.reached.scn = self.reached.scn.max(scn);
     }
 

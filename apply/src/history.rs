@@ -1,6 +1,6 @@
 //! What a table was under earlier names and policies, and the rows that a narrowed filter leaves behind.
 
-use redoferry_common::{Class, Result, RowFilter, Shape, TableId, is_within, unix_seconds};
+use redoferry_common::{Class, Result, RowFilter, TableId, TableSchema, is_within, unix_seconds};
 use serde::{Deserialize, Serialize};
 
 use crate::books::Books;
@@ -86,10 +86,10 @@ impl Tables {
         self.histories.edit(table.id).filters.push(table.owned_rows.clone());
     }
 
-    /// Takes a shape from the stream. One that changes nothing follows an edit of the origin's policy.
-    pub(crate) fn announce(&mut self, target: &mut dyn Target, id: TableId, shape: &Shape) -> Result<()> {
-        let is_edit = self.shape_of(id) == Some(shape);
-        self.reshape(target, id, shape, false)?;
+    /// Takes a schema from the stream. One that changes nothing follows an edit of the origin's policy.
+    pub(crate) fn announce(&mut self, target: &mut dyn Target, id: TableId, schema: &TableSchema) -> Result<()> {
+        let is_edit = self.schema_of(id) == Some(schema);
+        self.reshape(target, id, schema, false)?;
         if is_edit {
             self.histories.edit(id).is_edited_at_origin = true;
             let table = self.get(id)?;
@@ -123,7 +123,7 @@ impl Tables {
         let can_leave = table.rule.operations.delete && !table.owned_rows.is_empty();
         let filters = self.histories.get(table.id).into_iter().flat_map(|history| &history.filters);
         filters.filter(move |filter| {
-            can_leave && **filter != table.owned_rows && filter.iter().all(|(id, _)| table.shape.column(*id).is_some())
+            can_leave && **filter != table.owned_rows && filter.iter().all(|(id, _)| table.schema.column(*id).is_some())
         })
     }
 

@@ -1,7 +1,9 @@
 //! Reading, for an operator, the transactions that a destination has not applied.
 
 use redoferry_common::config::Config;
-use redoferry_common::{Change, Entry, Error, Failure, Position, Result, Shape, Shutdown, StreamName, TableId};
+use redoferry_common::{
+    Change, Entry, Error, Failure, Result, Shutdown, StreamName, StreamPosition, TableId, TableSchema,
+};
 use redoferry_queue::Inbox;
 
 use crate::feed::Feed;
@@ -16,10 +18,10 @@ pub struct SetAside {
     pub skipped: Option<Skip>,
 }
 
-/// The first changes of a transaction, with the shapes that name their columns.
+/// The first changes of a transaction, with the schemas that name their columns.
 #[derive(Default)]
 pub struct Kept {
-    pub shapes: Vec<(TableId, Shape)>,
+    pub schemas: Vec<(TableId, TableSchema)>,
     pub changes: Vec<Change>,
     pub change_count: u64,
 }
@@ -59,10 +61,10 @@ pub fn kept_transaction(config: &Config, stream: &StreamName, entry: u64, change
     let policy = config.policy_named(&stream.policy);
     let policy = policy.ok_or_else(|| Error::usage(format!("there is no policy {}", stream.policy)))?;
     let inbox = Inbox::open_unconverted(&config.state_folder)?;
-    let mut position: Position = inbox.receipt(stream)?.report.applied;
+    let mut position: StreamPosition = inbox.receipt(stream)?.report.applied;
     look(config, stream, |target| {
         let mut kept =
-            Kept { shapes: Tables::load(target, config.clone().into(), policy.clone())?.shapes(), ..Kept::default() };
+            Kept { schemas: Tables::load(target, config.clone().into(), policy.clone())?.schemas(), ..Kept::default() };
         if let Some((_, aside)) = all_aside(target)?.iter().find(|(first, _)| *first == entry) {
             for number in entry..=aside.last_entry {
                 kept.add(&Aside::part(target, number)?, changes_max);

@@ -1,6 +1,6 @@
 //! The rows of the sync log, `REDOFERRY_LOG`, which is the same in every target.
 
-use redoferry_common::{Commit, Failure, TableName, Xid, printable};
+use redoferry_common::{Commit, Failure, LogPosition, TableName, Xid, printable};
 
 use crate::coverage::Time;
 
@@ -24,7 +24,7 @@ pub(crate) struct LogLine {
     pub transactions: Option<u64>,
     pub changes: Option<u64>,
     pub xid: Option<Xid>,
-    pub scn: Option<u64>,
+    pub scn: Option<LogPosition>,
     pub table: Option<String>,
     pub key: Option<String>,
     pub ora: Option<u32>,
@@ -33,12 +33,12 @@ pub(crate) struct LogLine {
 
 impl LogLine {
     pub(crate) fn about_transaction(event: &'static str, [first, last]: [u64; 2], commit: Commit) -> Self {
-        let (xid, scn) = (Some(commit.xid), Some(commit.scn));
+        let (xid, scn) = (Some(commit.xid), Some(commit.position));
         Self { event, first_entry: first, last_entry: Some(last), xid, scn, ..Self::default() }
     }
 
     pub(crate) fn about_table(event: &'static str, time: Time, table: &TableName, range: Option<String>) -> Self {
-        let (table, scn) = (Some(table.to_string()), Some(time.scn).filter(|scn| *scn > 0));
+        let (table, scn) = (Some(table.to_string()), Some(time.scn).filter(|scn| *scn > LogPosition::ZERO));
         Self { event, first_entry: time.entry, scn, table, key: range, ..Self::default() }
     }
 
@@ -47,7 +47,7 @@ impl LogLine {
             event,
             first_entry: failure.entry,
             xid: failure.commit.map(|commit| commit.xid),
-            scn: failure.commit.map(|commit| commit.scn),
+            scn: failure.commit.map(|commit| commit.position),
             table: failure.table.clone(),
             key: failure.key.clone(),
             ora: failure.ora,
@@ -63,7 +63,7 @@ impl LogLine {
         }
     }
 
-    pub(crate) fn overwritten(failure: &Failure, scn: u64) -> Self {
+    pub(crate) fn overwritten(failure: &Failure, scn: LogPosition) -> Self {
         Self { scn: Some(scn), message: Some(failure.message.clone()), ..Self::about_failure("OVERWRITTEN", failure) }
     }
 
@@ -81,7 +81,7 @@ impl LogLine {
             LogField::Number(self.transactions),
             LogField::Number(self.changes),
             text(self.xid.map(|xid| xid.to_string()).as_deref()),
-            LogField::Number(self.scn),
+            LogField::Number(self.scn.map(|scn| scn.0)),
             text(self.table.as_deref()),
             text(self.key.as_deref()),
             LogField::Number(self.ora.map(u64::from)),

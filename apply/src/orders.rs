@@ -1,6 +1,6 @@
 //! Carrying out what an operator ordered for parked transactions, detaching, and resets.
 
-use redoferry_common::{Class, Position, Result, Shutdown, TableName};
+use redoferry_common::{Class, LogPosition, Result, Shutdown, StreamPosition, TableName};
 
 use crate::books::Books;
 use crate::coverage::Time;
@@ -42,7 +42,7 @@ fn apply_parked(target: &mut dyn Target, books: &mut Books, first: u64) -> Resul
     let (last, commit) = (aside.last_entry, aside.failure.commit.unwrap_or_default());
     target.begin(books.checkpoint.position)?;
     let mut rows = RowWriter::new(target, &mut books.tables, false);
-    rows.time = Time { scn: commit.scn, entry: first };
+    rows.time = Time { scn: commit.position, entry: first };
     for number in first..=last {
         let part = Aside::part(rows.target, number)?;
         if let Some(fault) = books.parking.hindrance(rows.tables, first, part.changes())? {
@@ -107,7 +107,7 @@ pub(crate) fn detach(target: &mut dyn Target, books: &mut Books, by: &str) -> Re
 pub(crate) fn reset(
     target: &mut dyn Target,
     books: &mut Books,
-    to: Position,
+    to: StreamPosition,
     is_over_fork: bool,
     by: &str,
 ) -> Result<()> {
@@ -150,6 +150,6 @@ pub(crate) fn reset(
     books.tables.mend.save(target)?;
     let message = Some(format!("reset by {by} from entry {}", from.entry));
     target.log(&[LogLine { event: "RESET", first_entry: to.entry, message, ..LogLine::default() }])?;
-    target.commit(Checkpoint { position: to, scn: 0 })?;
+    target.commit(Checkpoint { position: to, scn: LogPosition::ZERO })?;
     books.reload(target)
 }

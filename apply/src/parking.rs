@@ -88,7 +88,7 @@ impl Aside {
 /// The row before the change, and after it if that has another identity.
 fn row_hashes(table: &Table, change: &Change) -> Vec<u64> {
     let Some(change) = without_excluded(table, change) else { return Vec::new() };
-    let (id, after) = (Value::integer(table.id.into()), table.identity_after(&change));
+    let (id, after) = (Value::integer(table.id.0.into()), table.identity_after(&change));
     let mut identities = vec![&after];
     identities.extend(Some(&change.key).filter(|before| change.op != Op::Insert && **before != after));
     let hash =

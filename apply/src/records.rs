@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use redoferry_common::codec::envelope;
+use redoferry_common::codec::frame;
 use redoferry_common::{Result, TableId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -46,7 +46,7 @@ impl RecordKind {
     /// In rising order of id.
     pub(crate) fn load<T: DeserializeOwned>(self, target: &mut dyn Target) -> Result<Vec<(u64, T)>> {
         let open = |(id, sealed): (u64, Vec<u8>)| {
-            let record = envelope::open_record(&sealed).map_err(|error| {
+            let record = frame::decode_record(&sealed).map_err(|error| {
                 error.within(format!("REDOFERRY_RECORDS, {} {id}", self.name())).fix("restore the target from a backup")
             });
             Ok((id, record?))
@@ -55,7 +55,7 @@ impl RecordKind {
     }
 
     pub(crate) fn save<T: Serialize>(self, target: &mut dyn Target, id: u64, record: &T) -> Result<()> {
-        target.save_record(self, id, Some(&envelope::seal_record(record)))
+        target.save_record(self, id, Some(&frame::encode_record(record)))
     }
 
     pub(crate) fn remove(self, target: &mut dyn Target, id: u64) -> Result<()> {
@@ -76,14 +76,14 @@ pub(crate) struct TableRecords<T> {
 
 impl<T: Default + Serialize + DeserializeOwned> TableRecords<T> {
     pub(crate) fn load(kind: RecordKind, target: &mut dyn Target) -> Result<Self> {
-        let all = kind.load(target)?.into_iter().map(|(id, record)| (id as TableId, record)).collect();
+        let all = kind.load(target)?.into_iter().map(|(id, record)| (TableId(id as u32), record)).collect();
         Ok(Self { kind, all, edited: BTreeSet::new() })
     }
 
     pub(crate) fn save(&self, target: &mut dyn Target) -> Result<()> {
         self.edited.iter().try_for_each(|id| match self.all.get(id) {
-            Some(record) => self.kind.save(target, (*id).into(), record),
-            None => self.kind.remove(target, (*id).into()),
+            Some(record) => self.kind.save(target, id.0.into(), record),
+            None => self.kind.remove(target, id.0.into()),
         })
     }
 

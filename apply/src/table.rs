@@ -2,12 +2,12 @@
 
 use redoferry_common::config::{DdlMode, Policy, TableRule};
 use redoferry_common::{
-    Cell, Change, Class, Column, Error, Key, Op, Result, RowFilter, Shape, TableId, TableName, Value, admits,
+    Cell, Change, Class, Column, Error, Key, Op, Result, RowFilter, TableId, TableName, TableSchema, Value, admits,
 };
 
 /// A table as it was before DDL.
 pub(crate) struct Former {
-    pub shape: Shape,
+    pub schema: TableSchema,
     /// Its name at the target until now, if the DDL changes that.
     pub renamed_from: Option<TableName>,
 }
@@ -15,7 +15,7 @@ pub(crate) struct Former {
 pub(crate) struct Table {
     pub id: TableId,
     /// Without the columns that this node's policy excludes.
-    pub shape: Shape,
+    pub schema: TableSchema,
     pub excluded: Vec<u16>,
     pub target: TableName,
     pub rule: TableRule,
@@ -31,15 +31,20 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    pub(crate) fn new(id: TableId, shape: &Shape, policy: &Policy, former_names: &[(u16, String)]) -> Result<Self> {
-        let rule = policy.rule_for(&shape.name).ok_or_else(|| {
-            Error::failed(format!("this node's policy \"{}\" doesn't name {}", policy.name, shape.name))
+    pub(crate) fn new(
+        id: TableId,
+        schema: &TableSchema,
+        policy: &Policy,
+        former_names: &[(u16, String)],
+    ) -> Result<Self> {
+        let rule = policy.rule_for(&schema.name).ok_or_else(|| {
+            Error::failed(format!("this node's policy \"{}\" doesn't name {}", policy.name, schema.name))
                 .fix("add a [[table]] for it to that policy on this node; the stream goes on by itself")
         })?;
-        let rule = &rule.following_renames(former_names, |id| Some(&shape.column(id)?.name));
-        let kept = without_excluded(shape, rule);
-        let excluded: Vec<_> = shape.columns.iter().map(|it| it.id).filter(|id| kept.column(*id).is_none()).collect();
-        if kept.columns.is_empty() || shape.key.iter().any(|id| excluded.contains(id)) {
+        let rule = &rule.following_renames(former_names, |id| Some(&schema.column(id)?.name));
+        let kept = without_excluded(schema, rule);
+        let excluded: Vec<_> = schema.columns.iter().map(|it| it.id).filter(|id| kept.column(*id).is_none()).collect();
+        if kept.columns.is_empty() || schema.key.iter().any(|id| excluded.contains(id)) {
             return Err(Error::failed(format!("{}: `exclude_columns` names a column that finds rows", rule.place))
                 .fix("take the key's columns out of `exclude_columns`"));
         }
@@ -49,9 +54,9 @@ impl Table {
             owned_rows: rule.row_filter(&kept).map_err(|error| error.with_class(Class::Failed))?,
             owners: Vec::new(),
             is_shared: false,
-            shape: kept,
+            schema: kept,
             excluded,
-            target: rule.target_of(&shape.name),
+            target: rule.target_of(&schema.name),
             rule: rule.clone(),
             ddl: policy.ddl,
             may_be_created: policy.create_tables || policy.ddl == DdlMode::Apply,
@@ -61,25 +66,25 @@ impl Table {
 
     /// The key of the row that a change is to. It is empty in a keyless table.
     pub(crate) fn key_before(&self, change: &Change) -> Key {
-        Key::of(&self.shape.key, if change.op == Op::Insert { &change.set } else { &change.key })
+        Key::of(&self.schema.key, if change.op == Op::Insert { &change.set } else { &change.key })
     }
 
     pub(crate) fn key_after(&self, change: &Change) -> Key {
-        Key(self.shape.key.iter().map(|id| cell_after(change, *id).value).collect())
+        Key(self.schema.key.iter().map(|id| cell_after(change, *id).value).collect())
     }
 
     pub(crate) fn key_cells(&self, key: &Key) -> Vec<Cell> {
-        self.shape.key.iter().zip(&key.0).map(|(id, value)| Cell::new(*id, value.clone())).collect()
+        self.schema.key.iter().zip(&key.0).map(|(id, value)| Cell::new(*id, value.clone())).collect()
     }
 
     /// The identifying columns of the row as an insert or update leaves it.
     pub(crate) fn identity_after(&self, change: &Change) -> Vec<Cell> {
-        self.shape.identifying_columns().into_iter().map(|id| cell_after(change, id)).collect()
+        self.schema.identifying_columns().into_iter().map(|id| cell_after(change, id)).collect()
     }
 
     /// The update that makes an existing row what `insert` would have made a new one.
     pub(crate) fn replacement(&self, insert: &Change) -> Change {
-        let others = self.shape.columns.iter().filter(|column| !self.shape.key.contains(&column.id));
+        let others = self.schema.columns.iter().filter(|column| !self.schema.key.contains(&column.id));
         let set = others.map(|column| cell_after(insert, column.id)).collect();
         Change { table: self.id, op: Op::Update, key: self.identity_after(insert), set }
     }
@@ -87,18 +92,18 @@ impl Table {
     /// The insert of the row as `update` leaves it, if that tells every column.
     pub(crate) fn whole_row(&self, update: &Change) -> Option<Change> {
         let is_told = |id: u16| Cell::find(&update.set, id).or(Cell::find(&update.key, id)).is_some();
-        let ids = || self.shape.columns.iter().map(|column| column.id);
+        let ids = || self.schema.columns.iter().map(|column| column.id);
         let set = (update.op == Op::Update && ids().all(is_told)).then(|| ids().map(|id| cell_after(update, id)))?;
         Some(Change { table: self.id, op: Op::Insert, key: Vec::new(), set: set.collect() })
     }
 
     pub(crate) fn column(&self, id: u16) -> Result<&Column> {
-        Ok(&self.shape.columns[self.place_of(id)?])
+        Ok(&self.schema.columns[self.place_of(id)?])
     }
 
-    /// The column's index in the shape.
+    /// The column's index in the schema.
     pub(crate) fn place_of(&self, id: u16) -> Result<usize> {
-        let columns = &self.shape.columns;
+        let columns = &self.schema.columns;
         if columns.get(usize::from(id)).is_some_and(|column| column.id == id) {
             return Ok(id.into());
         }
@@ -108,13 +113,14 @@ impl Table {
 
     /// Whether rows that match `key` are alike in every column, so that any one of them will do.
     pub(crate) fn any_match_will_do(&self, key: &[Cell]) -> bool {
-        self.shape.key.is_empty() && self.shape.columns.iter().all(|column| Cell::find(key, column.id).is_some())
+        self.schema.key.is_empty() && self.schema.columns.iter().all(|column| Cell::find(key, column.id).is_some())
     }
 
     /// Whether this update gives its row to another owner.
     pub(crate) fn is_handover(&self, change: &Change) -> bool {
-        let is_told = |column: &Column| !column.of_type.is_comparable() || Cell::find(&change.set, column.id).is_some();
-        change.op == Op::Update && !admits(&self.owned_rows, &change.set) && self.shape.columns.iter().all(is_told)
+        let is_told =
+            |column: &Column| !column.column_type.is_comparable() || Cell::find(&change.set, column.id).is_some();
+        change.op == Op::Update && !admits(&self.owned_rows, &change.set) && self.schema.columns.iter().all(is_told)
     }
 
     /// Refuses a change that would leave its row outside the stream's own, unless it is a handover.
@@ -125,7 +131,7 @@ impl Table {
         };
         let foreign = self.owned_rows.iter().find(is_foreign).filter(|_| !self.is_handover(change));
         let Some((id, _)) = foreign else { return Ok(()) };
-        let value = self.shape.describe(&[cell_after(change, *id)]);
+        let value = self.schema.describe(&[cell_after(change, *id)]);
         Err(Error::failed(format!(
             "a row with {value} is outside `rows` at {}, and so is not this stream's",
             self.rule.place
@@ -139,10 +145,10 @@ fn cell_after(change: &Change, column: u16) -> Cell {
     Cell::new(column, set.or(Cell::find(&change.key, column)).cloned().unwrap_or(Value::Null))
 }
 
-pub(crate) fn without_excluded(shape: &Shape, rule: &TableRule) -> Shape {
-    let mut shape = shape.clone();
-    shape.columns.retain(|column| !rule.exclude_columns.contains(&column.name));
-    shape
+pub(crate) fn without_excluded(schema: &TableSchema, rule: &TableRule) -> TableSchema {
+    let mut schema = schema.clone();
+    schema.columns.retain(|column| !rule.exclude_columns.contains(&column.name));
+    schema
 }
 
 /// An entry that no capture of this version writes.

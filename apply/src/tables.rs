@@ -1,13 +1,13 @@
-//! A stream's tables: the shapes that the target keeps for it, seen through this node's own policy.
+//! A stream's tables: the schemas that the target keeps for it, seen through this node's own policy.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use redoferry_common::codec::envelope;
+use redoferry_common::codec::frame;
 use redoferry_common::config::{Config, Policy};
-use redoferry_common::{Error, Result, Shape, TableId, TableName};
+use redoferry_common::{Error, Result, TableId, TableName, TableSchema};
 use serde::{Deserialize, Serialize};
 
 use crate::coverage::Coverage;
@@ -20,17 +20,17 @@ use crate::target::Target;
 
 #[derive(Serialize, Deserialize)]
 struct Record {
-    shape: Shape,
+    schema: TableSchema,
     /// Kept because by the time of a rename, the policy may no longer know the old name.
     target: TableName,
 }
 
-pub(crate) fn recorded_shape(sealed: &[u8]) -> Result<Shape> {
-    envelope::open_record(sealed).map(|record: Record| record.shape)
+pub(crate) fn recorded_schema(sealed: &[u8]) -> Result<TableSchema> {
+    frame::decode_record(sealed).map(|record: Record| record.schema)
 }
 
-fn key_names(shape: &Shape) -> Vec<&str> {
-    shape.key.iter().filter_map(|id| Some(shape.column(*id)?.name.as_str())).collect()
+fn key_names(schema: &TableSchema) -> Vec<&str> {
+    schema.key.iter().filter_map(|id| Some(schema.column(*id)?.name.as_str())).collect()
 }
 
 pub(crate) struct Tables {
@@ -51,7 +51,7 @@ impl Tables {
         Ok(Self {
             config,
             policy,
-            records: RecordKind::Table.load(target)?.into_iter().map(|(id, it)| (id as TableId, it)).collect(),
+            records: RecordKind::Table.load(target)?.into_iter().map(|(id, it)| (TableId(id as u32), it)).collect(),
             has_changed_records: false,
             resolved: HashMap::default(),
             coverages: TableRecords::load(RecordKind::Coverage, target)?,
@@ -103,16 +103,16 @@ impl Tables {
     }
 
     /// As the origin sends it.
-    pub(crate) fn shape_of(&self, id: TableId) -> Option<&Shape> {
-        self.records.get(&id).map(|record| &record.shape)
+    pub(crate) fn schema_of(&self, id: TableId) -> Option<&TableSchema> {
+        self.records.get(&id).map(|record| &record.schema)
     }
 
     pub(crate) fn with_target(&self, target: &TableName) -> Option<TableId> {
         self.records.iter().find(|(_, record)| record.target == *target).map(|(id, _)| *id)
     }
 
-    pub(crate) fn shapes(&self) -> Vec<(TableId, Shape)> {
-        self.records.iter().map(|(id, record)| (*id, record.shape.clone())).collect()
+    pub(crate) fn schemas(&self) -> Vec<(TableId, TableSchema)> {
+        self.records.iter().map(|(id, record)| (*id, record.schema.clone())).collect()
     }
 
     pub(crate) fn policy(&self) -> &Policy {
@@ -121,7 +121,7 @@ impl Tables {
 
     /// The table's name at the source, for messages.
     pub(crate) fn name_of(&self, id: TableId) -> Option<&TableName> {
-        self.shape_of(id).map(|shape| &shape.name)
+        self.schema_of(id).map(|schema| &schema.name)
     }
 
     pub(crate) fn get(&mut self, id: TableId) -> Result<Rc<Table>> {
@@ -132,7 +132,7 @@ impl Tables {
             Error::failed(format!("REDOFERRY_RECORDS has no shape for the stream's table {id}"))
                 .fix("restore it together with the checkpoint and the data, or run `redoferry reload` at the origin")
         })?;
-        let table = Rc::new(self.resolve(id, &record.shape)?);
+        let table = Rc::new(self.resolve(id, &record.schema)?);
         self.resolved.insert(id, table.clone());
         Ok(table)
     }
@@ -141,14 +141,14 @@ impl Tables {
         self.histories.get(id).map_or(&[], |history| &history.former_names)
     }
 
-    fn resolve(&self, id: TableId, shape: &Shape) -> Result<Table> {
-        let mut table = Table::new(id, shape, &self.policy, self.former_names(id))?;
+    fn resolve(&self, id: TableId, schema: &TableSchema) -> Result<Table> {
+        let mut table = Table::new(id, schema, &self.policy, self.former_names(id))?;
         if !table.owned_rows.is_empty() {
             let (config, node) = (&self.config, &self.config.node);
             let written = config.writers_of(node, &table.target).map(|(_, rule)| rule);
             let rules = written.chain(config.shares_of(node, &table.target));
             // A term on a column that this stream lacks can't be judged, and then any row may be that owner's.
-            table.owners = rules.map(|rule| rule.row_filter(&table.shape).unwrap_or_default()).collect();
+            table.owners = rules.map(|rule| rule.row_filter(&table.schema).unwrap_or_default()).collect();
             table.is_shared = config.shares_of(node, &table.target).next().is_some();
         }
         Ok(table)
@@ -164,7 +164,7 @@ impl Tables {
                     .fix("run `redoferry reload` at the origin, or rename the old table to the new"));
             }
             record.target = table.target.clone();
-            RecordKind::Table.save(target, id.into(), record)?;
+            RecordKind::Table.save(target, id.0.into(), record)?;
             self.has_changed_records = true;
         }
         Ok(table)
@@ -175,35 +175,35 @@ impl Tables {
         &mut self,
         target: &mut dyn Target,
         id: TableId,
-        shape: &Shape,
+        schema: &TableSchema,
         is_loaded_next: bool,
     ) -> Result<()> {
-        let is_sound = (1..=Shape::COLUMNS_MAX).contains(&shape.columns.len())
-            && shape.columns.is_sorted_by(|left, right| left.id < right.id)
-            && shape.key.iter().all(|id| shape.column(*id).is_some());
-        if !is_sound {
+        let is_valid = (1..=TableSchema::COLUMNS_MAX).contains(&schema.columns.len())
+            && schema.columns.is_sorted_by(|left, right| left.id < right.id)
+            && schema.key.iter().all(|id| schema.column(*id).is_some());
+        if !is_valid {
             return Err(malformed("the table's shape has no columns, or names them wrongly"));
         }
-        self.note_renames(id, shape);
-        let table = self.resolve(id, shape)?;
+        self.note_renames(id, schema);
+        let table = self.resolve(id, schema)?;
         let known = match self.records.get(&id) {
             Some(record) if is_loaded_next && !target.has_table(&table.target)? => {
-                Some(record).filter(|_| record.shape.name != shape.name)
+                Some(record).filter(|_| record.schema.name != schema.name)
             }
             known => known,
         };
         let rule_for =
-            |old: &Shape| table.rule.following_renames(self.former_names(id), |id| Some(&old.column(id)?.name));
+            |old: &TableSchema| table.rule.following_renames(self.former_names(id), |id| Some(&old.column(id)?.name));
         let former = known.map(|record| Former {
-            shape: without_excluded(&record.shape, &rule_for(&record.shape)),
-            renamed_from: (record.shape.name != shape.name && record.target != table.target)
+            schema: without_excluded(&record.schema, &rule_for(&record.schema)),
+            renamed_from: (record.schema.name != schema.name && record.target != table.target)
                 .then(|| record.target.clone()),
         });
-        target.reach_shape(former.as_ref(), &table)?;
-        let record = Record { shape: shape.clone(), target: table.target.clone() };
-        RecordKind::Table.save(target, id.into(), &record)?;
+        target.reach_schema(former.as_ref(), &table)?;
+        let record = Record { schema: schema.clone(), target: table.target.clone() };
+        RecordKind::Table.save(target, id.0.into(), &record)?;
         self.has_changed_records = true;
-        if former.is_some_and(|former| former.shape.key != shape.key) {
+        if former.is_some_and(|former| former.schema.key != schema.key) {
             self.coverages.edit(id).forget_keys();
             if let Some(cause) = self.drifts.get(id).map(|drift| drift.cause) {
                 self.drifts.suspect(id, cause);
@@ -222,22 +222,24 @@ impl Tables {
         &mut self,
         target: &mut dyn Target,
         id: TableId,
-        shape: &Shape,
-        listed: &[(TableId, Shape)],
+        schema: &TableSchema,
+        listed: &[(TableId, TableSchema)],
     ) -> Result<()> {
-        let Some(rule) = self.policy.rule_for(&shape.name).filter(|rule| rule.operations.mirrors()) else {
+        let Some(rule) = self.policy.rule_for(&schema.name).filter(|rule| rule.operations.mirrors()) else {
             return Ok(());
         };
-        let taken = rule.target_of(&shape.name);
+        let taken = rule.target_of(&schema.name);
         let is_namesake = |record: &Record| {
-            record.shape.name == shape.name && record.target == taken && key_names(&record.shape) == key_names(shape)
+            record.schema.name == schema.name
+                && record.target == taken
+                && key_names(&record.schema) == key_names(schema)
         };
         let namesakes = self.records.iter().filter(|(other, record)| **other != id && is_namesake(record));
         let mut displaced = Vec::from_iter(namesakes.map(|(other, _)| *other));
         if displaced.is_empty() || !target.has_table(&taken)? {
             return Ok(());
         }
-        if let Some(own) = self.records.get(&id).filter(|own| own.shape.name != shape.name && own.target != taken)
+        if let Some(own) = self.records.get(&id).filter(|own| own.schema.name != schema.name && own.target != taken)
             && target.has_table(&own.target)?
         {
             displaced.push(id);
@@ -245,17 +247,17 @@ impl Tables {
         displaced.sort_unstable();
         for id in displaced {
             // An exclusion must follow a renamed column, and only the record has the old name.
-            if let Some((_, shape)) = listed.iter().find(|(listed, _)| *listed == id) {
-                self.note_renames(id, shape);
+            if let Some((_, schema)) = listed.iter().find(|(listed, _)| *listed == id) {
+                self.note_renames(id, schema);
             }
             self.forget(target, id)?;
         }
         Ok(())
     }
 
-    fn note_renames(&mut self, id: TableId, shape: &Shape) {
-        for old in self.records.get(&id).iter().flat_map(|record| &record.shape.columns) {
-            if shape.column(old.id).is_some_and(|new| new.name != old.name) {
+    fn note_renames(&mut self, id: TableId, schema: &TableSchema) {
+        for old in self.records.get(&id).iter().flat_map(|record| &record.schema.columns) {
+            if schema.column(old.id).is_some_and(|new| new.name != old.name) {
                 self.histories.edit(id).former_names.push((old.id, old.name.clone()));
             }
         }
@@ -272,7 +274,7 @@ impl Tables {
 
     /// Removes a table's records, except its history. The target keeps the table.
     fn forget(&mut self, target: &mut dyn Target, id: TableId) -> Result<()> {
-        RecordKind::Table.remove(target, id.into())?;
+        RecordKind::Table.remove(target, id.0.into())?;
         self.has_changed_records = true;
         self.coverages.remove(id);
         self.drifts.remove(id);

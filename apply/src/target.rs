@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use redoferry_common::config::{Config, Database, OracleLogin};
 use redoferry_common::{
-    Cell, Change, Class, Error, Key, KeyRange, Position, Result, RowFilter, Shape, Shutdown, StreamName, TableName,
-    Value,
+    Cell, Change, Class, Error, Key, KeyRange, LogPosition, Result, RowFilter, Shutdown, StreamName, StreamPosition,
+    TableName, TableSchema, Value,
 };
 use redoferry_oracle::Session;
 
@@ -19,8 +19,8 @@ use crate::table::{Former, Table};
 /// How far a stream has got, as the target itself records it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Checkpoint {
-    pub position: Position,
-    pub scn: u64,
+    pub position: StreamPosition,
+    pub scn: LogPosition,
 }
 
 /// Why a change had no effect, or the wrong one.
@@ -54,11 +54,11 @@ pub(crate) enum Reading {
 }
 
 impl Reading {
-    /// What there is to read of a table of this shape.
-    pub(crate) fn of(self, shape: &Shape) -> Shape {
-        let mut shape = shape.clone();
-        shape.columns.retain(|column| self == Self::Hashes || shape.key.contains(&column.id));
-        shape
+    /// What there is to read of a table of this schema.
+    pub(crate) fn of(self, schema: &TableSchema) -> TableSchema {
+        let mut schema = schema.clone();
+        schema.columns.retain(|column| self == Self::Hashes || schema.key.contains(&column.id));
+        schema
     }
 }
 
@@ -84,7 +84,7 @@ pub(crate) trait Target {
     fn records(&mut self, kind: RecordKind, id: Option<u64>) -> Result<Vec<(u64, Vec<u8>)>>;
 
     /// Starts a transaction by writing the checkpoint's row, which must still stand at `from`.
-    fn begin(&mut self, from: Position) -> Result<()>;
+    fn begin(&mut self, from: StreamPosition) -> Result<()>;
 
     fn commit(&mut self, reached: Checkpoint) -> Result<()>;
 
@@ -109,8 +109,8 @@ pub(crate) trait Target {
         Ok(false)
     }
 
-    /// Succeeds only if the target's table has this shape afterwards.
-    fn reach_shape(&mut self, former: Option<&Former>, table: &Table) -> Result<()>;
+    /// Succeeds only if the target's table has this schema afterwards.
+    fn reach_schema(&mut self, former: Option<&Former>, table: &Table) -> Result<()>;
 
     /// Succeeds only if the table, or the stream's share of it, is gone afterwards.
     fn drop_table(&mut self, table: &Table) -> Result<()>;
@@ -154,7 +154,7 @@ pub(crate) trait Target {
 }
 
 pub(crate) fn checkpoint_moved() -> Error {
-    Error::passing("the checkpoint in the target is not where this node left it").fix(
+    Error::transient("the checkpoint in the target is not where this node left it").fix(
         "it is read again by itself, as it should be after a restore; if this comes back, stop the other node that \
          applies this stream to the same database",
     )

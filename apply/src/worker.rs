@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use redoferry_common::config::LiveConfig;
 use redoferry_common::{
-    Backoff, Class, Failure, Instant, Instruction, Order, Report, Result, Shutdown, StreamName, printable,
+    ApplyReport, Backoff, Class, Failure, Instant, Instruction, Order, Result, Shutdown, StreamName, printable,
 };
 use redoferry_queue::Inbox;
 
@@ -300,7 +300,7 @@ impl Worker {
     }
 
     /// Costs no write if the inbox already says the same.
-    fn report(&self, inbox: &Inbox, edit: impl FnOnce(&mut Report)) -> Result<()> {
+    fn report(&self, inbox: &Inbox, edit: impl FnOnce(&mut ApplyReport)) -> Result<()> {
         let known = inbox.receipt(&self.stream)?.report;
         let mut report = known.clone();
         edit(&mut report);

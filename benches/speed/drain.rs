@@ -4,7 +4,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use redoferry_common::{
-    Batch, Cell, Change, Column, ColumnType, Commit, Entry, Note, Op, Shape, TableName, Transaction, Value,
+    Batch, Cell, Change, Column, ColumnType, Commit, ControlEvent, Entry, Op, TableId, TableName, TableSchema,
+    Transaction, Value,
 };
 use redoferry_queue::{Outbox, PassCommit};
 
@@ -20,24 +21,25 @@ fn fill(outbox: &Outbox, megabytes: usize) -> u64 {
     let column = |id, name: &str, declared| Column {
         id,
         name: name.to_owned(),
-        of_type: ColumnType::parse(declared),
+        column_type: ColumnType::parse(declared),
         nullable: id > 0,
     };
     let columns = vec![column(0, "ID", "NUMBER"), column(1, "DATA", "RAW(2000)")];
-    let shape = Shape { name: TableName::new("APP", "T0"), columns, key: vec![0] };
+    let schema = TableSchema { name: TableName::new("APP", "T0"), columns, key: vec![0] };
     for number in 0..megabytes {
         let change = |id| {
             let mut noise = vec![0; ROW_BYTES];
             random.fill(&mut noise);
             let (key, data) = (Cell::new(0, Value::integer(id)), Cell::new(1, Value::Bytes(noise.into())));
             match number {
-                0 => Change { table: 0, op: Op::Insert, key: Vec::new(), set: vec![key, data] },
-                _ => Change { table: 0, op: Op::Update, key: vec![key], set: vec![data] },
+                0 => Change { table: TableId(0), op: Op::Insert, key: Vec::new(), set: vec![key, data] },
+                _ => Change { table: TableId(0), op: Op::Update, key: vec![key], set: vec![data] },
             }
         };
         let rows =
             Transaction { commit: Commit::default(), continues: false, changes: (0..ROWS).map(change).collect() };
-        let entries = [Note::Shape { table: 0, shape: shape.clone() }.into(), Entry::Transaction(rows)];
+        let entries =
+            [ControlEvent::Schema { table: TableId(0), schema: schema.clone() }.into(), Entry::Transaction(rows)];
         let (batch, mut pass) =
             (Batch::encode(stream.head, 1, &entries[number.min(1)..]).unwrap(), PassCommit::default());
         stream.head = batch.end();

@@ -28,7 +28,7 @@ pub(crate) fn doubt_all(tables: &BTreeSet<&TableName>, cause: impl Display) -> E
 pub(crate) fn doubt_unless_passing(table: &TableName, task: impl Display, error: Error) -> Error {
     let error = error.within(task);
     match error.class() {
-        Class::Passing => error.within(table),
+        Class::Transient => error.within(table),
         _ => doubt(table, error.message()),
     }
 }

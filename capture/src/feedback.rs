@@ -84,7 +84,7 @@ impl Feedback {
         }
         let fix = match error.ora() {
             Some(54) => "end the transaction that has locked its rows",
-            _ if error.class() == Class::Passing => error.next_step().unwrap_or("it is tried again by itself"),
+            _ if error.class() == Class::Transient => error.next_step().unwrap_or("it is tried again by itself"),
             _ => "let this user create it, or create it as in docs/capture.md and grant SELECT, INSERT and DELETE",
         };
         let warning = Error::failed(format!("cannot write the feedback table {table}: {}", error.message())).fix(fix);
@@ -105,11 +105,11 @@ fn line(stream: &OutStream, delivery: &Delivery) -> Line {
         Some(stream.policy.clone()),
         Some(delivery.destination.clone()),
         Some(delivery.applied().to_string()),
-        Some(report.applied_scn.to_string()),
+        Some(report.applied_through.to_string()),
         heard_at.map(|at| at.strftime("%Y-%m-%d %H:%M:%S").to_string()),
         Some(report.parked_count.to_string()),
         failure.filter(|it| it.entry > 0).map(|it| it.entry.to_string()),
-        failure.and_then(|it| it.commit).map(|commit| commit.scn.to_string()),
+        failure.and_then(|it| it.commit).map(|commit| commit.position.to_string()),
         failure.and_then(|it| it.table.as_ref()).map(cut),
         failure.and_then(|it| it.key.as_ref()).map(cut),
         failure.and_then(|it| it.ora).map(|code| code.to_string()),
@@ -118,7 +118,7 @@ fn line(stream: &OutStream, delivery: &Delivery) -> Line {
 }
 
 fn create(session: &mut dyn Session, table: &TableName) -> Result<()> {
-    let columns = COLUMNS.map(|(name, of_type)| format!("{name} {of_type}")).join(", ");
+    let columns = COLUMNS.map(|(name, column_type)| format!("{name} {column_type}")).join(", ");
     session.execute(
         &format!("CREATE TABLE {} ({columns}, PRIMARY KEY (POLICY_NAME, DESTINATION))", table.quoted()),
         &[],
@@ -135,9 +135,9 @@ fn write(session: &mut dyn Session, table: &TableName, lines: &BTreeMap<(String,
         session.rows(&format!("SELECT 1 FROM {row} FOR UPDATE NOWAIT"), &key)?;
         session.execute(&format!("DELETE FROM {row}"), &key)?;
         let mut insert = Sql::new(format!("INSERT INTO {table} ({names}) VALUES ("));
-        for (index, ((_, of_type), text)) in COLUMNS.iter().zip(line).enumerate() {
+        for (index, ((_, column_type), text)) in COLUMNS.iter().zip(line).enumerate() {
             let value = text.as_deref().map_or(Value::Null, Value::text);
-            insert.push(if index == 0 { "" } else { ", " }).value(ColumnType::parse(of_type), &value);
+            insert.push(if index == 0 { "" } else { ", " }).value(ColumnType::parse(column_type), &value);
         }
         insert.push(")");
         session.execute(&insert.text, &insert.binds)?;

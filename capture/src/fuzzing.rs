@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use redoferry_common::config::{TablePattern, TableRule};
 use redoferry_common::fuzzing::check_value;
 use redoferry_common::packing::{pack, unpack};
-use redoferry_common::{Cell, ColumnType, Kind, TableName};
+use redoferry_common::{Cell, ColumnType, DataType, TableName};
 use redoferry_oracle::catalog::{CatalogColumn, CatalogTable};
 
 use crate::sql::ddl::{Ddl, Scope};
@@ -48,7 +48,7 @@ const SCN: u64 = 1;
 static LAYOUT: LazyLock<Layout> = LazyLock::new(|| {
     let columns = ('A'..).zip(1..).zip(TYPES).map(|((name, place), declared)| CatalogColumn {
         name: name.to_string(),
-        of_type: ColumnType::parse(declared),
+        column_type: ColumnType::parse(declared),
         type_name: declared.to_owned(),
         nullable: true,
         stored_at: Some(place),
@@ -150,7 +150,9 @@ fn check_call(call: &Call) {
         Call::Erase { amount, offset } | Call::Write { amount, offset, .. } => assert!(amount.max(offset) < &(1 << 48)),
     }
     let Call::Write { amount, data, .. } = call else { return };
-    for (decoder, kind) in DECODERS.iter().flat_map(|it| [Kind::Clob, Kind::NClob, Kind::Blob].map(|kind| (it, kind))) {
+    for (decoder, kind) in
+        DECODERS.iter().flat_map(|it| [DataType::Clob, DataType::NClob, DataType::Blob].map(|kind| (it, kind)))
+    {
         if let Some(value) = decoder.lob_data(kind, data.clone(), *amount) {
             check_value(kind, &value);
             assert!(value.lob_length() == *amount || value.to_string().encode_utf16().count() as u64 == *amount);
@@ -182,7 +184,7 @@ fn check_layout(layout: &Layout) {
     let (mut ids, mut places) = (BTreeSet::new(), BTreeSet::new());
     for (id, column) in &layout.columns {
         assert!(ids.insert(*id) && column.stored_at.is_none_or(|place| places.insert(place)));
-        assert_eq!(ColumnType::parse(&column.of_type.to_string()).kind, column.of_type.kind);
+        assert_eq!(ColumnType::parse(&column.column_type.to_string()).kind, column.column_type.kind);
     }
     assert!(layout.key.iter().all(|id| ids.contains(id)));
     assert!(places.iter().copied().eq(1..=places.len() as u16), "stored columns have no holes");

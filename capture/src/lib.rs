@@ -34,7 +34,7 @@ pub use live::{
 };
 pub use requests::{
     Answer, Difference, LoadProgress, MendStage, Mending, Request, Unsynced, Verification, answer, loads, mendings,
-    shapes, unsynced, verifications,
+    schemas, unsynced, verifications,
 };
 pub use run::run;
 

@@ -1,6 +1,6 @@
 //! What an operator may ask of capture through the outbox, and what capture leaves there in return.
 
-use redoferry_common::{Result, Shape, TableId};
+use redoferry_common::{LogPosition, Result, TableId, TableSchema};
 use redoferry_queue::{Outbox, PassCommit};
 use serde::{Deserialize, Serialize};
 
@@ -49,7 +49,7 @@ pub enum Answer {
         notes: Vec<String>,
     },
     Marked {
-        scn: u64,
+        scn: LogPosition,
         /// Each policy, with its newest entry.
         heads: Vec<(String, u64)>,
     },
@@ -205,11 +205,11 @@ pub fn verifications(outbox: &Outbox, policy: &str) -> Result<Vec<Verification>>
     outbox.state(&verifications_state(policy)).map(Option::unwrap_or_default)
 }
 
-/// The shape that each of the policy's tables last had in its stream.
-pub fn shapes(outbox: &Outbox, policy: &str) -> Result<Vec<(TableId, Shape)>> {
-    outbox.states(&shapes_prefix(policy))
+/// The schema that each of the policy's tables last had in its stream.
+pub fn schemas(outbox: &Outbox, policy: &str) -> Result<Vec<(TableId, TableSchema)>> {
+    outbox.states(&schemas_prefix(policy))
 }
 
-pub(crate) fn shapes_prefix(policy: &str) -> String {
+pub(crate) fn schemas_prefix(policy: &str) -> String {
     format!("shape/{policy}/")
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use redoferry_common::{Moment, Xid};
+use redoferry_common::{Timestamp, Xid};
 use serde::{Deserialize, Serialize};
 
 /// `OPERATION_CODE`. The `OPERATION` text is unreliable.
@@ -61,7 +61,7 @@ pub(crate) const CHECKPOINT_TABLE: &str = "REDOFERRY_CHECKPOINT";
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RedoRow<'a> {
     pub scn: u64,
-    pub time: Moment,
+    pub time: Timestamp,
     pub container: u32,
     pub xid: Xid,
     pub code: u16,

@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use redoferry_common::config::{Config, Database, LiveConfig};
-use redoferry_common::{Backoff, Class, Error, Instant, Result, Shutdown, random_id};
-use redoferry_oracle::{Remedy, remedy};
+use redoferry_common::{Backoff, Class, Error, ErrorKind, Instant, Result, Shutdown, random_id};
 use redoferry_queue::{Outbox, Role, Severity};
 
 use crate::backlog::BacklogWatch;
@@ -36,7 +35,7 @@ pub(crate) fn run_from(config: &LiveConfig, shutdown: &Shutdown, open_source: Op
     outbox.clear_all(Role::Capture)?;
     while !shutdown.is_requested() {
         let Err(error) = capture.run_one_session(open_source) else { continue };
-        if remedy(&error) == Remedy::Login || error.class() == Class::Usage && capture.in_force.is_none() {
+        if error.kind() == ErrorKind::LoginRefused || error.class() == Class::Usage && capture.in_force.is_none() {
             return Err(error);
         }
         let is_export = matches!(config.current().capture.database, Some(Database::Export(_)));
@@ -92,7 +91,7 @@ impl Capture<'_> {
         let newest = self.live.current();
         let older = self.in_force.as_ref().filter(|in_force| !Arc::ptr_eq(in_force, &newest));
         match (start(open_source(&newest)?, &newest), older) {
-            (Err(error), Some(older)) if error.class() == Class::Usage && remedy(&error) != Remedy::Login => {
+            (Err(error), Some(older)) if error.class() == Class::Usage && error.kind() != ErrorKind::LoginRefused => {
                 start(open_source(older)?, older)
             }
             (outcome, _) => outcome,
@@ -174,7 +173,7 @@ fn check_room(engine: &Engine) -> Result<()> {
     if outbox.used_bytes()? < limit || outbox.streams()?.iter().all(|stream| stream.purged == stream.head.entry) {
         return Ok(());
     }
-    Err(Error::passing(format!("the outbox has reached its limit of {limit} bytes"))
+    Err(Error::transient(format!("the outbox has reached its limit of {limit} bytes"))
         .fix("get the destinations going, `redoferry detach` one, or raise `outbox_limit`; keep the archived logs until capture has caught up"))
 }
 

@@ -1,7 +1,7 @@
 //! Where redo rows come from: live LogMiner, or an export.
 
-use redoferry_common::Result;
 use redoferry_common::config::{Config, TableRule};
+use redoferry_common::{LogPosition, Result};
 use redoferry_oracle::Session;
 use redoferry_queue::{Outbox, PassCommit};
 
@@ -12,14 +12,14 @@ use crate::tables::{Effect, Encodings, Table, Tables};
 #[derive(Debug, Default)]
 pub(crate) struct Reach {
     /// Every commit up to here has been read, so those may be released.
-    pub horizon_scn: u64,
+    pub horizon_scn: LogPosition,
     /// The database's SCN when the pass began. An export has none.
-    pub current_scn: Option<u64>,
+    pub current_scn: Option<LogPosition>,
     /// Whether there was nothing further to read.
     pub is_current: bool,
     /// Whether anything was read or moved, and so must be saved.
     pub has_moved: bool,
-    /// Changes of shape that the catalog showed, due after the pass's transactions.
+    /// Changes of schema that the catalog showed, due after the pass's transactions.
     pub effects: Vec<Effect>,
     /// Trouble that doesn't stop capture yet.
     pub warning: Option<redoferry_common::Error>,
@@ -33,9 +33,9 @@ pub(crate) struct Reach {
 #[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Beginning {
     /// Commits up to here are passed over.
-    pub skip_through_scn: u64,
+    pub skip_through_scn: LogPosition,
     /// Commits up to here may be of transactions that began before the oldest redo.
-    pub partial_through_scn: u64,
+    pub partial_through_scn: LogPosition,
 }
 
 pub(crate) trait RedoSource {
@@ -55,7 +55,7 @@ pub(crate) trait RedoSource {
     /// Reads on from the position, stopping short of `below_scn`.
     ///
     /// `None` asks for the pass to be discarded and read again, the source having learned how to do better.
-    fn read_pass(&mut self, intake: &mut Intake, below_scn: u64) -> Result<Option<Reach>>;
+    fn read_pass(&mut self, intake: &mut Intake, below_scn: LogPosition) -> Result<Option<Reach>>;
 
     fn save(&self, pass: &mut PassCommit);
 

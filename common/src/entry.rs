@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Key, KeyRange, Moment, RowsDigest, Shape, TableId, Value};
+use crate::{Key, KeyRange, LogPosition, RowsDigest, TableId, TableSchema, Timestamp, Value};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Cell {
@@ -61,7 +61,7 @@ impl Op {
 pub struct Change {
     pub table: TableId,
     pub op: Op,
-    /// The row's [`Shape::identifying_columns`] before the change. Empty for an insert.
+    /// The row's [`TableSchema::identifying_columns`] before the change. Empty for an insert.
     pub key: Vec<Cell>,
     /// The new values. Empty for a delete, and for a *touch*: the update that comes before a row moves or is deleted
     /// if it was the last to move onto its key in this transaction. Two rows may share a key for a moment, and
@@ -74,10 +74,10 @@ pub struct Change {
 
 impl Change {
     /// Whether this update gives its row another key.
-    pub fn moves_row(&self, shape: &Shape) -> bool {
+    pub fn moves_row(&self, schema: &TableSchema) -> bool {
         let is_changed =
             |id: &u16| Cell::find(&self.set, *id).is_some_and(|new| Cell::find(&self.key, *id) != Some(new));
-        self.op == Op::Update && shape.key.iter().any(is_changed)
+        self.op == Op::Update && schema.key.iter().any(is_changed)
     }
 
     /// Roughly the memory that this change takes. Batch limits are stated in it.
@@ -86,7 +86,7 @@ impl Change {
     }
 }
 
-/// An Oracle transaction id.
+/// A transaction id of 64 bits, in the three parts that Oracle shows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Xid {
     pub segment: u16,
@@ -104,9 +104,9 @@ impl Display for Xid {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Commit {
     pub xid: Xid,
-    pub scn: u64,
+    pub position: LogPosition,
     /// By the source's own clock, in whole seconds. For people, never for ordering.
-    pub time: Moment,
+    pub time: Timestamp,
 }
 
 /// A source transaction, or one part of a large one.
@@ -120,7 +120,7 @@ pub struct Transaction {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ChunkPurpose {
-    /// Fills a range that the [`Note::LoadBegins`] of this id emptied, and moves the table's load frontier to its end.
+    /// Fills a range that the [`ControlEvent::LoadBegins`] of this id emptied, and moves the table's load frontier to its end.
     Load { id: u64 },
     /// Replaces a range that was found to differ.
     Repair,
@@ -133,13 +133,13 @@ impl ChunkPurpose {
     pub const FIRST_LOAD: u64 = 0;
 }
 
-/// The rows of a key range as they stood at `scn`, or one part of them.
+/// The rows of a key range as they stood at `as_of`, or one part of them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Chunk {
     pub table: TableId,
     pub purpose: ChunkPurpose,
-    pub scn: u64,
-    /// Of this part alone: the next begins where it ends. Everything, unless the shape [`Shape::is_ranged`].
+    pub as_of: LogPosition,
+    /// Of this part alone: the next begins where it ends. Everything, unless the schema [`TableSchema::is_ranged`].
     pub range: KeyRange,
     /// The one destination that needs it, or `None` for all.
     pub audience: Option<String>,
@@ -199,40 +199,40 @@ impl DigestRun {
 
 /// An entry that carries no rows.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Note {
-    /// From here on the table has this shape. A second shape for one table is DDL.
-    Shape {
+pub enum ControlEvent {
+    /// From here on the table has this schema. A second schema for one table is DDL.
+    Schema {
         table: TableId,
-        shape: Shape,
+        schema: TableSchema,
     },
     /// Every row gets these values, as when a column is added with a default.
-    Filled {
+    DefaultFilled {
         table: TableId,
         set: Vec<Cell>,
     },
     /// The table was dropped at the source.
-    Dropped {
+    TableDropped {
         table: TableId,
     },
     /// These tables' owned rows are cleared, and changes beyond each one's load frontier are skipped until it is
     /// loaded. It takes the place of any earlier load of theirs.
     LoadBegins {
         id: u64,
-        /// Parents first. With their shapes, which a destination that was reset may lack.
-        tables: Vec<(TableId, Shape)>,
+        /// Parents first. With their schemas, which a destination that was reset may lack.
+        tables: Vec<(TableId, TableSchema)>,
         audience: Option<String>,
     },
     Digests(Digests),
     /// Changes before this are missing from the stream. Only a reset takes a destination past it.
     RedoLost,
     RolledBack(Commit),
-    /// Everything that committed up to this SCN is in earlier entries. That completes the chunks read up to it.
+    /// Everything that committed up to this position is in earlier entries. That completes the chunks read up to it.
     Heartbeat {
-        scn: u64,
+        through: LogPosition,
     },
     /// The destination has jumped here and keeps its rows, which may differ. It tolerates that until the mend ends.
     MendBegins {
-        tables: Vec<(TableId, Shape)>,
+        tables: Vec<(TableId, TableSchema)>,
         audience: String,
     },
     /// The digests from entry `equal_since` on all matched. That ends the mend, unless something was tolerated since.
@@ -246,21 +246,21 @@ pub enum Note {
     },
     /// No destination with a route needed the rest of these tables' loads, up to the one of this id. Should another
     /// still await one, only a reset takes it further.
-    LoadGivenUp {
+    LoadAborted {
         newest_id: u64,
         tables: Vec<TableId>,
         audience: Option<String>,
     },
 }
 
-impl Note {
+impl ControlEvent {
     /// Asks whether the table is empty. If it is, it waits for [`ChunkPurpose::FIRST_LOAD`], or for any other load.
     ///
     /// It is a default for no column, or to one destination digests of nothing. Format version 1 passes over both.
     pub fn probe(table: TableId, audience: Option<&str>) -> Self {
         match audience.map(str::to_owned) {
             Some(audience) => Self::Digests(Digests { table, audience, answered_through: 0, runs: Vec::new() }),
-            None => Self::Filled { table, set: Vec::new() },
+            None => Self::DefaultFilled { table, set: Vec::new() },
         }
     }
 
@@ -268,7 +268,7 @@ impl Note {
     pub fn probed_table(&self) -> Option<TableId> {
         match self {
             Self::Digests(digests) if digests.runs.is_empty() => Some(digests.table),
-            Self::Filled { table, set } if set.is_empty() => Some(*table),
+            Self::DefaultFilled { table, set } if set.is_empty() => Some(*table),
             _ => None,
         }
     }
@@ -278,7 +278,7 @@ impl Note {
 pub enum Entry {
     Transaction(Transaction),
     Chunk(Box<Chunk>),
-    Note(Box<Note>),
+    ControlEvent(Box<ControlEvent>),
 }
 
 impl Entry {
@@ -286,7 +286,7 @@ impl Entry {
         match self {
             Self::Transaction(transaction) => &transaction.changes,
             Self::Chunk(chunk) => &chunk.changes,
-            Self::Note(_) => &[],
+            Self::ControlEvent(_) => &[],
         }
     }
 
@@ -295,10 +295,12 @@ impl Entry {
         match self {
             Self::Transaction(_) => None,
             Self::Chunk(chunk) => chunk.audience.as_deref(),
-            Self::Note(note) => match &**note {
-                Note::LoadBegins { audience, .. } | Note::LoadGivenUp { audience, .. } => audience.as_deref(),
-                Note::Digests(digests) => Some(&digests.audience),
-                Note::MendBegins { audience, .. } | Note::MendEnds { audience, .. } => Some(audience),
+            Self::ControlEvent(note) => match &**note {
+                ControlEvent::LoadBegins { audience, .. } | ControlEvent::LoadAborted { audience, .. } => {
+                    audience.as_deref()
+                }
+                ControlEvent::Digests(digests) => Some(&digests.audience),
+                ControlEvent::MendBegins { audience, .. } | ControlEvent::MendEnds { audience, .. } => Some(audience),
                 _ => None,
             },
         }
@@ -309,7 +311,7 @@ impl Entry {
         match self {
             Self::Transaction(transaction) => transaction.continues,
             Self::Chunk(chunk) => chunk.continues,
-            Self::Note(_) => false,
+            Self::ControlEvent(_) => false,
         }
     }
 
@@ -317,14 +319,14 @@ impl Entry {
         let header = match self {
             Self::Transaction(_) => 0,
             Self::Chunk(chunk) => crate::packing::pack(chunk).len(),
-            Self::Note(note) => crate::packing::pack(note).len(),
+            Self::ControlEvent(note) => crate::packing::pack(note).len(),
         };
         size_of::<Self>() + header + self.changes().iter().map(Change::weight).sum::<usize>()
     }
 }
 
-impl From<Note> for Entry {
-    fn from(note: Note) -> Self {
-        Self::Note(Box::new(note))
+impl From<ControlEvent> for Entry {
+    fn from(note: ControlEvent) -> Self {
+        Self::ControlEvent(Box::new(note))
     }
 }

@@ -1,57 +1,115 @@
-//! The one error type: a cause, a next step, and a class that decides on retries and exit codes.
+//! The one error type: a kind for code to decide by, and a message, a cause and a next step for people.
 
 use std::fmt::{self, Display};
+use std::sync::Arc;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// What went wrong, in terms that hold for every database. Code decides by this, never by a message's text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// The command line or the configuration is wrong.
+    Usage,
+    /// The database refused the user or password. Trying again could lock the account.
+    LoginRefused,
+    /// A database, peer or file is out of reach for now. A database session must be opened again.
+    Unavailable,
+    /// The database can't do this just now, for example because of a lock or a full tablespace.
+    Busy,
+    /// Another row has this key or unique value.
+    DuplicateKey,
+    /// A foreign key finds no parent row.
+    MissingParent,
+    /// A row that is deleted or given another key still has child rows.
+    HasChildren,
+    /// A value doesn't fit its column, or breaks another constraint.
+    BadValue,
+    /// The source can no longer show a table as it was at the position asked for.
+    SnapshotTooOld,
+    /// Changes that capture needs are gone from the source's log for good.
+    LogLost,
+    /// The changes sent can't keep a table exact, so it must be read from the source again.
+    NeedsResync,
+    /// Only a later release can read this format. Whatever holds it must be left as it is.
+    NewerFormat,
+    Other,
+}
+
+impl ErrorKind {
+    /// Whether the rows are at fault, and not the database or its tables.
+    pub fn is_data(self) -> bool {
+        matches!(self, Self::DuplicateKey | Self::MissingParent | Self::HasChildren | Self::BadValue)
+    }
+
+    fn class(self) -> Class {
+        match self {
+            Self::Usage | Self::LoginRefused => Class::Usage,
+            Self::Unavailable | Self::Busy => Class::Transient,
+            _ => Class::Failed,
+        }
+    }
+}
+
+/// How an error is handled: it decides on retries and on the exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
-    /// The command line or the configuration is wrong.
+    /// The command line or the configuration must be corrected.
     Usage,
     /// Work can't go on until somebody acts.
     Failed,
     /// Trying again later may well succeed.
-    Passing,
+    Transient,
 }
 
-#[derive(Clone)]
+/// A database's own code for an error. Only its backend reads it; everything else just shows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DatabaseCode {
+    Ora(u32),
+}
+
+#[derive(Clone, thiserror::Error)]
+#[error(transparent)]
 pub struct Error(Box<Detail>);
 
-#[derive(Clone)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}{}", printable(message), fix.as_ref().map(|fix| format!("\n  fix: {}", printable(fix))).unwrap_or_default())]
 struct Detail {
+    kind: ErrorKind,
     class: Class,
     message: String,
     fix: Option<String>,
-    ora: Option<u32>,
-    is_newer: bool,
+    code: Option<DatabaseCode>,
+    #[source]
+    cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
-    pub fn new(class: Class, message: impl Into<String>) -> Self {
-        Self(Box::new(Detail { class, message: message.into(), fix: None, ora: None, is_newer: false }))
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Detail {
+            kind,
+            class: kind.class(),
+            message: message.into(),
+            fix: None,
+            code: None,
+            cause: None,
+        }))
     }
 
     pub fn usage(message: impl Into<String>) -> Self {
-        Self::new(Class::Usage, message)
+        Self::new(ErrorKind::Usage, message)
     }
 
     pub fn failed(message: impl Into<String>) -> Self {
-        Self::new(Class::Failed, message)
+        Self::new(ErrorKind::Other, message)
     }
 
-    pub fn passing(message: impl Into<String>) -> Self {
-        Self::new(Class::Passing, message)
+    pub fn transient(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unavailable, message)
     }
 
-    /// Refuses a format that only a later release can read. Whatever holds it must be left as it is.
     pub fn newer(what: impl Display) -> Self {
-        let mut error = Self::failed(format!("{what} is from a newer Redoferry than this one"));
-        error.0.is_newer = true;
-        error.fix("upgrade Redoferry on this node")
-    }
-
-    pub fn is_newer(&self) -> bool {
-        self.0.is_newer
+        Self::new(ErrorKind::NewerFormat, format!("{what} is from a newer Redoferry than this one"))
+            .fix("upgrade Redoferry on this node")
     }
 
     /// Names the next step, unless a layer closer to the cause already has.
@@ -60,20 +118,37 @@ impl Error {
         self
     }
 
-    pub fn with_ora(mut self, code: u32) -> Self {
-        self.0.ora = Some(code);
+    /// Names the next step, in place of any that was given before.
+    pub fn replace_fix(mut self, fix: impl Into<String>) -> Self {
+        self.0.fix = Some(fix.into());
         self
     }
 
+    pub fn with_ora(mut self, code: u32) -> Self {
+        self.0.code = Some(DatabaseCode::Ora(code));
+        self
+    }
+
+    /// Sets the kind, and the class that goes with it.
+    pub fn with_kind(mut self, kind: ErrorKind) -> Self {
+        (self.0.kind, self.0.class) = (kind, kind.class());
+        self
+    }
+
+    /// Has the error handled otherwise than is usual for its kind.
     pub fn with_class(mut self, class: Class) -> Self {
         self.0.class = class;
         self
     }
 
-    /// Puts the place or the task in front of the cause.
+    /// Puts the place or the task in front of the message.
     pub fn within(mut self, place: impl Display) -> Self {
         self.0.message = format!("{place}: {}", self.0.message);
         self
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
     }
 
     pub fn class(&self) -> Class {
@@ -88,15 +163,12 @@ impl Error {
         self.0.fix.as_deref()
     }
 
-    pub fn ora(&self) -> Option<u32> {
-        self.0.ora
+    pub fn code(&self) -> Option<DatabaseCode> {
+        self.0.code
     }
-}
 
-impl Display for Error {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&printable(self.message()))?;
-        self.next_step().map_or(Ok(()), |fix| write!(out, "\n  fix: {}", printable(fix)))
+    pub fn ora(&self) -> Option<u32> {
+        self.code().map(|DatabaseCode::Ora(code)| code)
     }
 }
 
@@ -106,16 +178,18 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
-
-/// Turns another library's error into ours, behind a few words on what was being done.
+/// Turns another library's error into ours, behind a few words on what was being done. It is kept as the cause.
 pub trait Context<T> {
     fn context<D: Display>(self, task: impl FnOnce() -> D) -> Result<T>;
 }
 
-impl<T, E: std::error::Error> Context<T> for Result<T, E> {
+impl<T, E: std::error::Error + Send + Sync + 'static> Context<T> for Result<T, E> {
     fn context<D: Display>(self, task: impl FnOnce() -> D) -> Result<T> {
-        self.map_err(|cause| Error::failed(format!("{}: {cause}", task())))
+        self.map_err(|cause| {
+            let mut error = Error::failed(format!("{}: {cause}", task()));
+            error.0.cause = Some(Arc::new(cause));
+            error
+        })
     }
 }
 
@@ -140,5 +214,11 @@ mod tests {
     fn shows_place_cause_and_the_innermost_fix_as_plain_text() {
         let error = Error::failed("bad\u{1b}[2J\nname").fix("rename it").within("APP.T").fix("something vaguer");
         assert_eq!(error.to_string(), "APP.T: bad\\u{1b}[2J\\nname\n  fix: rename it");
+    }
+
+    #[test]
+    fn another_librarys_error_stays_as_the_cause() {
+        let error = "x".parse::<u8>().context(|| "reading the port").unwrap_err().within("nodes.toml");
+        assert_eq!(std::error::Error::source(&error).unwrap().to_string(), "invalid digit found in string");
     }
 }

@@ -3,7 +3,7 @@
 //! A target panics if a property fails, and says whether its input was accepted.
 
 pub use crate::codec::fuzzing::{batch, batch_seeds};
-use crate::{Kind, Value, packing};
+use crate::{DataType, Value, packing};
 
 /// Makes the last four bytes the envelope's checksum of the others.
 pub fn mend_checksum(sealed: &mut [u8]) {
@@ -13,7 +13,7 @@ pub fn mend_checksum(sealed: &mut [u8]) {
 }
 
 /// A value must outlast the journal, and the text that a SQLite target keeps.
-pub fn check_value(kind: Kind, value: &Value) {
+pub fn check_value(kind: DataType, value: &Value) {
     assert_eq!(packing::unpack::<Value>(&packing::pack(value)).unwrap(), *value);
     if !value.is_null() {
         assert_eq!(Value::parse(kind, &value.to_string()).as_ref(), Some(value), "{kind:?}");

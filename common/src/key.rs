@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cell, Shape, Value, packing};
+use crate::{Cell, TableSchema, Value, packing};
 
 /// The values of a row's key columns, in the key's order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -33,7 +33,7 @@ impl PartialOrd for Key {
 }
 
 fn compare(left: &Value, right: &Value) -> Ordering {
-    use Value::{Bytes, Float, Moment, Months, Number, Span, Text, WideNumber, Zoned};
+    use Value::{Bytes, Float, Months, Number, Span, Text, Timestamp, WideNumber, Zoned};
     match (left, right) {
         (Number { digits: a, scale: a_scale }, Number { digits: b, scale: b_scale }) if a_scale == b_scale => a.cmp(b),
         (Number { .. } | WideNumber(_), Number { .. } | WideNumber(_)) => {
@@ -42,7 +42,7 @@ fn compare(left: &Value, right: &Value) -> Ordering {
         (Float(a), Float(b)) => f64::from_bits(*a).total_cmp(&f64::from_bits(*b)),
         (Text(a), Text(b)) => a.cmp(b),
         (Bytes(a), Bytes(b)) => a.cmp(b),
-        (Moment(a), Moment(b)) => a.cmp(b),
+        (Timestamp(a), Timestamp(b)) => a.cmp(b),
         (Zoned(a), Zoned(b)) => (a.local, &a.zone).cmp(&(b.local, &b.zone)),
         (Months(a), Months(b)) => a.cmp(b),
         (Span { seconds: a, nanos: a_nanos }, Span { seconds: b, nanos: b_nanos }) => (a, a_nanos).cmp(&(b, b_nanos)),
@@ -84,11 +84,11 @@ impl KeyRange {
     }
 
     /// `ID above 7 through 9`, for messages.
-    pub fn describe(&self, shape: &Shape) -> String {
+    pub fn describe(&self, schema: &TableSchema) -> String {
         let listed =
             |texts: Vec<String>| if texts.len() == 1 { texts.concat() } else { format!("({})", texts.join(", ")) };
         let values = |key: &Key| listed(key.0.iter().map(|value| format!("{:.60}", value.to_string())).collect());
-        let names = listed(shape.key.iter().filter_map(|id| Some(shape.column(*id)?.name.clone())).collect());
+        let names = listed(schema.key.iter().filter_map(|id| Some(schema.column(*id)?.name.clone())).collect());
         match (self.after.as_ref().map(values), self.through.as_ref().map(values)) {
             (_, Some(only)) if self.is_single => format!("{names} = {only}"),
             (Some(after), Some(through)) => format!("{names} above {after} through {through}"),
@@ -155,12 +155,13 @@ impl RowsDigest {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Kind;
+    use crate::DataType;
 
     #[test]
     fn numbers_sort_by_value_however_they_are_held() {
         let texts = ["-1e30", "-10", "-9.5", "-9", "-0.001", "0", "0.5", "0.55", "2", "10", "10.1", "1e19", "1e30"];
-        let mut keys: Vec<_> = texts.iter().map(|text| Key(vec![Value::parse(Kind::Number, text).unwrap()])).collect();
+        let mut keys: Vec<_> =
+            texts.iter().map(|text| Key(vec![Value::parse(DataType::Number, text).unwrap()])).collect();
         keys.push(Key(vec![Value::Null]));
         for (at, left) in keys.iter().enumerate() {
             for (other, right) in keys.iter().enumerate() {

@@ -6,6 +6,7 @@ mod advice;
 pub mod codec;
 pub mod config;
 mod entry;
+pub mod environment;
 mod error;
 #[cfg(feature = "harness")]
 pub mod fuzzing;
@@ -13,20 +14,23 @@ mod key;
 mod message;
 mod notice;
 pub mod packing;
+mod position;
 mod process;
-mod shape;
+mod schema;
 mod stream;
-pub mod surroundings;
 mod value;
 
 pub use advice::{route_command, shell_word, table_flag};
-pub use entry::{Cell, Change, Chunk, ChunkPurpose, Commit, DigestRun, Digests, Entry, Note, Op, Transaction, Xid};
-pub use error::{Class, Context, Error, Result, printable};
+pub use entry::{
+    Cell, Change, Chunk, ChunkPurpose, Commit, ControlEvent, DigestRun, Digests, Entry, Op, Transaction, Xid,
+};
+pub use environment::{Instant, random_id, unix_millis, unix_seconds};
+pub use error::{Class, Context, DatabaseCode, Error, ErrorKind, Result, printable};
 pub use key::{Key, KeyRange, RowHasher, RowsDigest};
-pub use message::{Edition, Failure, Finding, Instruction, Order, Receipt, Report};
-pub use notice::{Cure, Drift};
+pub use message::{ApplyReport, DigestResult, Failure, Instruction, Order, Receipt, ReceiptVersion};
+pub use notice::{Drift, DriftRemedy};
+pub use position::LogPosition;
 pub use process::{Backoff, Shutdown};
-pub use shape::{Column, ColumnType, Kind, RowFilter, Shape, TableId, TableName, admits, is_within, quoted};
-pub use stream::{Batch, Position, StreamName};
-pub use surroundings::{Instant, random_id, unix_millis, unix_seconds};
-pub use value::{Moment, Value, Zoned};
+pub use schema::{Column, ColumnType, DataType, RowFilter, TableId, TableName, TableSchema, admits, is_within, quoted};
+pub use stream::{Batch, StreamName, StreamPosition};
+pub use value::{Timestamp, Value, Zoned};

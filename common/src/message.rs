@@ -4,21 +4,21 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Commit, Key, Position, TableId, TableName};
+use crate::{Commit, Key, LogPosition, StreamPosition, TableId, TableName};
 
 /// A destination's word on one stream. A newer receipt replaces an older one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
     /// Every entry up to here is in the inbox or already applied. Lower than before means "send again".
-    pub stored: Position,
+    pub stored: StreamPosition,
     /// Entries in the inbox beyond a hole, as first and last numbers.
     pub stored_beyond: Vec<(u64, u64)>,
     /// The id of the last order that reached the inbox.
     pub last_order: u64,
-    pub report: Report,
+    pub report: ApplyReport,
     /// Drawn at random when the inbox is created.
     pub inbox: u64,
-    /// Counts every change but a rise of `stored`, `applied` or `applied_scn`, so that mere progress stays small.
+    /// Counts every change but a rise of `stored`, `applied` or `applied_through`, so that mere progress stays small.
     pub revision: u64,
 }
 
@@ -26,20 +26,20 @@ impl Receipt {
     /// Keeps a receipt small. One that lists this many spans in `stored_beyond` may have left out later ones.
     pub const ISLANDS_MAX: usize = 64;
 
-    pub fn edition(&self) -> Edition {
-        let Report { applied, applied_scn, .. } = self.report;
-        Edition { inbox: self.inbox, age: [self.revision, self.stored.entry, applied.entry, applied_scn] }
+    pub fn edition(&self) -> ReceiptVersion {
+        let ApplyReport { applied, applied_through, .. } = self.report;
+        ReceiptVersion { inbox: self.inbox, age: [self.revision, self.stored.entry, applied.entry, applied_through.0] }
     }
 }
 
 /// Tells one receipt from another, and orders those of one inbox with no clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Edition {
+pub struct ReceiptVersion {
     pub inbox: u64,
     age: [u64; 4],
 }
 
-impl Edition {
+impl ReceiptVersion {
     /// Editions of different inboxes have no order.
     pub fn precedes(self, other: Self) -> bool {
         self.inbox == other.inbox && self.age < other.age
@@ -48,11 +48,11 @@ impl Edition {
 
 /// The part of a receipt that apply writes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Report {
+pub struct ApplyReport {
     /// The target's checkpoint.
-    pub applied: Position,
-    /// The source SCN that the target has reached.
-    pub applied_scn: u64,
+    pub applied: StreamPosition,
+    /// The position in the source's log that the target has reached.
+    pub applied_through: LogPosition,
     /// What holds the stream.
     pub failure: Option<Failure>,
     /// How many transactions are set aside, and the failures of the oldest of them.
@@ -62,7 +62,7 @@ pub struct Report {
     pub loading: u64,
     /// The newest entries of digests that didn't match. One that is applied and not listed matched.
     /// See also [`Self::drifts`] and [`Self::empty_tables`].
-    pub findings: Vec<Finding>,
+    pub findings: Vec<DigestResult>,
     /// How many rows the target is known to lack, and the first of them, for the origin to send as repairs.
     pub wanted_count: u64,
     pub wanted: Vec<(TableId, Key)>,
@@ -72,7 +72,7 @@ pub struct Report {
     pub is_mending: bool,
 }
 
-impl Report {
+impl ApplyReport {
     /// An origin may have no more entries of digests than this unanswered.
     pub const FINDINGS_MAX: usize = 8;
     pub const PARKED_MAX: usize = 16;
@@ -81,7 +81,7 @@ impl Report {
 
 /// What came of comparing one entry of [`crate::Digests`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Finding {
+pub struct DigestResult {
     pub entry: u64,
     /// The parts that differ, counted through all its runs.
     pub differing: Vec<u16>,
@@ -106,7 +106,7 @@ impl Display for Failure {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut place = Vec::new();
         place.extend((self.entry > 0).then(|| format!("entry {}", self.entry)));
-        place.extend(self.commit.map(|commit| format!("transaction {} at SCN {}", commit.xid, commit.scn)));
+        place.extend(self.commit.map(|commit| format!("transaction {} at SCN {}", commit.xid, commit.position)));
         place.extend(self.table.as_ref().map(|table| format!("table {table}")));
         place.extend(self.key.as_ref().map(|key| format!("row ({key})")));
         let separator = if place.is_empty() { "" } else { ": " };
@@ -119,7 +119,7 @@ impl Display for Failure {
 pub struct Order {
     /// Rises with each order of an origin.
     pub id: u64,
-    /// The stream's [`Position::identity`], so that an order can't strike another history's entry.
+    /// The stream's [`StreamPosition::identity`], so that an order can't strike another history's entry.
     pub identity: u64,
     pub instruction: Instruction,
     /// `user@node`, for the sync log.
@@ -134,7 +134,7 @@ pub enum Instruction {
     Skip { entry: u64 },
     /// Move the checkpoint to just before a reload of every table or a mend, giving up whatever lies between.
     Reset {
-        to: Position,
+        to: StreamPosition,
         /// The destination's history is not the origin's, so its table ids and entry numbers mean nothing.
         is_over_fork: bool,
     },

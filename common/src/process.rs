@@ -3,7 +3,7 @@
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::surroundings::simulated;
+use crate::environment::simulated;
 
 /// A request to stop, shared by every thread of a process.
 #[derive(Clone, Default)]

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use serde::{Deserialize, Serialize};
 
 use crate::codec::{self, Summary};
-use crate::{Entry, Error, Note, Result};
+use crate::{ControlEvent, Entry, Error, LogPosition, Result};
 
 /// One policy's output at one origin.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -25,7 +25,7 @@ impl Display for StreamName {
 /// A queue that was rebuilt has another `identity`, and one that was restored writes further entries under another
 /// `run`, so neither can pass for the history that a destination already has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Position {
+pub struct StreamPosition {
     /// Drawn at random when the stream is created.
     pub identity: u64,
     /// Drawn at random each time capture starts.
@@ -38,19 +38,19 @@ pub struct Position {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Batch {
     /// Just before the first entry.
-    pub after: Position,
+    pub after: StreamPosition,
     pub run: u64,
     summary: Summary,
     payload: Vec<u8>,
 }
 
 impl Batch {
-    pub fn encode(after: Position, run: u64, entries: &[Entry]) -> Result<Self> {
+    pub fn encode(after: StreamPosition, run: u64, entries: &[Entry]) -> Result<Self> {
         Self::from_payload(after, run, codec::encode(entries)?)
     }
 
     /// Checks the payload's version and checksum, without decoding its entries.
-    pub fn from_payload(after: Position, run: u64, payload: Vec<u8>) -> Result<Self> {
+    pub fn from_payload(after: StreamPosition, run: u64, payload: Vec<u8>) -> Result<Self> {
         let summary = codec::summarise(&payload)?;
         if after.entry.saturating_add(summary.entries) > i64::MAX as u64 {
             return Err(Error::failed("damaged batch: its entry numbers are out of range"));
@@ -116,7 +116,7 @@ impl Batch {
         if !self.summary.is_addressed {
             return Ok(self);
         }
-        let placeholder = || Entry::from(Note::Heartbeat { scn: 0 });
+        let placeholder = || Entry::from(ControlEvent::Heartbeat { through: LogPosition::ZERO });
         let is_foreign = |entry: &Entry| entry.audience().is_some_and(|only| only != destination);
         let entries: Vec<_> = match codec::sole_audience(&self.payload)? {
             Some(only) if only == destination.as_bytes() => return Ok(self),
@@ -135,17 +135,17 @@ impl Batch {
     }
 
     /// Just behind the last entry.
-    pub fn end(&self) -> Position {
+    pub fn end(&self) -> StreamPosition {
         self.position_at(self.after.entry + self.summary.entries)
     }
 
     /// Just behind `entry`, which is one of this batch or the one before it.
-    pub fn position_at(&self, entry: u64) -> Position {
-        if entry == self.after.entry { self.after } else { Position { run: self.run, entry, ..self.after } }
+    pub fn position_at(&self, entry: u64) -> StreamPosition {
+        if entry == self.after.entry { self.after } else { StreamPosition { run: self.run, entry, ..self.after } }
     }
 
     /// Whether this batch carries on the history that ends at `position`, which must lie within it or just before.
-    pub fn follows(&self, position: Position) -> bool {
+    pub fn follows(&self, position: StreamPosition) -> bool {
         position.entry == 0 || self.position_at(position.entry) == position
     }
 }
@@ -154,10 +154,10 @@ impl Batch {
 mod tests {
     use super::*;
 
-    const START: Position = Position { identity: 7, run: 1, entry: 40 };
+    const START: StreamPosition = StreamPosition { identity: 7, run: 1, entry: 40 };
 
     fn heartbeats() -> Vec<Entry> {
-        (100..110).map(|scn| Note::Heartbeat { scn }.into()).collect()
+        (100..110).map(|scn| ControlEvent::Heartbeat { through: LogPosition(scn) }.into()).collect()
     }
 
     #[test]
@@ -174,7 +174,7 @@ mod tests {
     #[test]
     fn batches_across_a_hole_or_of_two_runs_are_not_merged() {
         let first = Batch::encode(START, 2, &heartbeats()).unwrap();
-        let beyond_a_hole = Position { entry: 51, ..first.end() };
+        let beyond_a_hole = StreamPosition { entry: 51, ..first.end() };
         for (after, run) in [(beyond_a_hole, 2), (first.end(), 3)] {
             let refusal = Batch::merge(&[first.clone(), Batch::encode(after, run, &heartbeats()).unwrap()]);
             assert!(refusal.unwrap_err().message().contains("not consecutive or not of one run"));

@@ -1,6 +1,6 @@
 //! The table of batches, which is the same in both queues.
 
-use redoferry_common::{Batch, Position, Result, unix_seconds};
+use redoferry_common::{Batch, Result, StreamPosition, unix_seconds};
 use rusqlite::{Connection, Row, params};
 
 use crate::file::{Outcome, all, number, one, run};
@@ -20,8 +20,8 @@ const REACHING: &str = "FROM batches WHERE stream = ? AND last >= ? ORDER BY las
 /// Where a batch lies in its stream.
 #[derive(Clone, Copy)]
 pub(crate) struct Place {
-    pub(crate) after: Position,
-    pub(crate) end: Position,
+    pub(crate) after: StreamPosition,
+    pub(crate) end: StreamPosition,
     pub(crate) whole: Option<u64>,
 }
 
@@ -31,8 +31,8 @@ impl Place {
     }
 
     fn read(row: &Row, stream: i64) -> Outcome<Self> {
-        let after = Position { identity: number(row, 0)?, run: number(row, 1)?, entry: number(row, 2)? };
-        let end = Position { run: number(row, 3)?, entry: number(row, 4)?, ..after };
+        let after = StreamPosition { identity: number(row, 0)?, run: number(row, 1)?, entry: number(row, 2)? };
+        let end = StreamPosition { run: number(row, 3)?, entry: number(row, 4)?, ..after };
         let place = Self { after, end, whole: row.get::<_, Option<i64>>(5)?.map(i64::cast_unsigned) };
         checksum::verify(row, place.checksum(stream), "a batch's position").map(|()| place)
     }
@@ -92,7 +92,7 @@ pub(crate) fn holding(sql: &Connection, stream: i64, entry: u64) -> Outcome<Opti
 }
 
 /// The position just behind `entry`, if a batch holds it.
-pub(crate) fn position_at(sql: &Connection, stream: i64, entry: u64) -> Outcome<Option<Position>> {
+pub(crate) fn position_at(sql: &Connection, stream: i64, entry: u64) -> Outcome<Option<StreamPosition>> {
     let holder = first_reaching(sql, stream, entry)?.filter(|place| place.after.entry < entry);
-    Ok(holder.map(|place| Position { entry, ..place.end }))
+    Ok(holder.map(|place| StreamPosition { entry, ..place.end }))
 }

@@ -2,7 +2,7 @@
 //! a one-way route has come.
 
 use redoferry_common::Result;
-use redoferry_common::codec::envelope;
+use redoferry_common::codec::frame;
 use rusqlite::{Row, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -43,7 +43,7 @@ impl Outbox {
     }
 
     pub fn save_link_state<T: Serialize>(&self, name: &str, state: &T) -> Result<()> {
-        let values = params![name, envelope::seal_record(state)];
+        let values = params![name, frame::encode_record(state)];
         self.write(|sql| run(sql, "INSERT OR REPLACE INTO link_states VALUES (?, ?)", values).map(drop))
     }
 

@@ -97,7 +97,7 @@ fn no_flipped_bit_in_an_inbox_passes_for_another_value() {
         for name in &names {
             let Receipt { stored, stored_beyond, last_order, report, .. } = inbox.receipt(name)?;
             let standing = (stored, stored_beyond, last_order, report, inbox.ready_through(name)?);
-            facts.push(fact(standing).filter(|_| stored != Position::default()));
+            facts.push(fact(standing).filter(|_| stored != StreamPosition::default()));
             for entry in 1..=5 {
                 facts.push(inbox.batch_holding(name, entry)?.and_then(fact));
             }

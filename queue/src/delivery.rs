@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use redoferry_common::codec::envelope;
-use redoferry_common::{Edition, Error, Instruction, Order, Receipt, Result, route_command, unix_seconds};
+use redoferry_common::codec::frame;
+use redoferry_common::{Error, Instruction, Order, Receipt, ReceiptVersion, Result, route_command, unix_seconds};
 use rusqlite::{Connection, Row, params};
 
 use crate::file::{Outcome, all, number, one, record, run};
@@ -41,7 +41,7 @@ impl Delivery {
     }
 
     /// Which receipt this is, if any has come.
-    pub fn edition(&self) -> Option<Edition> {
+    pub fn edition(&self) -> Option<ReceiptVersion> {
         self.heard_at_unix_seconds.map(|_| self.receipt.edition())
     }
 
@@ -49,7 +49,7 @@ impl Delivery {
     ///
     /// `follows` is the receipt that the destination had last seen this node hold. One from another inbox counts only
     /// if that is still the one here, which proves that it was written later.
-    pub(crate) fn yields_to(&self, receipt: &Receipt, follows: Option<Edition>) -> bool {
+    pub(crate) fn yields_to(&self, receipt: &Receipt, follows: Option<ReceiptVersion>) -> bool {
         self.edition().is_none_or(|held| {
             if held.inbox == receipt.inbox { !receipt.edition().precedes(held) } else { follows == Some(held) }
         })
@@ -114,7 +114,7 @@ pub(crate) fn insert_order(
     let order =
         Order { id, identity: stream_by_id(sql, stream)?.head.identity, instruction, given_by: given_by.to_owned() };
     let checksum = checksum::of(&(stream, destination));
-    let values = params![id as i64, stream, destination, checksum, envelope::seal_record(&order)];
+    let values = params![id as i64, stream, destination, checksum, frame::encode_record(&order)];
     run(sql, "INSERT INTO orders VALUES (?, ?, ?, ?, ?)", values).map(drop)
 }
 
@@ -137,7 +137,7 @@ fn replace_receipt(
     let own = stream_by_id(sql, stream)?;
     let is_fork = !is_own_position(sql, &own, receipt.stored)? || !is_own_position(sql, &own, receipt.report.applied)?;
     let now = unix_seconds();
-    let values = params![stream, destination, envelope::seal_record(receipt), is_fork, now, is_carried];
+    let values = params![stream, destination, frame::encode_record(receipt), is_fork, now, is_carried];
     run(sql, "INSERT OR REPLACE INTO deliveries VALUES (?, ?, ?, ?, ?, ?)", values)?;
     let delivered = params![stream, destination, receipt.last_order as i64];
     run(sql, "DELETE FROM orders WHERE stream = ? AND destination = ? AND id <= ?", delivered)?;
@@ -189,7 +189,7 @@ impl Outbox {
         stream: i64,
         destination: &str,
         receipt: &Receipt,
-        follows: Option<Edition>,
+        follows: Option<ReceiptVersion>,
     ) -> Result<bool> {
         self.write(|sql| {
             let is_current = delivery(sql, stream, destination)?.yields_to(receipt, follows);

@@ -20,9 +20,13 @@ fn secret(random: &mut Rng, bytes: usize) -> Vec<u8> {
     std::iter::repeat_with(|| random.u8(..)).take(bytes).collect()
 }
 
-fn batch_of(after: Position, secret: &[u8]) -> Batch {
-    let changes =
-        vec![Change { table: 1, op: Op::Insert, key: vec![], set: vec![Cell::new(0, Value::Bytes(secret.into()))] }];
+fn batch_of(after: StreamPosition, secret: &[u8]) -> Batch {
+    let changes = vec![Change {
+        table: TableId(1),
+        op: Op::Insert,
+        key: vec![],
+        set: vec![Cell::new(0, Value::Bytes(secret.into()))],
+    }];
     Batch::encode(after, 7, &[Entry::Transaction(Transaction { commit: Commit::default(), continues: false, changes })])
         .unwrap()
 }
@@ -40,8 +44,8 @@ fn pieces_found(folder: &Path, secrets: &[Vec<u8>]) -> usize {
     count - pieces.len()
 }
 
-fn applied(position: Position) -> Report {
-    Report { applied: position, ..Report::default() }
+fn applied(position: StreamPosition) -> ApplyReport {
+    ApplyReport { applied: position, ..ApplyReport::default() }
 }
 
 #[test]

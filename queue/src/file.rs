@@ -5,10 +5,10 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use redoferry_common::codec::envelope;
+use redoferry_common::codec::frame;
 use redoferry_common::config::Config;
-use redoferry_common::surroundings::durable_write;
-use redoferry_common::{Class, Context, Error, Instant, Result, Shutdown};
+use redoferry_common::environment::durable_write;
+use redoferry_common::{Context, Error, ErrorKind, Instant, Result, Shutdown};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, Params, Row, Transaction, TransactionBehavior};
 use serde::de::DeserializeOwned;
@@ -97,7 +97,7 @@ impl QueueFile {
     fn convert(&self) -> Outcome<()> {
         // Version 1 zeroed nothing.
         let marked = erase::ask_for_rewrite(&self.connection).context(|| "cannot create a file beside it");
-        marked.map_err(|error| error.with_class(Class::Passing).fix(FULL_DISK_FIX))?;
+        marked.map_err(|error| error.with_kind(ErrorKind::Unavailable).fix(FULL_DISK_FIX))?;
         self.connection.pragma_update(None, "user_version", FORMAT_VERSION)?;
         self.erase();
         Ok(())
@@ -218,9 +218,9 @@ fn explain(path: &Path, trouble: Trouble) -> Error {
     let error = match trouble {
         Trouble::Own(error) => error,
         Trouble::Sqlite(cause) => match cause.sqlite_error_code() {
-            _ if is_of_disk(&cause) => Error::passing(cause.to_string()).fix(FULL_DISK_FIX),
+            _ if is_of_disk(&cause) => Error::transient(cause.to_string()).fix(FULL_DISK_FIX),
             Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
-                Error::passing(cause.to_string()).fix("close any other program that has this file open")
+                Error::transient(cause.to_string()).fix("close any other program that has this file open")
             }
             Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => {
                 let fix = "run Redoferry as the user who owns the state folder, on a disk that can be written";
@@ -238,7 +238,7 @@ pub(crate) fn number(row: &Row, index: usize) -> rusqlite::Result<u64> {
 }
 
 pub(crate) fn record<T: DeserializeOwned>(row: &Row, index: usize) -> Outcome<T> {
-    Ok(envelope::open_record(&row.get::<_, Vec<u8>>(index)?)?)
+    Ok(frame::decode_record(&row.get::<_, Vec<u8>>(index)?)?)
 }
 
 pub(crate) fn run(sql: &Connection, statement: &str, params: impl Params) -> Outcome<usize> {

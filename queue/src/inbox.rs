@@ -5,8 +5,8 @@
 use std::ops::Deref;
 use std::path::Path;
 
-use redoferry_common::codec::envelope;
-use redoferry_common::{Batch, Order, Position, Receipt, Report, Result, StreamName};
+use redoferry_common::codec::frame;
+use redoferry_common::{ApplyReport, Batch, Order, Receipt, Result, StreamName, StreamPosition};
 use rusqlite::{Connection, Row, params};
 
 use crate::batches::Place;
@@ -50,10 +50,10 @@ pub enum Arrival {
 #[derive(Default)]
 pub(crate) struct InStream {
     pub(crate) id: i64,
-    pub(crate) stored: Position,
+    pub(crate) stored: StreamPosition,
     whole: u64,
     pub(crate) last_order: u64,
-    pub(crate) report: Report,
+    pub(crate) report: ApplyReport,
     name_checksum: i64,
 }
 
@@ -67,7 +67,7 @@ pub(crate) fn find(sql: &Connection, name: &StreamName) -> Outcome<Option<InStre
     let query = "SELECT id, identity, stored_run, stored, whole, last_order, report, checksum FROM streams
                  WHERE origin = ? AND policy = ?";
     one(sql, query, [&name.origin, &name.policy], |row| {
-        let stored = Position { identity: number(row, 1)?, run: number(row, 2)?, entry: number(row, 3)? };
+        let stored = StreamPosition { identity: number(row, 1)?, run: number(row, 2)?, entry: number(row, 3)? };
         let stream = InStream {
             id: row.get(0)?,
             stored,
@@ -85,7 +85,7 @@ pub(crate) fn find_or_create(sql: &Connection, name: &StreamName) -> Outcome<InS
         return Ok(stream);
     }
     let stream = InStream { name_checksum: checksum::of(name), ..InStream::default() };
-    let values = params![name.origin, name.policy, envelope::seal_record(&stream.report), stream.checksum()];
+    let values = params![name.origin, name.policy, frame::encode_record(&stream.report), stream.checksum()];
     run(sql, "INSERT INTO streams (origin, policy, report, checksum) VALUES (?, ?, ?, ?)", values)?;
     Ok(InStream { id: sql.last_insert_rowid(), ..stream })
 }
@@ -99,7 +99,8 @@ fn advance(sql: &Connection, stream: &mut InStream) -> Outcome<()> {
         if after.entry > at.entry {
             break;
         }
-        if at.entry > 0 && at != if after.entry == at.entry { after } else { Position { entry: at.entry, ..end } } {
+        if at.entry > 0 && at != if after.entry == at.entry { after } else { StreamPosition { entry: at.entry, ..end } }
+        {
             // Another history's batch. The receipt shows the origin where we stand, and the origin reports the fork.
             run(sql, "DELETE FROM batches WHERE stream = ? AND last = ?", params![stream.id, end.entry as i64])?;
             continue;
@@ -114,7 +115,7 @@ fn advance(sql: &Connection, stream: &mut InStream) -> Outcome<()> {
         [stored.identity, stored.run, stored.entry, *whole, *last_order].map(u64::cast_signed);
     let update = "UPDATE streams SET identity = ?, stored_run = ?, stored = ?, whole = ?, last_order = ?, report = ?,
                   checksum = ? WHERE id = ?";
-    let report = envelope::seal_record(report);
+    let report = frame::encode_record(report);
     let values = params![identity, stored_run, stored, whole, last_order, report, stream.checksum(), id];
     run(sql, update, values).map(drop)
 }
@@ -219,12 +220,12 @@ impl Inbox {
     /// Takes apply's word on the target, and removes what is applied.
     ///
     /// A checkpoint that went back, after a restore, takes `stored` back with it, and so asks for a refill.
-    pub fn report(&self, name: &StreamName, report: &Report) -> Result<()> {
+    pub fn report(&self, name: &StreamName, report: &ApplyReport) -> Result<()> {
         self.write(|sql| take_report(sql, &mut find_or_create(sql, name)?, report))
     }
 }
 
-pub(crate) fn take_report(sql: &Connection, stream: &mut InStream, report: &Report) -> Outcome<()> {
+pub(crate) fn take_report(sql: &Connection, stream: &mut InStream, report: &ApplyReport) -> Outcome<()> {
     let (applied, before) = (report.applied, stream.report.applied);
     let is_continuation = applied == before
         || (before.entry..=stream.stored.entry).contains(&applied.entry)
@@ -232,8 +233,8 @@ pub(crate) fn take_report(sql: &Connection, stream: &mut InStream, report: &Repo
     if !is_continuation {
         (stream.stored, stream.whole) = (applied, applied.entry);
     }
-    let progress = Report { applied, applied_scn: report.applied_scn, ..stream.report.clone() };
-    if !is_continuation || report.applied_scn < stream.report.applied_scn || *report != progress {
+    let progress = ApplyReport { applied, applied_through: report.applied_through, ..stream.report.clone() };
+    if !is_continuation || report.applied_through < stream.report.applied_through || *report != progress {
         revise(sql, stream.id)?;
     }
     stream.report = report.clone();
@@ -258,7 +259,7 @@ pub(crate) fn revise(sql: &Connection, stream: i64) -> Outcome<()> {
 }
 
 pub(crate) fn insert_order(sql: &Connection, stream: i64, order: &Order) -> Outcome<()> {
-    let values = params![stream, checksum::of(&stream), envelope::seal_record(order)];
+    let values = params![stream, checksum::of(&stream), frame::encode_record(order)];
     run(sql, "INSERT INTO orders (stream, checksum, content) VALUES (?, ?, ?)", values).map(drop)
 }
 

@@ -3,8 +3,8 @@
 use std::ops::Deref;
 use std::path::Path;
 
-use redoferry_common::codec::envelope;
-use redoferry_common::{Batch, Position, Result, random_id};
+use redoferry_common::codec::frame;
+use redoferry_common::{Batch, Result, StreamPosition, random_id};
 use rusqlite::{Connection, Row, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -36,7 +36,7 @@ pub struct OutStream {
     pub id: i64,
     pub policy: String,
     /// Just behind the newest entry.
-    pub head: Position,
+    pub head: StreamPosition,
     /// Entries up to here have been cleaned up.
     pub purged: u64,
 }
@@ -62,7 +62,7 @@ fn checksum_of(stream: &OutStream) -> i64 {
 }
 
 fn read_stream(row: &Row) -> Outcome<OutStream> {
-    let head = Position { identity: number(row, 2)?, run: number(row, 3)?, entry: number(row, 4)? };
+    let head = StreamPosition { identity: number(row, 2)?, run: number(row, 3)?, entry: number(row, 4)? };
     let stream = OutStream { id: row.get(0)?, policy: row.get(1)?, head, purged: number(row, 5)? };
     checksum::verify(row, checksum_of(&stream), "a stream's position").map(|()| stream)
 }
@@ -82,7 +82,7 @@ pub(crate) fn stream_by_id(sql: &Connection, id: i64) -> Outcome<OutStream> {
 }
 
 /// Whether `position` is a place in this stream's history.
-pub(crate) fn is_own_position(sql: &Connection, stream: &OutStream, position: Position) -> Outcome<bool> {
+pub(crate) fn is_own_position(sql: &Connection, stream: &OutStream, position: StreamPosition) -> Outcome<bool> {
     if position.entry == 0 {
         return Ok(true);
     }
@@ -121,7 +121,7 @@ impl Outbox {
         if let Some(stream) = self.stream(policy)? {
             return Ok(stream);
         }
-        let head = Position { identity: random_id()?, ..Position::default() };
+        let head = StreamPosition { identity: random_id()?, ..StreamPosition::default() };
         self.write(|sql| {
             run(sql, "INSERT INTO streams VALUES (NULL, ?, ?, 0, 0, 0, 0)", params![policy, head.identity as i64])?;
             let stream = OutStream { id: sql.last_insert_rowid(), policy: policy.to_owned(), head, purged: 0 };
@@ -145,7 +145,7 @@ impl Outbox {
     /// Leaves a request for capture, which removes it in the commit that takes it on.
     pub fn add_request<T: Serialize>(&self, request: &T) -> Result<u64> {
         self.write(|sql| {
-            run(sql, "INSERT INTO requests (request) VALUES (?)", [envelope::seal_record(request)])?;
+            run(sql, "INSERT INTO requests (request) VALUES (?)", [frame::encode_record(request)])?;
             Ok(sql.last_insert_rowid() as u64)
         })
     }

@@ -2,7 +2,7 @@
 //!
 //! It is noted within writes that happen anyway, and so costs no fsync.
 
-use redoferry_common::codec::envelope;
+use redoferry_common::codec::frame;
 use redoferry_common::{Result, unix_seconds};
 use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
@@ -90,7 +90,7 @@ pub(crate) fn note(sql: &Connection, stream: i64, destination: &str, stored: u64
         pace.stored_at_unix_seconds = Some(now);
     }
     (pace.stored, pace.applied) = (stored, applied);
-    let values = params![stream, destination, envelope::seal_record(&pace)];
+    let values = params![stream, destination, frame::encode_record(&pace)];
     run(sql, "INSERT OR REPLACE INTO paces VALUES (?, ?, ?)", values).map(drop)
 }
 

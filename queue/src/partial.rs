@@ -1,6 +1,6 @@
 //! The start of a batch that is still arriving, kept so that a cut link need not carry it again.
 
-use redoferry_common::{Position, Result, StreamName};
+use redoferry_common::{Result, StreamName, StreamPosition};
 use rusqlite::{Connection, Row, params};
 
 use crate::Inbox;
@@ -16,7 +16,7 @@ pub(crate) const SCHEMA: &str = "
 /// The first bytes of the payload that holds the entries from behind `after` up to `last`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Partial {
-    pub after: Position,
+    pub after: StreamPosition,
     pub last: u64,
     pub bytes: Vec<u8>,
 }
@@ -39,7 +39,7 @@ impl Inbox {
         let query =
             "SELECT start, identity, after_run, after, last, piece FROM partials WHERE stream = ? ORDER BY start";
         let read = |row: &Row| {
-            let after = Position { identity: number(row, 1)?, run: number(row, 2)?, entry: number(row, 3)? };
+            let after = StreamPosition { identity: number(row, 1)?, run: number(row, 2)?, entry: number(row, 3)? };
             Ok((number(row, 0)?, Partial { after, last: number(row, 4)?, bytes: row.get(5)? }))
         };
         self.read(|sql| {
@@ -70,7 +70,8 @@ pub(crate) fn drop_within(sql: &Connection, stream: i64, after: u64, last: u64) 
 
 #[cfg(test)]
 mod tests {
-    use redoferry_common::{Batch, Note};
+    use redoferry_common::LogPosition;
+    use redoferry_common::{Batch, ControlEvent};
 
     use super::*;
 
@@ -79,14 +80,15 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let inbox = Inbox::open(folder.path()).unwrap();
         let name = StreamName { origin: "hq".into(), policy: "stock".into() };
-        let after = Position { identity: 1, run: 0, entry: 0 };
+        let after = StreamPosition { identity: 1, run: 0, entry: 0 };
         let partial = |last, bytes: &[u8]| Partial { after, last, bytes: bytes.to_vec() };
         for (partial, start) in [(partial(1, b"ab"), 0), (partial(1, b"abcd"), 2), (partial(2, b"x"), 0)] {
             inbox.keep_partial(&name, &partial, start).unwrap();
             assert_eq!(inbox.partial(&name).unwrap(), Some(partial));
         }
-        let first = Batch::encode(after, 7, &[Note::Heartbeat { scn: 1 }.into()]).unwrap();
-        let second = Batch::encode(first.end(), 7, &[Note::Heartbeat { scn: 2 }.into()]).unwrap();
+        let first = Batch::encode(after, 7, &[ControlEvent::Heartbeat { through: LogPosition(1) }.into()]).unwrap();
+        let second =
+            Batch::encode(first.end(), 7, &[ControlEvent::Heartbeat { through: LogPosition(2) }.into()]).unwrap();
         for (batch, is_kept) in [(first, true), (second, false)] {
             inbox.store(&name, &[batch], u64::MAX).unwrap();
             assert_eq!(inbox.partial(&name).unwrap().is_some(), is_kept);

@@ -3,8 +3,8 @@
 //! A pass may write far more than fits in memory. So it *stages* journal segments and batches as it goes, where nobody
 //! else looks, and one last transaction makes them real together with the new position.
 
-use redoferry_common::codec::envelope;
-use redoferry_common::{Batch, Error, Instruction, Position, Result};
+use redoferry_common::codec::frame;
+use redoferry_common::{Batch, Error, Instruction, Result, StreamPosition};
 use rusqlite::{Connection, Row, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -36,7 +36,7 @@ pub struct PassCommit {
     pub segments: Vec<(SegmentId, Vec<u8>)>,
     pub spent_segments: Vec<SegmentId>,
     pub last_segment: SegmentId,
-    pub heads: Vec<(i64, Position)>,
+    pub heads: Vec<(i64, StreamPosition)>,
     pub taken_requests: Vec<u64>,
     state: Vec<(String, Option<Vec<u8>>)>,
     orders: Vec<(i64, String, Instruction, String)>,
@@ -44,7 +44,7 @@ pub struct PassCommit {
 
 impl PassCommit {
     pub fn save<T: Serialize>(&mut self, name: impl Into<String>, value: &T) {
-        self.state.push((name.into(), Some(envelope::seal_record(value))));
+        self.state.push((name.into(), Some(frame::encode_record(value))));
     }
 
     /// Like [`Outbox::add_order`], for an order that makes sense only with this pass's entries.
@@ -85,7 +85,7 @@ fn write_bulk(sql: &Connection, pass: &PassCommit) -> Outcome<()> {
     }
     for (id, content) in &pass.segments {
         let sections = [(SEGMENT_ID_SECTION, &id.to_le_bytes()[..]), (SEGMENT_CONTENT_SECTION, content.as_slice())];
-        run(sql, "INSERT INTO journal VALUES (?, ?)", params![id, envelope::seal(SEGMENT_VERSION, &sections)])?;
+        run(sql, "INSERT INTO journal VALUES (?, ?)", params![id, frame::encode(SEGMENT_VERSION, &sections)])?;
     }
     Ok(())
 }
@@ -158,7 +158,7 @@ impl Outbox {
             let sealed = one(sql, "SELECT content FROM journal WHERE id = ?", [id], |row| Ok(row.get(0)?))?;
             let sealed: Vec<u8> = sealed.ok_or_else(|| failed(Error::failed("it is missing")))?;
             let sections = [SEGMENT_ID_SECTION, SEGMENT_CONTENT_SECTION];
-            match envelope::open(&sealed, SEGMENT_VERSION, sections).map_err(failed)? {
+            match frame::decode(&sealed, SEGMENT_VERSION, sections).map_err(failed)? {
                 [Some(own_id), Some(content)] if own_id == id.to_le_bytes() => Ok(content.to_vec()),
                 _ => Err(failed(Error::failed("another lies in its place")).into()),
             }

@@ -1,7 +1,7 @@
 //! A relay's side of the inbox. Each lane is one of its streams, and the next hop's receipt plays the part of apply.
 
-use redoferry_common::codec::envelope;
-use redoferry_common::{Edition, Order, Receipt, Result, StreamName, unix_seconds};
+use redoferry_common::codec::frame;
+use redoferry_common::{Order, Receipt, ReceiptVersion, Result, StreamName, unix_seconds};
 use rusqlite::{Connection, params};
 
 use crate::file::{Outcome, one, record, run};
@@ -44,7 +44,7 @@ impl Inbox {
         &self,
         lane: &StreamName,
         receipt: &Receipt,
-        follows: Option<Edition>,
+        follows: Option<ReceiptVersion>,
     ) -> Result<bool> {
         self.write(|sql| {
             let is_current = onward(sql, lane)?.0.yields_to(receipt, follows);
@@ -90,7 +90,7 @@ fn onward(sql: &Connection, lane: &StreamName) -> Outcome<(Delivery, bool)> {
 
 fn replace_receipt(sql: &Connection, lane: &StreamName, receipt: &Receipt, is_carried: bool) -> Outcome<()> {
     let mut stream = find_or_create(sql, lane)?;
-    let values = params![stream.id, envelope::seal_record(receipt), unix_seconds(), is_carried, receipt.inbox as i64];
+    let values = params![stream.id, frame::encode_record(receipt), unix_seconds(), is_carried, receipt.inbox as i64];
     run(sql, "INSERT OR REPLACE INTO onward VALUES (?, ?, ?, ?, ?)", values)?;
     if std::mem::replace(&mut stream.last_order, receipt.last_order) != receipt.last_order {
         revise(sql, stream.id)?;

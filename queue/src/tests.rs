@@ -10,16 +10,16 @@ fn name() -> StreamName {
     StreamName { origin: "hq".into(), policy: "stock".into() }
 }
 
-pub(crate) fn at(identity: u64, run: u64, entry: u64) -> Position {
-    Position { identity, run: if entry == 0 { 0 } else { run }, entry }
+pub(crate) fn at(identity: u64, run: u64, entry: u64) -> StreamPosition {
+    StreamPosition { identity, run: if entry == 0 { 0 } else { run }, entry }
 }
 
 /// Entries `after + 1..=last`, of which the last `unfinished` go on in the next batch.
-pub(crate) fn batch(after: Position, run: u64, last: u64, unfinished: u64) -> Batch {
+pub(crate) fn batch(after: StreamPosition, run: u64, last: u64, unfinished: u64) -> Batch {
     let entry = |number| {
         let continues = number > last - unfinished;
         Entry::Transaction(Transaction {
-            commit: Commit { scn: number, ..Commit::default() },
+            commit: Commit { position: redoferry_common::LogPosition(number), ..Commit::default() },
             continues,
             changes: vec![],
         })
@@ -27,8 +27,8 @@ pub(crate) fn batch(after: Position, run: u64, last: u64, unfinished: u64) -> Ba
     Batch::encode(after, run, &(after.entry + 1..=last).map(entry).collect::<Vec<_>>()).unwrap()
 }
 
-fn applied(position: Position) -> Report {
-    Report { applied: position, ..Report::default() }
+fn applied(position: StreamPosition) -> ApplyReport {
+    ApplyReport { applied: position, ..ApplyReport::default() }
 }
 
 fn outbox_with_two_batches(folder: &std::path::Path) -> (Outbox, OutStream) {
@@ -68,8 +68,11 @@ fn entries_stay_until_every_destination_has_applied_them_and_the_grace_is_over()
     let folder = tempfile::tempdir().unwrap();
     let (outbox, stream) = outbox_with_two_batches(folder.path());
     let confirm = |destination, entry| {
-        let receipt =
-            Receipt { stored: stream.head, report: applied(Position { entry, ..stream.head }), ..Receipt::default() };
+        let receipt = Receipt {
+            stored: stream.head,
+            report: applied(StreamPosition { entry, ..stream.head }),
+            ..Receipt::default()
+        };
         assert!(!outbox.record_receipt(stream.id, destination, &receipt).unwrap().is_fork);
     };
     let purge = |grace| outbox.purge(stream.id, &["a", "b"], &[], Duration::from_secs(grace)).unwrap();
@@ -89,7 +92,7 @@ fn entries_stay_until_every_destination_has_applied_them_and_the_grace_is_over()
 fn a_newcomer_keeps_its_entries_until_the_clean_up_has_had_time_to_learn_of_its_route() {
     let folder = tempfile::tempdir().unwrap();
     let (outbox, stream) = outbox_with_two_batches(folder.path());
-    let reset = Instruction::Reset { to: Position { entry: 2, ..stream.head }, is_over_fork: false };
+    let reset = Instruction::Reset { to: StreamPosition { entry: 2, ..stream.head }, is_over_fork: false };
     outbox.add_order(&stream, "newcomer", reset, "dba").unwrap();
     outbox.detach(&stream, "a", "dba").unwrap();
     let purged = || {

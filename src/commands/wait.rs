@@ -7,7 +7,7 @@ use std::time::Duration;
 use indicatif::ProgressBar;
 use redoferry_capture::{Answer, Request, Unsynced};
 use redoferry_common::config::{Config, Route, duration};
-use redoferry_common::{Error, Report, Result};
+use redoferry_common::{ApplyReport, Error, LogPosition, Result};
 use redoferry_queue::Role;
 
 use crate::origin::{Origin, verification_of};
@@ -28,7 +28,7 @@ pub(crate) struct Options {
 struct Waiting<'a> {
     origin: Origin<'a>,
     request: u64,
-    marked_scn: Option<u64>,
+    marked_scn: Option<LogPosition>,
     goals: Vec<Goal<'a>>,
 }
 
@@ -37,7 +37,7 @@ struct Goal<'a> {
     /// The stream's head, once the mark and every load are in it.
     entry: Option<u64>,
     /// The destination's report, once it has come that far.
-    reached: Option<Report>,
+    reached: Option<ApplyReport>,
     shortfall: String,
     load_bar: Option<ProgressBar>,
     /// Why it will never come that far.

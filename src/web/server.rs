@@ -60,7 +60,7 @@ pub(super) async fn serve(
         let Ok(place) = places.clone().try_acquire_owned() else {
             if warned_at.is_none_or(|at| at.elapsed() >= WARN_EVERY) {
                 warned_at = Some(Instant::now());
-                let error = Error::passing(format!("turned {from} away: {CONNECTIONS_MAX} web connections are open"));
+                let error = Error::transient(format!("turned {from} away: {CONNECTIONS_MAX} web connections are open"));
                 tracing::warn!("{}", error.fix("ask less often, or look for what holds connections to `web.listen`"));
             }
             continue;

@@ -116,8 +116,8 @@ impl Server {
                     .collect()
             }
             () if has("ALL_TAB_COLS") => {
-                Vec::from_iter((1..).zip(self.columns_of(table)).map(|(place, [name, of_type])| {
-                    row(&[&name, &of_type, &4000, &"", &"", &"", &"B", &"Y", &place, &"NO", &"YES", &"NO"])
+                Vec::from_iter((1..).zip(self.columns_of(table)).map(|(place, [name, column_type])| {
+                    row(&[&name, &column_type, &4000, &"", &"", &"", &"B", &"Y", &place, &"NO", &"YES", &"NO"])
                 }))
             }
             () if has("R_CONSTRAINT_NAME") => Vec::new(),

@@ -108,7 +108,7 @@ pub(crate) fn row(fields: &[&dyn ToString]) -> Row {
 }
 
 pub(crate) fn ora(code: u32) -> Error {
-    Error::failed(format!("ORA-{code:05}")).with_ora(code)
+    redoferry_oracle::ora_error(code, &format!("ORA-{code:05}"))
 }
 
 pub(crate) fn number(bind: &Bind) -> u64 {
@@ -137,7 +137,7 @@ impl Server {
             return Err(ora(942));
         }
         if self.database.rng.u32(..self.breaks_one_in) == 0 {
-            Err(Error::passing("ORA-03113").with_ora(3113))
+            Err(Error::transient("ORA-03113").with_ora(3113))
         } else {
             Ok(())
         }

@@ -81,9 +81,11 @@ fn keys_in_code() -> BTreeSet<BTreeSet<String>> {
         for line in rest.split("\n}").next().unwrap().lines().map(str::trim).filter(|line| !line.starts_with("//")) {
             if line.starts_with("#[serde(rename") {
                 renamed = line.split('"').nth(1);
-            } else if let Some((field, of_type)) = line.split_once(": ") {
+            } else if let Some((field, column_type)) = line.split_once(": ") {
                 let key = renamed.take().unwrap_or(field.rsplit(' ').next().unwrap());
-                keys.extend((!of_type.contains("Section") && !of_type.contains("Block")).then(|| key.to_owned()));
+                keys.extend(
+                    (!column_type.contains("Section") && !column_type.contains("Block")).then(|| key.to_owned()),
+                );
             }
         }
         keys
@@ -114,7 +116,7 @@ fn the_configuration_reference_has_each_sections_keys_and_no_others() {
 
 #[test]
 fn each_ora_code_with_a_fix_is_in_the_troubleshooting_page() {
-    let (source, page) = (read("oracle/src/codes.rs"), read("docs/troubleshooting.md"));
+    let (source, page) = (read("backends/oracle/src/codes.rs"), read("docs/troubleshooting.md"));
     let arms = source.split("match code {").nth(1).unwrap().split("_ =>").next().unwrap();
     let patterns = arms.lines().filter_map(|line| line.split("=>").next()).flat_map(|line| line.split('|'));
     let span = |pattern: &str| {

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::net::UdpSocket;
 use std::path::Path;
 
-use redoferry_common::codec::envelope;
+use redoferry_common::codec::frame;
 use rusqlite::config::DbConfig;
 
 use crate::fixture::*;
@@ -15,7 +15,7 @@ use crate::support::*;
 const UPGRADE: &str = "fix: upgrade";
 
 fn version_2() -> Vec<u8> {
-    envelope::seal(2, &[(1, b"anything")])
+    frame::encode(2, &[(1, b"anything")])
 }
 
 fn with_its_log(file: &Path) -> [Vec<u8>; 2] {
@@ -58,7 +58,7 @@ fn a_target() {
 fn marks_of_state(outbox: &rusqlite::Connection) -> i64 {
     let mark = |row: &rusqlite::Row| {
         let (name, record): (String, Vec<u8>) = (row.get(0)?, row.get(1)?);
-        Ok(u32::from_le_bytes(*envelope::seal_record(&(name, record.last_chunk::<4>())).last_chunk().unwrap()))
+        Ok(u32::from_le_bytes(*frame::encode_record(&(name, record.last_chunk::<4>())).last_chunk().unwrap()))
     };
     let mut query = outbox.prepare("SELECT name, content FROM state").unwrap();
     query.query_map([], mark).unwrap().fold(0, |sum, mark| sum ^ i64::from(mark.unwrap()))

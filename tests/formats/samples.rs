@@ -2,6 +2,7 @@
 
 use redoferry_capture::{Answer, Request};
 use redoferry_common::*;
+use redoferry_common::{ApplyReport, LogPosition, TableId};
 
 /// With a value of each.
 const TYPES: [(&str, &str); 22] = [
@@ -30,7 +31,9 @@ const TYPES: [(&str, &str); 22] = [
 ];
 
 fn values() -> Vec<Value> {
-    TYPES.map(|(of_type, text)| Value::parse(ColumnType::parse(of_type).kind, text).unwrap_or(Value::Null)).into()
+    TYPES
+        .map(|(column_type, text)| Value::parse(ColumnType::parse(column_type).kind, text).unwrap_or(Value::Null))
+        .into()
 }
 
 fn cells(values: impl IntoIterator<Item = Value>) -> Vec<Cell> {
@@ -43,8 +46,8 @@ fn key(number: i64) -> Key {
 
 fn commit(number: u16) -> Commit {
     let xid = Xid { segment: number % 3, slot: number % 7, sequence: 70_000 + u32::from(number) };
-    let time = Moment::new([2026, 3, 29, 1, 30, i64::from(number % 60)], 0).unwrap();
-    Commit { xid, scn: (1 << 40) + 10 * u64::from(number), time }
+    let time = Timestamp::new([2026, 3, 29, 1, 30, i64::from(number % 60)], 0).unwrap();
+    Commit { xid, position: LogPosition((1 << 40) + 10 * u64::from(number)), time }
 }
 
 fn transaction(number: u16, continues: bool, changes: Vec<Change>) -> Entry {
@@ -52,42 +55,50 @@ fn transaction(number: u16, continues: bool, changes: Vec<Change>) -> Entry {
 }
 
 fn insert(values: impl IntoIterator<Item = Value>) -> Change {
-    Change { table: 1, op: Op::Insert, key: Vec::new(), set: cells(values) }
+    Change { table: TableId(1), op: Op::Insert, key: Vec::new(), set: cells(values) }
 }
 
 fn chunk(purpose: ChunkPurpose, range: KeyRange, audience: Option<&str>, changes: Vec<Change>) -> Entry {
     let (audience, continues) = (audience.map(Into::into), purpose == ChunkPurpose::Repair);
-    Entry::Chunk(Box::new(Chunk { table: 1, purpose, scn: 900, range, audience, continues, changes }))
+    Entry::Chunk(Box::new(Chunk {
+        table: TableId(1),
+        purpose,
+        as_of: LogPosition(900),
+        range,
+        audience,
+        continues,
+        changes,
+    }))
 }
 
 fn notes() -> Vec<Entry> {
-    let column = |((of_type, _), id): (&(&str, &str), u16)| Column {
+    let column = |((column_type, _), id): (&(&str, &str), u16)| Column {
         id,
         name: format!("C{id}"),
-        of_type: ColumnType::parse(of_type),
+        column_type: ColumnType::parse(column_type),
         nullable: id > 0,
     };
     let columns = TYPES.iter().zip(0..).map(column).collect();
-    let shape = Shape { name: TableName::new("APP", "Kinds"), columns, key: vec![0] };
+    let schema = TableSchema { name: TableName::new("APP", "Kinds"), columns, key: vec![0] };
     // Computed, so that a change to the hash of any value shows: two releases would find equal rows to differ.
     let mut digest = RowsDigest::default();
     digest.add_row(RowHasher::of(&values()));
     let run =
         DigestRun { range: KeyRange::default(), splits: vec![key(5)], parts: vec![digest, RowsDigest::default()] };
-    let (tables, ship) = (vec![(1, shape.clone())], || "ship".to_owned());
+    let (tables, ship) = (vec![(TableId(1), schema.clone())], || "ship".to_owned());
     let notes = [
-        Note::Shape { table: 1, shape },
-        Note::Filled { table: 1, set: cells(values()) },
-        Note::Dropped { table: 2 },
-        Note::LoadBegins { id: 3, tables: tables.clone(), audience: Some(ship()) },
-        Note::Digests(Digests { table: 1, audience: ship(), answered_through: 4, runs: vec![run] }),
-        Note::RedoLost,
-        Note::RolledBack(commit(9)),
-        Note::Heartbeat { scn: 901 },
-        Note::MendBegins { tables, audience: ship() },
-        Note::MendEnds { equal_since: 6, audience: ship() },
-        Note::LoadCancelled { table: 2 },
-        Note::LoadGivenUp { newest_id: 3, tables: vec![1, 2], audience: Some(ship()) },
+        ControlEvent::Schema { table: TableId(1), schema },
+        ControlEvent::DefaultFilled { table: TableId(1), set: cells(values()) },
+        ControlEvent::TableDropped { table: TableId(2) },
+        ControlEvent::LoadBegins { id: 3, tables: tables.clone(), audience: Some(ship()) },
+        ControlEvent::Digests(Digests { table: TableId(1), audience: ship(), answered_through: 4, runs: vec![run] }),
+        ControlEvent::RedoLost,
+        ControlEvent::RolledBack(commit(9)),
+        ControlEvent::Heartbeat { through: LogPosition(901) },
+        ControlEvent::MendBegins { tables, audience: ship() },
+        ControlEvent::MendEnds { equal_since: 6, audience: ship() },
+        ControlEvent::LoadCancelled { table: TableId(2) },
+        ControlEvent::LoadAborted { newest_id: 3, tables: vec![TableId(1), TableId(2)], audience: Some(ship()) },
     ];
     notes.map(Entry::from).into()
 }
@@ -101,8 +112,9 @@ fn every_kind() -> Vec<Entry> {
         Op::LobTrim { length: 7 },
         Op::LobErase { offset: 2, length: 1 << 33 },
     ];
-    let change = |op| Change { table: 1, op, key: cells(key(7).0), set: vec![Cell::new(17, Value::text("patch"))] };
-    let in_one_lane = values().into_iter().map(|value| Change { table: 2, ..insert([value]) });
+    let change =
+        |op| Change { table: TableId(1), op, key: cells(key(7).0), set: vec![Cell::new(17, Value::text("patch"))] };
+    let in_one_lane = values().into_iter().map(|value| Change { table: TableId(2), ..insert([value]) });
     let rows = vec![
         transaction(1, true, vec![insert(values())]),
         transaction(1, false, ops.map(change).into_iter().chain(in_one_lane).collect()),
@@ -120,7 +132,7 @@ fn series() -> Vec<Entry> {
         let numbers = [noise, step * step, row * 1_000_003 + step / 11, noise * 500, 42, noise];
         let fresh = if step < 11 { step * 1000 + 17 } else { (step % 11) * 1000 + 17 + step / 11 };
         let set = cells(numbers.into_iter().chain([fresh]).map(Value::integer));
-        transaction(number, false, vec![Change { table: 3, op: Op::Update, key: cells(key(row).0), set }])
+        transaction(number, false, vec![Change { table: TableId(3), op: Op::Update, key: cells(key(row).0), set }])
     };
     (0..200).map(entry).collect()
 }
@@ -134,7 +146,7 @@ pub(crate) fn batches() -> [(&'static str, Vec<Entry>); 3] {
 pub(crate) type Messages = (Receipt, Vec<Order>, Vec<Request>, Vec<Answer>);
 
 pub(crate) fn messages() -> Messages {
-    let (text, position) = (|text: &str| text.to_owned(), |entry| Position { identity: 1 << 62, run: 77, entry });
+    let (text, position) = (|text: &str| text.to_owned(), |entry| StreamPosition { identity: 1 << 62, run: 77, entry });
     let failure = Failure {
         entry: 8,
         commit: Some(commit(8)),
@@ -144,16 +156,16 @@ pub(crate) fn messages() -> Messages {
         message: text("cause"),
         fix: text("step"),
     };
-    let report = Report {
+    let report = ApplyReport {
         applied: position(7),
-        applied_scn: 900,
+        applied_through: LogPosition(900),
         failure: Some(failure.clone()),
         parked_count: 2,
         parked: vec![failure],
         loading: 3,
-        findings: vec![Finding { entry: 4, differing: vec![0, 255], obstacle: Some(text("obstacle")) }],
+        findings: vec![DigestResult { entry: 4, differing: vec![0, 255], obstacle: Some(text("obstacle")) }],
         wanted_count: 5,
-        wanted: vec![(1, key(6))],
+        wanted: vec![(TableId(1), key(6))],
         is_detached: false,
         is_mending: true,
     };
@@ -178,7 +190,7 @@ pub(crate) fn messages() -> Messages {
     let answers = vec![
         Answer::Refused { message: text("cause"), fix: text("step") },
         Answer::Accepted { notes: vec![text("note")] },
-        Answer::Marked { scn: 900, heads: vec![(text("stock"), 9)] },
+        Answer::Marked { scn: LogPosition(900), heads: vec![(text("stock"), 9)] },
     ];
     (receipt, orders.into(), requests, answers)
 }

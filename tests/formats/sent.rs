@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::net::UdpSocket;
 
-use redoferry_common::codec::{self, envelope};
+use redoferry_common::codec::{self, frame};
 
 use crate::fixture::*;
 use crate::peer::dial;
@@ -18,7 +18,7 @@ fn batches_and_messages_mean_what_they_did() {
         let summary = codec::summarise(&generated(name)).unwrap();
         assert_eq!((summary.is_load, summary.is_addressed), (name.contains("load"), !name.contains("series")));
     }
-    assert_eq!(envelope::open_record::<samples::Messages>(&generated("messages.record")).unwrap(), samples::messages());
+    assert_eq!(frame::decode_record::<samples::Messages>(&generated("messages.record")).unwrap(), samples::messages());
 }
 
 /// Waits for the rows, and the order that came with them.

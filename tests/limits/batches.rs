@@ -1,7 +1,8 @@
 //! What apply finds in its inbox.
 
-use redoferry_common::codec::{self, envelope};
+use redoferry_common::codec::{self, frame};
 use redoferry_common::*;
+use redoferry_common::{LogPosition, TableId};
 use redoferry_queue::Inbox;
 
 use crate::capped::{POLICY, Site, varints};
@@ -14,7 +15,7 @@ const COMPRESSED: u64 = 5;
 fn assert_held(on_error: &str, payload: Vec<u8>, cause: &str) {
     let mut site = Site::new("");
     site.ship.write("policies/p.toml", &format!("on_error = '{on_error}'\n{POLICY}"));
-    let batch = Batch::from_payload(Position { identity: 1, run: 0, entry: 0 }, 1, payload).unwrap();
+    let batch = Batch::from_payload(StreamPosition { identity: 1, run: 0, entry: 0 }, 1, payload).unwrap();
     let stream = StreamName { origin: "hq".into(), policy: "p".into() };
     Inbox::open(&site.ship.path("state")).unwrap().store(&stream, &[batch], u64::MAX).unwrap();
     site.start(APPLY);
@@ -22,7 +23,7 @@ fn assert_held(on_error: &str, payload: Vec<u8>, cause: &str) {
 }
 
 fn payload(entries: u64, changes: u64, section: u64, body: &[u8]) -> Vec<u8> {
-    envelope::seal(1, &[(1, &varints(&[entries, 0, changes, 2])), (section, body)])
+    frame::encode(1, &[(1, &varints(&[entries, 0, changes, 2])), (section, body)])
 }
 
 /// 16 GiB of zeros in half a megabyte, as RFC 8878 has it.
@@ -57,7 +58,7 @@ fn a_few_bytes_cannot_claim_gigabytes_of_entries_changes_or_nulls() {
 
 #[test]
 fn a_note_cannot_unpack_to_gigabytes() {
-    // `Note::Filled` for table 1, with 16 million NULLs.
+    // `ControlEvent::DefaultFilled` for table 1, with 16 million NULLs.
     let note = [&[1, 1][..], &packing::pack(&(16_u64 << 20)), &vec![0; 32 << 20]].concat();
     let body = [varints(&[6, 0, note.len() as u64]), note, vec![0]].concat();
     assert_held("hold", payload(1, 0, PLAIN, &body), "it would be too large when decoded");
@@ -68,18 +69,22 @@ fn missed_updates(transactions: impl Iterator<Item = Vec<i64>>) -> Vec<u8> {
     let column = |(name, id): (&str, u16)| Column {
         id,
         name: name.into(),
-        of_type: ColumnType::parse("NUMBER"),
+        column_type: ColumnType::parse("NUMBER"),
         nullable: true,
     };
     let columns = ["ID", "A", "B"].into_iter().zip(0..).map(column).collect();
-    let shape = Note::Shape { table: 1, shape: Shape { name: TableName::new("APP", "T"), columns, key: vec![0] } };
+    let schema = ControlEvent::Schema {
+        table: TableId(1),
+        schema: TableSchema { name: TableName::new("APP", "T"), columns, key: vec![0] },
+    };
     let cell = |column, number| vec![Cell::new(column, Value::integer(number))];
-    let update = |id| Change { table: 1, op: Op::Update, key: cell(0, id), set: cell(1, 7) };
+    let update = |id| Change { table: TableId(1), op: Op::Update, key: cell(0, id), set: cell(1, 7) };
     let transaction = |ids: Vec<i64>| {
-        let (commit, changes) = (Commit { scn: 9, ..Commit::default() }, ids.into_iter().map(update).collect());
+        let (commit, changes) =
+            (Commit { position: LogPosition(9), ..Commit::default() }, ids.into_iter().map(update).collect());
         Entry::Transaction(Transaction { commit, continues: false, changes })
     };
-    codec::encode(&Vec::from_iter([shape.into()].into_iter().chain(transactions.map(transaction)))).unwrap()
+    codec::encode(&Vec::from_iter([schema.into()].into_iter().chain(transactions.map(transaction)))).unwrap()
 }
 
 #[test]

@@ -4,9 +4,9 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream, UdpSocket};
 
-use redoferry_common::codec::envelope;
+use redoferry_common::codec::frame;
 use redoferry_common::packing::pack;
-use redoferry_common::{Instruction, Order, Position};
+use redoferry_common::{Instruction, Order, StreamPosition};
 
 use crate::capped::{Site, inflate, varints};
 use crate::peer::{address_after, dial, in_records};
@@ -28,7 +28,7 @@ fn is_cut_off(stream: &mut impl Write, start: &[u8], repeated: &[u8]) -> bool {
 #[test]
 fn a_session_ends_at_too_long_a_frame_or_batch_or_too_many_orders() {
     let hello = frame(1, 1, &pack(&(vec![("hq", "p")], Vec::<u8>::new())));
-    let place = frame(3, 0, &pack(&(Position::default(), 1_u64)));
+    let place = frame(3, 0, &pack(&(StreamPosition::default(), 1_u64)));
     let order = Order { id: 1, identity: 1, instruction: Instruction::Retry, given_by: String::new() };
     for (start, repeated, cause) in [
         (varints(&[5, 1 << 40]), vec![0; 1 << 16], "a frame is too long"),
@@ -79,7 +79,7 @@ fn the_status_page_takes_a_few_short_requests_at_once() {
 #[test]
 fn a_huge_bundle_is_set_aside_unread() {
     let mut site = Site::new(FOLDER);
-    let header = envelope::seal_record(&("hq", "ship", [0_u8; 32], 1_u8));
+    let header = frame::encode_record(&("hq", "ship", [0_u8; 32], 1_u8));
     let bundle = site.ship.path("huge.bundle");
     fs::write(&bundle, [b"RFBUNDLE", &(header.len() as u16).to_le_bytes()[..], &header].concat()).unwrap();
     inflate(&bundle);
@@ -103,7 +103,7 @@ fn a_packet_of_a_huge_bundle_starts_no_assembly() {
     let (mut site, address) = (Site::new(&keys), keys.rsplit('\'').nth(1).unwrap());
     site.start(TRANSPORT);
     let place = u128::from(u32::MAX) << 64;
-    let packet = envelope::seal(1, &[(1, &place.to_le_bytes()), (3, &[0; 1200])]);
+    let packet = frame::encode(1, &[(1, &place.to_le_bytes()), (3, &[0; 1200])]);
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
     eventually(|| {
         socket.send_to(&packet, address).unwrap();

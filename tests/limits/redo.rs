@@ -40,7 +40,7 @@ impl Export {
     fn new() -> Self {
         let mut export = Self { folder: tempfile::tempdir().unwrap(), files: 0 };
         let columns = [["ID", "NUMBER"], ["V", "VARCHAR2(4000)"], ["C", "CLOB"], ["X", "XMLTYPE"]];
-        export.set_columns(columns.map(|[name, of_type]| json!({"name": name, "type": of_type})).into());
+        export.set_columns(columns.map(|[name, column_type]| json!({"name": name, "type": column_type})).into());
         export.add(1, &row(6, ""));
         export
     }

@@ -172,7 +172,7 @@ fn lab_every_flaw_of_a_target_is_found_at_once() {
 
 #[test]
 #[ignore = "needs two Oracle databases"]
-fn without_a_description_the_shapes_that_the_stream_brought_are_compared() {
+fn without_a_description_the_schemas_that_the_stream_brought_are_compared() {
     let mut rig = Rig::new(&[PLAIN], EVERY_TABLE);
     rig.start();
     rig.source.commit(&["INSERT INTO #.T VALUES (1, 'a')"]);

@@ -93,8 +93,10 @@ impl Database {
         let mut found = catalog::table(self.session.as_mut(), &name).unwrap()?.columns;
         found.retain(|column| !column.is_system);
         found.sort_by(|left, right| left.name.cmp(&right.name));
-        let columns: Vec<_> =
-            found.into_iter().map(|it| Column { id: 0, name: it.name, of_type: it.of_type, nullable: true }).collect();
+        let columns: Vec<_> = found
+            .into_iter()
+            .map(|it| Column { id: 0, name: it.name, column_type: it.column_type, nullable: true })
+            .collect();
         let mut rows = Vec::new();
         let mut keep = |row: redoferry_oracle::Row| {
             rows.push(columns.iter().zip(row.0).map(|(it, field)| values::read(it, field)).collect::<Result<_>>()?);

@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
 
 use redoferry_common::config::OracleLogin;
-use redoferry_common::{Class, Column, ColumnType, Value};
-use redoferry_oracle::{Bind, Flow, Remedy, Row, Select, remedy, values};
+use redoferry_common::{Class, Column, ColumnType, ErrorKind, Value};
+use redoferry_oracle::{Bind, Flow, Row, Select, values};
 
 use crate::database::{Database, SOURCE};
 use crate::lobs::Protocol;
@@ -67,7 +67,7 @@ fn lab_a_session_is_given_up_once_a_reply_is_left_half_read() {
     let invalid = "SELECT UTL_RAW.CAST_TO_VARCHAR2(HEXTORAW('FF')), RPAD('.', 4000) FROM DUAL CONNECT BY LEVEL <= 9";
     assert_eq!(session.rows(invalid, &[]).err().unwrap().class(), Class::Failed);
     let next = session.rows("SELECT 1 FROM DUAL", &[]).err().unwrap();
-    assert!(remedy(&next) == Remedy::Reconnect && next.message().contains("character set"), "{next}");
+    assert!(next.kind() == ErrorKind::Unavailable && next.message().contains("character set"), "{next}");
 }
 
 const MARKED_ROWS: &str = "SELECT RPAD(TO_CHAR(LEVEL), 300, 'é'), LEVEL FROM DUAL CONNECT BY LEVEL <= 90 UNION ALL \
@@ -82,7 +82,7 @@ fn lab_an_error_in_the_middle_of_a_reply_keeps_its_code() {
         source.run("BEGIN LAB.FAIL_REPLY(1555, 'mark'); END;");
         let error = source.session.rows(MARKED_ROWS, &[]).err().unwrap();
         assert_eq!((error.ora(), error.message()), (Some(1555), "ORA-01555: on request of the test"));
-        assert_eq!(remedy(&source.session.rollback().unwrap_err()), Remedy::Reconnect);
+        assert_eq!(source.session.rollback().unwrap_err().kind(), ErrorKind::Unavailable);
     }
 }
 
@@ -110,7 +110,7 @@ fn lab_a_query_or_read_of_lobs_that_failed_keeps_its_code_and_works_the_next_tim
             .execute(&format!("INSERT INTO {}.T VALUES (:1)", rig.schema), &[Bind::Blob(content.clone())])
             .unwrap();
         rig.source.commit(&["BEGIN LAB.FAIL_REPLY(1555, 'mark'); END;"]);
-        let column = Column { id: 0, name: "B".to_owned(), of_type: ColumnType::parse("BLOB"), nullable: true };
+        let column = Column { id: 0, name: "B".to_owned(), column_type: ColumnType::parse("BLOB"), nullable: true };
         let select = Select::new([&column], &format!("{}.T", rig.schema), None);
         let read = |source: &mut Database| {
             source.session.select(&select, &mut |mut row| {

@@ -1,6 +1,6 @@
 //! Rows that change their owner, between nodes that write one table.
 
-use redoferry_common::{Position, random_id};
+use redoferry_common::{StreamPosition, random_id};
 use redoferry_queue::Outbox;
 use tempfile::TempDir;
 
@@ -49,7 +49,7 @@ impl Star {
     }
 
     /// Returns the heads of both streams, once each node has captured and sent all that it has applied.
-    fn settle(&self) -> [Position; 2] {
+    fn settle(&self) -> [StreamPosition; 2] {
         [0, 1, 0, 1].iter().for_each(|node| wait(&self.nodes[*node]));
         [0, 1].map(|node| Outbox::open(&self.nodes[node].path("state")).unwrap().streams().unwrap()[0].head)
     }

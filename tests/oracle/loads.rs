@@ -1,7 +1,7 @@
 //! Loads, verification and repair, while the source is being written.
 
 use fastrand::Rng;
-use redoferry_common::{Batch, Entry, Note};
+use redoferry_common::{Batch, ControlEvent, Entry};
 
 use crate::database::{Database, TARGET};
 use crate::rig::{EVERY_TABLE, Rig};
@@ -80,7 +80,7 @@ fn a_load_under_writers_that_is_killed_twice_ends_equal() {
     rig.assert_equal_after_wait(&["PARENT", "CHILD", "KEYLESS"]);
     assert_eq!(rig.sync_log("FAILED", "MESSAGE"), [""; 0]);
     let entries: Vec<_> = rig.batches().iter().flat_map(|batch| batch.decode().unwrap()).collect();
-    let begins = |entry: &&Entry| matches!(entry, Entry::Note(note) if matches!(**note, Note::LoadBegins { .. }));
+    let begins = |entry: &&Entry| matches!(entry, Entry::ControlEvent(note) if matches!(**note, ControlEvent::LoadBegins { .. }));
     assert_eq!(entries.iter().filter(begins).count(), 1, "the load was started over, not resumed");
 }
 
@@ -88,7 +88,7 @@ fn a_load_under_writers_that_is_killed_twice_ends_equal() {
 fn bytes_of_chunks_and_digests(rig: &Rig) -> usize {
     let counts = |entry: &Entry| match entry {
         Entry::Chunk(_) => true,
-        Entry::Note(note) => matches!(**note, Note::Digests(_)),
+        Entry::ControlEvent(note) => matches!(**note, ControlEvent::Digests(_)),
         Entry::Transaction(_) => false,
     };
     let bytes = |batch: &Batch| if batch.decode().unwrap().iter().any(counts) { batch.payload().len() } else { 0 };

@@ -62,7 +62,7 @@ pub(crate) fn fill_outbox(hq: &Node, workload: &Workload) {
     workload.write(20);
     let (scn, outbox) = (workload.leave_open(), Outbox::open(&hq.path("state")).unwrap());
     eventually(|| match redoferry_capture::progress(&outbox).unwrap() {
-        Some(progress) if progress.scn >= scn => Ok(()),
+        Some(progress) if progress.scn.0 >= scn => Ok(()),
         _ => Err("capture is behind".to_owned()),
     });
 }

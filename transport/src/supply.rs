@@ -3,7 +3,7 @@
 //! Every kind of link reads batches here, so none can send a destination what is addressed to another.
 
 use redoferry_common::config::Route;
-use redoferry_common::{Batch, Edition, Error, Order, Receipt, Result, StreamName};
+use redoferry_common::{Batch, Error, Order, Receipt, ReceiptVersion, Result, StreamName};
 use redoferry_queue::{Delivery, Inbox, OutStream, Outbox};
 
 use crate::setup::Setup;
@@ -52,7 +52,7 @@ impl Supply<'_> {
         if stream.id >= 0 {
             return Ok((Source::Own(stream.id), self.peer));
         }
-        let gone = || Error::passing("its route was edited").fix("nothing: it starts again by the new route");
+        let gone = || Error::transient("its route was edited").fix("nothing: it starts again by the new route");
         let route = self.setup.lane(stream.id).ok_or_else(gone)?;
         let source = match route.stream.origin == self.setup.config.node {
             true => Source::Own(self.outbox.stream(&route.stream.policy)?.ok_or_else(gone)?.id),
@@ -100,7 +100,7 @@ impl Supply<'_> {
         &self,
         stream: &OutStream,
         receipt: &Receipt,
-        follows: Option<Edition>,
+        follows: Option<ReceiptVersion>,
     ) -> Result<bool> {
         match self.source(stream)? {
             (Source::Own(id), to) => self.outbox.record_carried_receipt(id, to, receipt, follows),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use redoferry_common::config::{Config, DdlMode, OracleLogin, Policy, TableRule};
-use redoferry_common::{Column, Error, Kind, Result, Shape, StreamName, TableName, quoted};
+use redoferry_common::{Column, DataType, Error, Result, StreamName, TableId, TableName, TableSchema, quoted};
 use redoferry_oracle::catalog::{self, CatalogTable};
 use redoferry_oracle::{Bind, Session, privileges};
 use redoferry_queue::Severity;
@@ -21,7 +21,7 @@ pub struct Description {
     pub origin: String,
     pub character_set: String,
     /// By policy.
-    pub shapes: BTreeMap<String, Vec<Shape>>,
+    pub schemas: BTreeMap<String, Vec<TableSchema>>,
 }
 
 /// The system privileges that `user` needs to create and alter a policy's tables, if the policy has it do so.
@@ -104,15 +104,15 @@ impl Look<'_> {
     }
 
     fn stream(&mut self, stream: &StreamName, policy: &Policy, source: Option<&Description>) -> Result<()> {
-        let described = source.and_then(|source| source.shapes.get(&policy.name));
-        let shapes = described.map_or_else(|| self.brought_shapes(stream), |shapes| Ok(shapes.clone()))?;
+        let described = source.and_then(|source| source.schemas.get(&policy.name));
+        let schemas = described.map_or_else(|| self.brought_schemas(stream), |schemas| Ok(schemas.clone()))?;
         let (mut tables, mut unknown) = (Vec::new(), Vec::new());
-        for shape in &shapes {
-            self.step(|_| Table::new(0, shape, policy, &[]).map(|table| tables.push((table, true))));
+        for schema in &schemas {
+            self.step(|_| Table::new(TableId(0), schema, policy, &[]).map(|table| tables.push((table, true))));
         }
         for rule in &policy.tables {
             let is_wildcard = rule.pattern.is_wildcard();
-            if shapes.iter().any(|shape| policy.rule_for(&shape.name) == Some(rule)) {
+            if schemas.iter().any(|schema| policy.rule_for(&schema.name) == Some(rule)) {
                 continue;
             }
             unknown.push(rule.pattern.to_string());
@@ -120,7 +120,8 @@ impl Look<'_> {
                 let target = rule.target_of(&name);
                 match catalog::table(self.session, &target)? {
                     Some(found) => self.step(|_| {
-                        Table::new(0, &stand_in(name, found), policy, &[]).map(|table| tables.push((table, false)))
+                        Table::new(TableId(0), &stand_in(name, found), policy, &[])
+                            .map(|table| tables.push((table, false)))
                     }),
                     None if is_wildcard || policy.create_tables || policy.ddl == DdlMode::Apply => {}
                     None => self.note(
@@ -141,7 +142,7 @@ impl Look<'_> {
             );
         }
         if let Some(source) = source {
-            self.character_set(source, &shapes)?;
+            self.character_set(source, &schemas)?;
         }
         let targets: BTreeSet<_> = tables.iter().map(|(table, _)| table.target.clone()).collect();
         for (table, is_from_source) in tables {
@@ -161,10 +162,10 @@ impl Look<'_> {
         tables.iter().try_fold(true, |all, table| Ok(all && schema::exists(self.session, table)?))
     }
 
-    fn brought_shapes(&mut self, stream: &StreamName) -> Result<Vec<Shape>> {
+    fn brought_schemas(&mut self, stream: &StreamName) -> Result<Vec<TableSchema>> {
         match Ledger::as_it_is(stream).records(self.session, RecordKind::Table, None) {
             Err(error) if error.ora() == Some(ledger::NO_SUCH_TABLE) => Ok(Vec::new()),
-            records => records?.iter().map(|(_, sealed)| tables::recorded_shape(sealed)).collect(),
+            records => records?.iter().map(|(_, sealed)| tables::recorded_schema(sealed)).collect(),
         }
     }
 
@@ -178,9 +179,9 @@ impl Look<'_> {
         Ok(names.filter(|name| policy.rule_for(name) == Some(rule) && !name.name.starts_with("REDOFERRY_")).collect())
     }
 
-    fn character_set(&mut self, source: &Description, shapes: &[Shape]) -> Result<()> {
+    fn character_set(&mut self, source: &Description, schemas: &[TableSchema]) -> Result<()> {
         let (origin, theirs, ours) = (&source.origin, &source.character_set, catalog::character_set(self.session)?);
-        let mut types = shapes.iter().flat_map(|shape| &shape.columns).map(|column| column.of_type);
+        let mut types = schemas.iter().flat_map(|schema| &schema.columns).map(|column| column.column_type);
         let differs = format!("the character set is {theirs} at {origin} and {ours} here");
         if *theirs == ours || theirs == "US7ASCII" {
             return Ok(());
@@ -188,7 +189,7 @@ impl Look<'_> {
         if !is_unicode(&ours) {
             let fix = "use an AL32UTF8 target, or make the columns concerned NVARCHAR2 or NCLOB here";
             self.note(Severity::Warning, format!("{differs}: a character that it lacks will hold the stream"), fix);
-        } else if types.any(|it| matches!(it.kind, Kind::Char | Kind::Varchar) && !it.in_characters) {
+        } else if types.any(|it| matches!(it.kind, DataType::Char | DataType::Varchar) && !it.in_characters) {
             let fix = "declare text columns here by characters, like VARCHAR2(40 CHAR)";
             self.note(Severity::Warning, format!("{differs}: text can take more bytes than its column has"), fix);
         }
@@ -246,7 +247,7 @@ impl Look<'_> {
             return Ok(());
         }
         let always = self.column_names("ALL_TAB_IDENTITY_COLS", "GENERATION_TYPE = 'ALWAYS'", &table.target)?;
-        for name in always.iter().filter(|name| table.shape.column_named(name).is_some()) {
+        for name in always.iter().filter(|name| table.schema.column_named(name).is_some()) {
             self.note(
                 Severity::Error,
                 format!("{name} of {} is GENERATED ALWAYS, and would refuse the source's values", table.target),
@@ -267,17 +268,19 @@ impl Look<'_> {
         for theirs in found.columns.iter().filter(|column| !column.is_system && column.stored_at.is_some()) {
             let name = &theirs.name;
             let modify = |how: &str| format!("ALTER TABLE {} MODIFY ({} {how});", target.quoted(), quoted(name));
-            let Some(ours) = table.shape.column_named(name) else {
+            let Some(ours) = table.schema.column_named(name) else {
                 if !theirs.nullable && !theirs.is_identity && !defaulted.contains(name) {
                     let message = format!("{name} of {target} is NOT NULL with no default, and the stream lacks it");
                     self.note(Severity::Error, message, format!("give it a default, or {}", modify("NULL")));
                 }
                 continue;
             };
-            if schema::is_narrower(theirs.of_type, ours.of_type) {
-                let message =
-                    format!("{name} of {target} is a {}, narrower than the source's {}", theirs.of_type, ours.of_type);
-                self.note(Severity::Warning, message, modify(&schema::declared(ours.of_type)));
+            if schema::is_narrower(theirs.column_type, ours.column_type) {
+                let message = format!(
+                    "{name} of {target} is a {}, narrower than the source's {}",
+                    theirs.column_type, ours.column_type
+                );
+                self.note(Severity::Warning, message, modify(&schema::declared(ours.column_type)));
             }
             if ours.nullable && !theirs.nullable {
                 let message = format!("{name} of {target} is NOT NULL, and may be NULL at the source");
@@ -308,8 +311,9 @@ impl Look<'_> {
 }
 
 /// The target's own columns, for the checks that need nothing from the source.
-fn stand_in(name: TableName, table: CatalogTable) -> Shape {
+fn stand_in(name: TableName, table: CatalogTable) -> TableSchema {
     let columns = (0..=u16::MAX).zip(table.columns.into_iter().filter(|column| !column.is_system));
-    let columns = columns.map(|(id, it)| Column { id, name: it.name, of_type: it.of_type, nullable: it.nullable });
-    Shape { name, columns: columns.collect(), key: Vec::new() }
+    let columns =
+        columns.map(|(id, it)| Column { id, name: it.name, column_type: it.column_type, nullable: it.nullable });
+    TableSchema { name, columns: columns.collect(), key: Vec::new() }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use redoferry_common::{Column, ColumnType, Error, Position, Result, StreamName, Value};
+use redoferry_common::{Column, ColumnType, Error, Result, StreamName, StreamPosition, Value};
 use redoferry_oracle::values::{self, Sql};
 use redoferry_oracle::{Bind, Field, Flow, Select, Session};
 
@@ -93,12 +93,12 @@ impl Ledger {
         } else {
             session.rollback()?;
         }
-        let position = Position { identity: row.number(0)?, run: row.number(1)?, entry: row.number(2)? };
-        Ok(Checkpoint { position, scn: row.number(3)? })
+        let position = StreamPosition { identity: row.number(0)?, run: row.number(1)?, entry: row.number(2)? };
+        Ok(Checkpoint { position, scn: redoferry_common::LogPosition(row.number(3)?) })
     }
 
     /// Compares and locks the row. As the first change of the transaction, it also marks it in redo as ours.
-    pub(super) fn claim(&self, session: &mut dyn Session, from: Position) -> Result<()> {
+    pub(super) fn claim(&self, session: &mut dyn Session, from: StreamPosition) -> Result<()> {
         let mut update = Sql::new(format!("UPDATE REDOFERRY_CHECKPOINT SET APPLIED_AT = {NOW}"));
         self.push_stream_condition(&mut update).push(" AND STREAM_ID = ").bind(from.identity);
         update.push(" AND RUN_ID = ").bind(from.run).push(" AND ENTRY = ").bind(from.entry);
@@ -129,7 +129,7 @@ impl Ledger {
         let [number, column] = [("ID", "NUMBER"), ("CONTENT", "BLOB")].map(|(name, declared)| Column {
             id: 0,
             name: name.to_owned(),
-            of_type: ColumnType::parse(declared),
+            column_type: ColumnType::parse(declared),
             nullable: true,
         });
         let mut select = Select::new([&number, &column], "REDOFERRY_RECORDS", None);
@@ -210,7 +210,7 @@ fn create_if_missing(session: &mut dyn Session, name: &str, columns: &str) -> Re
         // Another stream was quicker.
         Err(error) if error.ora() == Some(NAME_IN_USE) => Ok(()),
         Err(error) if error.ora().is_some() => {
-            let explained = Error::new(error.class(), format!("cannot create {name}: {}", error.message()));
+            let explained = Error::new(error.kind(), format!("cannot create {name}: {}", error.message()));
             let fix = format!("grant this user CREATE TABLE and a quota, or run in its schema: {create};");
             Err(explained.with_ora(error.ora().unwrap_or_default()).fix(fix))
         }

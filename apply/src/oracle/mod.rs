@@ -16,7 +16,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use redoferry_common::config::DdlMode;
 use redoferry_common::{
-    Cell, Change, Error, Key, KeyRange, Position, Result, StreamName, TableId, TableName, Value, printable,
+    Cell, Change, Error, Key, KeyRange, Result, StreamName, StreamPosition, TableId, TableName, Value, printable,
 };
 use redoferry_oracle::{Bind, Session};
 
@@ -84,7 +84,7 @@ impl Target for OracleTarget {
         self.ledger.records(self.session.as_mut(), kind, id)
     }
 
-    fn begin(&mut self, from: Position) -> Result<()> {
+    fn begin(&mut self, from: StreamPosition) -> Result<()> {
         (self.is_deferred, self.awaited_ddl) = Default::default();
         self.ledger.claim(self.session.as_mut(), from)
     }
@@ -139,7 +139,7 @@ impl Target for OracleTarget {
         Ok(true)
     }
 
-    fn reach_shape(&mut self, former: Option<&Former>, table: &Table) -> Result<()> {
+    fn reach_schema(&mut self, former: Option<&Former>, table: &Table) -> Result<()> {
         self.gathered.flush(self.session.as_mut())?;
         let layout = schema::layout(self.session.as_mut(), former, table).map_err(|it| self.await_ddl(it))?;
         self.layouts.insert(table.id, layout);

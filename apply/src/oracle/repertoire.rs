@@ -24,7 +24,7 @@ impl Repertoire {
     /// Sends each new character there and back once.
     pub(super) fn check(&mut self, session: &mut dyn Session, column: &Column, value: &Value) -> Result<()> {
         let Value::Text(text) = value else { return Ok(()) };
-        if is_unicode(&self.character_set) || column.of_type.kind.is_national() {
+        if is_unicode(&self.character_set) || column.column_type.kind.is_national() {
             return Ok(());
         }
         let new: HashSet<_> = text.chars().filter(|it| !it.is_ascii() && !self.known.contains(it)).collect();

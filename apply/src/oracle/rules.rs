@@ -37,7 +37,7 @@ impl Rules {
         let indexed = session.rows(query, &name)?;
         // An index passes over rows whose columns are all NULL.
         let is_in_key = |name: &str| {
-            table.shape.column_named(name).is_some_and(|it| table.shape.key.contains(&it.id) && !it.nullable)
+            table.schema.column_named(name).is_some_and(|it| table.schema.key.contains(&it.id) && !it.nullable)
         };
         let mut indexes = indexed.chunk_by(|a, b| a.text(0) == b.text(0));
         let query = "SELECT CONSTRAINT_NAME FROM ALL_CONSTRAINTS \
@@ -86,7 +86,7 @@ impl Rules {
             "SELECT COLUMN_NAME, DEFAULT_ON_NULL, {collation} FROM ALL_TAB_COLS WHERE OWNER = :1 AND TABLE_NAME = :2"
         );
         for row in session.rows(&query, name)? {
-            let Some(column) = table.shape.column_named(row.text(0)) else { continue };
+            let Some(column) = table.schema.column_named(row.text(0)) else { continue };
             self.defaulted_on_null.extend((row.text(1) == "YES" && column.nullable).then_some(column.id));
             self.collated.extend((!matches!(row.text(2), "" | "BINARY" | "USING_NLS_COMP")).then_some(column.id));
         }

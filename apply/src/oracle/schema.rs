@@ -1,7 +1,7 @@
-//! Comparing an Oracle table with the shape that the source has, and saying which DDL would make them match.
+//! Comparing an Oracle table with the schema that the source has, and saying which DDL would make them match.
 
 use redoferry_common::config::DdlMode;
-use redoferry_common::{Column, ColumnType, Error, Kind, Result, Shape, TableName, quoted};
+use redoferry_common::{Column, ColumnType, DataType, Error, Result, TableName, TableSchema, quoted};
 use redoferry_oracle::Session;
 use redoferry_oracle::catalog::{self, CatalogColumn};
 
@@ -11,7 +11,7 @@ use crate::table::{Former, Table};
 /// The stream's columns as the target declares them.
 pub(super) struct Layout {
     /// The source's ids and names, with the target's types.
-    pub shape: Shape,
+    pub schema: TableSchema,
     /// The columns that can be written: no virtual ones, and large ones last, as ORA-24816 demands.
     pub written: Vec<Column>,
     /// The columns that the target lacks, under `ddl = "ignore"`.
@@ -41,7 +41,7 @@ impl Mismatch {
     pub(super) fn undropped(table: &Table) -> Self {
         let others = if table.rule.rows.is_empty() { "" } else { " or delete this stream's rows from it" };
         let (cause, drop) = (
-            format!("{} was dropped at the source", table.shape.name),
+            format!("{} was dropped at the source", table.schema.name),
             format!("DROP TABLE {}", table.target.quoted()),
         );
         Self::new(cause, vec![drop], &format!("or rename it to keep it{others}"), table.ddl == DdlMode::Apply)
@@ -84,7 +84,7 @@ pub(super) fn layout(session: &mut dyn Session, former: Option<&Former>, table: 
         return Err(Mismatch { error: missing.error.with_ora(942), ..missing });
     };
     found.columns.retain(|column| !column.is_system);
-    let differences = differences(former.map(|former| &former.shape), table, &found.columns);
+    let differences = differences(former.map(|former| &former.schema), table, &found.columns);
     if !differences.is_empty() {
         let (causes, changes): (Vec<_>, Vec<_>) = differences.into_iter().unzip();
         let statements = changes.iter().map(|change| format!("ALTER TABLE {name} {change}")).collect();
@@ -97,20 +97,22 @@ pub(super) fn layout(session: &mut dyn Session, former: Option<&Former>, table: 
     }
     let (written, absent, repadded) = Default::default();
     let mut layout =
-        Layout { shape: table.shape.clone(), written, absent, repadded, rules: Rules::read(session, table)? };
-    for column in &mut layout.shape.columns {
+        Layout { schema: table.schema.clone(), written, absent, repadded, rules: Rules::read(session, table)? };
+    for column in &mut layout.schema.columns {
         let Some(theirs) = find(&found.columns, &column.name) else {
             layout.absent.push(column.id);
             continue;
         };
-        if matches!(theirs.of_type.kind, Kind::Char | Kind::NChar) && theirs.of_type != column.of_type {
+        if matches!(theirs.column_type.kind, DataType::Char | DataType::NChar)
+            && theirs.column_type != column.column_type
+        {
             layout.repadded.push(column.id);
         }
-        (column.of_type, column.nullable) = (theirs.of_type, theirs.nullable);
+        (column.column_type, column.nullable) = (theirs.column_type, theirs.nullable);
         layout.written.extend(theirs.stored_at.map(|_| column.clone()));
     }
     layout.written.sort_by_key(|column| {
-        (!column.of_type.is_comparable(), matches!(column.of_type.kind, Kind::Long | Kind::LongRaw))
+        (!column.column_type.is_comparable(), matches!(column.column_type.kind, DataType::Long | DataType::LongRaw))
     });
     Ok(layout)
 }
@@ -120,8 +122,8 @@ fn find<'a>(columns: &'a [CatalogColumn], name: &str) -> Option<&'a CatalogColum
 }
 
 /// Each difference in words, with the clause of ALTER TABLE that removes it.
-fn differences(before: Option<&Shape>, table: &Table, found: &[CatalogColumn]) -> Vec<(String, String)> {
-    let (after, ignores) = (&table.shape, table.ddl == DdlMode::Ignore);
+fn differences(before: Option<&TableSchema>, table: &Table, found: &[CatalogColumn]) -> Vec<(String, String)> {
+    let (after, ignores) = (&table.schema, table.ddl == DdlMode::Ignore);
     let before = before.filter(|_| !ignores);
     let (mut differences, mut renamed) = (Vec::new(), Vec::new());
     for old in before.iter().flat_map(|before| &before.columns) {
@@ -138,8 +140,8 @@ fn differences(before: Option<&Shape>, table: &Table, found: &[CatalogColumn]) -
         });
     }
     for column in after.columns.iter().filter(|column| !renamed.contains(&column.id)) {
-        let Column { name, of_type, .. } = column;
-        let declared = declared(*of_type);
+        let Column { name, column_type, .. } = column;
+        let declared = declared(*column_type);
         let modify = |how: &str| format!("MODIFY ({} {how})", quoted(name));
         let Some(theirs) = find(found, name) else {
             if !ignores || after.key.contains(&column.id) {
@@ -148,10 +150,12 @@ fn differences(before: Option<&Shape>, table: &Table, found: &[CatalogColumn]) -
             continue;
         };
         let old = before.and_then(|before| before.column(column.id));
-        if family(theirs.of_type) != family(*of_type) {
-            differences.push((format!("{name} is a {}, not a {of_type}", theirs.type_name), modify(&declared)));
-        } else if old.is_some_and(|old| old.of_type != *of_type) && is_narrower(theirs.of_type, *of_type) {
-            differences.push((format!("{name} was widened to {of_type}"), modify(&declared)));
+        if family(theirs.column_type) != family(*column_type) {
+            differences.push((format!("{name} is a {}, not a {column_type}", theirs.type_name), modify(&declared)));
+        } else if old.is_some_and(|old| old.column_type != *column_type)
+            && is_narrower(theirs.column_type, *column_type)
+        {
+            differences.push((format!("{name} was widened to {column_type}"), modify(&declared)));
         }
         if column.nullable && !theirs.nullable && old.is_some_and(|old| !old.nullable) {
             differences.push((format!("{name} may now be NULL"), modify("NULL")));
@@ -171,35 +175,35 @@ pub(super) fn is_narrower(theirs: ColumnType, ours: ColumnType) -> bool {
 }
 
 /// Within a family, a value arrives as it is or is refused. Across families Oracle would convert it.
-fn family(of_type: ColumnType) -> Kind {
-    match of_type.kind {
-        Kind::DecimalFloat => Kind::Number,
-        Kind::BinaryFloat => Kind::BinaryDouble,
-        Kind::Date | Kind::TimestampLocal => Kind::Timestamp,
-        kind if kind.is_text() => Kind::Varchar,
-        kind if kind.is_binary() => Kind::Raw,
+fn family(column_type: ColumnType) -> DataType {
+    match column_type.kind {
+        DataType::DecimalFloat => DataType::Number,
+        DataType::BinaryFloat => DataType::BinaryDouble,
+        DataType::Date | DataType::TimestampLocal => DataType::Timestamp,
+        kind if kind.is_text() => DataType::Varchar,
+        kind if kind.is_binary() => DataType::Raw,
         kind => kind,
     }
 }
 
 /// Left to the session's NLS_LENGTH_SEMANTICS, a CHAR might be padded to another length than at the source.
-pub(super) fn declared(of_type: ColumnType) -> String {
-    match (of_type.kind, of_type.size) {
-        (Kind::Char, Some(size)) if !of_type.in_characters => format!("CHAR({size} BYTE)"),
-        _ => of_type.to_string(),
+pub(super) fn declared(column_type: ColumnType) -> String {
+    match (column_type.kind, column_type.size) {
+        (DataType::Char, Some(size)) if !column_type.in_characters => format!("CHAR({size} BYTE)"),
+        _ => column_type.to_string(),
     }
 }
 
 fn definition(table: &Table) -> String {
-    let shape = &table.shape;
+    let schema = &table.schema;
     let declare = |column: &Column| {
         let constraint = if column.nullable { "" } else { " NOT NULL" };
-        format!("{} {}{constraint}", quoted(&column.name), declared(column.of_type))
+        format!("{} {}{constraint}", quoted(&column.name), declared(column.column_type))
     };
-    let mut parts: Vec<_> = shape.columns.iter().map(declare).collect();
-    let key: Vec<_> = shape.key.iter().filter_map(|id| shape.column(*id)).collect();
+    let mut parts: Vec<_> = schema.columns.iter().map(declare).collect();
+    let key: Vec<_> = schema.key.iter().filter_map(|id| schema.column(*id)).collect();
     // No key constraint may hold a zoned time: ORA-02329.
-    if !key.is_empty() && key.iter().all(|column| column.of_type.kind != Kind::TimestampZoned) {
+    if !key.is_empty() && key.iter().all(|column| column.column_type.kind != DataType::TimestampZoned) {
         let constraint = if key.iter().any(|column| column.nullable) { "UNIQUE" } else { "PRIMARY KEY" };
         let names: Vec<_> = key.iter().map(|column| quoted(&column.name)).collect();
         parts.push(format!("{constraint} ({})", names.join(", ")));

@@ -1,7 +1,7 @@
 //! Row changes in Oracle, bound by the target's own column types.
 
 use redoferry_common::{
-    Cell, Change, Column, ColumnType, Error, Key, KeyRange, Kind, Op, Result, RowFilter, TableName, Value, quoted,
+    Cell, Change, Column, ColumnType, DataType, Error, Key, KeyRange, Op, Result, RowFilter, TableName, Value, quoted,
 };
 use redoferry_oracle::scan::Scan;
 use redoferry_oracle::values::{self, Sql};
@@ -44,9 +44,9 @@ impl Rows<'_> {
     pub(super) fn check_values(&mut self, cells: &[Cell]) -> Result<()> {
         for cell in cells.iter().filter(|cell| !self.layout.absent.contains(&cell.column)) {
             let place = self.table.place_of(cell.column)?;
-            let column = &self.layout.shape.columns[place];
+            let column = &self.layout.schema.columns[place];
             self.check_null(column, &cell.value)?;
-            fit::check_rounding(column, self.table.shape.columns[place].of_type, &cell.value)?;
+            fit::check_rounding(column, self.table.schema.columns[place].column_type, &cell.value)?;
             self.repertoire.check(self.session, column, &cell.value)?;
         }
         Ok(())
@@ -70,7 +70,7 @@ impl Rows<'_> {
                 for (index, column) in self.layout.written.iter().enumerate() {
                     let value = given(column).unwrap_or(&Value::Null);
                     self.check_null(column, value)?;
-                    sql.push(if index == 0 { "" } else { ", " }).value(column.of_type, value);
+                    sql.push(if index == 0 { "" } else { ", " }).value(column.column_type, value);
                 }
                 sql.push(")");
             }
@@ -85,20 +85,20 @@ impl Rows<'_> {
     }
 
     pub(super) fn scan(&mut self, range: &KeyRange, reading: Reading, each: &mut dyn FnMut(Key, u64)) -> Result<()> {
-        let mut shape = reading.of(&self.layout.shape);
+        let mut schema = reading.of(&self.layout.schema);
         let Layout { absent, repadded, rules, .. } = self.layout;
-        if let Some(column) = absent.iter().chain(repadded).find_map(|id| shape.column(*id)) {
+        if let Some(column) = absent.iter().chain(repadded).find_map(|id| schema.column(*id)) {
             return Err(Error::failed(format!("the target lacks {}, or pads it to another length", column.name))
                 .fix("give the column its type at the source"));
         }
-        // A scan filters only by the columns of its shape.
-        let is_read = |id| shape.column(id).is_some() || self.table.owned_rows.iter().any(|(owned, _)| *owned == id);
-        shape.columns = self.layout.shape.columns.iter().filter(|column| is_read(column.id)).cloned().collect();
+        // A scan filters only by the columns of its schema.
+        let is_read = |id| schema.column(id).is_some() || self.table.owned_rows.iter().any(|(owned, _)| *owned == id);
+        schema.columns = self.layout.schema.columns.iter().filter(|column| is_read(column.id)).cloned().collect();
         // Oracle would take the range's ends in the column's own order.
-        let whole = shape.key.iter().any(|id| rules.collated.contains(id)).then(KeyRange::default);
+        let whole = schema.key.iter().any(|id| rules.collated.contains(id)).then(KeyRange::default);
         let scan = Scan {
             table: &self.table.target,
-            shape: &shape,
+            schema: &schema,
             character_set: &self.repertoire.character_set,
             as_of_scn: None,
             range: whole.as_ref().unwrap_or(range),
@@ -120,11 +120,11 @@ impl Rows<'_> {
         }
         self.check_values(std::slice::from_ref(piece))?;
         let column = self.column(piece.column)?;
-        let (name, of_type) = (quoted(&column.name), column.of_type);
-        if !of_type.kind.is_lob() {
+        let (name, column_type) = (quoted(&column.name), column.column_type);
+        if !column_type.kind.is_lob() {
             return Ok(false);
         }
-        let slices = slices(of_type.kind, &piece.value)?;
+        let slices = slices(column_type.kind, &piece.value)?;
         // Asked apart, because drivers may take a block's NO_DATA_FOUND for the harmless end of a fetch.
         let is_null = format!("CASE WHEN {name} IS NULL THEN 'Y' ELSE 'N' END");
         if self.select_one(&is_null, key, |row| Ok(row.text(0) == "Y"))? {
@@ -132,10 +132,11 @@ impl Rows<'_> {
         }
         let table = self.table.target.quoted();
         for slices in slices.chunks(SLICES_AT_ONCE) {
-            let mut block = Sql::new(format!("DECLARE whole {of_type}; BEGIN SELECT {name} INTO whole FROM {table}"));
+            let mut block =
+                Sql::new(format!("DECLARE whole {column_type}; BEGIN SELECT {name} INTO whole FROM {table}"));
             self.push_condition(&mut block, key)?;
             block.push(" FOR UPDATE; ");
-            slices.iter().for_each(|slice| push_append(&mut block, of_type.kind, slice));
+            slices.iter().for_each(|slice| push_append(&mut block, column_type.kind, slice));
             block.push("END;");
             self.session.execute(&block.text, &block.binds)?;
         }
@@ -145,7 +146,7 @@ impl Rows<'_> {
     pub(super) fn read(&mut self, key: &[Cell], column: u16) -> Result<Value, Refusal> {
         let column = self.column(column)?.clone();
         if self.layout.absent.contains(&column.id) {
-            return Ok(column.of_type.kind.empty_value());
+            return Ok(column.column_type.kind.empty_value());
         }
         let mut select = Select::new([&column], &self.table.target.quoted(), None);
         self.push_condition(&mut select.clauses, key)?;
@@ -158,7 +159,11 @@ impl Rows<'_> {
         Refusal::unless_one(found.len() as u64)?;
         let value = found.pop().ok_or(Refusal::NoRow)?;
         // Outside a LOB, Oracle has only NULL for the empty value that pieces are added to.
-        Ok(if value.is_null() && !column.of_type.kind.is_lob() { column.of_type.kind.empty_value() } else { value })
+        Ok(if value.is_null() && !column.column_type.kind.is_lob() {
+            column.column_type.kind.empty_value()
+        } else {
+            value
+        })
     }
 
     /// TRUNCATE would commit, and take other streams' rows along.
@@ -208,7 +213,7 @@ impl Rows<'_> {
         let mut separator = "";
         for column in &self.layout.written {
             if let Some(value) = Cell::find(set, column.id) {
-                sql.push(separator).push(&quoted(&column.name)).push(" = ").value(column.of_type, value);
+                sql.push(separator).push(&quoted(&column.name)).push(" = ").value(column.column_type, value);
                 separator = ", ";
             }
         }
@@ -232,7 +237,7 @@ impl Rows<'_> {
     fn push_filter(&self, sql: &mut Sql, filter: &RowFilter) {
         let scan = Scan {
             table: &self.table.target,
-            shape: &self.layout.shape,
+            schema: &self.layout.schema,
             // It matters only to the ends of a range.
             character_set: "",
             as_of_scn: None,
@@ -244,7 +249,7 @@ impl Rows<'_> {
     }
 
     fn column(&self, id: u16) -> Result<&Column> {
-        Ok(&self.layout.shape.columns[self.table.place_of(id)?])
+        Ok(&self.layout.schema.columns[self.table.place_of(id)?])
     }
 
     fn push_condition(&self, sql: &mut Sql, key: &[Cell]) -> Result<()> {
@@ -261,7 +266,7 @@ impl Rows<'_> {
         let Layout { absent, repadded, rules, .. } = self.layout;
         let mut separator = "";
         for Cell { column: id, value } in key.iter().filter(|cell| !absent.contains(&cell.column)) {
-            let Column { name, of_type, .. } = self.column(*id)?;
+            let Column { name, column_type, .. } = self.column(*id)?;
             let name = quoted(name);
             sql.push(std::mem::replace(&mut separator, " AND ")).push(&name);
             if value.is_null() {
@@ -269,16 +274,18 @@ impl Rows<'_> {
                 continue;
             }
             // Another character set leaves room for another number of blanks.
-            let is_in_bytes = of_type.kind == Kind::Char && !of_type.in_characters;
+            let is_in_bytes = column_type.kind == DataType::Char && !column_type.in_characters;
             let may_shrink = is_in_bytes && value.content().is_some_and(|bytes| !bytes.is_ascii());
             let push_value = if may_shrink || repadded.contains(id) { Sql::padded_value } else { Sql::value };
-            push_value(sql.push(" = "), *of_type, value);
+            push_value(sql.push(" = "), *column_type, value);
             if rules.collated.contains(id) {
-                push_value(sql.push(&format!(" AND {name} COLLATE BINARY = ")), *of_type, value);
+                push_value(sql.push(&format!(" AND {name} COLLATE BINARY = ")), *column_type, value);
             }
             // One instant is equal in all zones, and only the zone may tell two keyless rows apart.
-            if of_type.kind == Kind::TimestampZoned && self.table.shape.key.is_empty() {
-                sql.push(&format!(" AND TO_CHAR({name}, 'TZR') = TO_CHAR(")).value(*of_type, value).push(", 'TZR')");
+            if column_type.kind == DataType::TimestampZoned && self.table.schema.key.is_empty() {
+                sql.push(&format!(" AND TO_CHAR({name}, 'TZR') = TO_CHAR("))
+                    .value(*column_type, value)
+                    .push(", 'TZR')");
             }
         }
         sql.push(if separator.is_empty() { "1 = 1" } else { "" });
@@ -301,7 +308,7 @@ impl Rows<'_> {
 }
 
 /// Cuts a piece of a LOB into values that PL/SQL can take, since the thin driver can't bind a temporary LOB.
-fn slices(kind: Kind, piece: &Value) -> Result<Vec<Value>> {
+fn slices(kind: DataType, piece: &Value) -> Result<Vec<Value>> {
     match piece {
         Value::Bytes(bytes) if kind.is_binary() => {
             Ok(bytes.chunks(SLICE_BYTES_MAX).map(|slice| Value::Bytes(slice.into())).collect())
@@ -320,10 +327,10 @@ fn slices(kind: Kind, piece: &Value) -> Result<Vec<Value>> {
 }
 
 /// APPEND spares counting text in the units that WRITEAPPEND wants, which depend on the character set.
-fn push_append(block: &mut Sql, kind: Kind, slice: &Value) {
+fn push_append(block: &mut Sql, kind: DataType, slice: &Value) {
     let (conversion, plain_type) = match kind {
-        Kind::Blob => ("TO_BLOB", "RAW"),
-        Kind::NClob => ("TO_NCLOB", "NVARCHAR2"),
+        DataType::Blob => ("TO_BLOB", "RAW"),
+        DataType::NClob => ("TO_NCLOB", "NVARCHAR2"),
         _ => ("TO_CLOB", "VARCHAR2"),
     };
     block.push(&format!("DBMS_LOB.APPEND(whole, {conversion}("));

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use redoferry_common::{Cell, Change, Kind, Result, quoted};
+use redoferry_common::{Cell, Change, DataType, Result, quoted};
 use redoferry_oracle::values::Sql;
 
 use super::statements::Rows;
@@ -13,7 +13,8 @@ const BRANCHES_MAX: usize = 127;
 
 impl Rows<'_> {
     pub(super) fn update_together(&mut self, updates: &[&Change]) -> Result<(), Refusal> {
-        let (large, small): (Vec<_>, Vec<_>) = self.layout.written.iter().partition(|it| it.of_type.kind.is_large());
+        let (large, small): (Vec<_>, Vec<_>) =
+            self.layout.written.iter().partition(|it| it.column_type.kind.is_large());
         for update in updates {
             self.check_values(&update.set)?;
             // No CASE can choose between a bind and a LOB, and no unique key holds one.
@@ -26,7 +27,7 @@ impl Rows<'_> {
         let mut sql = Sql::new(format!("UPDATE {} SET ", self.table.target.quoted()));
         let mut separator = "";
         for column in small {
-            let (name, of_type) = (quoted(&column.name), column.of_type);
+            let (name, column_type) = (quoted(&column.name), column.column_type);
             let branches: Vec<_> =
                 updates.iter().filter_map(|it| Some((&it.key, Cell::find(&it.set, column.id)?))).collect();
             if branches.is_empty() {
@@ -36,11 +37,11 @@ impl Rows<'_> {
             push_case(&mut sql, &branches, &name, |sql, (key, value)| {
                 self.push_match(sql.push(" WHEN "), key)?;
                 // All results must be of one type, and this is the one that is bound as another.
-                match of_type.kind {
-                    Kind::TimestampLocal => {
-                        sql.push(" THEN CAST(").value(of_type, value).push(&format!(" AS {of_type})"))
+                match column_type.kind {
+                    DataType::TimestampLocal => {
+                        sql.push(" THEN CAST(").value(column_type, value).push(&format!(" AS {column_type})"))
                     }
-                    _ => sql.push(" THEN ").value(of_type, value),
+                    _ => sql.push(" THEN ").value(column_type, value),
                 };
                 Ok(())
             })?;

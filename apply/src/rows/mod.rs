@@ -104,7 +104,7 @@ impl<'a> RowWriter<'a> {
     /// Writes one change, whatever the coverage. Its excluded columns are already gone.
     pub(crate) fn put(&mut self, table: &Rc<Table>, change: &Change) -> Result<(), Fault> {
         let fault = |error: Error| Fault::in_row(table, change, error.into());
-        if change.op != Op::Insert && table.shape.key.iter().any(|id| Cell::find(&change.key, *id).is_none()) {
+        if change.op != Op::Insert && table.schema.key.iter().any(|id| Cell::find(&change.key, *id).is_none()) {
             return Err(fault(malformed("a change lacks part of its row's key")));
         }
         table.check_owner(change).map_err(fault)?;
@@ -115,7 +115,9 @@ impl<'a> RowWriter<'a> {
             self.close_lob()?;
         }
         if change.op == Op::Insert && self.is_unseen_duplicate(table, change).map_err(fault)? {
-            let error = Error::failed("another row has this key").with_ora(DUPLICATE_KEY);
+            let error = Error::failed("another row has this key")
+                .with_ora(DUPLICATE_KEY)
+                .with_kind(redoferry_common::ErrorKind::DuplicateKey);
             return self.excuse_duplicate(table, change, error).map_err(|why| Fault::in_row(table, change, why));
         }
         self.doubt_replaced(table, change);
@@ -142,7 +144,7 @@ impl<'a> RowWriter<'a> {
             if self.tables.coverage(table.id).is_some_and(|coverage| coverage.wanted().len() > WANTED_ROWS_MAX) {
                 let error = Error::failed(format!("the target lacks more than {WANTED_ROWS_MAX} of its rows"));
                 return Err(Fault::in_table(
-                    Some(&table.shape.name),
+                    Some(&table.schema.name),
                     error.fix("run `redoferry reload` at the origin"),
                 ));
             }
@@ -151,7 +153,7 @@ impl<'a> RowWriter<'a> {
     }
 
     fn may_replace(&self, table: &Table) -> bool {
-        !table.shape.key.is_empty() && (!table.rule.operations.delete || self.overwrites())
+        !table.schema.key.is_empty() && (!table.rule.operations.delete || self.overwrites())
     }
 
     /// Whether an insert is to replace a row, which the target would take beside it.
@@ -164,7 +166,7 @@ impl<'a> RowWriter<'a> {
     /// Under a deferred key, the row that an insert replaced may be the source's own, and the one to leave now.
     /// Only the origin can say what those keys hold in the end.
     fn doubt_replaced(&mut self, table: &Rc<Table>, change: &Change) {
-        let leaves = !self.replaced.is_empty() && (change.op == Op::Delete || change.moves_row(&table.shape));
+        let leaves = !self.replaced.is_empty() && (change.op == Op::Delete || change.moves_row(&table.schema));
         if leaves && self.replaced.contains(&(table.id, table.key_before(change))) {
             self.doubted.extend([table.key_before(change), table.key_after(change)].map(|key| (table.clone(), key)));
         }
@@ -174,7 +176,7 @@ impl<'a> RowWriter<'a> {
     fn is_routine(&self, table: &Table, change: &Change) -> bool {
         self.may_gather
             && !change.op.is_lob_patch()
-            && !change.moves_row(&table.shape)
+            && !change.moves_row(&table.schema)
             && (change.op == Op::Insert || table.rule.operations.insert && !self.is_wanted(table, change))
     }
 
@@ -213,7 +215,7 @@ impl<'a> RowWriter<'a> {
     fn attempt(&mut self, table: &Rc<Table>, change: &Change) -> Result<(), Refusal> {
         let outcome = if change.op.is_lob_patch() {
             self.patch(table, change)
-        } else if change.moves_row(&table.shape) {
+        } else if change.moves_row(&table.schema) {
             self.move_row(table, change)
         } else {
             self.target.apply(table, change)
@@ -237,9 +239,10 @@ impl<'a> RowWriter<'a> {
         if !self.has_row(table, change.key.clone())? {
             return Err(Refusal::NoRow);
         }
-        let place = table.shape.describe(&table.key_cells(&key));
+        let place = table.schema.describe(&table.key_cells(&key));
         Err(Error::failed(format!("ORA-00001: unique constraint violated: another row has its new key ({place})"))
             .with_ora(DUPLICATE_KEY)
+            .with_kind(redoferry_common::ErrorKind::DuplicateKey)
             .fix("remove or correct the row at the target that has that key; the stream goes on by itself")
             .into())
     }
@@ -247,8 +250,8 @@ impl<'a> RowWriter<'a> {
     /// A policy without `insert` or `delete` makes the target differ on purpose, and `overwrite` lets the source win.
     fn excuse_missing_row(&mut self, table: &Rc<Table>, change: &Change) -> Result<(), Refusal> {
         let is_known = self.is_wanted(table, change);
-        let whole = table.whole_row(change).filter(|_| !change.moves_row(&table.shape));
-        let can_be_had = change.op == Op::Delete || whole.is_some() || table.shape.is_ranged();
+        let whole = table.whole_row(change).filter(|_| !change.moves_row(&table.schema));
+        let can_be_had = change.op == Op::Delete || whole.is_some() || table.schema.is_ranged();
         if is_known {
             self.tables.edit_coverage(table.id).stop_wanting(&table.key_before(change));
         } else if !table.rule.operations.insert {

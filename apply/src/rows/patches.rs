@@ -30,7 +30,7 @@ impl RowWriter<'_> {
             return Ok(true);
         }
         self.insert_twin()?;
-        let may_go_on = change.op == Op::Insert && table.shape.key.is_empty() && change.weight() >= LOB_PIECE_BYTES;
+        let may_go_on = change.op == Op::Insert && table.schema.key.is_empty() && change.weight() >= LOB_PIECE_BYTES;
         if may_go_on && self.has_row(table, table.identity_after(change))? {
             self.close_lob()?;
             self.twin = Some((table.clone(), change.clone()));

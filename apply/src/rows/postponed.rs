@@ -61,7 +61,7 @@ impl Postponed {
         let Waiting { table, change, .. } = &waiting;
         self.weight += change.weight();
         self.by_row.insert((table.id, table.key_before(change)), number);
-        if change.moves_row(&table.shape) {
+        if change.moves_row(&table.schema) {
             self.by_new_key.insert((table.id, table.key_after(change)), number);
         }
         self.waiting.insert(number, waiting);
@@ -72,7 +72,7 @@ impl Postponed {
         let Waiting { table, change, .. } = &waiting;
         self.weight -= change.weight();
         self.by_row.remove(&(table.id, table.key_before(change)));
-        if change.moves_row(&table.shape) {
+        if change.moves_row(&table.schema) {
             self.by_new_key.remove(&(table.id, table.key_after(change)));
         }
         Some(waiting)
@@ -84,7 +84,7 @@ impl Postponed {
         let row = (table.id, table.key_before(change));
         self.by_row.contains_key(&row)
             || self.by_new_key.contains_key(&row) && !leaves_its_key(table, change)
-            || change.moves_row(&table.shape) && self.by_new_key.contains_key(&(table.id, table.key_after(change)))
+            || change.moves_row(&table.schema) && self.by_new_key.contains_key(&(table.id, table.key_after(change)))
     }
 
     /// The waiting change whose row has the key that this one's is to get.
@@ -108,7 +108,7 @@ impl Postponed {
 }
 
 fn leaves_its_key(table: &Table, change: &Change) -> bool {
-    change.op == Op::Delete || change.moves_row(&table.shape)
+    change.op == Op::Delete || change.moves_row(&table.schema)
 }
 
 fn code_of(refusal: &Refusal) -> Option<u32> {
@@ -123,7 +123,7 @@ fn may_pass(refusal: &Refusal) -> bool {
 fn past_limit(refusal: Refusal, limit: &str) -> Refusal {
     let (Refusal::Error(error), Some(code)) = (&refusal, code_of(&refusal)) else { return refusal };
     Error::failed(format!("{}; {limit}", error.message()))
-        .with_ora(code)
+        .with_ora(code).with_kind(error.kind())
         .fix("if the target's rows differ from the source's, correct them; else run `redoferry reload --to` this node at the origin")
         .into()
 }
@@ -242,7 +242,7 @@ impl RowWriter<'_> {
             let updates: Vec<_> = knot.iter().map(|number| &self.postponed.waiting[number].change).collect();
             // The target may have no constraint to refuse a key that a row outside the knot keeps.
             let is_closed = |(number, update): (&usize, &&Change)| {
-                !update.moves_row(&table.shape)
+                !update.moves_row(&table.schema)
                     || self.postponed.in_the_way_of(*number).is_some_and(|it| knot.contains(&it))
             };
             if !(2..=TOGETHER_MAX).contains(&knot.len()) || !knot.iter().zip(&updates).all(is_closed) {

@@ -74,7 +74,7 @@ impl File {
         if inode(&self.path) == self.inode {
             return Ok(());
         }
-        Err(Error::passing(format!("{} was removed or replaced", self.path.display()))
+        Err(Error::transient(format!("{} was removed or replaced", self.path.display()))
             .fix("it is opened anew by itself"))
     }
 }
@@ -134,18 +134,19 @@ pub(super) fn explain(cause: rusqlite::Error) -> Error {
     if let ffi::SQLITE_CONSTRAINT_PRIMARYKEY | ffi::SQLITE_CONSTRAINT_UNIQUE = code.extended_code {
         return Error::failed(format!("ORA-00001: unique constraint violated ({cause})"))
             .with_ora(1)
+            .with_kind(redoferry_common::ErrorKind::DuplicateKey)
             .fix("remove or correct the row at the target that has this key; the stream goes on by itself");
     }
     let message = cause.to_string();
     match code.code {
         ErrorCode::DiskFull | ErrorCode::SystemIoFailure | ErrorCode::OutOfMemory => {
-            Error::passing(message).fix("free some disk space or memory, or check the disk; work resumes by itself")
+            Error::transient(message).fix("free some disk space or memory, or check the disk; work resumes by itself")
         }
         ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked => {
-            Error::passing(message).fix("end the other program's write transaction; work resumes by itself")
+            Error::transient(message).fix("end the other program's write transaction; work resumes by itself")
         }
         ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied => {
-            Error::passing(message).fix("create the folder of the `sqlite` file, and let this user write to both")
+            Error::transient(message).fix("create the folder of the `sqlite` file, and let this user write to both")
         }
         ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt => {
             Error::failed(message).fix("check `sqlite` in redoferry.toml, or restore the file from a backup")

@@ -5,10 +5,10 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use redoferry_common::codec::envelope;
+use redoferry_common::codec::frame;
 use redoferry_common::config::Config;
-use redoferry_common::surroundings::durable_write;
-use redoferry_common::{Result, Shape, StreamName, TableName, Value, quoted};
+use redoferry_common::environment::durable_write;
+use redoferry_common::{Result, StreamName, TableId, TableName, TableSchema, Value, quoted};
 use rusqlite::config::DbConfig;
 use rusqlite::functions::{Context, FunctionFlags};
 use rusqlite::types::Value as Stored;
@@ -75,33 +75,33 @@ fn convert(file: &File, config: &Config) -> Result<()> {
     durable_write(&file.path, || transaction.commit().map_err(explain))
 }
 
-/// By table and column, from the shapes that the target keeps for each stream.
+/// By table and column, from the schemas that the target keeps for each stream.
 fn claims(sql: &Connection, config: &Config) -> Result<BTreeMap<TableName, BTreeMap<String, Claims>>> {
     let query = "SELECT ORIGIN, POLICY, CONTENT FROM REDOFERRY_RECORDS JOIN REDOFERRY_CHECKPOINT USING (ORIGIN, POLICY)
                  WHERE KIND = 'TABLE' ORDER BY APPLIED_AT";
     let read = |row: &Row| Ok((StreamName { origin: row.get(0)?, policy: row.get(1)? }, row.get::<_, Vec<u8>>(2)?));
     let mut tables = BTreeMap::<TableName, BTreeMap<String, Claims>>::new();
     for (stream, sealed) in all(sql, query, [], read)? {
-        let (shape, recorded): (Shape, TableName) = envelope::open_record(&sealed).map_err(|error| {
+        let (schema, recorded): (TableSchema, TableName) = frame::decode_record(&sealed).map_err(|error| {
             error.within(format!("REDOFERRY_RECORDS, a TABLE of {stream}")).fix("restore the target from a backup")
         })?;
         let policy = config.route(&stream, &config.node).and(config.policy_named(&stream.policy));
-        let table = policy.and_then(|policy| Table::new(0, &shape, policy, &[]).ok());
+        let table = policy.and_then(|policy| Table::new(TableId(0), &schema, policy, &[]).ok());
         let owner = Owner {
             condition: table.as_ref().map_or(Ok("1".to_owned()), owned_rows)?,
             values: table.iter().flat_map(owned_values).map(former_form).collect(),
             is_routed: table.is_some(),
         };
-        let (target, shape) = match table {
+        let (target, schema) = match table {
             // A table that was renamed to follow its `target` is recorded anew only at its next change.
-            Some(table) if schema::columns(sql, &recorded)?.is_empty() => (table.target, table.shape),
-            Some(table) => (recorded, table.shape),
-            None => (recorded, shape),
+            Some(table) if schema::columns(sql, &recorded)?.is_empty() => (table.target, table.schema),
+            Some(table) => (recorded, table.schema),
+            None => (recorded, schema),
         };
         let columns = tables.entry(target).or_default();
-        for column in shape.columns {
+        for column in schema.columns {
             let claims = columns.entry(column.name).or_default();
-            if number::is_decimal(column.of_type.kind) {
+            if number::is_decimal(column.column_type.kind) {
                 // A stream that has ended, such as an earlier replay, knows the column only as it once was.
                 claims.others.retain(|other| other.is_routed);
                 claims.is_decimal = true;

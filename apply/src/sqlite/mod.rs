@@ -11,8 +11,10 @@ mod statements;
 use std::time::Duration;
 
 use redoferry_common::config::Config;
-use redoferry_common::surroundings::durable_write;
-use redoferry_common::{Cell, Change, Key, KeyRange, Op, Position, Result, StreamName, TableName, Value};
+use redoferry_common::environment::durable_write;
+use redoferry_common::{
+    Cell, Change, Key, KeyRange, LogPosition, Op, Result, StreamName, StreamPosition, TableName, Value,
+};
 use rusqlite::types::Value as Stored;
 use rusqlite::{Connection, OptionalExtension, Params, params, params_from_iter};
 
@@ -61,8 +63,8 @@ impl<'a> SqliteTarget<'a> {
         let query = "SELECT STREAM_ID, RUN_ID, ENTRY, SCN FROM REDOFERRY_CHECKPOINT WHERE ORIGIN = ? AND POLICY = ?";
         let found = self.sql.query_row(query, [&self.stream.origin, &self.stream.policy], |row| {
             let number = |index| row.get(index).map(i64::cast_unsigned);
-            let position = Position { identity: number(0)?, run: number(1)?, entry: number(2)? };
-            Ok(Checkpoint { position, scn: number(3)? })
+            let position = StreamPosition { identity: number(0)?, run: number(1)?, entry: number(2)? };
+            Ok(Checkpoint { position, scn: LogPosition(number(3)?) })
         });
         Ok(found.optional().map_err(explain)?.unwrap_or_default())
     }
@@ -95,7 +97,7 @@ impl Target for SqliteTarget<'_> {
     }
 
     /// The write lock covers the whole file, so to compare is enough: nobody can move the row before the commit.
-    fn begin(&mut self, from: Position) -> Result<()> {
+    fn begin(&mut self, from: StreamPosition) -> Result<()> {
         self.turn = Some(self.turns.wait());
         self.file.check_still_in_place()?;
         self.run("BEGIN IMMEDIATE", [])?;
@@ -105,7 +107,8 @@ impl Target for SqliteTarget<'_> {
     }
 
     fn commit(&mut self, Checkpoint { position, scn }: Checkpoint) -> Result<()> {
-        let [identity, run, entry, scn] = [position.identity, position.run, position.entry, scn].map(u64::cast_signed);
+        let [identity, run, entry, scn] =
+            [position.identity, position.run, position.entry, scn.0].map(u64::cast_signed);
         self.run(
             "REPLACE INTO REDOFERRY_CHECKPOINT (ORIGIN, POLICY, STREAM_ID, RUN_ID, ENTRY, SCN, APPLIED_AT, FORMAT_VERSION)
              VALUES (?, ?, ?, ?, ?, ?, strftime('%Y-%m-%dT%H:%M:%f'), ?)",
@@ -174,7 +177,7 @@ impl Target for SqliteTarget<'_> {
         })
     }
 
-    fn reach_shape(&mut self, former: Option<&Former>, table: &Table) -> Result<()> {
+    fn reach_schema(&mut self, former: Option<&Former>, table: &Table) -> Result<()> {
         self.statements.forget();
         schema::reach(self.sql, former, table)
     }

@@ -2,7 +2,7 @@
 //!
 //! No two decimals get forms that SQLite takes for equal, and INTEGERs and REALs sort as their decimals do.
 
-use redoferry_common::{Kind, Value};
+use redoferry_common::{DataType, Value};
 
 /// A decimal of up to 15 digits is always the shortest form of its nearest REAL.
 pub(super) const REAL_DIGITS_MAX: u32 = 15;
@@ -12,8 +12,8 @@ const POWERS_OF_TEN: [f64; 23] = [
     1e21, 1e22,
 ];
 
-pub(super) fn is_decimal(kind: Kind) -> bool {
-    matches!(kind, Kind::Number | Kind::DecimalFloat)
+pub(super) fn is_decimal(kind: DataType) -> bool {
+    matches!(kind, DataType::Number | DataType::DecimalFloat)
 }
 
 /// The REAL that stands for this value, or `None` if it is no decimal or is held as an INTEGER or as text.
@@ -42,12 +42,12 @@ pub(super) fn from_real(real: f64) -> Option<Value> {
         return Some(Value::integer(real as i64));
     }
     // Of two forms that are equally short and near, this takes the even one, as Python and JavaScript do.
-    Value::parse(Kind::Number, zmij::Buffer::new().format(real))
+    Value::parse(DataType::Number, zmij::Buffer::new().format(real))
 }
 
 /// The decimal that is written exactly so.
 pub(super) fn from_text(text: &str) -> Option<Value> {
-    Value::parse(Kind::Number, text).filter(|number| number.to_string() == text)
+    Value::parse(DataType::Number, text).filter(|number| number.to_string() == text)
 }
 
 #[cfg(test)]
@@ -55,7 +55,7 @@ mod tests {
     use super::*;
 
     fn real_of(text: &str) -> Option<f64> {
-        as_real(&Value::parse(Kind::Number, text).unwrap())
+        as_real(&Value::parse(DataType::Number, text).unwrap())
     }
 
     #[test]

@@ -2,7 +2,7 @@
 //!
 //! So the query only narrows the rows down, by the key's index, and each is then judged by its typed key.
 
-use redoferry_common::{Cell, Key, KeyRange, Kind, Result, RowHasher, Shape, Value, quoted};
+use redoferry_common::{Cell, DataType, Key, KeyRange, Result, RowHasher, TableSchema, Value, quoted};
 use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 
@@ -20,10 +20,10 @@ pub(super) fn scan(
     reading: Reading,
     each: &mut dyn FnMut(Key, u64),
 ) -> Result<()> {
-    let shape = reading.of(&table.shape);
-    let names: Vec<_> = shape.columns.iter().map(|column| quoted(&column.name)).collect();
+    let schema = reading.of(&table.schema);
+    let names: Vec<_> = schema.columns.iter().map(|column| quoted(&column.name)).collect();
     let select = format!("SELECT {} FROM {} WHERE {}", names.join(", "), sql_name(&table.target), owned_rows(table)?);
-    for (condition, bounds) in candidates(&shape, range) {
+    for (condition, bounds) in candidates(&schema, range) {
         let mut query = sql.prepare_cached(&format!("{select}{condition}")).map_err(explain)?;
         for (place, value) in owned_values(table).chain(bounds).enumerate() {
             bind(&mut query, place, value, &mut String::new())?;
@@ -31,10 +31,10 @@ pub(super) fn scan(
         let mut rows = query.raw_query();
         while let Some(row) = rows.next().map_err(explain)? {
             let cell = |(place, column): (usize, &redoferry_common::Column)| {
-                Ok(Cell::new(column.id, typed(column.of_type.kind, row.get_ref(place).map_err(explain)?)))
+                Ok(Cell::new(column.id, typed(column.column_type.kind, row.get_ref(place).map_err(explain)?)))
             };
-            let cells = shape.columns.iter().enumerate().map(cell).collect::<Result<Vec<_>>>()?;
-            let key = Key::of(&shape.key, &cells);
+            let cells = schema.columns.iter().enumerate().map(cell).collect::<Result<Vec<_>>>()?;
+            let key = Key::of(&schema.key, &cells);
             if range.contains(&key) {
                 each(key, RowHasher::of(cells.iter().map(|cell| &cell.value)));
             }
@@ -44,10 +44,10 @@ pub(super) fn scan(
 }
 
 /// Conditions that share no row, and between them take in the whole range.
-fn candidates<'a>(shape: &Shape, range: &'a KeyRange) -> Vec<(String, Vec<&'a Value>)> {
+fn candidates<'a>(schema: &TableSchema, range: &'a KeyRange) -> Vec<(String, Vec<&'a Value>)> {
     let lower = if range.is_single { &range.through } else { &range.after };
     let (mut shared, mut values) = (String::new(), Vec::new());
-    for (place, column) in shape.key.iter().filter_map(|id| shape.column(*id)).enumerate() {
+    for (place, column) in schema.key.iter().filter_map(|id| schema.column(*id)).enumerate() {
         let name = quoted(&column.name);
         let [low, high] = [lower, &range.through].map(|bound| bound.as_ref().and_then(|key| key.0.get(place)));
         if low.is_some() && low == high {
@@ -56,9 +56,9 @@ fn candidates<'a>(shape: &Shape, range: &'a KeyRange) -> Vec<(String, Vec<&'a Va
             continue;
         }
         // The stored values that sort as ours do, and the others.
-        let (in_order, others) = match column.of_type.kind {
-            Kind::Number | Kind::DecimalFloat => ("< ''", Some(">= ''")),
-            Kind::Date | Kind::Timestamp | Kind::TimestampLocal => (">= '0'", Some("< '0'")),
+        let (in_order, others) = match column.column_type.kind {
+            DataType::Number | DataType::DecimalFloat => ("< ''", Some(">= ''")),
+            DataType::Date | DataType::Timestamp | DataType::TimestampLocal => (">= '0'", Some("< '0'")),
             kind if kind.is_text() || kind.is_binary() => ("IS NOT NULL", None),
             _ => break,
         };
@@ -80,13 +80,13 @@ fn candidates<'a>(shape: &Shape, range: &'a KeyRange) -> Vec<(String, Vec<&'a Va
 fn sorts_as_ours(value: &Value) -> bool {
     match value {
         Value::Number { scale: 0, .. } | Value::Text(_) | Value::Bytes(_) => true,
-        Value::Moment(moment) => !moment.to_string().starts_with('-'),
+        Value::Timestamp(moment) => !moment.to_string().starts_with('-'),
         other => number::as_real(other).is_some(),
     }
 }
 
 /// What somebody wrote by hand may be no value of the column's type. It stays what it is, and so differs.
-fn typed(kind: Kind, stored: ValueRef) -> Value {
+fn typed(kind: DataType, stored: ValueRef) -> Value {
     match stored {
         ValueRef::Null => Value::Null,
         ValueRef::Integer(integer) => Value::integer(integer),

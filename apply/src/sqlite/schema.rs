@@ -2,7 +2,7 @@
 //!
 //! Columns are declared without a type: any affinity would turn '007' or '0.5' into a number, or a number into text.
 
-use redoferry_common::{Column, ColumnType, Error, Kind, Result, Shape, TableName, quoted};
+use redoferry_common::{Column, ColumnType, DataType, Error, Result, TableName, TableSchema, quoted};
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 
 use super::file::explain;
@@ -53,8 +53,8 @@ impl Existing {
 
     /// Whether every value of this type reads back as it was.
     fn keeps_values(&self, ColumnType { kind, size, scale, .. }: ColumnType) -> bool {
-        let is_float = matches!(kind, Kind::BinaryFloat | Kind::BinaryDouble);
-        let has_digits_up_to = |most| kind == Kind::Number && size.is_some_and(|digits| digits <= most);
+        let is_float = matches!(kind, DataType::BinaryFloat | DataType::BinaryDouble);
+        let has_digits_up_to = |most| kind == DataType::Number && size.is_some_and(|digits| digits <= most);
         let fits_integer = has_digits_up_to(18) && scale == Some(0);
         let fits_real = has_digits_up_to(REAL_DIGITS_MAX) && scale >= Some(0);
         kind.is_binary()
@@ -111,16 +111,16 @@ pub(super) fn exists(sql: &Connection, table: &TableName) -> Result<bool> {
     }
 }
 
-/// Makes the table fit its shape. With no former shape, that only ever adds.
+/// Makes the table fit its schema. With no former schema, that only ever adds.
 pub(super) fn reach(sql: &Connection, former: Option<&Former>, table: &Table) -> Result<()> {
-    check_names_differ(&table.shape)?;
+    check_names_differ(&table.schema)?;
     match former {
         Some(former) => follow(sql, former, table)?,
         None if exists(sql, &table.target)? => {}
         None => run(sql, &definition(table))?,
     }
     let existing = columns(sql, &table.target)?;
-    for column in &table.shape.columns {
+    for column in &table.schema.columns {
         if find(&existing, column)?.is_none() {
             run(sql, &addition(table, column))?;
         }
@@ -131,16 +131,16 @@ pub(super) fn reach(sql: &Connection, former: Option<&Former>, table: &Table) ->
 
 /// Rows that a stream has already put in a table don't come again, so one that vanished is not made anew unasked.
 pub(super) fn check(sql: &Connection, table: &Table) -> Result<()> {
-    check_names_differ(&table.shape)?;
+    check_names_differ(&table.schema)?;
     check_exists(sql, table)?;
     let existing = columns(sql, &table.target)?;
-    for column in &table.shape.columns {
+    for column in &table.schema.columns {
         let (name, target) = (&column.name, &table.target);
         let Some(found @ Existing { declared, .. }) = find(&existing, column)? else {
             return Err(Error::failed(format!("{target} has lost its column {name} at the target"))
                 .fix(format!("put it back, or to go on without its values: {};", addition(table, column))));
         };
-        if !found.keeps_values(column.of_type) {
+        if !found.keeps_values(column.column_type) {
             return Err(Error::failed(format!("{target} declares {name} as {declared}, which would alter its values"))
                 .fix("make the table anew with no type on that column, or drop it if it is empty and new"));
         }
@@ -156,8 +156,8 @@ fn check_exists(sql: &Connection, table: &Table) -> Result<()> {
         .fix(format!("put it back, or to go on without its rows: {};", definition(table))))
 }
 
-fn check_names_differ(shape: &Shape) -> Result<()> {
-    let mut names: Vec<_> = shape.columns.iter().map(|column| (column.name.to_ascii_uppercase(), column)).collect();
+fn check_names_differ(schema: &TableSchema) -> Result<()> {
+    let mut names: Vec<_> = schema.columns.iter().map(|column| (column.name.to_ascii_uppercase(), column)).collect();
     names.sort_by(|left, right| left.0.cmp(&right.0));
     match names.windows(2).find(|pair| pair[0].0 == pair[1].0) {
         Some(pair) => Err(same_but_for_case(&pair[0].1.name, &pair[1].1.name)
@@ -179,24 +179,28 @@ fn find<'a>(existing: &'a [Existing], column: &Column) -> Result<Option<&'a Exis
     }
 }
 
-fn listed(shape: &Shape, ids: &[u16]) -> String {
-    ids.iter().filter_map(|id| shape.column(*id)).map(|column| quoted(&column.name)).collect::<Vec<_>>().join(", ")
+fn listed(schema: &TableSchema, ids: &[u16]) -> String {
+    ids.iter().filter_map(|id| schema.column(*id)).map(|column| quoted(&column.name)).collect::<Vec<_>>().join(", ")
 }
 
-fn has_filled_key(shape: &Shape) -> bool {
-    !shape.key.is_empty() && shape.key.iter().filter_map(|id| shape.column(*id)).all(|column| !column.nullable)
+fn has_filled_key(schema: &TableSchema) -> bool {
+    !schema.key.is_empty() && schema.key.iter().filter_map(|id| schema.column(*id)).all(|column| !column.nullable)
 }
 
 /// WITHOUT ROWID spares a second tree, but takes no NULL in its key and is slow with large rows.
 fn definition(table: &Table) -> String {
-    let shape = &table.shape;
-    let columns: Vec<_> = shape.columns.iter().map(|column| quoted(&column.name)).collect();
+    let schema = &table.schema;
+    let columns: Vec<_> = schema.columns.iter().map(|column| quoted(&column.name)).collect();
     let start = format!("CREATE TABLE {} ({}", sql_name(&table.target), columns.join(", "));
-    if shape.key.is_empty() {
+    if schema.key.is_empty() {
         return format!("{start})");
     }
-    let is_clustered = has_filled_key(shape) && shape.columns.iter().all(|column| column.of_type.is_comparable());
-    format!("{start}, PRIMARY KEY ({})){}", listed(shape, &shape.key), if is_clustered { " WITHOUT ROWID" } else { "" })
+    let is_clustered = has_filled_key(schema) && schema.columns.iter().all(|column| column.column_type.is_comparable());
+    format!(
+        "{start}, PRIMARY KEY ({})){}",
+        listed(schema, &schema.key),
+        if is_clustered { " WITHOUT ROWID" } else { "" }
+    )
 }
 
 fn addition(table: &Table, column: &Column) -> String {
@@ -204,26 +208,26 @@ fn addition(table: &Table, column: &Column) -> String {
 }
 
 fn enforce_key(sql: &Connection, table: &Table, existing: &[Existing]) -> Result<()> {
-    let shape = &table.shape;
+    let schema = &table.schema;
     let primary: Vec<_> = existing.iter().filter(|column| column.is_in_primary_key).collect();
-    let is_in_key = |name| shape.column_named(name).is_some_and(|column| shape.key.contains(&column.id));
-    if shape.key.is_empty() || primary.len() == shape.key.len() && primary.iter().all(|it| is_in_key(&it.name)) {
+    let is_in_key = |name| schema.column_named(name).is_some_and(|column| schema.key.contains(&column.id));
+    if schema.key.is_empty() || primary.len() == schema.key.len() && primary.iter().all(|it| is_in_key(&it.name)) {
         return Ok(());
     }
-    let (index, name, key) = (index_name(&table.target), sql_name(&table.target), listed(shape, &shape.key));
+    let (index, name, key) = (index_name(&table.target), sql_name(&table.target), listed(schema, &schema.key));
     run(sql, &format!("CREATE UNIQUE INDEX IF NOT EXISTS {index} ON {name} ({key})"))
         .map_err(|error| error.within(format!("cannot make ({key}) the key")))
 }
 
 /// Made at the first update or delete, so that a table which only grows doesn't pay for it.
 pub(super) fn index_keyless(sql: &Connection, table: &Table) -> Result<()> {
-    let mut ids = table.shape.identifying_columns();
+    let mut ids = table.schema.identifying_columns();
     ids.truncate(KEYLESS_INDEX_COLUMNS_MAX);
     if ids.is_empty() {
         return Ok(());
     }
     let (index, name) = (keyless_index_name(&table.target), sql_name(&table.target));
-    run(sql, &format!("CREATE INDEX IF NOT EXISTS {index} ON {name} ({})", listed(&table.shape, &ids)))
+    run(sql, &format!("CREATE INDEX IF NOT EXISTS {index} ON {name} ({})", listed(&table.schema, &ids)))
 }
 
 fn keyless_index_name(table: &TableName) -> String {
@@ -238,7 +242,7 @@ pub(super) fn drop_if_empty(sql: &Connection, table: &TableName) -> Result<()> {
 
 /// Each step is passed over if it is already done, as it is when two streams feed one table.
 fn follow(sql: &Connection, former: &Former, table: &Table) -> Result<()> {
-    let (before, after) = (&former.shape, &table.shape);
+    let (before, after) = (&former.schema, &table.schema);
     let old_name = former.renamed_from.as_ref().unwrap_or(&table.target);
     let key_changes = before.key != after.key || has_filled_key(before) && !has_filled_key(after);
     if before != after {
@@ -286,13 +290,13 @@ fn remove_primary_key(sql: &Connection, table: &TableName) -> Result<()> {
 }
 
 /// Columns that go or change their name step aside first, since another may be about to take that name.
-fn follow_columns(sql: &Connection, before: &Shape, table: &Table) -> Result<()> {
+fn follow_columns(sql: &Connection, before: &TableSchema, table: &Table) -> Result<()> {
     let alter = |what: String| run(sql, &format!("ALTER TABLE {} {what}", sql_name(&table.target)));
     let existing = columns(sql, &table.target)?;
     let is_there = |name: &str| existing.iter().any(|column| column.name == name);
     let mut aside = Vec::new();
     for old in &before.columns {
-        let new = table.shape.column(old.id);
+        let new = table.schema.column(old.id);
         match new {
             Some(new) if !is_there(&old.name) && !is_there(&new.name) => {
                 return Err(Error::failed(format!("{} has lost its column {} at the target", table.target, old.name))
@@ -310,7 +314,7 @@ fn follow_columns(sql: &Connection, before: &Shape, table: &Table) -> Result<()>
     }
     // Additions come before drops, because a table can't be left without a column.
     let existing = columns(sql, &table.target)?;
-    for column in table.shape.columns.iter().filter(|column| before.column(column.id).is_none()) {
+    for column in table.schema.columns.iter().filter(|column| before.column(column.id).is_none()) {
         if find(&existing, column)?.is_none() {
             run(sql, &addition(table, column))?;
         }
@@ -323,13 +327,15 @@ fn follow_columns(sql: &Connection, before: &Shape, table: &Table) -> Result<()>
 }
 
 /// Oracle pads the values of a CHAR that grows, or that was a VARCHAR2, and sends no change for it.
-fn pad_widened(sql: &Connection, before: &Shape, table: &Table) -> Result<()> {
-    for column in table.shape.columns.iter().filter(|column| matches!(column.of_type.kind, Kind::Char | Kind::NChar)) {
-        if before.column(column.id).is_none_or(|old| old.of_type == column.of_type) {
+fn pad_widened(sql: &Connection, before: &TableSchema, table: &Table) -> Result<()> {
+    for column in
+        table.schema.columns.iter().filter(|column| matches!(column.column_type.kind, DataType::Char | DataType::NChar))
+    {
+        if before.column(column.id).is_none_or(|old| old.column_type == column.column_type) {
             continue;
         }
-        let (name, size) = (quoted(&column.name), column.of_type.size.unwrap_or(1).min(2000));
-        let in_bytes = column.of_type.kind == Kind::Char && !column.of_type.in_characters;
+        let (name, size) = (quoted(&column.name), column.column_type.size.unwrap_or(1).min(2000));
+        let in_bytes = column.column_type.kind == DataType::Char && !column.column_type.in_characters;
         let length = format!("{}({name})", if in_bytes { "octet_length" } else { "length" });
         let padding = format!("printf('%*s', {size} - {length}, '')");
         // Another stream's rows may hold numbers here.

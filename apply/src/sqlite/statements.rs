@@ -45,7 +45,7 @@ impl<'a> Statements<'a> {
     pub(super) fn apply(&mut self, table: &Table, change: &Change) -> Result<(), Refusal> {
         let cells = || change.set.iter().filter(|_| change.op != Op::Delete).chain(&change.key);
         self.signature.clear();
-        self.signature.push(table.id);
+        self.signature.push(table.id.0);
         if change.op != Op::Insert {
             self.signature.extend([u32::from(change.op == Op::Delete), change.key.len() as u32]);
             self.signature.extend(cells().map(|cell| u32::from(cell.column)));
@@ -122,7 +122,7 @@ impl<'a> Statements<'a> {
         let name = sql_name(&table.target);
         let text = match change.op {
             Op::Insert => {
-                let columns: Vec<_> = table.shape.columns.iter().map(|column| quoted(&column.name)).collect();
+                let columns: Vec<_> = table.schema.columns.iter().map(|column| quoted(&column.name)).collect();
                 let marks = vec!["?"; columns.len()].join(", ");
                 format!("INSERT OR ABORT INTO {name} ({}) VALUES ({marks})", columns.join(", "))
             }
@@ -131,7 +131,7 @@ impl<'a> Statements<'a> {
                 let mut assignments = terms(table, &change.set, "=")?;
                 if assignments.is_empty() {
                     // The row has to be there all the same.
-                    assignments.extend(table.shape.columns.last().map(|it| format!("{0} = {0}", quoted(&it.name))));
+                    assignments.extend(table.schema.columns.last().map(|it| format!("{0} = {0}", quoted(&it.name))));
                 }
                 let condition = self.condition(table, &change.key)?;
                 format!("UPDATE OR ABORT {name} SET {} WHERE {condition}", assignments.join(", "))
@@ -141,7 +141,7 @@ impl<'a> Statements<'a> {
     }
 
     fn condition(&self, table: &Table, key: &[Cell]) -> Result<String> {
-        if table.shape.key.is_empty() {
+        if table.schema.key.is_empty() {
             schema::index_keyless(self.sql, table)?;
         }
         let matching = format!("{} AND {}", all_of(&terms(table, key, "IS")?), owned_rows(table)?);

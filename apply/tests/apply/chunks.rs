@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use redoferry_common::{
-    Cell, Change, Chunk, ChunkPurpose, DigestRun, Digests, Entry, Key, KeyRange, Kind, Note, Op, RowHasher, RowsDigest,
-    Value,
+    Cell, Change, Chunk, ChunkPurpose, ControlEvent, DataType, DigestRun, Digests, Entry, Key, KeyRange, LogPosition,
+    Op, RowHasher, RowsDigest, TableId, Value,
 };
 
 use crate::node::*;
@@ -18,10 +18,10 @@ pub(crate) fn begin_load(id: u64) -> Entry {
     load_of(id, stock())
 }
 
-pub(crate) fn load_of(id: u64, shape: Entry) -> Entry {
-    let Entry::Note(note) = shape else { panic!("no shape") };
-    let Note::Shape { table, shape } = *note else { panic!("no shape") };
-    Note::LoadBegins { id, tables: vec![(table, shape)], audience: None }.into()
+pub(crate) fn load_of(id: u64, schema: Entry) -> Entry {
+    let Entry::ControlEvent(note) = schema else { panic!("no shape") };
+    let ControlEvent::Schema { table, schema } = *note else { panic!("no shape") };
+    ControlEvent::LoadBegins { id, tables: vec![(table, schema)], audience: None }.into()
 }
 
 pub(crate) fn rows_of(
@@ -31,7 +31,15 @@ pub(crate) fn rows_of(
     rows: impl IntoIterator<Item = Change>,
 ) -> Entry {
     let (range, changes) = (KeyRange::new(after.map(key), through.map(key)), Vec::from_iter(rows));
-    Entry::Chunk(Box::new(Chunk { table: 1, purpose, scn, range, audience: None, continues: false, changes }))
+    Entry::Chunk(Box::new(Chunk {
+        table: TableId(1),
+        purpose,
+        as_of: LogPosition(scn),
+        range,
+        audience: None,
+        continues: false,
+        changes,
+    }))
 }
 
 /// A table `ID, NAME, BORN` that is written while it is loaded, and the stream that capture makes of that.
@@ -114,7 +122,7 @@ fn a_load_among_changes_and_straggling_commits_ends_equal() {
     for seed in 0..300 {
         let (mut source, mut random) = (Source::new(seed), Rng::with_seed(!seed));
         (0..20).for_each(|_| drop(source.commit(false)));
-        let mut entries = vec![load_of(seed, shape(1, "APP.T", &Source::COLUMNS, &[0]))];
+        let mut entries = vec![load_of(seed, schema(1, "APP.T", &Source::COLUMNS, &[0]))];
         let mut after = None;
         loop {
             entries.extend((0..random.u8(..4)).map(|_| source.commit(true)));
@@ -132,7 +140,7 @@ fn a_load_among_changes_and_straggling_commits_ends_equal() {
         node.send(&entries);
         let mut report = node.wait_until(|report| report.failure.is_some() || report.applied == node.end());
         assert_eq!((report.failure, report.loading), (None, 1), "seed {seed}: a late commit may still follow");
-        node.apply(&[Note::Heartbeat { scn: source.scn }.into()]);
+        node.apply(&[ControlEvent::Heartbeat { through: LogPosition(source.scn) }.into()]);
         assert_eq!(node.settle().loading, 0, "seed {seed}");
         for (_, Key(key)) in std::mem::take(&mut report.wanted) {
             let id = key[0].to_string().parse().unwrap();
@@ -158,22 +166,22 @@ fn chunks_for_another_node_or_an_older_load_are_passed_over() {
 #[test]
 fn a_cancelled_load_is_no_longer_awaited() {
     let mut node = Node::start(EVERY_TABLE);
-    node.apply(&[begin_load(1), Note::LoadCancelled { table: 1 }.into()]);
+    node.apply(&[begin_load(1), ControlEvent::LoadCancelled { table: TableId(1) }.into()]);
     assert_eq!(node.settle().loading, 0);
 }
 
 #[test]
 fn a_table_that_has_left_the_origin_no_longer_differs() {
     let mut node = Node::start(EVERY_TABLE);
-    node.apply(&[stock(), Note::Digests(Digests::gap(1, "ship")).into()]);
+    node.apply(&[stock(), ControlEvent::Digests(Digests::gap(TableId(1), "ship")).into()]);
     assert_eq!(node.settle().drifts().count(), 1);
-    node.apply(&[Note::LoadCancelled { table: 1 }.into()]);
+    node.apply(&[ControlEvent::LoadCancelled { table: TableId(1) }.into()]);
     assert_eq!(node.settle().drifts().count(), 0);
 }
 
 #[test]
 fn a_load_that_was_given_up_holds_only_a_destination_that_awaits_it() {
-    let given_up = |newest_id| Note::LoadGivenUp { newest_id, tables: vec![1], audience: None }.into();
+    let given_up = |newest_id| ControlEvent::LoadAborted { newest_id, tables: vec![TableId(1)], audience: None }.into();
     let mut node = Node::start(EVERY_TABLE);
     node.apply(&[begin_load(1), begin_load(2), given_up(1)]);
     let failure = node.refuse(&[given_up(2)]);
@@ -184,9 +192,9 @@ fn a_load_that_was_given_up_holds_only_a_destination_that_awaits_it() {
 fn a_repaired_table_is_whole_only_once_the_stream_has_reached_what_the_repair_shows() {
     let mut node = Node::start(EVERY_TABLE);
     let repair = rows_of(ChunkPurpose::Repair, 5, (None, Some(5)), [insert(1, "a")]);
-    node.apply(&[stock(), repair, Note::Heartbeat { scn: 4 }.into()]);
+    node.apply(&[stock(), repair, ControlEvent::Heartbeat { through: LogPosition(4) }.into()]);
     assert_eq!(node.settle().loading, 1);
-    node.apply(&[Note::Heartbeat { scn: 5 }.into()]);
+    node.apply(&[ControlEvent::Heartbeat { through: LogPosition(5) }.into()]);
     assert_eq!(node.settle().loading, 0);
 }
 
@@ -205,10 +213,10 @@ fn a_repair_that_fails_is_logged_and_holds_nothing() {
 #[test]
 fn digests_find_the_one_part_that_differs_whatever_the_keys_type() {
     for (declared, kind, rising) in [
-        ("NUMBER", Kind::Number, ["-1e30", "-2", "-0.5", "3", "3.5", "10"]),
+        ("NUMBER", DataType::Number, ["-1e30", "-2", "-0.5", "3", "3.5", "10"]),
         (
             "DATE",
-            Kind::Date,
+            DataType::Date,
             [
                 "-2000-01-01T00:00:00",
                 "-0001-01-01T00:00:00",
@@ -218,11 +226,11 @@ fn digests_find_the_one_part_that_differs_whatever_the_keys_type() {
                 "2000-01-01T00:00:01",
             ],
         ),
-        ("VARCHAR2(9)", Kind::Varchar, ["1", "10", "9", "A", "a", "船"]),
+        ("VARCHAR2(9)", DataType::Varchar, ["1", "10", "9", "A", "a", "船"]),
     ] {
         let mut node = Node::start(EVERY_TABLE);
         let rows = rising.map(|text| [number(0, 7), Cell::new(1, Value::parse(kind, text).unwrap()), number(2, 0)]);
-        let table = shape(1, "APP.T", &["SITE NUMBER", &format!("K {declared}"), "V NUMBER"], &[0, 1]);
+        let table = schema(1, "APP.T", &["SITE NUMBER", &format!("K {declared}"), "V NUMBER"], &[0, 1]);
         node.apply(&[table, transaction(1, rows.iter().map(|row| change(Op::Insert, &[], row)))]);
         let bound = |at: usize| rows.get(at).filter(|_| at < 5).map(|row| Key::of(&[0, 1], row));
         let run = |at: usize| {
@@ -234,13 +242,17 @@ fn digests_find_the_one_part_that_differs_whatever_the_keys_type() {
                 parts: vec![part],
             }
         };
-        let digests =
-            Digests { table: 1, audience: "ship".to_owned(), answered_through: 0, runs: (0..6).map(run).collect() };
-        node.apply(&[Note::Digests(digests.clone()).into()]);
+        let digests = Digests {
+            table: TableId(1),
+            audience: "ship".to_owned(),
+            answered_through: 0,
+            runs: (0..6).map(run).collect(),
+        };
+        node.apply(&[ControlEvent::Digests(digests.clone()).into()]);
         assert_eq!(node.settle().findings, [], "{declared}");
         node.apply(&[
             transaction(2, [change(Op::Update, &rows[4][..2], &[number(2, 1)])]),
-            Note::Digests(digests).into(),
+            ControlEvent::Digests(digests).into(),
         ]);
         node.restart();
         assert_eq!(node.settle().findings[0].differing, [4], "{declared}");

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use redoferry_common::{Change, Class, Op};
+use redoferry_common::{Change, Class, Op, TableId};
 
 use crate::node::*;
 
@@ -22,7 +22,7 @@ fn a_duplicate_in_the_middle_of_a_group_is_pinned_logged_once_and_outlived() {
     node.policy = "witness".to_owned();
     node.write_policy("[[table]]\nname = 'APP.OTHER'");
     node.restart();
-    node.apply(&[shape(1, "APP.OTHER", &["ID NUMBER", "NAME CLOB"], &[0]), transaction(1, [insert(1, "flows")])]);
+    node.apply(&[schema(1, "APP.OTHER", &["ID NUMBER", "NAME CLOB"], &[0]), transaction(1, [insert(1, "flows")])]);
     assert_eq!(node.rows(r#"SELECT * FROM "APP.OTHER""#), ["1 'flows'"]);
 
     node.policy = "main".to_owned();
@@ -64,11 +64,11 @@ fn a_table_or_route_that_is_added_to_the_policies_needs_no_restart() {
 fn entries_that_cannot_be_applied_hold_the_stream() {
     let one = |change| transaction(1, [change]);
     for (entry, expected) in [
-        (one(Change { table: 9, ..insert(1, "a") }), "no shape"),
+        (one(Change { table: TableId(9), ..insert(1, "a") }), "no shape"),
         (one(change(Op::Insert, &[], &[number(0, 1), text(5, "a")])), "column 5"),
         (one(change(Op::Delete, &[], &[])), "lacks part of its row's key"),
         (one(change(Op::LobAppend, &[number(0, 1)], &[])), "one column"),
-        (shape(2, "APP.BAD", &["A NUMBER"], &[3]), "names them wrongly"),
+        (schema(2, "APP.BAD", &["A NUMBER"], &[3]), "names them wrongly"),
     ] {
         let failure = Node::start(EVERY_TABLE).refuse(&[stock(), entry]);
         assert!(failure.entry == 2 && failure.message.contains(expected), "{failure}");

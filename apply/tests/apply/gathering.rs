@@ -1,7 +1,7 @@
 //! Array DML gives what one change at a time gives, in far fewer round trips.
 
 use fastrand::Rng;
-use redoferry_common::{Change, Entry, Op};
+use redoferry_common::{Change, Entry, Op, TableId};
 
 use crate::chunks::Source;
 use crate::node::*;
@@ -28,13 +28,13 @@ fn family_history(random: &mut Rng) -> Vec<Entry> {
             }
             (1, Some(_)) => {
                 children[id] = None;
-                Change { table: 2, ..delete(id as i64) }
+                Change { table: TableId(2), ..delete(id as i64) }
             }
             (_, known) if is_free => {
                 children[id] = Some((parent, label));
                 let made =
                     known.map_or(change(Op::Insert, &[], &values), |_| change(Op::Update, &values[..1], &values[1..]));
-                Change { table: 2, ..made }
+                Change { table: TableId(2), ..made }
             }
             _ => update(parent as i64, &format!("p{scn}")),
         };
@@ -54,8 +54,8 @@ fn rows_after(entries: &[Entry], is_strict: bool, has_labels: bool) -> (Vec<Stri
     for table in ["#", "#_C"].iter().filter(|_| is_strict) {
         site.execute(&format!("CREATE TRIGGER {table}_G BEFORE INSERT ON {table} FOR EACH ROW BEGIN NULL; END;"));
     }
-    let child = shape(2, "APP.C", &["ID NUMBER(9)", "PARENT NUMBER(9)", "LABEL NUMBER"], &[0]);
-    site.node.apply(&[shape(1, "APP.T", &Source::COLUMNS, &[0]), child]);
+    let child = schema(2, "APP.C", &["ID NUMBER(9)", "PARENT NUMBER(9)", "LABEL NUMBER"], &[0]);
+    site.node.apply(&[schema(1, "APP.T", &Source::COLUMNS, &[0]), child]);
     let before = round_trips(&mut site);
     site.node.apply(entries);
     let trips = round_trips(&mut site) - before;

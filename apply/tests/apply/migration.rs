@@ -31,7 +31,7 @@ fn add_stream(node: &mut Node, name: &str, policy: &str) {
 #[test]
 fn converted_keys_are_found_by_pending_changes_and_have_the_same_digests() {
     let (mut node, rows) = (Node::start(EVERY_TABLE), rising_rows());
-    node.apply(&[shape(1, "APP.T", &["K NUMBER", "PLACE NUMBER"], &[0])]);
+    node.apply(&[schema(1, "APP.T", &["K NUMBER", "PLACE NUMBER"], &[0])]);
     let insert = |(row, (_, class)): (&Vec<redoferry_common::Cell>, (&str, &str))| {
         let quote = if class == "integer" { "" } else { "'" };
         format!(r#"INSERT INTO "APP.T" VALUES ({quote}{}{quote}, {});"#, row[0].value, row[1].value)
@@ -46,7 +46,7 @@ fn converted_keys_are_found_by_pending_changes_and_have_the_same_digests() {
 #[test]
 fn only_decimals_change_and_users_triggers_checks_and_indexes_stay_as_they_are() {
     let mut node = Node::start(EVERY_TABLE);
-    node.apply(&[shape(1, "APP.T", &["PRICE NUMBER", "CODE VARCHAR2(9)", "ODD FLOAT"], &[])]);
+    node.apply(&[schema(1, "APP.T", &["PRICE NUMBER", "CODE VARCHAR2(9)", "ODD FLOAT"], &[])]);
     as_version_1(
         &mut node,
         r#"ALTER TABLE "APP.T" ADD MINE CHECK (PRICE > 10); INSERT INTO "APP.T" VALUES ('9.5', '0.5', '1.50', '0.5');
@@ -66,7 +66,7 @@ fn only_decimals_change_and_users_triggers_checks_and_indexes_stay_as_they_are()
 #[test]
 fn streams_without_a_route_shared_tables_and_renamed_or_lost_ones_are_all_seen_to() {
     let mut node = Node::start(EVERY_TABLE);
-    let table = |id, name, of_type| shape(id, name, &["SITE NUMBER", &format!("V {of_type}")], &[]);
+    let table = |id, name, column_type| schema(id, name, &["SITE NUMBER", &format!("V {column_type}")], &[]);
     node.apply(&[table(1, "APP.ENDED", "NUMBER"), table(2, "APP.RETYPED", "CLOB"), table(3, "APP.LOST", "NUMBER")]);
     fs::remove_file(node.path("policies/main.toml")).unwrap();
     add_stream(&mut node, "words", "[[table]]\nname = 'APP.SHARED'\nrows = { SITE = ['1.5'] }");
@@ -89,7 +89,7 @@ fn streams_without_a_route_shared_tables_and_renamed_or_lost_ones_are_all_seen_t
 #[test]
 fn a_conversion_that_fails_changes_no_row_and_is_tried_again() {
     let mut node = Node::start(EVERY_TABLE);
-    node.apply(&[shape(1, "APP.A", &["K NUMBER"], &[0]), shape(2, "APP.B", &["K NUMBER"], &[0])]);
+    node.apply(&[schema(1, "APP.A", &["K NUMBER"], &[0]), schema(2, "APP.B", &["K NUMBER"], &[0])]);
     as_version_1(&mut node, r#"INSERT INTO "APP.A" VALUES ('0.5'); INSERT INTO "APP.B" VALUES ('0.5'), (0.5)"#);
     node.restart();
     let failure = node.wait_until(|report| report.failure.is_some()).failure.unwrap();
@@ -103,7 +103,7 @@ fn a_conversion_that_fails_changes_no_row_and_is_tried_again() {
 #[test]
 fn a_backup_that_is_restored_under_a_running_apply_is_converted_before_the_next_change() {
     let mut node = Node::start(EVERY_TABLE);
-    node.apply(&[shape(1, "APP.T", &["K NUMBER"], &[0])]);
+    node.apply(&[schema(1, "APP.T", &["K NUMBER"], &[0])]);
     node.execute(
         r#"BEGIN; UPDATE REDOFERRY_CHECKPOINT SET FORMAT_VERSION = 1; INSERT INTO "APP.T" VALUES ('0.5'); END"#,
     );

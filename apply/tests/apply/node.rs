@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 
 use redoferry_common::config::LiveConfig;
 use redoferry_common::{
-    Batch, Cell, Change, Chunk, ChunkPurpose, Column, ColumnType, Commit, Entry, Failure, Instruction, KeyRange, Note,
-    Op, Order, Position, Report, Result, Shape, Shutdown, StreamName, TableId, TableName, Transaction, Value, Xid,
+    ApplyReport, Batch, Cell, Change, Chunk, ChunkPurpose, Column, ColumnType, Commit, ControlEvent, Entry, Failure,
+    Instruction, KeyRange, LogPosition, Op, Order, Result, Shutdown, StreamName, StreamPosition, TableId, TableName,
+    TableSchema, Transaction, Value, Xid,
 };
 use redoferry_queue::{Arrival, Inbox};
 use rusqlite::Connection;
@@ -78,9 +79,9 @@ impl Node {
         StreamName { origin: "hq".to_owned(), policy: self.policy.clone() }
     }
 
-    pub(crate) fn end(&self) -> Position {
+    pub(crate) fn end(&self) -> StreamPosition {
         let last = self.sent.get(&self.policy).and_then(|batches| batches.last());
-        last.map_or(Position { identity: i64::MAX as u64, run: 0, entry: 0 }, Batch::end)
+        last.map_or(StreamPosition { identity: i64::MAX as u64, run: 0, entry: 0 }, Batch::end)
     }
 
     /// Stores the stream's next entries as one batch.
@@ -96,14 +97,14 @@ impl Node {
     }
 
     /// Returns once apply has carried it out.
-    pub(crate) fn order(&self, instruction: Instruction) -> Report {
+    pub(crate) fn order(&self, instruction: Instruction) -> ApplyReport {
         let order = Order { id: 0, identity: self.end().identity, instruction, given_by: "dba@ship".to_owned() };
         self.inbox().add_local_order(&self.stream(), &order).unwrap();
         self.wait_until(|_| self.inbox().orders(&self.stream()).unwrap().is_empty());
         self.wait_until(|_| true)
     }
 
-    pub(crate) fn wait_until(&self, is_reached: impl Fn(&Report) -> bool) -> Report {
+    pub(crate) fn wait_until(&self, is_reached: impl Fn(&ApplyReport) -> bool) -> ApplyReport {
         let (inbox, started) = (self.inbox(), Instant::now());
         loop {
             let report = inbox.receipt(&self.stream()).unwrap().report;
@@ -115,12 +116,12 @@ impl Node {
         }
     }
 
-    pub(crate) fn settle(&self) -> Report {
+    pub(crate) fn settle(&self) -> ApplyReport {
         self.wait_until(|report| report.applied == self.end() && report.failure.is_none())
     }
 
     /// Waits out passing trouble, such as the test's own lock on the target.
-    fn offer(&mut self, entries: &[Entry]) -> Report {
+    fn offer(&mut self, entries: &[Entry]) -> ApplyReport {
         self.send(entries);
         self.wait_until(|report| report.failure.as_ref().map_or(report.applied == self.end(), |it| it.entry > 0))
     }
@@ -175,23 +176,33 @@ impl Drop for Node {
 }
 
 /// Columns are written `NAME TYPE` and numbered by place. An empty one stands for an id that was dropped.
-pub(crate) fn shape(table: TableId, name: &str, columns: &[&str], key: &[u16]) -> Entry {
+pub(crate) fn schema(table: u32, name: &str, columns: &[&str], key: &[u16]) -> Entry {
+    let table = TableId(table);
     let (owner, name) = name.split_once('.').unwrap();
     let column = |(id, declared): (u16, &&str)| {
-        let (name, of_type) = declared.split_once(' ')?;
-        Some(Column { id, name: name.to_owned(), of_type: ColumnType::parse(of_type), nullable: !key.contains(&id) })
+        let (name, column_type) = declared.split_once(' ')?;
+        Some(Column {
+            id,
+            name: name.to_owned(),
+            column_type: ColumnType::parse(column_type),
+            nullable: !key.contains(&id),
+        })
     };
     let columns = (0..).zip(columns).filter_map(column).collect();
-    Note::Shape { table, shape: Shape { name: TableName::new(owner, name), columns, key: key.to_vec() } }.into()
+    ControlEvent::Schema {
+        table,
+        schema: TableSchema { name: TableName::new(owner, name), columns, key: key.to_vec() },
+    }
+    .into()
 }
 
 /// Table 1, as most tests have it.
 pub(crate) fn stock() -> Entry {
-    shape(1, "APP.STOCK", &["ID NUMBER(9)", "NAME VARCHAR2(20)"], &[0])
+    schema(1, "APP.STOCK", &["ID NUMBER(9)", "NAME VARCHAR2(20)"], &[0])
 }
 
 pub(crate) fn commit(scn: u64) -> Commit {
-    Commit { xid: Xid { segment: 1, slot: 2, sequence: scn as u32 }, scn, ..Commit::default() }
+    Commit { xid: Xid { segment: 1, slot: 2, sequence: scn as u32 }, position: LogPosition(scn), ..Commit::default() }
 }
 
 pub(crate) fn transaction(scn: u64, changes: impl IntoIterator<Item = Change>) -> Entry {
@@ -204,7 +215,15 @@ pub(crate) fn part(scn: u64, changes: impl IntoIterator<Item = Change>) -> Entry
 
 pub(crate) fn chunk(purpose: ChunkPurpose) -> Entry {
     let (range, changes) = (KeyRange::default(), Vec::new());
-    Entry::Chunk(Box::new(Chunk { table: 1, purpose, scn: 50, range, audience: None, continues: false, changes }))
+    Entry::Chunk(Box::new(Chunk {
+        table: TableId(1),
+        purpose,
+        as_of: LogPosition(50),
+        range,
+        audience: None,
+        continues: false,
+        changes,
+    }))
 }
 
 pub(crate) fn number(column: u16, value: i64) -> Cell {
@@ -216,7 +235,7 @@ pub(crate) fn text(column: u16, value: &str) -> Cell {
 }
 
 pub(crate) fn change(op: Op, key: &[Cell], set: &[Cell]) -> Change {
-    Change { table: 1, op, key: key.to_vec(), set: set.to_vec() }
+    Change { table: TableId(1), op, key: key.to_vec(), set: set.to_vec() }
 }
 
 pub(crate) fn insert(id: i64, name: &str) -> Change {

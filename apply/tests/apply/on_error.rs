@@ -2,7 +2,7 @@
 
 use redoferry_apply::{kept_transaction, set_aside};
 use redoferry_common::config::Config;
-use redoferry_common::{ChunkPurpose, Instruction, Key, Position, Report, Value};
+use redoferry_common::{ApplyReport, ChunkPurpose, Instruction, Key, StreamPosition, TableId, Value};
 
 use crate::chunks::{begin_load, rows_of};
 use crate::node::*;
@@ -21,7 +21,7 @@ fn events(node: &Node) -> Vec<String> {
     node.rows("SELECT EVENT || FIRST_ENTRY FROM REDOFERRY_LOG WHERE EVENT <> 'APPLIED' ORDER BY rowid")
 }
 
-fn parked(report: &Report) -> Vec<u64> {
+fn parked(report: &ApplyReport) -> Vec<u64> {
     report.parked.iter().map(|failure| failure.entry).collect()
 }
 
@@ -83,14 +83,14 @@ fn a_skip_says_who_gave_it_and_keeps_the_transaction() {
 #[test]
 fn trouble_with_a_table_is_neither_parked_nor_skipped() {
     let mut node = drifted("park");
-    node.refuse(&[shape(2, "OTHER.T", &["A NUMBER"], &[])]);
+    node.refuse(&[schema(2, "OTHER.T", &["A NUMBER"], &[])]);
     assert_eq!(node.order(Instruction::Skip { entry: 2 }).applied.entry, 1);
 }
 
 #[test]
 fn under_overwrite_the_source_wins_and_a_missing_row_is_asked_for() {
     let mut node = Node::start(&format!("on_error = 'overwrite'\n{EVERY_TABLE}"));
-    node.apply(&[shape(1, "APP.STOCK", &["ID NUMBER(9)", "NAME VARCHAR2(20)", "MORE NUMBER"], &[0])]);
+    node.apply(&[schema(1, "APP.STOCK", &["ID NUMBER(9)", "NAME VARCHAR2(20)", "MORE NUMBER"], &[0])]);
     node.execute(r#"INSERT INTO "APP.STOCK" VALUES (2, 'stray', 0), (3, 'stray', 0)"#);
     node.apply(&[transaction(
         1,
@@ -98,7 +98,7 @@ fn under_overwrite_the_source_wins_and_a_missing_row_is_asked_for() {
     )]);
     assert_eq!(node.rows(ROWS), ["2 'b'", "3 'a'"]);
     assert_eq!(events(&node), ["'OVERWRITTEN2'"; 4]);
-    assert_eq!(node.settle().wanted, [(1, Key(vec![Value::integer(8)]))]);
+    assert_eq!(node.settle().wanted, [(TableId(1), Key(vec![Value::integer(8)]))]);
     node.apply(&[rows_of(ChunkPurpose::Repair, 9, (Some(7), Some(8)), [insert(8, "g")])]);
     assert_eq!((node.settle().wanted_count, node.rows(ROWS).len()), (0, 3));
 }
@@ -122,7 +122,7 @@ fn a_reset_jumps_a_held_stream_forward_but_never_back() {
     node.send(&[begin_load(1), rows_of(ChunkPurpose::Load { id: 1 }, 9, (None, None), [insert(2, "b")])]);
     node.order(Instruction::Reset { to, is_over_fork: false });
     node.settle();
-    let earlier = Position { entry: 1, ..to };
+    let earlier = StreamPosition { entry: 1, ..to };
     assert_eq!(node.order(Instruction::Reset { to: earlier, is_over_fork: false }).applied, node.end());
     assert_eq!(node.rows(ROWS), ["2 'b'"]);
     assert_eq!(events(&node), ["'FAILED2'", "'RESET2'", "'LOADED4'"]);
@@ -149,5 +149,5 @@ fn a_stream_touches_no_row_of_another_owner_even_under_overwrite() {
 
 #[test]
 fn lost_redo_holds_a_destination_that_was_not_reset() {
-    assert!(drifted("park").refuse(&[redoferry_common::Note::RedoLost.into()]).fix.contains("redoferry mend"));
+    assert!(drifted("park").refuse(&[redoferry_common::ControlEvent::RedoLost.into()]).fix.contains("redoferry mend"));
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use redoferry_common::{Batch, Note, Position};
+use redoferry_common::{Batch, ControlEvent, LogPosition, StreamPosition};
 
 use crate::node::*;
 
@@ -43,7 +43,7 @@ fn the_target_equals_the_source_through_restarts_and_lost_inboxes() {
                 _ => {}
             }
         }
-        assert_eq!(node.settle().applied_scn, 399, "seed {seed}");
+        assert_eq!(node.settle().applied_through.0, 399, "seed {seed}");
         let expected: Vec<_> = source.iter().map(|(id, name)| format!("{id} '{name}'")).collect();
         assert_eq!(node.rows(STOCK), expected, "seed {seed}");
         assert_eq!(node.rows("SELECT sum(TRANSACTIONS), count(ORA_CODE) FROM REDOFERRY_LOG"), ["399 0"], "seed {seed}");
@@ -53,7 +53,7 @@ fn the_target_equals_the_source_through_restarts_and_lost_inboxes() {
 #[test]
 fn a_crash_between_commit_and_report_applies_nothing_twice() {
     let mut node = Node::start(EVERY_TABLE);
-    node.apply(&[shape(1, "APP.STOCK", &["ID NUMBER", "NAME VARCHAR2(9)"], &[])]);
+    node.apply(&[schema(1, "APP.STOCK", &["ID NUMBER", "NAME VARCHAR2(9)"], &[])]);
     node.stop();
     node.send(&[transaction(1, [insert(1, "once")])]);
     fs::copy(node.path("state/inbox.db"), node.path("unreported.db")).unwrap();
@@ -112,7 +112,7 @@ fn another_history_is_not_applied_on_top() {
     node.apply(&[stock()]);
     node.stop();
     fs::remove_dir_all(node.path("state")).unwrap();
-    let start = Position { identity: 5, ..Position::default() };
+    let start = StreamPosition { identity: 5, ..StreamPosition::default() };
     let other = Batch::encode(start, 6, &[stock(), transaction(1, [insert(1, "a")])]).unwrap();
     node.inbox().store(&node.stream(), &[other], u64::MAX).unwrap();
     node.restart();
@@ -128,11 +128,11 @@ fn the_log_has_groups_and_on_request_each_commit_and_rollback() {
         stock(),
         part(10, [insert(1, "a")]),
         transaction(10, [insert(2, "b")]),
-        Note::RolledBack(commit(11)).into(),
+        ControlEvent::RolledBack(commit(11)).into(),
         transaction(12, []),
     ]);
-    node.apply(&[Note::Heartbeat { scn: 99 }.into()]);
-    assert_eq!(node.settle().applied_scn, 99);
+    node.apply(&[ControlEvent::Heartbeat { through: LogPosition(99) }.into()]);
+    assert_eq!(node.settle().applied_through.0, 99);
     assert_eq!(
         node.rows("SELECT EVENT, FIRST_ENTRY, LAST_ENTRY, CHANGES, XID FROM REDOFERRY_LOG WHERE EVENT <> 'APPLIED'"),
         ["'COMMIT' 2 3 2 '1.2.10'", "'ROLLBACK' 4 4 NULL '1.2.11'", "'COMMIT' 5 5 0 '1.2.12'"]

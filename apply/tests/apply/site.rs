@@ -42,7 +42,7 @@ impl Site {
     /// Creates the table by the statement that the held stream names.
     pub(crate) fn with_table(columns: &[&str], key: &[u16]) -> Self {
         let mut site = Self::start();
-        site.follow(shape(1, "APP.T", columns, key));
+        site.follow(schema(1, "APP.T", columns, key));
         site
     }
 
@@ -66,7 +66,7 @@ impl Site {
 
     pub(crate) fn value(&mut self, column: &str) -> Value {
         let (name, declared) = column.split_once(' ').unwrap();
-        let column = Column { id: 0, name: name.to_owned(), of_type: ColumnType::parse(declared), nullable: true };
+        let column = Column { id: 0, name: name.to_owned(), column_type: ColumnType::parse(declared), nullable: true };
         let mut found = Vec::new();
         let select = redoferry_oracle::Select::new([&column], &self.table, None);
         let mut keep = |mut row: redoferry_oracle::Row| {

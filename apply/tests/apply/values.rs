@@ -74,7 +74,7 @@ pub(crate) fn changes_to_duplicates() -> Vec<Change> {
 fn every_type_is_kept_exactly_and_finds_its_row() {
     let (mut node, (columns, cells)) = (Node::start(EVERY_TABLE), samples());
     let columns: Vec<_> = columns.iter().map(String::as_str).collect();
-    node.apply(&[shape(1, "APP.T", &columns, &[]), transaction(1, [change(Op::Insert, &[], &cells)])]);
+    node.apply(&[schema(1, "APP.T", &columns, &[]), transaction(1, [change(Op::Insert, &[], &cells)])]);
     assert_eq!(node.rows(r#"SELECT * FROM "APP.T""#), [SAMPLES.map(|sample| sample.2).join(" ")]);
     node.apply(&[transaction(2, [change(Op::Delete, &cells[..19], &[])])]);
     assert_eq!(node.rows(r#"SELECT count(*) FROM "APP.T""#), ["0"]);
@@ -91,7 +91,7 @@ fn a_column_that_an_insert_leaves_out_is_null_whatever_the_default() {
 #[test]
 fn lobs_are_patched_by_code_point_and_by_byte() {
     let mut node = Node::start(EVERY_TABLE);
-    node.apply(&[shape(1, "APP.T", &LOB_COLUMNS, &[0])]);
+    node.apply(&[schema(1, "APP.T", &LOB_COLUMNS, &[0])]);
     node.apply(&lob_patches());
     assert_eq!(node.rows(r#"SELECT * FROM "APP.T""#), ["1 'a  é船  z' x0100030009"]);
     let patch_of_null = change(Op::LobAppend, &[number(0, 2)], &[text(1, "more")]);
@@ -102,7 +102,7 @@ fn lobs_are_patched_by_code_point_and_by_byte() {
 #[test]
 fn a_lob_in_many_pieces_and_batches_is_written_once() {
     let mut node = Node::start(EVERY_TABLE);
-    node.apply(&[shape(1, "APP.T", &LOB_COLUMNS, &[0])]);
+    node.apply(&[schema(1, "APP.T", &LOB_COLUMNS, &[0])]);
     node.execute(
         r#"CREATE TABLE WRITES (N); CREATE TRIGGER COUNTED AFTER UPDATE ON "APP.T"
            BEGIN INSERT INTO WRITES VALUES (1); END"#,
@@ -117,7 +117,7 @@ fn a_lob_in_many_pieces_and_batches_is_written_once() {
 #[test]
 fn one_of_equal_keyless_rows_is_changed() {
     let mut node = Node::start(EVERY_TABLE);
-    node.apply(&[shape(1, "APP.T", &["A NUMBER", "B VARCHAR2(9)"], &[]), transaction(1, changes_to_duplicates())]);
+    node.apply(&[schema(1, "APP.T", &["A NUMBER", "B VARCHAR2(9)"], &[]), transaction(1, changes_to_duplicates())]);
     assert_eq!(node.rows(r#"SELECT * FROM "APP.T" ORDER BY B"#), ["1 NULL", "1 'x'"]);
 }
 
@@ -125,7 +125,7 @@ fn one_of_equal_keyless_rows_is_changed() {
 fn keyless_rows_that_may_differ_in_a_lob_are_ambiguous() {
     let mut node = Node::start(EVERY_TABLE);
     let rows = [insert(1, "one"), insert(1, "other"), insert(2, "alone"), delete(2)];
-    node.apply(&[shape(1, "APP.T", &LOB_COLUMNS, &[]), transaction(1, rows)]);
+    node.apply(&[schema(1, "APP.T", &LOB_COLUMNS, &[]), transaction(1, rows)]);
     let failure = node.refuse(&[transaction(2, [delete(1)])]);
     assert!(failure.message.contains("more than one row"), "{failure}");
     assert_eq!(node.rows(r#"SELECT count(*) FROM "APP.T""#), ["2"]);

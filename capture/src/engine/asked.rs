@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use redoferry_common::config::{Config, Start};
-use redoferry_common::{Class, Error, Result, TableId};
+use redoferry_common::{Class, Error, LogPosition, Result, TableId};
 use redoferry_queue::PassCommit;
 
 use super::{Engine, Progress, State};
@@ -37,7 +37,7 @@ impl Engine {
                 self.save(state)
             });
             match taken {
-                Err(error) if error.class() != Class::Passing => {
+                Err(error) if error.class() != Class::Transient => {
                     let fix = error.next_step().unwrap_or("remove the cause, and ask again").to_owned();
                     let mut pass = PassCommit::default();
                     reply(&mut pass, request.id, &Answer::Refused { message: error.message().to_owned(), fix });
@@ -53,8 +53,8 @@ impl Engine {
         Ok(self.outbox().requests::<Request>()?.iter().any(|request| !self.marks.contains_key(&request.id)))
     }
 
-    pub(super) fn answer_marks(&mut self, scn: u64) -> Result<()> {
-        let is_reached = |target: &Option<u64>| target.is_some_and(|target| target <= scn);
+    pub(super) fn answer_marks(&mut self, scn: LogPosition) -> Result<()> {
+        let is_reached = |target: &Option<LogPosition>| target.is_some_and(|target| target <= scn);
         if !self.marks.values().any(is_reached) {
             return Ok(());
         }

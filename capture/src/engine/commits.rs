@@ -1,6 +1,6 @@
 //! Releasing the transactions that have ended, behind the checks that show missed or late redo.
 
-use redoferry_common::{Error, Result};
+use redoferry_common::{Error, LogPosition, Result};
 use redoferry_queue::Severity;
 
 use super::trespass::APPLIED_HERE_STATE;
@@ -10,9 +10,9 @@ use crate::source::Reach;
 
 impl Engine {
     pub(super) fn release(&mut self, state: &mut State, reach: Reach) -> Result<()> {
-        state.journal.check_slots(reach.horizon_scn, &mut self.store)?;
-        while let Some((mut transaction, ending)) = state.journal.take_ended(reach.horizon_scn) {
-            self.stopped_at_scn = Some(ending.commit.scn);
+        state.journal.check_slots(reach.horizon_scn.0, &mut self.store)?;
+        while let Some((mut transaction, ending)) = state.journal.take_ended(reach.horizon_scn.0) {
+            self.stopped_at_scn = Some(ending.commit.position);
             if transaction.is_applied() && !std::mem::replace(&mut state.does_apply_write_here, true) {
                 self.store.pass.save(APPLIED_HERE_STATE, &true);
             }
@@ -25,7 +25,7 @@ impl Engine {
                     &mut self.store,
                 );
                 released.map_err(|error| {
-                    error.within(format!("transaction {} at SCN {}", transaction.xid, ending.commit.scn))
+                    error.within(format!("transaction {} at SCN {}", transaction.xid, ending.commit.position))
                 })?;
             }
             transaction.discard_records(&mut self.store);
@@ -38,9 +38,9 @@ impl Engine {
 
     /// Whether a transaction is to be released. These checks don't rely on the position, so they catch its faults.
     fn is_due(&self, transaction: &OpenTransaction, ending: Ending, progress: &mut Progress) -> Result<bool> {
-        let (beginning, scn, xid) = (self.source.beginning(), ending.commit.scn, transaction.xid);
+        let (beginning, scn, xid) = (self.source.beginning(), ending.commit.position, transaction.xid);
         let has_work = transaction.has_records() || !transaction.effects.is_empty();
-        if scn <= beginning.skip_through_scn && beginning.skip_through_scn > 0 {
+        if scn <= beginning.skip_through_scn && beginning.skip_through_scn > LogPosition::ZERO {
             return Ok(false);
         }
         if ending.is_rolled_back {
@@ -63,7 +63,7 @@ impl Engine {
         if has_work
             && scn < progress.released_scn
             && self.source.needs_strict_order()
-            && self.config.capture.accept_late_commit != Some(scn)
+            && self.config.capture.accept_late_commit != Some(scn.0)
         {
             return Err(Error::failed(format!(
                 "transaction {xid} commits at SCN {scn}, below SCN {} which is already released: a redo thread was late",
@@ -74,7 +74,7 @@ impl Engine {
                  and `strict_commit_order = true` to rule this out"
             )));
         }
-        progress.released_scn = progress.released_scn.max(if has_work { scn } else { 0 });
+        progress.released_scn = progress.released_scn.max(if has_work { scn } else { LogPosition::ZERO });
         Ok(true)
     }
 }

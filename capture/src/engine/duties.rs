@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use redoferry_common::{Backoff, Class, Error, Instant, Result};
-use redoferry_oracle::{Remedy, catalog, remedy};
+use redoferry_common::{Backoff, Class, Error, ErrorKind, Instant, Result};
+use redoferry_oracle::catalog;
 use redoferry_queue::{Role, Severity};
 
 use super::{Engine, State};
@@ -38,7 +38,7 @@ impl Engine {
             match self.advance(&policy, duty, &mut state).and_then(|()| self.save(state)) {
                 Ok(()) => self.forget_setback(&subject)?,
                 // A job that costs the session each time must wait its turn too, or those behind it would starve.
-                Err(error) if remedy(&error) == Remedy::Reconnect => {
+                Err(error) if error.kind() == ErrorKind::Unavailable => {
                     return self.note_setback(subject, error.clone()).and(Err(error));
                 }
                 Err(error) => self.note_setback(subject, error)?,
@@ -72,7 +72,7 @@ impl Engine {
     }
 
     fn note_setback(&mut self, subject: String, error: Error) -> Result<()> {
-        let is_passing = error.class() == Class::Passing || matches!(error.ora(), Some(1466 | 1555 | 8181));
+        let is_passing = error.class() == Class::Transient || matches!(error.ora(), Some(1466 | 1555 | 8181));
         let (severity, error) = (if is_passing { Severity::Warning } else { Severity::Error }, error.within(&subject));
         if self.outbox().raise(Role::Capture, &subject, severity, &error)? {
             tracing::warn!("{error}");

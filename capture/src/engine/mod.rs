@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use redoferry_common::config::{Config, InitialSync};
-use redoferry_common::{Class, Error, Instant, Result, TableName, unix_seconds};
+use redoferry_common::{Class, Error, Instant, LogPosition, Result, TableName, unix_seconds};
 use redoferry_queue::{Outbox, PassCommit, Role, Severity};
 use serde::{Deserialize, Serialize};
 
@@ -52,10 +52,10 @@ pub(crate) struct Engine {
     /// `None` after an error, which may have left it half changed.
     state: Option<State>,
     /// The commit at which the last pass stopped.
-    stopped_at_scn: Option<u64>,
+    stopped_at_scn: Option<LogPosition>,
     stop: Option<Stop>,
     /// By request: the SCN that each waits for, once a pass has begun after it.
-    marks: BTreeMap<u64, Option<u64>>,
+    marks: BTreeMap<u64, Option<LogPosition>>,
     pub setbacks: Setbacks,
     character_set: Option<String>,
     feedback: Feedback,
@@ -173,7 +173,7 @@ impl Engine {
 
     /// Reads, releases and saves one pass, and says whether capture is now up to date.
     pub(crate) fn pass(&mut self) -> Result<bool> {
-        let outcome = self.pass_below(u64::MAX);
+        let outcome = self.pass_below(LogPosition::MAX);
         if let (Err(_), Some(scn)) = (&outcome, self.stopped_at_scn.take()) {
             // What committed before the stop is good, and shouldn't wait for it.
             if let Err(error) = self.pass_below(scn) {
@@ -187,7 +187,7 @@ impl Engine {
     /// It is saved, so that a reload that is asked for across a restart still knows what it must get past.
     fn note_stop(&mut self, error: Option<&Error>) -> Result<()> {
         let stop = match error {
-            Some(error) if error.class() == Class::Passing => return Ok(()),
+            Some(error) if error.class() == Class::Transient => return Ok(()),
             Some(error) => Some(Stop {
                 message: error.message().to_owned(),
                 fix: error.next_step().unwrap_or_default().to_owned(),
@@ -203,18 +203,18 @@ impl Engine {
         Ok(())
     }
 
-    fn pass_below(&mut self, below_scn: u64) -> Result<bool> {
+    fn pass_below(&mut self, below_scn: LogPosition) -> Result<bool> {
         loop {
             let mut state = self.take_state()?;
             let (began, began_at) = (Instant::now(), unix_seconds());
             let Some(mut reach) = self.read(&mut state, below_scn)? else { continue };
             let is_current = reach.is_current;
             // An export has no SCN of the moment, so its end has to do.
-            let target = reach.current_scn.or(is_current.then_some(0));
+            let target = reach.current_scn.or(is_current.then_some(LogPosition::ZERO));
             self.marks.values_mut().for_each(|mark| *mark = mark.or(target));
             state.progress.note_pass(
                 &reach,
-                reach.has_moved && state.journal.has_ended_above(reach.horizon_scn),
+                reach.has_moved && state.journal.has_ended_above(reach.horizon_scn.0),
                 began_at,
             );
             let has_news = self.look_for_strays(&mut state)?;
@@ -274,12 +274,12 @@ impl Engine {
         self.outbox().commit_pass(&pass)
     }
 
-    fn read(&mut self, state: &mut State, below_scn: u64) -> Result<Option<Reach>> {
+    fn read(&mut self, state: &mut State, below_scn: LogPosition) -> Result<Option<Reach>> {
         self.source.refresh(&mut state.tables)?;
         let (adoptable, start_scn) = (self.source.adoptable(), self.source.beginning().skip_through_scn);
         // Only the catalog brings in a table from before the start, since a DROP from then reaches no stream.
         let may_adopt =
-            |name: &TableName, scn| adoptable.as_ref().map_or(scn > start_scn, |names| names.contains(name));
+            |name: &TableName, scn| adoptable.as_ref().map_or(scn > start_scn.0, |names| names.contains(name));
         let mut intake = Intake {
             journal: &mut state.journal,
             tables: &mut state.tables,

@@ -1,6 +1,6 @@
 //! How far capture is, as `redoferry status` reads it.
 
-use redoferry_common::{Result, Xid};
+use redoferry_common::{LogPosition, Result, Xid};
 use redoferry_queue::Outbox;
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,7 @@ pub(super) const OLDEST_OPEN_MAX: usize = 16;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
     /// Every transaction that committed up to here is in the outbox.
-    pub scn: u64,
+    pub scn: LogPosition,
     pub saved_at_unix_seconds: i64,
     /// So is every one that committed before this time, by this machine's clock.
     pub current_at_unix_seconds: i64,
@@ -22,9 +22,9 @@ pub struct Progress {
     /// Each redo thread with the sequence of its oldest log that is still needed.
     pub needed_logs: Vec<(u32, u64)>,
     /// The highest commit released so far.
-    pub(super) released_scn: u64,
+    pub(super) released_scn: LogPosition,
     /// An SCN that the source had at a known time, and that capture has yet to reach.
-    pub(super) goal: Option<(u64, i64)>,
+    pub(super) goal: Option<(LogPosition, i64)>,
 }
 
 /// `None` until capture has saved its first position.
@@ -66,7 +66,12 @@ mod tests {
     #[test]
     fn commits_that_wait_for_a_quiet_thread_count_as_lag() {
         let mut progress = Progress::default();
-        let reach = Reach { horizon_scn: 5, current_scn: Some(9), is_current: true, ..Reach::default() };
+        let reach = Reach {
+            horizon_scn: LogPosition(5),
+            current_scn: Some(LogPosition(9)),
+            is_current: true,
+            ..Reach::default()
+        };
         progress.note_pass(&reach, false, 100);
         progress.note_pass(&reach, true, 900);
         assert_eq!(progress.current_at_unix_seconds, 100);
@@ -77,8 +82,12 @@ mod tests {
         let lag_at_the_end = |read_a_second: u64| {
             let mut progress = Progress::default();
             for second in 1..=1000 {
-                let (horizon_scn, current_scn) = (second * read_a_second, Some(second * 10 + 5));
-                progress.note_pass(&Reach { horizon_scn, current_scn, ..Reach::default() }, false, second as i64);
+                let (horizon_scn, current_scn) = (second * read_a_second, Some(LogPosition(second * 10 + 5)));
+                progress.note_pass(
+                    &Reach { horizon_scn: LogPosition(horizon_scn), current_scn, ..Reach::default() },
+                    false,
+                    second as i64,
+                );
             }
             1000 - progress.current_at_unix_seconds
         };

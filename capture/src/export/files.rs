@@ -204,7 +204,7 @@ impl Files {
         while let Some((first_row, entry)) = self.waiting.pop() {
             let Some(mut reader) = Reader::open(&entry)? else { continue };
             if reader.first_row(self.end)? != Some(first_row) {
-                return Err(Error::passing(format!("{} is being replaced", entry.path.display()))
+                return Err(Error::transient(format!("{} is being replaced", entry.path.display()))
                     .fix("it is read again by itself"));
             }
             match self.numbers.get(&first_row).copied() {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use redoferry_common::config::read_text_up_to;
-use redoferry_common::{ColumnType, Error, Moment, Result, Shape, TableName, Xid};
+use redoferry_common::{ColumnType, Error, Result, TableName, TableSchema, Timestamp, Xid};
 use redoferry_oracle::catalog::{CatalogColumn, CatalogTable};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -67,12 +67,13 @@ impl TableEntry {
         let layout = &table.layout;
         let column = |(_, it): &(u16, CatalogColumn)| ColumnEntry {
             name: it.name.clone(),
-            declared: if it.of_type.kind == redoferry_common::Kind::Unsupported {
+            declared: if it.column_type.kind == redoferry_common::DataType::Unsupported {
                 it.type_name.clone()
             } else {
-                it.of_type.to_string()
+                it.column_type.to_string()
             },
-            stored_at: Some(it.stored_at.unwrap_or(0)).filter(|_| it.of_type.kind != redoferry_common::Kind::Xml),
+            stored_at: Some(it.stored_at.unwrap_or(0))
+                .filter(|_| it.column_type.kind != redoferry_common::DataType::Xml),
             system: it.is_system,
         };
         Self {
@@ -89,7 +90,7 @@ impl TableEntry {
         let (name, key) = (TableName::new(self.owner, self.name), self.key.unwrap_or_default());
         let mut names: Vec<_> = self.columns.iter().map(|column| &column.name).collect();
         names.sort();
-        let fault = if !(1..=Shape::COLUMNS_MAX).contains(&names.len()) || key.len() > names.len() {
+        let fault = if !(1..=TableSchema::COLUMNS_MAX).contains(&names.len()) || key.len() > names.len() {
             Some("it must have 1 to 4096 columns, and no more than those in its key".to_owned())
         } else if let Some(missing) = key.iter().find(|key| !names.contains(key)) {
             Some(format!("its key names {missing}, which is not among its columns"))
@@ -100,7 +101,7 @@ impl TableEntry {
             return Err(Error::failed(fault).within(name));
         }
         let column = |(entry, place): (ColumnEntry, u16)| CatalogColumn {
-            of_type: ColumnType::parse(&entry.declared),
+            column_type: ColumnType::parse(&entry.declared),
             nullable: !key.contains(&entry.name),
             stored_at: Some(entry.stored_at.unwrap_or(place)).filter(|place| *place > 0),
             is_system: entry.system,
@@ -252,12 +253,12 @@ impl<'a> ExportRow<'a> {
         let mut raw = [0; 8];
         hex::decode_to_slice(self.xid.0.as_ref(), &mut raw)
             .map_err(|_| Error::failed("malformed row: XID is not 16 hex digits").fix(ROW_FIX))?;
-        let time = self.timestamp.and_then(|time| Moment::parse(time.get().trim_matches('"')));
+        let time = self.timestamp.and_then(|time| Timestamp::parse(time.get().trim_matches('"')));
         let [a, b, c, d, sequence @ ..] = raw;
         Ok(RedoRow {
             scn: self.scn.0,
             // Only ever shown to people, so a time in some other form is no reason to stop.
-            time: time.map(|time| Moment { nanos: 0, ..time }).unwrap_or_default(),
+            time: time.map(|time| Timestamp { nanos: 0, ..time }).unwrap_or_default(),
             container: self.src_con_id.map_or(0, |it| it.0),
             xid: Xid {
                 segment: u16::from_le_bytes([a, b]),

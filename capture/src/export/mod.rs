@@ -18,7 +18,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use redoferry_common::codec::BATCH_WEIGHT_USUAL;
 use redoferry_common::config::{Config, TableRule};
-use redoferry_common::{Error, Result, TableName, Xid};
+use redoferry_common::{Error, LogPosition, Result, TableName, Xid};
 use redoferry_oracle::Session;
 use redoferry_queue::{Outbox, PassCommit};
 use serde::{Deserialize, Serialize};
@@ -58,7 +58,7 @@ pub fn advise_for_export(error: Error) -> Error {
     if !error.next_step().is_some_and(needs_tables) {
         return error;
     }
-    Error::new(error.class(), error.message()).fix(
+    error.replace_fix(
         "an export has no tables to read the rows from: export again if rows are missing or wrong, or go on without \
          the table; docs/exports.md#stops says how",
     )
@@ -266,7 +266,7 @@ impl RedoSource for ExportSource {
         Ok(found)
     }
 
-    fn read_pass(&mut self, intake: &mut Intake, below_scn: u64) -> Result<Option<Reach>> {
+    fn read_pass(&mut self, intake: &mut Intake, LogPosition(below_scn): LogPosition) -> Result<Option<Reach>> {
         let (mut pass, limit) = (Pass::default(), self.limit.take());
         self.files.survey()?;
         let read = self.read_rows(&mut pass, intake, below_scn, limit).and_then(|()| self.check_end(&pass, intake));
@@ -289,7 +289,7 @@ impl RedoSource for ExportSource {
             tally.borrow_mut().bytes = self.files.progress();
         }
         let has_moved = self.files.has_unsaved() || pass.reach.effects.iter().any(Effect::changes_layout);
-        Ok(Some(Reach { horizon_scn: self.order.scn(), has_moved, ..pass.reach }))
+        Ok(Some(Reach { horizon_scn: LogPosition(self.order.scn()), has_moved, ..pass.reach }))
     }
 
     fn save(&self, pass: &mut PassCommit) {

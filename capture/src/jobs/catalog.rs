@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use redoferry_common::{Class, KeyRange, Result, Shape, TableId, TableName};
+use redoferry_common::{Class, KeyRange, LogPosition, Result, TableId, TableName, TableSchema};
 use redoferry_oracle::scan::Scan;
 use redoferry_oracle::values::Sql;
 use redoferry_oracle::{Session, catalog};
@@ -24,15 +24,15 @@ impl Relations {
         Ok(Self(parents))
     }
 
-    /// The shapes of those of the tables that are live, parents first.
-    pub(crate) fn shapes_in_order(
+    /// The schemas of those of the tables that are live, parents first.
+    pub(crate) fn schemas_in_order(
         session: &mut dyn Session,
         views: &Views,
         tables: &BTreeSet<TableId>,
-    ) -> Result<Vec<(TableId, Shape)>> {
-        let names = Vec::from_iter(tables.iter().filter_map(|id| Some((*id, views.get(id)?.shape.name.clone()))));
+    ) -> Result<Vec<(TableId, TableSchema)>> {
+        let names = Vec::from_iter(tables.iter().filter_map(|id| Some((*id, views.get(id)?.schema.name.clone()))));
         let ordered = Self::read(session, &names)?.parents_first(tables);
-        Ok(ordered.into_iter().filter_map(|id| Some((id, views.get(&id)?.shape.clone()))).collect())
+        Ok(ordered.into_iter().filter_map(|id| Some((id, views.get(&id)?.schema.clone()))).collect())
     }
 
     pub(crate) fn add_descendants(&self, tables: &mut BTreeSet<TableId>) {
@@ -63,12 +63,12 @@ impl Relations {
 }
 
 /// A table that can't be read as of that SCN may have rows.
-pub(super) fn is_known_empty(view: &View, scn: u64, session: &mut dyn Session) -> Result<bool> {
-    let (shape, range) = (&view.shape, &KeyRange::default());
-    let mut sql = Sql::new(format!("SELECT 1 FROM {} AS OF SCN ", shape.name.quoted()));
+pub(super) fn is_known_empty(view: &View, scn: LogPosition, session: &mut dyn Session) -> Result<bool> {
+    let (schema, range) = (&view.schema, &KeyRange::default());
+    let mut sql = Sql::new(format!("SELECT 1 FROM {} AS OF SCN ", schema.name.quoted()));
     let scan = Scan {
-        table: &shape.name,
-        shape,
+        table: &schema.name,
+        schema,
         character_set: "",
         as_of_scn: None,
         range,
@@ -77,7 +77,7 @@ pub(super) fn is_known_empty(view: &View, scn: u64, session: &mut dyn Session) -
     };
     scan.push_condition(sql.bind(scn).push(" WHERE ROWNUM = 1 AND "));
     match session.rows(&sql.text, &sql.binds) {
-        Err(error) if error.class() == Class::Passing => Err(error),
+        Err(error) if error.class() == Class::Transient => Err(error),
         found => Ok(found.is_ok_and(|rows| rows.is_empty())),
     }
 }
@@ -85,11 +85,11 @@ pub(super) fn is_known_empty(view: &View, scn: u64, session: &mut dyn Session) -
 impl Snapshot<'_> {
     /// Key order doesn't put such a table's parents first, so its rows must arrive in one transaction.
     pub(super) fn references_itself(&mut self, view: &View) -> Result<bool> {
-        Ok(catalog::parents(self.session, &view.shape.name)?.contains(&view.shape.name))
+        Ok(catalog::parents(self.session, &view.schema.name)?.contains(&view.schema.name))
     }
 
     pub(super) fn estimate_rows(&mut self, view: &View) -> Result<u64> {
-        let name = &view.shape.name;
+        let name = &view.schema.name;
         if view.filter.is_empty() {
             let query = "SELECT NUM_ROWS FROM ALL_TABLES WHERE OWNER = :1 AND TABLE_NAME = :2";
             let found = self.session.rows(query, &[name.owner.as_str().into(), name.name.as_str().into()])?;
@@ -111,10 +111,18 @@ mod tests {
     #[test]
     fn parents_come_first_and_a_circle_is_no_trap() {
         let parents = [(0, vec![2]), (1, vec![1]), (2, vec![1, 3]), (3, vec![2]), (4, vec![])];
-        let (relations, mut tables) = (Relations(parents.into()), BTreeSet::from([1]));
+        let (relations, mut tables) = (
+            Relations(parents.map(|(id, of)| (TableId(id), of.into_iter().map(TableId).collect())).into()),
+            BTreeSet::from([TableId(1)]),
+        );
         relations.add_descendants(&mut tables);
         let ordered = relations.parents_first(&tables);
         let place = |id| ordered.iter().position(|it| *it == id).unwrap();
-        assert!(ordered.len() == 4 && place(1) < place(2) && place(2).max(place(3)) < place(0), "{ordered:?}");
+        assert!(
+            ordered.len() == 4
+                && place(TableId(1)) < place(TableId(2))
+                && place(TableId(2)).max(place(TableId(3))) < place(TableId(0)),
+            "{ordered:?}"
+        );
     }
 }

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use redoferry_common::config::InitialSync;
-use redoferry_common::{ChunkPurpose, Note, Result, TableId};
+use redoferry_common::{ChunkPurpose, ControlEvent, LogPosition, Result, TableId};
 use redoferry_oracle::Session;
 use redoferry_queue::Delivery;
 use serde::{Deserialize, Serialize};
@@ -206,12 +206,17 @@ impl Jobs {
     }
 
     /// A table with no rows as of the stream's SCN needs no load, so all of its changes travel as they are.
-    pub(crate) fn pass_over_empty_tables(&mut self, views: &Views, scn: u64, session: &mut dyn Session) -> Result<()> {
+    pub(crate) fn pass_over_empty_tables(
+        &mut self,
+        views: &Views,
+        scn: LogPosition,
+        session: &mut dyn Session,
+    ) -> Result<()> {
         let steps = self.first_sync.destinations.values().flat_map(|own| &own.steps);
         let due = steps.filter(|(_, step)| step.is_probe()).filter_map(|(table, _)| views.get_key_value(table));
         let (mut names, mut filled) = (Vec::new(), BTreeSet::new());
         for (table, view) in BTreeMap::from_iter(due) {
-            names.push((*table, view.shape.name.clone()));
+            names.push((*table, view.schema.name.clone()));
             filled.extend((!is_known_empty(view, scn, session)?).then_some(*table));
         }
         // A child's changes would fail at a destination that still waits for the parent's rows.
@@ -239,8 +244,8 @@ impl Jobs {
         for to in destinations.iter().filter(|to| routing.answers_late(to)) {
             let unasked = self.first_sync.tables_at(to, |table, step| is_due(table, step) && step == Step::Probe);
             if !unasked.is_empty() {
-                let shapes = Relations::shapes_in_order(session, views, &unasked)?;
-                self.loads.push(Load::new(ChunkPurpose::FIRST_LOAD, &shapes, Some(to)));
+                let schemas = Relations::schemas_in_order(session, views, &unasked)?;
+                self.loads.push(Load::new(ChunkPurpose::FIRST_LOAD, &schemas, Some(to)));
             }
             // It could never ask for the load that a probe would make it wait for.
             for table in self.first_sync.tables_at(to, |_, step| step == Step::ProbeCopy && routing.is_one_way(to)) {
@@ -250,7 +255,7 @@ impl Jobs {
         }
         for (audience, tables) in self.first_sync.grouped(destinations, is_due) {
             for table in tables {
-                writer.add(Note::probe(table, audience.as_deref()).into(), store)?;
+                writer.add(ControlEvent::probe(table, audience.as_deref()).into(), store)?;
                 let addressed = destinations.iter().filter(|to| audience.as_ref().is_none_or(|only| only == *to));
                 addressed.for_each(|to| self.first_sync.set_step(to, table, Step::Compare));
             }
@@ -288,14 +293,14 @@ impl Jobs {
         let (empty, departed): (BTreeSet<_>, BTreeSet<_>) =
             delivery.receipt.report.empty_tables().partition(|table| views.contains_key(table));
         for table in departed {
-            snapshot.writer.add(Note::LoadCancelled { table }.into(), snapshot.store)?;
+            snapshot.writer.add(ControlEvent::LoadCancelled { table }.into(), snapshot.store)?;
             self.first_sync.note_entry(Some(to), snapshot.writer.newest_entry());
         }
         if !empty.is_empty() {
-            let shapes = Relations::shapes_in_order(snapshot.session, views, &empty)?;
+            let schemas = Relations::schemas_in_order(snapshot.session, views, &empty)?;
             // An operator's verification that waits for this load is not given up for it.
             let waiting = self.verifiers.remove(to);
-            self.begin_load(shapes, Some(to), false, snapshot.writer, snapshot.store)?;
+            self.begin_load(schemas, Some(to), false, snapshot.writer, snapshot.store)?;
             self.verifiers.extend(waiting.map(|verifier| (to.to_owned(), verifier)));
             return Ok(());
         }
@@ -313,9 +318,9 @@ impl Jobs {
             own.steps.extend(views.keys().map(|table| (*table, Step::Compare)));
         }
         own.steps.values_mut().for_each(|step| *step = Step::AwaitComparison);
-        let tables = Relations::shapes_in_order(snapshot.session, views, &own.steps.keys().copied().collect())?;
+        let tables = Relations::schemas_in_order(snapshot.session, views, &own.steps.keys().copied().collect())?;
         if !tables.is_empty() {
-            let names = Vec::from_iter(tables.into_iter().map(|(table, shape)| (table, shape.name)));
+            let names = Vec::from_iter(tables.into_iter().map(|(table, schema)| (table, schema.name)));
             self.verifiers.insert(to.to_owned(), Verifier::new(UNASKED, to, &names, false));
         }
         Ok(())

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use redoferry_common::{Entry, Note, Result, TableId};
+use redoferry_common::{ControlEvent, Entry, Result, TableId};
 use redoferry_queue::Delivery;
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +27,7 @@ impl GivenUp {
     pub(super) fn add(&mut self, load: &Load, is_meant: impl Fn(&TableId) -> bool) {
         let tables: Vec<_> = load.tables().filter(is_meant).collect();
         if !tables.is_empty() {
-            let note = Note::LoadGivenUp { newest_id: load.id, tables, audience: load.audience.clone() };
+            let note = ControlEvent::LoadAborted { newest_id: load.id, tables, audience: load.audience.clone() };
             self.unwritten.push(note.into());
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use redoferry_common::{ChunkPurpose, KeyRange, Note, Result, Shape, TableId, unix_millis, unix_seconds};
+use redoferry_common::{ChunkPurpose, ControlEvent, KeyRange, Result, TableId, TableSchema, unix_millis, unix_seconds};
 use serde::{Deserialize, Serialize};
 
 use super::pace::Pace;
@@ -36,10 +36,10 @@ pub(super) struct Load {
 }
 
 impl Load {
-    pub(super) fn new(id: u64, tables: &[(TableId, Shape)], audience: Option<&str>) -> Self {
-        let pending = tables.iter().map(|(table, shape)| Pending {
+    pub(super) fn new(id: u64, tables: &[(TableId, TableSchema)], audience: Option<&str>) -> Self {
+        let pending = tables.iter().map(|(table, schema)| Pending {
             table: *table,
-            name: shape.name.to_string(),
+            name: schema.name.to_string(),
             unsent: KeyRange::default(),
             rows_sent: 0,
             rows_estimated: None,
@@ -56,8 +56,8 @@ impl Load {
         }
     }
 
-    pub(super) fn beginning(&self, tables: Vec<(TableId, Shape)>) -> Note {
-        Note::LoadBegins { id: self.id, tables, audience: self.audience.clone() }
+    pub(super) fn beginning(&self, tables: Vec<(TableId, TableSchema)>) -> ControlEvent {
+        ControlEvent::LoadBegins { id: self.id, tables, audience: self.audience.clone() }
     }
 
     pub(super) fn tables(&self) -> impl Iterator<Item = TableId> {

@@ -1,6 +1,6 @@
 //! Mending one destination: rounds of verifying and repairing, until a whole round finds nothing.
 
-use redoferry_common::{Note, Result, Shape, TableId};
+use redoferry_common::{ControlEvent, Result, TableId, TableSchema};
 use redoferry_queue::Delivery;
 use serde::{Deserialize, Serialize};
 
@@ -56,7 +56,7 @@ impl Jobs {
         &mut self,
         request: u64,
         to: &str,
-        tables: Vec<(TableId, Shape)>,
+        tables: Vec<(TableId, TableSchema)>,
         destinations: &[String],
         writer: &mut Writer,
         store: &mut Store,
@@ -71,7 +71,7 @@ impl Jobs {
         let summary = Mending { request, destination: to.to_owned(), ..Mending::default() };
         self.mends.insert(to.to_owned(), Mend { summary, step: Step::Beginning });
         self.is_changed = true;
-        writer.add(Note::MendBegins { tables, audience: to.to_owned() }.into(), store)
+        writer.add(ControlEvent::MendBegins { tables, audience: to.to_owned() }.into(), store)
     }
 
     pub(crate) fn is_mending(&self, destination: &str) -> bool {
@@ -87,15 +87,15 @@ impl Jobs {
         match mend.step {
             Step::Comparing { first_entry } if is_equal => {
                 mend.step = Step::Ending { entry: next_entry };
-                let end = Note::MendEnds { equal_since: first_entry, audience: to.clone() };
+                let end = ControlEvent::MendEnds { equal_since: first_entry, audience: to.clone() };
                 return snapshot.writer.add(end.into(), snapshot.store);
             }
             Step::Ending { .. } if !delivery.receipt.report.is_mending => mend.summary.stage = MendStage::Done,
             _ if mend.summary.rounds >= ROUNDS_MAX => mend.summary.stage = MendStage::GivenUp,
             _ => {
                 let all = snapshot.views.keys().copied().collect();
-                let shapes = Relations::shapes_in_order(snapshot.session, snapshot.views, &all)?;
-                let tables = Vec::from_iter(shapes.into_iter().map(|(table, shape)| (table, shape.name)));
+                let schemas = Relations::schemas_in_order(snapshot.session, snapshot.views, &all)?;
+                let tables = Vec::from_iter(schemas.into_iter().map(|(table, schema)| (table, schema.name)));
                 self.verifiers.insert(to.clone(), Verifier::new(mend.summary.request, to, &tables, true));
                 mend.step = Step::Comparing { first_entry: next_entry };
             }

@@ -18,7 +18,9 @@ mod wanted;
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use redoferry_common::{ChunkPurpose, Note, Result, Shape, TableId, TableName, unix_seconds};
+use redoferry_common::{
+    ChunkPurpose, ControlEvent, LogPosition, Result, TableId, TableName, TableSchema, unix_seconds,
+};
 use redoferry_queue::{Outbox, PassCommit};
 use serde::{Deserialize, Serialize};
 
@@ -75,7 +77,7 @@ pub(crate) struct Jobs {
     owed: BTreeSet<TableId>,
     /// Since when tables have waited for open transactions before their load.
     waiting_since_unix_seconds: Option<i64>,
-    newest_chunk_scns: BTreeMap<TableId, u64>,
+    newest_chunk_scns: BTreeMap<TableId, LogPosition>,
     unsettled: Vec<Unsettled>,
     verifiers: BTreeMap<String, Verifier>,
     served: BTreeMap<String, Served>,
@@ -141,7 +143,7 @@ impl Jobs {
     }
 
     /// Whether a row that changes its key in this commit may come from beyond a destination's load frontier.
-    pub(crate) fn is_partly_loaded(&self, table: TableId, commit_scn: u64) -> bool {
+    pub(crate) fn is_partly_loaded(&self, table: TableId, commit_scn: LogPosition) -> bool {
         self.loads.iter().any(|load| load.is_midway_in(table))
             || self.newest_chunk_scns.get(&table).is_some_and(|scn| commit_scn <= *scn)
     }
@@ -149,19 +151,19 @@ impl Jobs {
     /// Has every destination empty these tables, and skip their changes until a later load fills them.
     pub(crate) fn empty(
         &mut self,
-        tables: Vec<(TableId, Shape)>,
+        tables: Vec<(TableId, TableSchema)>,
         writer: &mut Writer,
         store: &mut Store,
     ) -> Result<()> {
         self.make_way(&tables, None, true);
         self.owed.extend(tables.iter().map(|(table, _)| *table));
-        writer.add(Note::LoadBegins { id: writer.newest_entry() + 1, tables, audience: None }.into(), store)
+        writer.add(ControlEvent::LoadBegins { id: writer.newest_entry() + 1, tables, audience: None }.into(), store)
     }
 
     /// `reaches_all` says whether the audience is every destination.
     pub(crate) fn begin_load(
         &mut self,
-        tables: Vec<(TableId, Shape)>,
+        tables: Vec<(TableId, TableSchema)>,
         audience: Option<&str>,
         reaches_all: bool,
         writer: &mut Writer,
@@ -179,7 +181,7 @@ impl Jobs {
         Ok(())
     }
 
-    fn make_way(&mut self, tables: &[(TableId, Shape)], audience: Option<&str>, reaches_all: bool) {
+    fn make_way(&mut self, tables: &[(TableId, TableSchema)], audience: Option<&str>, reaches_all: bool) {
         let is_taken = |table: TableId| tables.iter().any(|(id, _)| *id == table);
         for older in self.loads.iter_mut().filter(|older| reaches_all || older.audience.as_deref() == audience) {
             older.give_up(is_taken);
@@ -210,7 +212,7 @@ impl Jobs {
     pub(crate) fn announce_departure(&mut self, table: TableId, writer: &mut Writer, store: &mut Store) -> Result<()> {
         self.is_changed = true;
         self.owed.remove(&table);
-        writer.add(Note::LoadCancelled { table }.into(), store)
+        writer.add(ControlEvent::LoadCancelled { table }.into(), store)
     }
 
     /// Ranges of the old key mean nothing now.
@@ -227,7 +229,7 @@ impl Jobs {
             if load.id == ChunkPurpose::FIRST_LOAD {
                 load.give_up(|table| table == view.table);
             } else if load.restart(view.table) {
-                writer.add(load.beginning(vec![(view.table, view.shape.clone())]).into(), store)?;
+                writer.add(load.beginning(vec![(view.table, view.schema.clone())]).into(), store)?;
             }
         }
         Ok(())

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use redoferry_common::{Instant, Note, Result};
+use redoferry_common::{ControlEvent, Instant, LogPosition, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Jobs;
@@ -17,14 +17,14 @@ const REDO_DELAY_MAX: Duration = Duration::from_secs(3);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Unsettled {
-    scn: u64,
+    scn: LogPosition,
     #[serde(skip, default = "Instant::now")]
     since: Instant,
 }
 
 impl Jobs {
     /// For a repair, or the last chunk of a load, that has just been read as of this SCN.
-    pub(super) fn unsettle(&mut self, scn: u64) {
+    pub(super) fn unsettle(&mut self, scn: LogPosition) {
         // A recovered source has gone back, and may take long to reach a higher SCN again.
         self.unsettled.retain(|it| it.scn <= scn);
         // The oldest stays, or a long repair of one destination would keep another's load from ending.
@@ -40,13 +40,13 @@ impl Jobs {
     pub(crate) fn settle(
         &mut self,
         began: Instant,
-        horizon_scn: u64,
+        horizon_scn: LogPosition,
         writer: &mut Writer,
         store: &mut Store,
     ) -> Result<()> {
         let is_settled = |it: &mut Unsettled| it.since + REDO_DELAY_MAX <= began && it.scn <= horizon_scn;
         let settled = self.unsettled.extract_if(.., is_settled).map(|it| it.scn).max();
         self.is_changed |= settled.is_some();
-        settled.map_or(Ok(()), |scn| writer.add(Note::Heartbeat { scn }.into(), store))
+        settled.map_or(Ok(()), |scn| writer.add(ControlEvent::Heartbeat { through: scn }.into(), store))
     }
 }

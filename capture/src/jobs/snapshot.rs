@@ -1,7 +1,7 @@
 //! Reading key ranges as of the SCN that a stream has reached: as chunks of rows, or as digests.
 
 use redoferry_common::{
-    Cell, Change, Chunk, ChunkPurpose, DigestRun, Entry, Error, Key, KeyRange, Op, Result, RowsDigest,
+    Cell, Change, Chunk, ChunkPurpose, DigestRun, Entry, Error, Key, KeyRange, LogPosition, Op, Result, RowsDigest,
 };
 use redoferry_oracle::scan::Scan;
 use redoferry_oracle::{Field, Flow, Row, Session, values};
@@ -16,7 +16,7 @@ const ROWS_PER_KEY_MAX: u64 = 1000;
 pub(crate) struct Snapshot<'a> {
     pub session: &'a mut dyn Session,
     pub character_set: &'a str,
-    pub scn: u64,
+    pub scn: LogPosition,
     pub views: &'a Views,
     pub writer: &'a mut Writer,
     pub store: &'a mut Store,
@@ -43,7 +43,7 @@ struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     fn new(view: &'a View, range: &'a KeyRange, rows_wanted: Option<u64>) -> Self {
-        let is_ranged = view.shape.is_ranged();
+        let is_ranged = view.schema.is_ranged();
         let rows_max = rows_wanted.filter(|_| is_ranged).map(|rows| rows + ROWS_PER_KEY_MAX);
         Self { view, range, is_ranged, rows: 0, rows_max, last_key: None, is_stopped: false }
     }
@@ -54,7 +54,7 @@ impl<'a> Cursor<'a> {
             return Ok(false);
         }
         if !self.range.contains(key) || self.last_key.as_ref().is_some_and(|last| key < last) {
-            let row = KeyRange::only(key.clone()).describe(&self.view.shape);
+            let row = KeyRange::only(key.clone()).describe(&self.view.schema);
             return Err(Error::failed(format!("the database gives the row {row} out of binary key order"))
                 .fix("name another `key` for this table in the policy, or `key = []`"));
         }
@@ -108,7 +108,7 @@ impl Part {
 
 fn key_of(view: &View, row: &Row) -> Result<Key> {
     let mut cells = Vec::new();
-    for (column, field) in view.shape.columns.iter().zip(&row.0).filter(|(it, _)| view.shape.key.contains(&it.id)) {
+    for (column, field) in view.schema.columns.iter().zip(&row.0).filter(|(it, _)| view.schema.key.contains(&it.id)) {
         let copy = match field {
             Field::Text(text) => Field::Text(text.clone()),
             Field::Bytes(bytes) => Field::Bytes(bytes.clone()),
@@ -116,11 +116,11 @@ fn key_of(view: &View, row: &Row) -> Result<Key> {
         };
         cells.push(Cell::new(column.id, values::read(column, copy)?));
     }
-    Ok(Key::of(&view.shape.key, &cells))
+    Ok(Key::of(&view.schema.key, &cells))
 }
 
 fn explain(error: Error, view: &View) -> Error {
-    let error = error.within(format!("cannot read {}", view.shape.name));
+    let error = error.within(format!("cannot read {}", view.schema.name));
     match error.ora() {
         Some(1466) => error.fix("it was created or altered a moment ago; it is tried again by itself"),
         Some(1555 | 8181) => error.fix("it is tried again by itself; if that fails too, raise UNDO_RETENTION"),
@@ -133,12 +133,12 @@ impl<'a> Snapshot<'a> {
     where
         'a: 's,
     {
-        let (shape, character_set) = (&view.shape, self.character_set);
+        let (schema, character_set) = (&view.schema, self.character_set);
         Scan {
-            table: &shape.name,
-            shape,
+            table: &schema.name,
+            schema,
             character_set,
-            as_of_scn: Some(self.scn),
+            as_of_scn: Some(self.scn.0),
             range,
             filter: &view.filter,
             rows_max,
@@ -155,12 +155,12 @@ impl<'a> Snapshot<'a> {
         weight_max: Option<usize>,
     ) -> Result<Sent> {
         self.has_sent_rows = true;
-        let columns: Vec<_> = view.shape.columns.iter().collect();
+        let columns: Vec<_> = view.schema.columns.iter().collect();
         let row_weight_min = size_of::<Change>() + columns.len() * size_of::<Cell>();
         let mut cursor = Cursor::new(view, range, weight_max.map(|weight| weight.div_ceil(row_weight_min) as u64));
         let (table, scn, audience) = (view.table, self.scn, audience.map(str::to_owned));
         let chunk =
-            Chunk { table, purpose, scn, range: range.clone(), audience, continues: false, changes: Vec::new() };
+            Chunk { table, purpose, as_of: scn, range: range.clone(), audience, continues: false, changes: Vec::new() };
         let (mut part, mut weight) = (Part { chunk, weight: 0, is_ranged: cursor.is_ranged }, 0);
         let scanned = self.scan(view, range, cursor.rows_max).run(self.session, &mut |row| {
             let key = key_of(view, &row)?;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use redoferry_common::{
-    ChunkPurpose, DigestRun, Digests, Finding, KeyRange, Note, Report, Result, Shape, TableId, TableName, unix_millis,
-    unix_seconds,
+    ApplyReport, ChunkPurpose, ControlEvent, DigestResult, DigestRun, Digests, KeyRange, Result, TableId, TableName,
+    TableSchema, unix_millis, unix_seconds,
 };
 use redoferry_queue::Delivery;
 use serde::{Deserialize, Serialize};
@@ -87,9 +87,9 @@ impl Verifier {
     }
 
     /// Gives up what remains to be done, and the differences that the load will remove.
-    pub(super) fn make_way_for_load(&mut self, tables: &[(TableId, Shape)]) {
+    pub(super) fn make_way_for_load(&mut self, tables: &[(TableId, TableSchema)]) {
         self.cancel();
-        let names = BTreeSet::from_iter(tables.iter().map(|(_, shape)| shape.name.to_string()));
+        let names = BTreeSet::from_iter(tables.iter().map(|(_, schema)| schema.name.to_string()));
         self.summary.differing.iter_mut().for_each(|listed| listed.is_repaired |= names.contains(&listed.table));
         if self.summary.differing.iter().all(|listed| listed.is_repaired) {
             self.summary.unrepaired_count = 0;
@@ -125,7 +125,7 @@ impl Verifier {
                 let is_as_late = |asked: &Asked| matches!(asked.question, Question::Repaired { attempt: its, .. } if its >= *attempt);
                 self.pace.has_room(applied_entry) && (*attempt == 1 || self.unanswered.iter().all(is_as_late))
             }
-            Some(_) => self.unanswered.len() < Report::FINDINGS_MAX,
+            Some(_) => self.unanswered.len() < ApplyReport::FINDINGS_MAX,
         }
     }
 
@@ -165,7 +165,7 @@ impl Verifier {
         Ok(())
     }
 
-    fn take_answer(&mut self, view: &View, question: Question, finding: Option<&Finding>) {
+    fn take_answer(&mut self, view: &View, question: Question, finding: Option<&DigestResult>) {
         let differs = |part: usize| finding.is_some_and(|it| it.differing.iter().any(|at| usize::from(*at) == part));
         match question {
             Question::Compared { parts, reading } => {
@@ -177,7 +177,7 @@ impl Verifier {
                 if differing.is_empty() {
                     return;
                 }
-                if let Some(reading) = reading.next(&differing, view.shape.is_ranged()) {
+                if let Some(reading) = reading.next(&differing, view.schema.is_ranged()) {
                     let ranges = merged(differing).into_iter().map(|part| part.range).collect();
                     return self.tasks.push_front((view.table, Task::Compare { ranges, reading }));
                 }
@@ -209,7 +209,7 @@ impl Verifier {
         let summary = &mut self.summary;
         let listed_at = summary.differing.len();
         if listed_at < Verification::LISTED_MAX {
-            let (table, range) = (view.shape.name.to_string(), part.range.describe(&view.shape));
+            let (table, range) = (view.schema.name.to_string(), part.range.describe(&view.schema));
             summary.differing.push(Difference { table, range, source_rows: part.rows, is_repaired: false });
         }
         summary.differing_count += 1;
@@ -264,6 +264,6 @@ impl Verifier {
         let answered_through = self.unanswered.front().map_or(entry, |oldest| oldest.entry) - 1;
         self.unanswered.push_back(Asked { entry, table, question });
         let digests = Digests { table, audience: self.summary.destination.clone(), answered_through, runs };
-        snapshot.writer.add(Note::Digests(digests).into(), snapshot.store)
+        snapshot.writer.add(ControlEvent::Digests(digests).into(), snapshot.store)
     }
 }

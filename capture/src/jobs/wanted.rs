@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use redoferry_common::{ChunkPurpose, Key, KeyRange, Report, Result, TableId};
+use redoferry_common::{ApplyReport, ChunkPurpose, Key, KeyRange, Result, TableId};
 use redoferry_queue::Delivery;
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +31,7 @@ impl Served {
 
     pub(super) fn send(delivery: &Delivery, at_unix_millis: i64, snapshot: &mut Snapshot) -> Result<Self> {
         let rows = delivery.receipt.report.wanted.clone();
-        send_rows(&rows[..rows.len().min(Report::WANTED_MAX)], &delivery.destination, snapshot)?;
+        send_rows(&rows[..rows.len().min(ApplyReport::WANTED_MAX)], &delivery.destination, snapshot)?;
         Ok(Self { rows, last_entry: snapshot.writer.newest_entry(), at_unix_millis })
     }
 }
@@ -50,8 +50,8 @@ fn send_rows(rows: &[(TableId, Key)], to: &str, snapshot: &mut Snapshot) -> Resu
     let mut sent_whole = BTreeSet::new();
     for (table, key) in rows {
         let Some(view) = snapshot.views.get(table) else { continue };
-        let range = match view.shape.is_ranged() {
-            true if key.0.len() == view.shape.key.len() => KeyRange::only(key.clone()),
+        let range = match view.schema.is_ranged() {
+            true if key.0.len() == view.schema.key.len() => KeyRange::only(key.clone()),
             false if view.operations.delete && sent_whole.insert(*table) => KeyRange::default(),
             _ => continue,
         };

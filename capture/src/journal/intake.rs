@@ -1,6 +1,6 @@
 //! Taking one redo row into the journal.
 
-use redoferry_common::{Commit, Error, Result, TableId, TableName, Xid};
+use redoferry_common::{Commit, Error, LogPosition, Result, TableId, TableName, Xid};
 
 use super::lobs::Context;
 use super::undo::Undo;
@@ -91,7 +91,7 @@ impl Intake<'_> {
     }
 
     fn end(&mut self, row: &RedoRow, serial: Serial, is_rolled_back: bool) {
-        let commit = Commit { xid: self.journal.edit(serial).xid, scn: row.scn, time: row.time };
+        let commit = Commit { xid: self.journal.edit(serial).xid, position: LogPosition(row.scn), time: row.time };
         self.journal.end(serial, commit, is_rolled_back, if self.sorts_commits { row.scn } else { 0 });
     }
 

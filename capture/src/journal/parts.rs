@@ -3,7 +3,7 @@
 //! The scalar columns that an undo restores are exactly its statement's. Its list of LOBs is only a hint, and
 //! never has an XML column.
 
-use redoferry_common::{Cell, Kind};
+use redoferry_common::{Cell, DataType};
 
 use super::undo::Undo;
 use super::{Action, Record};
@@ -66,7 +66,7 @@ impl Undo<'_> {
     }
 
     fn is_xml(&self, column: u16) -> bool {
-        self.decoder.kind_of(column).is_some_and(|of_type| of_type.kind == Kind::Xml)
+        self.decoder.kind_of(column).is_some_and(|column_type| column_type.kind == DataType::Xml)
     }
 
     /// Whether this would look the same if it cancelled the part as if it didn't.

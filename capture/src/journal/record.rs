@@ -1,6 +1,6 @@
 //! What the journal keeps of one redo row.
 
-use redoferry_common::{Cell, Kind, TableId};
+use redoferry_common::{Cell, DataType, TableId};
 use serde::{Deserialize, Serialize};
 
 use crate::row::RowId;
@@ -34,7 +34,7 @@ pub(crate) enum Action {
     },
     /// The whole value of an XML or 32K column, as bytes.
     Document {
-        kind: Kind,
+        kind: DataType,
     },
     /// These columns must, or if possible should, be read from the table.
     Reselect {

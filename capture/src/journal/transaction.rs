@@ -1,6 +1,6 @@
 //! One transaction's records: a stack whose top is in memory, and whose older segments are in the outbox.
 
-use redoferry_common::codec::envelope;
+use redoferry_common::codec::frame;
 use redoferry_common::{Commit, Result, TableId, Xid};
 use redoferry_queue::SegmentId;
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,7 @@ const SEGMENT_BYTES: usize = 1 << 20;
 const KEPT_BYTES_MAX: usize = 4 << 10;
 
 /// Stands for apply's checkpoint table among the tables that a transaction has changed.
-const CHECKPOINT: TableId = TableId::MAX;
+const CHECKPOINT: TableId = TableId(u32::MAX);
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Ending {
@@ -121,7 +121,7 @@ impl OpenTransaction {
 
     fn spill(&mut self, store: &mut Store) -> Result<()> {
         if !self.top.is_empty() {
-            self.segments.push(store.add_segment(envelope::seal_record(&std::mem::take(&mut self.top)))?);
+            self.segments.push(store.add_segment(frame::encode_record(&std::mem::take(&mut self.top)))?);
         }
         self.top_bytes = 0;
         Ok(())
@@ -130,7 +130,7 @@ impl OpenTransaction {
     /// Brings the newest segment back into memory, and returns how many records that put in front.
     pub(super) fn recall(&mut self, store: &mut Store) -> Result<usize> {
         let Some(id) = self.segments.pop() else { return Ok(0) };
-        let records: Vec<Record> = envelope::open_record(&store.take_segment(id)?)?;
+        let records: Vec<Record> = frame::decode_record(&store.take_segment(id)?)?;
         let count = records.len();
         self.top_bytes += records.iter().map(Record::weight).sum::<usize>();
         self.top.splice(..0, records);
@@ -145,7 +145,7 @@ impl OpenTransaction {
     /// Takes the records out, oldest first, a segment at a time.
     pub(crate) fn take_oldest(&mut self, store: &mut Store) -> Result<Option<Vec<Record>>> {
         if !self.segments.is_empty() {
-            return envelope::open_record(&store.take_segment(self.segments.remove(0))?).map(Some);
+            return frame::decode_record(&store.take_segment(self.segments.remove(0))?).map(Some);
         }
         Ok(Some(std::mem::take(&mut self.top)).filter(|records| !records.is_empty()))
     }

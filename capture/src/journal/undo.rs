@@ -27,7 +27,7 @@ pub(super) struct Undo<'a> {
 
 impl Undo<'_> {
     pub(super) fn is_large(&self, column: u16) -> bool {
-        self.decoder.kind_of(column).is_some_and(|of_type| !of_type.is_comparable())
+        self.decoder.kind_of(column).is_some_and(|column_type| !column_type.is_comparable())
     }
 
     fn may_be_about(&self, record: &Record) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use redoferry_common::config::{Config, OracleLogin, Policy, TableRule};
-use redoferry_common::{Error, Kind, Result, Shape, TableName, quoted};
+use redoferry_common::{DataType, Error, Result, TableName, TableSchema, quoted};
 use redoferry_oracle::catalog::{self, CatalogTable, Logging};
 use redoferry_oracle::{Session, privileges};
 use redoferry_queue::Severity;
@@ -26,7 +26,7 @@ pub struct SourceCheck {
     pub findings: Vec<(Severity, Error)>,
     pub character_set: String,
     /// By policy.
-    pub shapes: BTreeMap<String, Vec<Shape>>,
+    pub schemas: BTreeMap<String, Vec<TableSchema>>,
     pub archives_logs: bool,
     pub forces_logging: bool,
     pub logs_minimally: bool,
@@ -47,7 +47,7 @@ pub fn check_source(config: &Config, login: &OracleLogin) -> Result<SourceCheck>
     look.found.character_set = catalog::character_set(session)?;
     look.step(|look| look.catalog(session));
     for policy in config.captured_policies() {
-        look.found.shapes.insert(policy.name.clone(), Vec::new());
+        look.found.schemas.insert(policy.name.clone(), Vec::new());
         policy.tables.iter().for_each(|rule| look.step(|look| look.rule(session, policy, rule)));
     }
     Ok(look.found)
@@ -186,7 +186,7 @@ impl Look<'_> {
         let mut blinding = Vec::new();
         for column in table.columns.iter().filter(|column| !column.is_system) {
             let (column_name, type_name) = (&column.name, &column.type_name);
-            if column.of_type.kind == Kind::Unsupported && BLINDING_TYPES.contains(&type_name.as_str()) {
+            if column.column_type.kind == DataType::Unsupported && BLINDING_TYPES.contains(&type_name.as_str()) {
                 let message = format!("LogMiner can't show changes to {name}: {column_name} is a {type_name}");
                 let fix = "move the column to another table, or take this one out of the policy; excluding won't do";
                 self.errors([Error::usage(message).within(&rule.place).fix(fix)]);
@@ -203,14 +203,14 @@ impl Look<'_> {
         let mut rule = rule.clone();
         rule.exclude_columns.extend(blinding);
         self.errors(View::type_problems(&layout, &rule)?);
-        let shape = layout.shape(&rule)?;
-        if shape.key.is_empty() && (rule.operations.update || rule.operations.delete) {
+        let schema = layout.schema(&rule)?;
+        if schema.key.is_empty() && (rule.operations.update || rule.operations.delete) {
             self.warn(
                 format!("{name} has no key, so each update and delete finds its row by comparing every column"),
                 format!("give it a primary key, or name unique columns in `key` at {}", rule.place),
             );
         }
-        self.found.shapes.entry(policy.name.clone()).or_default().push(shape);
+        self.found.schemas.entry(policy.name.clone()).or_default().push(schema);
         Ok(())
     }
 }

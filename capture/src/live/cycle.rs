@@ -1,6 +1,6 @@
 //! One pass of live capture: choose its end, list the logs, mine each thread, and prove that nothing was missed.
 
-use redoferry_common::{Error, Result};
+use redoferry_common::{Error, LogPosition, Result};
 use redoferry_oracle::Flow;
 use redoferry_oracle::values::Sql;
 
@@ -86,8 +86,8 @@ impl Miner {
 
         let Fetch { intake, mut next, rows, .. } = fetch;
         let mut reach = Reach {
-            horizon_scn: window.horizon_scn,
-            current_scn: Some(current_scn),
+            horizon_scn: LogPosition(window.horizon_scn),
+            current_scn: Some(LogPosition(current_scn)),
             is_current,
             has_moved: true,
             warning: overrun_alarm(&held, &logs).filter(|_| !self.site.archives_logs),

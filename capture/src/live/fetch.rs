@@ -108,7 +108,7 @@ impl<'a, 'i> Fetch<'a, 'i> {
             return if code::LOCATORS.contains(&mined.row.code) { self.intake.take(mined.row) } else { Ok(()) };
         }
         let Some(own) = self.next.threads.get_mut(&mined.thread) else {
-            return Err(Error::passing(format!("redo thread {} came up during the pass", mined.thread))
+            return Err(Error::transient(format!("redo thread {} came up during the pass", mined.thread))
                 .fix("it is tried again by itself"));
         };
         if own.mark.as_deref().is_none_or(|mark| mined.address > mark) {

@@ -69,7 +69,7 @@ impl Miner {
 
 /// Capture answers for the logging from here on.
 fn began_at_scn(beginning: Beginning) -> u64 {
-    beginning.skip_through_scn.max(beginning.partial_through_scn)
+    beginning.skip_through_scn.max(beginning.partial_through_scn).0
 }
 
 /// Finds a lapse that was over before capture looked, by the DDL that began it.

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use redoferry_common::{Class, Error, Moment, Result, TableName, Xid};
+use redoferry_common::{Class, Error, Result, TableName, Timestamp, Xid};
 use redoferry_oracle::values::Sql;
 use redoferry_oracle::{Flow, Row, Session};
 
@@ -246,7 +246,7 @@ fn read(row: &Row) -> Result<Mined<'_>> {
     let redo = RedoRow {
         operation: row.text(16),
         scn: row.number(0)?,
-        time: Moment::parse(row.text(1)).unwrap_or_default(),
+        time: Timestamp::parse(row.text(1)).unwrap_or_default(),
         container: 0,
         xid: Xid { segment: row.optional(4).unwrap_or(0), slot: row.optional(5).unwrap_or(0), sequence },
         code: row.number(7)?,
@@ -268,13 +268,13 @@ fn read(row: &Row) -> Result<Mined<'_>> {
 pub(super) fn explain(error: Error, site: &Site) -> Error {
     let error = match error.ora() {
         Some(310 | 334 | 1289 | 1292 | 1306 | 1327 | 1333 | 1368) => {
-            error.with_class(Class::Passing).fix("it is tried again by itself")
+            error.with_class(Class::Transient).fix("it is tried again by itself")
         }
         Some(600) if error.message().contains("krvrd") => {
-            error.with_class(Class::Passing).fix("it is tried again by itself")
+            error.with_class(Class::Transient).fix("it is tried again by itself")
         }
         Some(16331) => error
-            .with_class(Class::Passing)
+            .with_class(Class::Transient)
             .fix("open the pluggable database; LogMiner needs it even if it isn't captured"),
         Some(1300) => error.fix("connect to the primary database; LogMiner needs one that is open for writing"),
         Some(1291 | 353 | 368 | 1343) => {

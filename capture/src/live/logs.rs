@@ -65,11 +65,11 @@ impl Logs {
                      AND f.TYPE = 'ONLINE' AND (f.STATUS IS NULL OR f.STATUS = 'STALE')";
         let (mut logs, mut closed, members) = (Self::default(), Vec::new(), session.rows(query, &[])?);
         // A stale member may be incomplete, so it serves only where its group has no other kind.
-        let is_sound = |member: &Row| member.text(5) != "STALE";
+        let is_valid = |member: &Row| member.text(5) != "STALE";
         let has_sound_twin = |member: &Row| {
-            members.iter().any(|it| is_sound(it) && (it.text(0), it.text(1)) == (member.text(0), member.text(1)))
+            members.iter().any(|it| is_valid(it) && (it.text(0), it.text(1)) == (member.text(0), member.text(1)))
         };
-        for row in members.iter().filter(|member| is_sound(member) || !has_sound_twin(member)) {
+        for row in members.iter().filter(|member| is_valid(member) || !has_sound_twin(member)) {
             let log = logs.add(row, true)?;
             closed.extend((!row.text(4).contains("CURRENT")).then_some((log.thread, log.sequence)));
         }

@@ -16,7 +16,7 @@ mod tests;
 mod window;
 
 use redoferry_common::config::{CaptureSettings, Config, OracleLogin, Start, TableRule};
-use redoferry_common::{Error, Result, TableName};
+use redoferry_common::{Error, LogPosition, Result, TableName};
 use redoferry_oracle::Session;
 use redoferry_queue::{Outbox, PassCommit};
 
@@ -156,7 +156,7 @@ impl RedoSource for Miner {
         self.watch.make_due();
     }
 
-    fn read_pass(&mut self, intake: &mut Intake, below_scn: u64) -> Result<Option<Reach>> {
+    fn read_pass(&mut self, intake: &mut Intake, LogPosition(below_scn): LogPosition) -> Result<Option<Reach>> {
         self.cycle(intake, below_scn)
     }
 

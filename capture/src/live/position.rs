@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use redoferry_common::config::Start;
-use redoferry_common::{Error, Result};
+use redoferry_common::{Error, LogPosition, Result};
 use redoferry_oracle::Session;
 use redoferry_oracle::values::Sql;
 use serde::{Deserialize, Serialize};
@@ -104,8 +104,14 @@ impl Position {
             return Err(Error::usage(message).fix("correct `start` under [capture]"));
         }
         let partial_through_scn = if start == Start::Earliest { now_scn } else { 0 };
-        let mut position =
-            Self { incarnation, beginning: Beginning { skip_through_scn, partial_through_scn }, ..Self::default() };
+        let mut position = Self {
+            incarnation,
+            beginning: Beginning {
+                skip_through_scn: LogPosition(skip_through_scn),
+                partial_through_scn: LogPosition(partial_through_scn),
+            },
+            ..Self::default()
+        };
         for thread in
             threads.iter().filter(|thread| thread.is_open || needed_scn.is_none_or(|scn| thread.checkpoint_scn > scn))
         {
@@ -135,7 +141,7 @@ impl Position {
         position.end_scn = firsts.clone().min().unwrap_or(now_scn).saturating_sub(1);
         if start == Start::Earliest {
             // Until every thread has redo, some transactions of that time are unknown.
-            position.beginning.skip_through_scn = firsts.max().unwrap_or(0).saturating_sub(1);
+            position.beginning.skip_through_scn = LogPosition(firsts.max().unwrap_or(0).saturating_sub(1));
         }
         Ok(position)
     }
@@ -145,16 +151,16 @@ fn oldest_open_scn(session: &mut dyn Session) -> Result<Option<u64>> {
     let query = format!("SELECT MIN({}) FROM GV$TRANSACTION", session.version().transaction_start_scn());
     match session.one_row(&query, &[])?.optional(0) {
         Some(0) => {
-            Err(Error::passing("an open transaction doesn't tell where it began")
+            Err(Error::transient("an open transaction doesn't tell where it began")
                 .fix("capture starts once it has ended"))
         }
         scn => Ok(scn),
     }
 }
 
-fn scn_at(session: &mut dyn Session, time: redoferry_common::Moment) -> Result<u64> {
+fn scn_at(session: &mut dyn Session, time: redoferry_common::Timestamp) -> Result<u64> {
     let mut sql = Sql::new("SELECT TIMESTAMP_TO_SCN(");
-    sql.value(redoferry_common::ColumnType::parse("TIMESTAMP"), &redoferry_common::Value::Moment(time))
+    sql.value(redoferry_common::ColumnType::parse("TIMESTAMP"), &redoferry_common::Value::Timestamp(time))
         .push(") FROM DUAL");
     match session.one_row(&sql.text, &sql.binds) {
         Err(error) if matches!(error.ora(), Some(8180 | 8186)) => {
@@ -171,7 +177,7 @@ fn too_early(thread: u32, scn: u64, oldest: Option<&Log>, start: Start, site: &S
         format!("capture must begin at SCN {scn}, but the oldest unbroken redo of thread {thread} is {oldest}");
     match start {
         Start::Now => {
-            Error::passing(message).fix("a transaction has been open since then; capture starts once it has ended")
+            Error::transient(message).fix("a transaction has been open since then; capture starts once it has ended")
         }
         _ if site.archives_logs => {
             Error::usage(message).fix("restore the archived logs, or give `start` a later point")

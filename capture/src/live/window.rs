@@ -79,7 +79,7 @@ impl<'a> Window<'a> {
         logs: &Logs,
         rules: &Rules,
     ) -> Result<Option<&'p ThreadPosition>> {
-        let held_scn = position.end_scn.max(position.beginning.skip_through_scn);
+        let held_scn = position.end_scn.max(position.beginning.skip_through_scn.0);
         if !position.threads.contains_key(&thread.number) && (thread.is_open || thread.checkpoint_scn > held_scn) {
             let from_scn = held_scn.max(thread.enabled_at_scn);
             let first = logs.reaching(thread.number, from_scn);
@@ -135,7 +135,7 @@ pub(super) fn overrun_alarm(position: &Position, logs: &Logs) -> Option<Error> {
         let online = logs.of_thread(*thread).count();
         let switches_left = 1 + logs.of_thread(*thread).filter(|log| log.sequence < own.sequence).count();
         (switches_left == 1 && online > 1).then(|| {
-            Error::passing(format!(
+            Error::transient(format!(
                 "one more log switch of thread {thread} would overwrite redo that capture still needs"
             ))
             .fix("add or enlarge redo log groups, or use ARCHIVELOG mode")

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use redoferry_common::config::InitialSync;
-use redoferry_common::{Digests, Note, Result};
+use redoferry_common::{ControlEvent, Digests, LogPosition, Result};
 use redoferry_oracle::Session;
 
 use super::member::{Member, Phase, Terms, Wait};
@@ -58,16 +58,16 @@ impl Stream {
                     if !then_load {
                         self.jobs.note_unloaded(table.id, is_copied, &self.destinations);
                     }
-                    Phase::Waiting(Wait { scn, newest_serial, then_load })
+                    Phase::Waiting(Wait { scn: LogPosition(scn), newest_serial, then_load })
                 }
                 Some(known) if known.phase == Phase::Suspended || asks_more(&known.terms) => {
                     stale.insert(table.id);
-                    Phase::Waiting(Wait { scn, newest_serial, then_load: known.waits_for_load() })
+                    Phase::Waiting(Wait { scn: LogPosition(scn), newest_serial, then_load: known.waits_for_load() })
                 }
                 Some(known) if known.terms == terms => continue,
-                // Its shape is to be announced anew, with nothing to wait for.
+                // Its schema is to be announced anew, with nothing to wait for.
                 Some(known) if known.phase == Phase::Live => {
-                    Phase::Waiting(Wait { scn: 0, newest_serial: 0, then_load: false })
+                    Phase::Waiting(Wait { scn: LogPosition::ZERO, newest_serial: 0, then_load: false })
                 }
                 Some(known) => known.phase.clone(),
             };
@@ -75,7 +75,7 @@ impl Stream {
         }
         let Some(session) = session else {
             let gaps = stale.iter().flat_map(|table| self.destinations.iter().map(|to| Digests::gap(*table, to)));
-            return gaps.into_iter().try_for_each(|gap| self.writer.add(Note::Digests(gap).into(), store));
+            return gaps.into_iter().try_for_each(|gap| self.writer.add(ControlEvent::Digests(gap).into(), store));
         };
         for note in self.reload(stale, None, None, session, store)? {
             tracing::warn!("policy {} is reloading tables after an edit; {note}", self.policy.name);
@@ -86,7 +86,7 @@ impl Stream {
     /// Tables that wait for a load go live together, so that it can put parents first.
     pub(super) fn admit_waiting(
         &mut self,
-        scn: u64,
+        scn: LogPosition,
         journal: &Journal,
         tables: &Tables,
         session: Option<&mut dyn Session>,

@@ -1,6 +1,6 @@
 //! What one policy makes of each change in a transaction.
 
-use redoferry_common::{Change, Commit, Op, Result, TableId};
+use redoferry_common::{Change, Commit, LogPosition, Op, Result, TableId};
 use redoferry_oracle::Session;
 
 use super::fold::{Step, StepKind, overlaid};
@@ -55,7 +55,7 @@ impl Stream {
             (_, Some(after)) if !was_in => {
                 let (key, mut row) = (view.key_of(&after), view.project(after));
                 let absent = view
-                    .shape
+                    .schema
                     .columns
                     .iter()
                     .map(|column| column.id)
@@ -69,9 +69,9 @@ impl Stream {
                 set => {
                     let change = Change { table, op, key: view.key_from(before), set };
                     // The destination may lack the row, if it comes from beyond the load frontier.
-                    if change.moves_row(&view.shape) && self.jobs.is_partly_loaded(table, commit_scn) {
+                    if change.moves_row(&view.schema) && self.jobs.is_partly_loaded(table, LogPosition(commit_scn)) {
                         let key = view.key_of(&overlaid(&change.key, &change.set));
-                        let columns = view.shape.columns.iter().map(|column| column.id).collect();
+                        let columns = view.schema.columns.iter().map(|column| column.id).collect();
                         self.reselects.ask(view, rowid, key, columns, true, can_reselect)?;
                     }
                     send(op, change.key, change.set)
@@ -89,7 +89,7 @@ impl Stream {
     ) -> Result<()> {
         if let Some(session) = reborrow(&mut session) {
             self.reselects
-                .run(session, commit.scn, &self.views, &mut |change| self.writer.add_change(change, store))?;
+                .run(session, commit.position, &self.views, &mut |change| self.writer.add_change(change, store))?;
         }
         self.moves = Moves::default();
         self.hand_over(commit, reborrow(&mut session), store)?;

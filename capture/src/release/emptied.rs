@@ -1,17 +1,21 @@
 //! Clearing the tables that a statement such as TRUNCATE CLUSTER has left alone.
 
-use redoferry_common::{Class, Result};
+use redoferry_common::{Class, LogPosition, Result};
 use redoferry_oracle::Session;
 
 use crate::tables::Effect;
 
 /// Redo doesn't name the tables that such a statement emptied. One that still had a row at its commit is none of them.
-pub(super) fn settle(effect: Effect, commit_scn: u64, session: Option<&mut dyn Session>) -> Result<Option<Effect>> {
+pub(super) fn settle(
+    effect: Effect,
+    commit_scn: LogPosition,
+    session: Option<&mut dyn Session>,
+) -> Result<Option<Effect>> {
     let Effect::MayBeEmptied { table, statement } = effect else { return Ok(Some(effect)) };
     let query = format!("SELECT 1 FROM {} AS OF SCN :1 WHERE ROWNUM = 1", table.quoted());
     match session.map(|session| session.rows(&query, &[commit_scn.into()])) {
         Some(Ok(rows)) if !rows.is_empty() => Ok(None),
-        Some(Err(error)) if error.class() == Class::Passing => Err(error),
+        Some(Err(error)) if error.class() == Class::Transient => Err(error),
         _ => Ok(Some(Effect::Lost { table, cause: format!("{statement} may have removed its rows") })),
     }
 }
@@ -57,11 +61,11 @@ mod tests {
     fn only_a_row_at_the_commit_clears_a_table() {
         let settled = |answer| {
             let effect = Effect::MayBeEmptied { table: TableName::new("APP", "T"), statement: "TRUNCATE".to_owned() };
-            settle(effect, 7, Some(&mut Source(Some(answer))))
+            settle(effect, LogPosition(7), Some(&mut Source(Some(answer))))
         };
         assert!(matches!(settled(Ok(1)), Ok(None)));
         assert!(matches!(settled(Ok(0)), Ok(Some(Effect::Lost { .. }))));
         assert!(matches!(settled(Err(Error::failed("ORA-01466").with_ora(1466))), Ok(Some(Effect::Lost { .. }))));
-        assert!(settled(Err(Error::passing("the connection was lost"))).is_err());
+        assert!(settled(Err(Error::transient("the connection was lost"))).is_err());
     }
 }

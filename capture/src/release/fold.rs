@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use memchr::memmem;
-use redoferry_common::{Cell, Error, Kind, Op, Result, TableId, Value};
+use redoferry_common::{Cell, DataType, Error, LogPosition, Op, Result, TableId, Value};
 use redoferry_oracle::Session;
 use redoferry_oracle::values::LOB_PIECE_BYTES;
 
@@ -121,7 +121,7 @@ impl Folder {
         let known = record.rowid.and_then(|rowid| self.by_rowid.as_ref()?.get(&(record.table, rowid)));
         match (known, record.rowid, session) {
             (Some(cells), ..) => Ok(cells.clone()),
-            (None, Some(rowid), Some(session)) => reselect::identify(session, views, rowid, record.scn),
+            (None, Some(rowid), Some(session)) => reselect::identify(session, views, rowid, LogPosition(record.scn)),
             _ => Err(Error::failed(
                 "its redo doesn't say which row it changed, because the key's old values were not logged",
             )),
@@ -135,7 +135,7 @@ impl Folder {
         let known_length = self.lengths.iter().find(|(id, _)| *id == column).map(|(_, length)| *length);
         // LogMiner is known to leave the quotes of a 32K string as they are. Should a release double them, the table
         // has the right value.
-        let may_be_escaped = matches!(action, Action::Document { kind: Kind::Varchar | Kind::NVarchar })
+        let may_be_escaped = matches!(action, Action::Document { kind: DataType::Varchar | DataType::NVarchar })
             && set
                 .first()
                 .and_then(|cell| cell.value.content())
@@ -180,11 +180,11 @@ impl Folder {
 }
 
 /// `None` if the bytes are not the document's text, as with binary XML.
-fn document(kind: Kind, content: &[u8]) -> Option<Value> {
+fn document(kind: DataType, content: &[u8]) -> Option<Value> {
     match content {
         [] => Some(Value::Null),
         _ if kind.is_binary() => Some(Value::Bytes(content.into())),
-        _ if kind == Kind::Xml && !content.trim_ascii_start().starts_with(b"<") => None,
+        _ if kind == DataType::Xml && !content.trim_ascii_start().starts_with(b"<") => None,
         _ => str::from_utf8(content).ok().map(Value::text),
     }
 }

@@ -83,7 +83,7 @@ impl Handovers {
     /// A TRUNCATE also takes the rows that other nodes own.
     pub(super) fn note_emptied(&mut self, view: &View) {
         let inbound = Owners::of(&self.config, &self.policy, &self.destinations, view).inbound;
-        self.trespassed.extend(inbound.into_iter().map(|owner| (owner.stream, view.shape.name.clone())));
+        self.trespassed.extend(inbound.into_iter().map(|owner| (owner.stream, view.schema.name.clone())));
     }
 
     /// Gives the step as the stream is to see it, unless nothing of it is to travel now.
@@ -146,14 +146,14 @@ impl Handovers {
                 (self.count, self.weight) = (self.count + 1, self.weight + 2 * Cell::weight(before));
                 if self.weight > WEIGHT_MAX {
                     let cause = format!("one transaction hands over more than {} MiB of rows", WEIGHT_MAX >> 20);
-                    return Err(crate::doubt(&view.shape.name, cause));
+                    return Err(crate::doubt(&view.schema.name, cause));
                 }
                 Leaving { number: self.count, rowid: step.rowid, known_as: before.clone(), now: Vec::new() }
             }
             _ => {
                 let foreign = before.iter().chain(&after).filter(|row| !view.admits(row));
                 let streams = foreign.filter_map(|row| owners.owner_of(row)).map(|it| it.stream.clone());
-                self.trespassed.extend(streams.map(|stream| (stream, view.shape.name.clone())));
+                self.trespassed.extend(streams.map(|stream| (stream, view.schema.name.clone())));
                 return Ok(step);
             }
         };
@@ -198,9 +198,9 @@ impl Stream {
             }
             let mut set = view.project(now);
             if let Some(session) = session.as_mut().filter(|_| may_be_lacking) {
-                let large = reselect::large_values(&mut **session, view, &view.key_of(&set), commit.scn);
+                let large = reselect::large_values(&mut **session, view, &view.key_of(&set), commit.position);
                 let task = "cannot read a row that changes its owner";
-                set.extend(large.map_err(|error| crate::doubt_unless_passing(&view.shape.name, task, error))?);
+                set.extend(large.map_err(|error| crate::doubt_unless_passing(&view.schema.name, task, error))?);
             }
             self.writer.add_change(Change { table, op: Op::Update, key, set }, store)?;
         }
@@ -228,11 +228,11 @@ impl Stream {
         if lacking.is_empty() {
             return Ok(());
         }
-        let name = &self.views[first].shape.name;
+        let name = &self.views[first].schema.name;
         let session =
             session.ok_or_else(|| crate::doubt(name, "a row that was handed over can only be read from the table"))?;
         let character_set = &catalog::character_set(session)?;
-        let (views, writer, scn) = (&self.views, &mut self.writer, commit.scn);
+        let (views, writer, scn) = (&self.views, &mut self.writer, commit.position);
         let mut snapshot = Snapshot { session, character_set, scn, views, writer, store, has_sent_rows: false };
         lacking.into_iter().try_for_each(|(to, rows)| {
             let sent = self.jobs.send_rows(&rows, to, &mut snapshot);

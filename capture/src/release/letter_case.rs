@@ -43,19 +43,19 @@ impl Watch {
     }
 
     fn survey(&mut self, view: &View, session: &mut dyn Session) -> Result<()> {
-        for column in view.filter.iter().filter_map(|(id, _)| view.shape.column(*id)) {
+        for column in view.filter.iter().filter_map(|(id, _)| view.schema.column(*id)) {
             let texts =
                 Vec::from_iter(self.unmatched.keys().filter(|(id, _)| *id == column.id).map(|(_, it)| it.clone()));
             if texts.is_empty() {
                 continue;
             }
-            let (name, mut select) = (quoted(&column.name), Select::new([column], &view.shape.name.quoted(), None));
+            let (name, mut select) = (quoted(&column.name), Select::new([column], &view.schema.name.quoted(), None));
             select.clauses.push(&format!(" WHERE UPPER({name}) IN ("));
             for (index, text) in texts.into_iter().enumerate() {
                 select
                     .clauses
                     .push(if index == 0 { "" } else { ", " })
-                    .padded_value(column.of_type, &Value::text(text));
+                    .padded_value(column.column_type, &Value::text(text));
             }
             select.clauses.push(&format!(") GROUP BY {name}"));
             session.select(&select, &mut |row| {
@@ -70,7 +70,7 @@ impl Watch {
 
     fn warning(&self, view: &View) -> Option<Error> {
         let ((column, _), found) = self.unmatched.iter().find_map(|(key, found)| Some((key, found.as_ref()?)))?;
-        let (column, table, found) = (&view.shape.column(*column)?.name, &view.shape.name, found.trim_end());
+        let (column, table, found) = (&view.schema.column(*column)?.name, &view.schema.name, found.trim_end());
         let message =
             format!("a value in `rows` matches no row of {table} because of its letter case: {column} is \"{found}\"");
         Some(Error::usage(message).fix(format!("write \"{found}\" in `rows`, at both ends")))
@@ -121,8 +121,8 @@ impl LetterCases {
             let Some(view) = views.get(table) else { continue };
             (watch.is_surveyed, self.is_changed) = (true, true);
             match watch.survey(view, session) {
-                Err(error) if error.class() != Class::Passing => {
-                    tracing::debug!("cannot hold `rows` against {}: {error}", view.shape.name);
+                Err(error) if error.class() != Class::Transient => {
+                    tracing::debug!("cannot hold `rows` against {}: {error}", view.schema.name);
                 }
                 outcome => outcome?,
             }
@@ -133,7 +133,7 @@ impl LetterCases {
     pub(super) fn warning(&self, policy: &Policy, views: &Views) -> Option<Error> {
         self.watches.iter().find_map(|(table, watch)| {
             let view = views.get(table)?;
-            Some(watch.warning(view)?.within(&rule_in(policy, &view.shape.name)?.place))
+            Some(watch.warning(view)?.within(&rule_in(policy, &view.schema.name)?.place))
         })
     }
 }

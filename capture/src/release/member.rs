@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use redoferry_common::config::{Config, TableRule};
-use redoferry_common::{Error, Result, TableId, is_within};
+use redoferry_common::{Error, LogPosition, Result, TableId, is_within};
 use serde::{Deserialize, Serialize};
 
 use super::View;
@@ -33,16 +33,16 @@ pub(super) enum Phase {
 /// Transactions that were open when a table came in lack their earlier rows of it, so it waits for those to end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Wait {
-    pub scn: u64,
+    pub scn: LogPosition,
     pub newest_serial: Serial,
     pub then_load: bool,
 }
 
 impl Wait {
-    pub(super) fn is_over(&self, released_scn: u64, journal: &Journal) -> bool {
+    pub(super) fn is_over(&self, released_scn: LogPosition, journal: &Journal) -> bool {
         let mut held = journal.held();
         released_scn >= self.scn
-            && !held.any(|it| it.serial <= self.newest_serial || it.start_scn.is_some_and(|scn| scn <= self.scn))
+            && !held.any(|it| it.serial <= self.newest_serial || it.start_scn.is_some_and(|scn| scn <= self.scn.0))
     }
 }
 

@@ -22,7 +22,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use redoferry_common::config::{Config, Start};
-use redoferry_common::{Commit, Error, Instant, Note, Result, StreamName, TableId, TableName};
+use redoferry_common::{Commit, ControlEvent, Error, Instant, LogPosition, Result, StreamName, TableId, TableName};
 use redoferry_oracle::Session;
 use redoferry_queue::Outbox;
 
@@ -78,7 +78,7 @@ impl Streams {
     /// Lets in the tables whose wait is over, now that everything up to `scn` is released.
     pub(crate) fn admit_waiting(
         &mut self,
-        scn: u64,
+        scn: LogPosition,
         journal: &Journal,
         tables: &Tables,
         mut session: Option<&mut dyn Session>,
@@ -103,7 +103,7 @@ impl Streams {
         self.streams.iter().any(|stream| !stream.waiting.is_empty() || stream.jobs.is_unsettled())
     }
 
-    pub(crate) fn settle_loads(&mut self, began: Instant, horizon_scn: u64, store: &mut Store) -> Result<()> {
+    pub(crate) fn settle_loads(&mut self, began: Instant, horizon_scn: LogPosition, store: &mut Store) -> Result<()> {
         self.streams.iter_mut().try_for_each(|stream| stream.jobs.settle(began, horizon_scn, &mut stream.writer, store))
     }
 
@@ -123,7 +123,7 @@ impl Streams {
         &mut self,
         policy: &str,
         duty: Duty,
-        scn: u64,
+        scn: LogPosition,
         character_set: &str,
         session: &mut dyn Session,
         store: &mut Store,
@@ -148,7 +148,7 @@ impl Streams {
             for stream in
                 self.streams.iter_mut().filter(|it| it.logs(&transaction.tables, |operations| operations.rollback))
             {
-                stream.writer.add(Note::RolledBack(commit).into(), store)?;
+                stream.writer.add(ControlEvent::RolledBack(commit).into(), store)?;
             }
             return Ok(());
         }
@@ -166,7 +166,7 @@ impl Streams {
         while let Some(records) = transaction.take_oldest(store)? {
             for record in records.into_iter().filter(|record| !under_ddl.contains(&record.table)) {
                 let Some(view) = self.streams.iter().find_map(|stream| stream.view(record.table)) else { continue };
-                let (name, scn) = (&view.shape.name, record.scn);
+                let (name, scn) = (&view.schema.name, record.scn);
                 let views = self.streams.iter().filter_map(|stream| stream.view(view.table));
                 folder
                     .add(record, views, reborrow(&mut session), &mut steps)
@@ -181,7 +181,7 @@ impl Streams {
         }
         let effects = std::mem::take(&mut transaction.effects).into_iter();
         let settled =
-            effects.filter_map(|effect| emptied::settle(effect, commit.scn, reborrow(&mut session)).transpose());
+            effects.filter_map(|effect| emptied::settle(effect, commit.position, reborrow(&mut session)).transpose());
         self.apply(settled.collect::<Result<_>>()?, Some(commit), tables, store)
     }
 
@@ -206,7 +206,9 @@ impl Streams {
         let is_superseded = |name: &TableName| {
             let known = tables.named(&name.owner, &name.name).map(|id| tables.get(id));
             let is_carried = |id: TableId| self.streams.iter().any(|stream| stream.view(id).is_some());
-            known.is_some_and(|it| commit.is_some_and(|commit| commit.scn <= it.known_from_scn) && !is_carried(it.id))
+            known.is_some_and(|it| {
+                commit.is_some_and(|commit| commit.position <= LogPosition(it.known_from_scn)) && !is_carried(it.id)
+            })
         };
         let lost = Vec::from_iter(effects.iter().filter_map(|effect| match effect {
             Effect::Lost { table, cause } if !is_superseded(table) => Some((table, cause)),

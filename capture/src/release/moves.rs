@@ -17,7 +17,7 @@ pub(super) struct Moves(HashMap<(TableId, u64), RowId>);
 impl Moves {
     /// Follows an update or delete, and gives the touch that must go before it, if any. See [`Change::set`].
     pub(super) fn follow(&mut self, view: &View, rowid: Option<RowId>, change: &Change) -> Result<Option<Change>> {
-        let moves = change.moves_row(&view.shape);
+        let moves = change.moves_row(&view.schema);
         let Some(rowid) = rowid.filter(|_| moves || change.op == Op::Delete && !self.0.is_empty()) else {
             return Ok(None);
         };
@@ -31,7 +31,7 @@ impl Moves {
             self.0.insert(place(&view.key_of(&overlaid(&change.key, &change.set))), rowid);
         }
         if self.0.len() > ROWS_MAX {
-            return Err(crate::doubt(&view.shape.name, format!("it changes the keys of more than {ROWS_MAX} rows")));
+            return Err(crate::doubt(&view.schema.name, format!("it changes the keys of more than {ROWS_MAX} rows")));
         }
         Ok(was_last_there.then(|| Change {
             table: view.table,

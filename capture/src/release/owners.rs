@@ -24,18 +24,18 @@ pub(super) struct Owners {
 
 impl Owners {
     pub(super) fn of(config: &Config, policy: &str, destinations: &[String], view: &View) -> Self {
-        let name = &view.shape.name;
+        let name = &view.schema.name;
         let Some(rule) = config.policy_named(policy).and_then(|policy| rule_in(policy, name)) else {
             return Self::default();
         };
         let target = rule.target_of(name);
         let shares = destinations.iter().flat_map(|to| config.shares_of(to, &target));
-        let heirs = shares.filter_map(|share| share.row_filter(&view.shape).ok()).collect();
+        let heirs = shares.filter_map(|share| share.row_filter(&view.schema).ok()).collect();
         let inbound = |(route, rule): (&Route, &TableRule)| {
             let routes = config.routes.iter().filter(|other| other.stream == route.stream);
             Some(Inbound {
                 stream: route.stream.clone(),
-                filter: rule.row_filter(&view.shape).ok()?,
+                filter: rule.row_filter(&view.schema).ok()?,
                 nodes: routes.map(|it| it.to.clone()).chain([route.stream.origin.clone()]).collect(),
                 place: rule.place.clone(),
             })
@@ -65,7 +65,7 @@ impl Owners {
         };
         Err(Error::failed(format!(
             "{stream} writes rows of {} that this node would send back to {}, and each row must have one owner",
-            view.shape.name, stream.origin
+            view.schema.name, stream.origin
         ))
         .fix(format!(
             "give the [[table]] at {place} and this node's own `rows` filters that list different values of one column"

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use redoferry_common::config::InitialSync;
-use redoferry_common::{Error, Instruction, Note, Result, Shape, TableId, shell_word};
+use redoferry_common::{ControlEvent, Error, Instruction, Result, TableId, TableSchema, shell_word};
 use redoferry_oracle::Session;
 use redoferry_queue::{Delivery, OutStream, Outbox};
 
@@ -29,7 +29,7 @@ impl Streams {
             let receipts = stream.receipts(&store.outbox)?;
             // For a destination that has no route now, or is later restored to before this.
             if is_for_all && selection.to.is_none() {
-                stream.writer.add(Note::RedoLost.into(), store)?;
+                stream.writer.add(ControlEvent::RedoLost.into(), store)?;
             }
             for delivery in &receipts.deliveries {
                 let (to, policy) = (&delivery.destination, &receipts.stream.policy);
@@ -59,15 +59,15 @@ impl Streams {
 
 impl Stream {
     fn begin_mend(&mut self, request: u64, to: &str, store: &mut Store) -> Result<()> {
-        self.jobs.begin_mend(request, to, self.carried_shapes()?, &self.destinations, &mut self.writer, store)
+        self.jobs.begin_mend(request, to, self.carried_schemas()?, &self.destinations, &mut self.writer, store)
     }
 
-    fn carried_shapes(&self) -> Result<Vec<(TableId, Shape)>> {
-        let mut shapes = Vec::new();
+    fn carried_schemas(&self) -> Result<Vec<(TableId, TableSchema)>> {
+        let mut schemas = Vec::new();
         for member in self.carried().iter().map(|(table, _)| &self.members[table]) {
-            shapes.extend(self.view_of(member)?.map(|view| (member.table, view.shape)));
+            schemas.extend(self.view_of(member)?.map(|view| (member.table, view.schema)));
         }
-        Ok(shapes)
+        Ok(schemas)
     }
 
     /// Whether the entries that follow would not, by themselves, leave the destination equal to the source.
@@ -149,10 +149,11 @@ impl Stream {
                 InitialSync::IfEmpty => {
                     tracing::info!("{to} joins policy {}, and is loaded or compared", stream.policy);
                     self.reset(&delivery, &stream, INITIAL_SYNC, store)?;
-                    // A mend of no rounds gives it the shapes, and leaves each table in doubt until the probe.
-                    let begins = Note::MendBegins { tables: self.carried_shapes()?, audience: to.clone() };
+                    // A mend of no rounds gives it the schemas, and leaves each table in doubt until the probe.
+                    let begins = ControlEvent::MendBegins { tables: self.carried_schemas()?, audience: to.clone() };
                     self.writer.add(begins.into(), store)?;
-                    let ends = Note::MendEnds { equal_since: self.writer.newest_entry() + 1, audience: to.clone() };
+                    let ends =
+                        ControlEvent::MendEnds { equal_since: self.writer.newest_entry() + 1, audience: to.clone() };
                     self.writer.add(ends.into(), store)?;
                     tables.iter().for_each(|table| self.jobs.note_unloaded(*table, false, std::slice::from_ref(&to)));
                 }

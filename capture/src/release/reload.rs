@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use redoferry_common::{Error, Note, Result, TableId, TableName};
+use redoferry_common::{ControlEvent, Error, LogPosition, Result, TableId, TableName};
 use redoferry_oracle::Session;
 use redoferry_queue::Outbox;
 
@@ -26,7 +26,7 @@ impl Streams {
             for table in reread.iter().map(|id| tables.get(*id)) {
                 let Some(rule) = rule_in(&stream.policy, &table.layout.name) else { continue };
                 let scn = if newest.is_some() { table.known_from_scn } else { 0 };
-                let wait = Wait { scn, newest_serial: newest.unwrap_or(0), then_load: false };
+                let wait = Wait { scn: LogPosition(scn), newest_serial: newest.unwrap_or(0), then_load: false };
                 stream.put(
                     table.id,
                     &table.layout,
@@ -107,8 +107,8 @@ impl Stream {
         session: &mut dyn Session,
         store: &mut Store,
     ) -> Result<()> {
-        let shapes = Relations::shapes_in_order(session, &self.views, ids)?;
-        self.jobs.begin_load(shapes, None, true, &mut self.writer, store)
+        let schemas = Relations::schemas_in_order(session, &self.views, ids)?;
+        self.jobs.begin_load(schemas, None, true, &mut self.writer, store)
     }
 
     /// Loads tables again, with their descendants. If one has to wait, all are emptied now and loaded with it.
@@ -130,20 +130,20 @@ impl Stream {
         relations.add_descendants(&mut ids);
         let (mut notes, mut tables, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
         for member in relations.parents_first(&ids).iter().map(|id| &self.members[id]) {
-            let Some(View { table, shape, operations, .. }) = self.view_of(member)? else { continue };
-            if shape.key.is_empty() && !operations.delete {
-                notes.push(format!("{} is left out: with no key and no `delete`, its rows would double", shape.name));
-                left_out.push((table, shape));
+            let Some(View { table, schema, operations, .. }) = self.view_of(member)? else { continue };
+            if schema.key.is_empty() && !operations.delete {
+                notes.push(format!("{} is left out: with no key and no `delete`, its rows would double", schema.name));
+                left_out.push((table, schema));
                 continue;
             }
             if !named.contains(&table) {
-                notes.push(format!("{} is reloaded too, because of its foreign key", shape.name));
+                notes.push(format!("{} is reloaded too, because of its foreign key", schema.name));
             }
-            tables.push((table, shape));
+            tables.push((table, schema));
         }
         let waiting = tables.iter().find(|(id, _)| self.view(*id).is_none() || self.jobs.owed().contains(id));
-        if let (Some((_, shape)), Some(_)) = (waiting, audience) {
-            return Err(Error::failed(format!("{} still waits for open transactions to end", shape.name))
+        if let (Some((_, schema)), Some(_)) = (waiting, audience) {
+            return Err(Error::failed(format!("{} still waits for open transactions to end", schema.name))
                 .fix("try again once they have, or leave out --to"));
         }
         let must_wait = waiting.is_some();
@@ -161,9 +161,9 @@ impl Stream {
             let reaches_all = audience.is_none() || self.destinations.len() == 1;
             self.jobs.begin_load(tables, audience, reaches_all, &mut self.writer, store)?;
         }
-        // A destination that jumps learns the other tables' shapes from the load.
-        for (table, shape) in left_out.into_iter().filter(|_| !resets.is_empty()) {
-            self.writer.add(Note::Shape { table, shape }.into(), store)?;
+        // A destination that jumps learns the other tables' schemas from the load.
+        for (table, schema) in left_out.into_iter().filter(|_| !resets.is_empty()) {
+            self.writer.add(ControlEvent::Schema { table, schema }.into(), store)?;
         }
         Ok([notes, resets].concat())
     }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use redoferry_common::{Cell, Change, Column, Error, Key, Op, Result, TableId};
+use redoferry_common::{Cell, Change, Column, Error, Key, LogPosition, Op, Result, TableId};
 use redoferry_oracle::values::{self, LobPieces};
 use redoferry_oracle::{Field, Flow, Row, Select, Session};
 
@@ -41,8 +41,8 @@ impl Reselects {
         is_required: bool,
         is_possible: bool,
     ) -> Result<()> {
-        columns.retain(|id| view.shape.column(*id).is_some());
-        let Some(first) = columns.first().and_then(|id| view.shape.column(*id)) else { return Ok(()) };
+        columns.retain(|id| view.schema.column(*id).is_some());
+        let Some(first) = columns.first().and_then(|id| view.schema.column(*id)) else { return Ok(()) };
         if !is_possible || self.0.len() >= ROWS_MAX {
             if !is_required && !is_possible {
                 return Ok(());
@@ -52,7 +52,7 @@ impl Reselects {
             } else {
                 "an export has none"
             };
-            let (table, row) = (&view.shape.name, view.shape.describe(&key));
+            let (table, row) = (&view.schema.name, view.schema.describe(&key));
             let cause = format!("column {} of row ({row}) can only be read from the table, and {obstacle}", first.name);
             return Err(crate::doubt(table, cause));
         }
@@ -92,7 +92,7 @@ impl Reselects {
     pub(super) fn run(
         &mut self,
         session: &mut dyn Session,
-        commit_scn: u64,
+        commit_scn: LogPosition,
         views: &HashMap<TableId, View>,
         send: &mut dyn FnMut(Change) -> Result<()>,
     ) -> Result<()> {
@@ -100,8 +100,8 @@ impl Reselects {
             let view = &views[&table];
             for wanted in rows {
                 read_again(session, view, &wanted, commit_scn, send).map_err(|error| {
-                    let task = format!("cannot read row ({}) as of its commit", view.shape.describe(&wanted.key));
-                    crate::doubt_unless_passing(&view.shape.name, task, error)
+                    let task = format!("cannot read row ({}) as of its commit", view.schema.describe(&wanted.key));
+                    crate::doubt_unless_passing(&view.schema.name, task, error)
                 })?;
             }
         }
@@ -109,19 +109,24 @@ impl Reselects {
     }
 }
 
-fn select_as_of(view: &View, columns: &[&Column], scn: u64) -> Select {
-    let mut select = Select::new(columns.iter().copied(), &view.shape.name.quoted(), Some(scn));
+fn select_as_of(view: &View, columns: &[&Column], scn: LogPosition) -> Select {
+    let mut select = Select::new(columns.iter().copied(), &view.schema.name.quoted(), Some(scn.0));
     select.clauses.push(" WHERE ");
     select
 }
 
 /// The columns of a row that redo never shows unchanged, each read whole.
-pub(super) fn large_values(session: &mut dyn Session, view: &View, key: &[Cell], scn: u64) -> Result<Vec<Cell>> {
-    let columns: Vec<_> = view.shape.columns.iter().filter(|column| !column.of_type.is_comparable()).collect();
+pub(super) fn large_values(
+    session: &mut dyn Session,
+    view: &View,
+    key: &[Cell],
+    scn: LogPosition,
+) -> Result<Vec<Cell>> {
+    let columns: Vec<_> = view.schema.columns.iter().filter(|column| !column.column_type.is_comparable()).collect();
     let mut cells = Vec::new();
     if !columns.is_empty() {
         let mut select = select_as_of(view, &columns, scn);
-        select.clauses.matching(&view.shape, key)?;
+        select.clauses.matching(&view.schema, key)?;
         session.select(&select, &mut |row| {
             for (column, field) in columns.iter().zip(row.0) {
                 cells.push(Cell::new(column.id, values::read(column, field)?));
@@ -136,12 +141,12 @@ fn read_again(
     session: &mut dyn Session,
     view: &View,
     wanted: &Wanted,
-    scn: u64,
+    scn: LogPosition,
     send: &mut dyn FnMut(Change) -> Result<()>,
 ) -> Result<()> {
-    let columns: Vec<_> = wanted.columns.iter().filter_map(|id| view.shape.column(*id)).collect();
+    let columns: Vec<_> = wanted.columns.iter().filter_map(|id| view.schema.column(*id)).collect();
     let mut select = select_as_of(view, &columns, scn);
-    select.clauses.matching(&view.shape, &wanted.key)?;
+    select.clauses.matching(&view.schema, &wanted.key)?;
     let mut count = 0;
     session.select(&select, &mut |row| {
         count += 1;
@@ -161,7 +166,7 @@ pub(crate) fn send_row(
 ) -> Result<()> {
     let (mut set, mut unfinished) = (Vec::with_capacity(columns.len()), Vec::new());
     for (column, field) in columns.iter().zip(row.0) {
-        let kind = column.of_type.kind;
+        let kind = column.column_type.kind;
         let value = match field {
             Field::Lob(reader) if kind.is_lob() => {
                 let mut pieces = LobPieces::new(kind, reader);
@@ -190,11 +195,11 @@ pub(super) fn identify<'a>(
     session: &mut dyn Session,
     views: impl Iterator<Item = &'a View>,
     rowid: RowId,
-    scn: u64,
+    scn: LogPosition,
 ) -> Result<Vec<Cell>> {
     let mut cells = Vec::new();
     for view in views {
-        let columns: Vec<_> = view.compared.iter().filter_map(|id| view.shape.column(*id)).collect();
+        let columns: Vec<_> = view.compared.iter().filter_map(|id| view.schema.column(*id)).collect();
         let mut select = select_as_of(view, &columns, scn);
         select.clauses.push("ROWID = ").bind(rowid.as_str());
         let mut row = None;

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use redoferry_common::{Cure, Error, Result, StreamName, TableId, shell_word};
+use redoferry_common::{DriftRemedy, Error, Result, StreamName, TableId, shell_word};
 use redoferry_queue::{Delivery, Outbox};
 use serde::{Deserialize, Serialize};
 
@@ -38,7 +38,7 @@ impl Strays {
 }
 
 fn differs(delivery: &Delivery) -> bool {
-    delivery.receipt.report.drifts().any(|drift| drift.cure != Cure::Comparison)
+    delivery.receipt.report.drifts().any(|drift| drift.cure != DriftRemedy::Comparison)
 }
 
 impl Streams {

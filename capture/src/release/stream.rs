@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use redoferry_common::config::{Config, Operations, Policy};
-use redoferry_common::{Chunk, ChunkPurpose, Commit, Entry, Error, Kind, Note, Result, Shape, TableId, unix_millis};
+use redoferry_common::{
+    Chunk, ChunkPurpose, Commit, ControlEvent, DataType, Entry, Error, Result, TableId, TableSchema, unix_millis,
+};
 use redoferry_queue::Outbox;
 
 use super::Captured;
@@ -17,7 +19,7 @@ use super::strays::Strays;
 use super::view::View;
 use super::writer::Writer;
 use crate::jobs::{Jobs, Receipts, Routing, Views};
-use crate::requests::shapes_prefix;
+use crate::requests::schemas_prefix;
 use crate::store::Store;
 use crate::tables::{Effect, Layout, Tables, rule_in};
 
@@ -41,8 +43,8 @@ pub(super) struct Stream {
 }
 
 /// All that the order of keys depends on.
-fn key_types(shape: &Shape) -> Vec<(u16, Option<Kind>)> {
-    shape.key.iter().map(|id| (*id, shape.column(*id).map(|column| column.of_type.kind))).collect()
+fn key_types(schema: &TableSchema) -> Vec<(u16, Option<DataType>)> {
+    schema.key.iter().map(|id| (*id, schema.column(*id).map(|column| column.column_type.kind))).collect()
 }
 
 impl Stream {
@@ -153,7 +155,7 @@ impl Stream {
         store: &mut Store,
     ) -> Result<()> {
         let Some(rule) = rule_in(&self.policy, &layout.name) else {
-            let old_name = self.view(table).map_or(&layout.name, |view| &view.shape.name);
+            let old_name = self.view(table).map_or(&layout.name, |view| &view.schema.name);
             return Err(Error::failed(format!(
                 "{old_name} was renamed to {}, which policy {} doesn't name",
                 layout.name, self.policy.name
@@ -167,11 +169,11 @@ impl Stream {
         self.stale_exclusions.remove(&table);
         self.stale_exclusions.extend(terms.stale_exclusion(layout, rule).map(|warning| (table, warning)));
         self.letter_cases.watch(&view);
-        if self.view(table).is_none_or(|old| old.shape != view.shape) {
-            self.writer.add(Note::Shape { table, shape: view.shape.clone() }.into(), store)?;
-            store.pass.save(format!("{}{table}", shapes_prefix(&self.policy.name)), &(table, &view.shape));
+        if self.view(table).is_none_or(|old| old.schema != view.schema) {
+            self.writer.add(ControlEvent::Schema { table, schema: view.schema.clone() }.into(), store)?;
+            store.pass.save(format!("{}{table}", schemas_prefix(&self.policy.name)), &(table, &view.schema));
         }
-        if self.view(table).is_some_and(|old| key_types(&old.shape) != key_types(&view.shape)) {
+        if self.view(table).is_some_and(|old| key_types(&old.schema) != key_types(&view.schema)) {
             self.jobs.follow_new_key(&view, &mut self.writer, store)?;
         }
         self.views.insert(table, view);
@@ -208,12 +210,16 @@ impl Stream {
             }
             Effect::Filled(table, cells) => {
                 let set = self.view(*table).map(|view| view.project(cells.clone())).unwrap_or_default();
-                if set.is_empty() { Ok(()) } else { self.writer.add(Note::Filled { table: *table, set }.into(), store) }
+                if set.is_empty() {
+                    Ok(())
+                } else {
+                    self.writer.add(ControlEvent::DefaultFilled { table: *table, set }.into(), store)
+                }
             }
             Effect::Truncated(table) => self.truncate(*table, commit, store),
             Effect::Dropped(table) => {
                 if self.views.contains_key(table) {
-                    self.writer.add(Note::Dropped { table: *table }.into(), store)?;
+                    self.writer.add(ControlEvent::TableDropped { table: *table }.into(), store)?;
                 }
                 self.suspend(*table);
                 Ok(())
@@ -244,8 +250,15 @@ impl Stream {
             return Ok(());
         }
         let (range, audience, continues, changes) = Default::default();
-        let chunk =
-            Chunk { table, purpose: ChunkPurpose::Truncate, scn: commit.scn, range, audience, continues, changes };
+        let chunk = Chunk {
+            table,
+            purpose: ChunkPurpose::Truncate,
+            as_of: commit.position,
+            range,
+            audience,
+            continues,
+            changes,
+        };
         self.writer.add(Entry::Chunk(Box::new(chunk)), store)?;
         self.destinations.iter().for_each(|to| self.jobs.note_removing_entry(to, self.writer.newest_entry()));
         Ok(())

@@ -1,14 +1,14 @@
 //! What one policy sees of one table: which columns, which rows, which operations.
 
 use redoferry_common::config::{Operations, TableRule};
-use redoferry_common::{Cell, Error, Kind, Result, RowFilter, Shape, TableId, Value, admits};
+use redoferry_common::{Cell, DataType, Error, Result, RowFilter, TableId, TableSchema, Value, admits};
 
 use crate::tables::Layout;
 
 #[derive(Clone)]
 pub(crate) struct View {
     pub table: TableId,
-    pub shape: Shape,
+    pub schema: TableSchema,
     pub operations: Operations,
     pub filter: RowFilter,
     identifying: Vec<u16>,
@@ -18,12 +18,13 @@ pub(crate) struct View {
 
 impl View {
     pub(super) fn new(table: TableId, layout: &Layout, rule: &TableRule) -> Result<Self> {
-        let shape = layout.shape(rule)?;
-        let filter = rule.row_filter(&shape)?;
-        let identifying = shape.identifying_columns();
-        let comparable = shape.columns.iter().filter(|column| column.of_type.is_comparable()).map(|column| column.id);
+        let schema = layout.schema(rule)?;
+        let filter = rule.row_filter(&schema)?;
+        let identifying = schema.identifying_columns();
+        let comparable =
+            schema.columns.iter().filter(|column| column.column_type.is_comparable()).map(|column| column.id);
         let compared = if filter.is_empty() { identifying.clone() } else { comparable.collect() };
-        Ok(Self { table, shape, operations: rule.operations, filter, identifying, compared })
+        Ok(Self { table, schema, operations: rule.operations, filter, identifying, compared })
     }
 
     /// The cells that find a row whose values are `cells`. An insert leaves out columns that are NULL.
@@ -42,16 +43,17 @@ impl View {
     }
 
     pub(super) fn project(&self, mut cells: Vec<Cell>) -> Vec<Cell> {
-        cells.retain(|cell| self.shape.column(cell.column).is_some());
+        cells.retain(|cell| self.schema.column(cell.column).is_some());
         cells
     }
 
     /// A LOB that can't be NULL needs some value until its own is read from the table.
     pub(super) fn fill_required_lobs(&self, cells: &mut Vec<Cell>) {
-        if cells.len() < self.shape.columns.len() {
-            let required = self.shape.columns.iter().filter(|column| column.of_type.kind.is_lob() && !column.nullable);
+        if cells.len() < self.schema.columns.len() {
+            let required =
+                self.schema.columns.iter().filter(|column| column.column_type.kind.is_lob() && !column.nullable);
             let absent = required.filter(|column| Cell::find(cells, column.id).is_none()).collect::<Vec<_>>();
-            cells.extend(absent.into_iter().map(|column| Cell::new(column.id, column.of_type.kind.empty_value())));
+            cells.extend(absent.into_iter().map(|column| Cell::new(column.id, column.column_type.kind.empty_value())));
         }
     }
 
@@ -61,13 +63,13 @@ impl View {
     }
 
     pub(crate) fn type_problems(layout: &Layout, rule: &TableRule) -> Result<Vec<Error>> {
-        let (view, table) = (Self::new(0, layout, rule)?, &layout.name);
+        let (view, table) = (Self::new(TableId(0), layout, rule)?, &layout.name);
         let refusal = |message: String, fix: &str| Error::usage(message).within(&rule.place).fix(fix);
         let unknown =
             rule.exclude_columns.iter().filter(|it| !rule.pattern.is_wildcard() && layout.id_of(it).is_none());
         let unknown = unknown
             .map(|name| refusal(format!("{table} has no column {name} to exclude"), "correct `exclude_columns`"));
-        let unsupported = view.shape.columns.iter().filter(|column| column.of_type.kind == Kind::Unsupported);
+        let unsupported = view.schema.columns.iter().filter(|column| column.column_type.kind == DataType::Unsupported);
         let unsupported = unsupported.filter_map(|column| layout.column(column.id)).map(|column| {
             refusal(
                 format!("column {} of {table} is a {}, which can't be replicated", column.name, column.type_name),

@@ -1,7 +1,7 @@
 //! Cutting a stream's changes into entries, and its entries into batches.
 
 use redoferry_common::codec::{BATCH_WEIGHT_MAX, BATCH_WEIGHT_USUAL};
-use redoferry_common::{Batch, Change, Commit, Entry, Error, Op, Position, Result, Transaction};
+use redoferry_common::{Batch, Change, Commit, Entry, Error, Op, Result, StreamPosition, Transaction};
 use redoferry_queue::OutStream;
 
 use super::Captured;
@@ -27,8 +27,8 @@ pub(crate) struct Writer {
     stream: i64,
     run: u64,
     /// Behind the last batch written.
-    head: Position,
-    saved_head: Position,
+    head: StreamPosition,
+    saved_head: StreamPosition,
     entries: Vec<Entry>,
     entries_weight: usize,
     commit: Commit,
@@ -60,7 +60,7 @@ impl Writer {
 
     /// Of the transaction being written.
     pub(super) fn commit_scn(&self) -> u64 {
-        self.commit.scn
+        self.commit.position.0
     }
 
     pub(crate) fn add(&mut self, entry: Entry, store: &mut Store) -> Result<()> {
@@ -101,7 +101,7 @@ impl Writer {
     }
 
     /// Returns the position behind the newest entry.
-    pub(super) fn end_batch(&mut self, store: &mut Store) -> Result<Position> {
+    pub(super) fn end_batch(&mut self, store: &mut Store) -> Result<StreamPosition> {
         if self.entries.is_empty() {
             return Ok(self.head);
         }

@@ -11,7 +11,7 @@ pub(crate) use statement::{Literal, RowOp, Statement, Terms, parse, parse_with_b
 
 /// Of one list: terms, LOB calls, clauses or alterations. Each takes far more memory than its text, and the widest
 /// table needs a quarter of this.
-const ITEMS_MAX: usize = 4 * redoferry_common::Shape::COLUMNS_MAX;
+const ITEMS_MAX: usize = 4 * redoferry_common::TableSchema::COLUMNS_MAX;
 
 /// Why a text can't be read. It never quotes the text, which may hold values of excluded columns.
 pub(crate) type Parsed<T> = Result<T, String>;

@@ -121,7 +121,7 @@ fn lists_longer_than_any_table_needs_are_refused() {
         assert!(parse(&text).err().unwrap().contains("at most 16384"));
     }
     assert!(lob::parse_block(&many("dbms_lob.trim(a, 1)", ";")).err().unwrap().contains("at most 16384"));
-    let widest = vec!["a = 1"; redoferry_common::Shape::COLUMNS_MAX];
+    let widest = vec!["a = 1"; redoferry_common::TableSchema::COLUMNS_MAX];
     assert!(
         parse(&format!("update t set {} where {} and ROWID = 'A'", widest.join(","), widest.join(" and "))).is_ok()
     );

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use foldhash::HashMap;
 use redoferry_common::config::TableRule;
-use redoferry_common::{Cell, ColumnType, Kind, Value};
+use redoferry_common::{Cell, ColumnType, DataType, Value};
 
 use super::{CharacterSet, Encodings, Layout, stored};
 use crate::sql::{Literal, Parsed, Terms};
@@ -15,7 +15,7 @@ const WHOLE_LONG_BYTES_MAX: usize = 1000;
 pub(crate) struct DecodedColumn {
     pub id: u16,
     pub name: String,
-    pub of_type: ColumnType,
+    pub column_type: ColumnType,
     /// Whether some stream carries it. Other columns' values are dropped here, before anything is stored.
     pub is_carried: bool,
     /// Whether it is stored, and not one of Oracle's own.
@@ -56,14 +56,14 @@ impl Decoder {
         trusted_from_scn: u64,
     ) -> Self {
         let (mut carried, mut compared) = (Vec::new(), Vec::new());
-        // A rule that doesn't fit the table stops its stream when the shape is announced.
-        for (rule, shape) in rules.filter_map(|rule| Some((rule, layout.shape(rule).ok()?))) {
-            carried.extend(shape.columns.iter().map(|column| column.id));
-            compared.extend(shape.identifying_columns());
+        // A rule that doesn't fit the table stops its stream when the schema is announced.
+        for (rule, schema) in rules.filter_map(|rule| Some((rule, layout.schema(rule).ok()?))) {
+            carried.extend(schema.columns.iter().map(|column| column.id));
+            compared.extend(schema.identifying_columns());
             if !rule.rows.is_empty() {
                 // A row that enters the filter must arrive whole.
                 compared.extend(
-                    shape.columns.iter().filter(|column| column.of_type.is_comparable()).map(|column| column.id),
+                    schema.columns.iter().filter(|column| column.column_type.is_comparable()).map(|column| column.id),
                 );
             }
         }
@@ -81,13 +81,13 @@ impl Decoder {
         let columns = layout.columns.iter().map(|(id, column)| DecodedColumn {
             id: *id,
             name: column.name.clone(),
-            of_type: column.of_type,
+            column_type: column.column_type,
             is_carried: carried.binary_search(id).is_ok(),
             is_users: !column.is_system && column.stored_at.is_some(),
             is_compared: compared.binary_search(id).is_ok(),
         });
         let columns: Vec<_> = columns.collect();
-        let has_large_columns = columns.iter().any(|column| !column.of_type.is_comparable());
+        let has_large_columns = columns.iter().any(|column| !column.column_type.is_comparable());
         let has_rowids = !layout.is_index_organized;
         Self { columns, by_name, encodings, trusted_from_scn, compared, has_rowids, has_large_columns }
     }
@@ -105,7 +105,7 @@ impl Decoder {
     }
 
     pub(crate) fn kind_of(&self, id: u16) -> Option<ColumnType> {
-        self.columns.iter().find(|column| column.id == id).map(|column| column.of_type)
+        self.columns.iter().find(|column| column.id == id).map(|column| column.column_type)
     }
 
     pub(crate) fn carried(&self) -> impl Iterator<Item = &DecodedColumn> {
@@ -113,7 +113,7 @@ impl Decoder {
     }
 
     pub(crate) fn carries_every_lob(&self) -> bool {
-        self.columns.iter().all(|column| column.is_carried || !column.of_type.kind.is_lob())
+        self.columns.iter().all(|column| column.is_carried || !column.column_type.kind.is_lob())
     }
 
     pub(crate) fn carries(&self, id: u16) -> bool {
@@ -122,11 +122,11 @@ impl Decoder {
 
     /// The user's LOBs, XML documents and 32K strings, carried or not.
     pub(crate) fn large_columns(&self) -> impl Iterator<Item = &DecodedColumn> {
-        self.columns.iter().filter(|column| column.is_users && !column.of_type.is_comparable())
+        self.columns.iter().filter(|column| column.is_users && !column.column_type.is_comparable())
     }
 
     pub(crate) fn is_extended_text(&self, name: &str) -> bool {
-        self.by_name.get(name).is_some_and(|(index, _)| self.columns[*index].of_type.is_extended())
+        self.by_name.get(name).is_some_and(|(index, _)| self.columns[*index].column_type.is_extended())
     }
 
     /// The values of a SET list or an insert.
@@ -141,14 +141,14 @@ impl Decoder {
                 }
                 continue;
             }
-            let (id, of_type) = (column.id, column.of_type);
+            let (id, column_type) = (column.id, column.column_type);
             let Some(value) = self.value(column, literal, is_stored)? else {
                 decoded.missing.push(id);
                 continue;
             };
-            let is_doubtful = match (of_type.kind, value.content()) {
-                (Kind::Long | Kind::LongRaw, Some(content)) => content.len() > WHOLE_LONG_BYTES_MAX,
-                (_, Some(content)) => of_type.is_extended() && content.contains(&b'\''),
+            let is_doubtful = match (column_type.kind, value.content()) {
+                (DataType::Long | DataType::LongRaw, Some(content)) => content.len() > WHOLE_LONG_BYTES_MAX,
+                (_, Some(content)) => column_type.is_extended() && content.contains(&b'\''),
                 _ => false,
             };
             decoded.doubtful.extend(is_doubtful.then_some(id));
@@ -170,25 +170,26 @@ impl Decoder {
 
     /// `None` if the value is a proper one that the text doesn't give.
     fn value(&self, column: &DecodedColumn, literal: Literal, is_stored: bool) -> Parsed<Option<Value>> {
-        let kind = column.of_type.kind;
-        let is_time = matches!(kind, Kind::Date | Kind::Timestamp | Kind::TimestampLocal | Kind::TimestampZoned);
+        let kind = column.column_type.kind;
+        let is_time =
+            matches!(kind, DataType::Date | DataType::Timestamp | DataType::TimestampLocal | DataType::TimestampZoned);
         let value = match literal {
             Literal::Null => Some(Value::Null),
-            _ if kind == Kind::Unsupported => {
+            _ if kind == DataType::Unsupported => {
                 return Err(format!("column {} has a type that can't be replicated", column.name));
             }
             Literal::Unsupported => return Ok(None),
             Literal::EmptyLob if kind.is_lob() => Some(kind.empty_value()),
-            Literal::EmptyLob => (!column.of_type.is_comparable()).then_some(Value::Null),
+            Literal::EmptyLob => (!column.column_type.is_comparable()).then_some(Value::Null),
             Literal::Text(text) if text.is_empty() => Some(Value::Null),
             Literal::Text(text) | Literal::Xml(text) if kind.is_text() => Some(Value::text(text)),
             Literal::Text(text) => Value::parse(kind, &text),
             Literal::Number(text) if !kind.is_text() && !kind.is_binary() => Value::parse(kind, text),
             Literal::Hex(text) => match bytes_of(&text) {
-                Some(bytes) if kind == Kind::Blob && !is_stored => Some(Value::Bytes(bytes.into())),
-                Some(_) if kind.is_lob() || kind == Kind::Xml => return Ok(None),
+                Some(bytes) if kind == DataType::Blob && !is_stored => Some(Value::Bytes(bytes.into())),
+                Some(_) if kind.is_lob() || kind == DataType::Xml => return Ok(None),
                 Some(bytes) if bytes.is_empty() => Some(Value::Null),
-                Some(bytes) if kind == Kind::TimestampZoned => {
+                Some(bytes) if kind == DataType::TimestampZoned => {
                     return Ok(stored::decode(kind, &bytes, &self.encodings));
                 }
                 bytes => bytes.and_then(|bytes| stored::decode(kind, &bytes, &self.encodings)),
@@ -196,18 +197,18 @@ impl Decoder {
             Literal::Date(text, mask) | Literal::Timestamp(text, mask) | Literal::Zoned(text, mask) if is_time => {
                 in_our_order(text, mask.as_deref()).and_then(|text| Value::parse(kind, &text))
             }
-            Literal::YearToMonth(text) if kind == Kind::YearToMonth => Value::parse(kind, &text),
-            Literal::DayToSecond(text) if kind == Kind::DayToSecond => Value::parse(kind, &text),
+            Literal::YearToMonth(text) if kind == DataType::YearToMonth => Value::parse(kind, &text),
+            Literal::DayToSecond(text) if kind == DataType::DayToSecond => Value::parse(kind, &text),
             _ => None,
         };
         let hint = if is_time { "; times must be mined with a four-digit year, as YYYY-MM-DD HH24:MI:SS" } else { "" };
         value
             .map(Some)
-            .ok_or_else(|| format!("the value of column {} is no exact {}{hint}", column.name, column.of_type))
+            .ok_or_else(|| format!("the value of column {} is no exact {}{hint}", column.name, column.column_type))
     }
 
     /// The data of a LOB write, which must be `amount` characters or bytes long.
-    pub(crate) fn lob_data(&self, kind: Kind, data: Literal, amount: u64) -> Option<Value> {
+    pub(crate) fn lob_data(&self, kind: DataType, data: Literal, amount: u64) -> Option<Value> {
         match data {
             Literal::Hex(text) if kind.is_binary() => {
                 bytes_of(&text).filter(|bytes| bytes.len() as u64 == amount).map(|bytes| Value::Bytes(bytes.into()))
@@ -220,7 +221,7 @@ impl Decoder {
 
     /// Text that came as bytes. A CLOB is stored in UTF-16 unless the database's characters are of one byte, but
     /// LogMiner may have converted it. `None` unless exactly one reading is possible.
-    fn lob_text<'a>(&self, kind: Kind, bytes: &'a [u8], amount: u64) -> Option<Cow<'a, str>> {
+    fn lob_text<'a>(&self, kind: DataType, bytes: &'a [u8], amount: u64) -> Option<Cow<'a, str>> {
         let own =
             if kind.is_national() { &self.encodings.national_character_set } else { &self.encodings.character_set };
         let read = |set: &CharacterSet| set.decode(bytes).filter(|text| has_length(text, amount));

@@ -1,6 +1,6 @@
 //! Following committed DDL: how it changes a table's layout, and what the streams must be told.
 
-use redoferry_common::{Cell, ColumnType, Kind, TableId, TableName, Value};
+use redoferry_common::{Cell, ColumnType, DataType, TableId, TableName, Value};
 use serde::{Deserialize, Serialize};
 
 use super::{Layout, Table, Tables, rules_for};
@@ -164,17 +164,19 @@ fn row_changes(before: Option<&Layout>, layout: &Layout, id: TableId, parts: &[A
     let mut cells = Vec::new();
     for part in parts {
         let (Alteration::Add(column) | Alteration::Modify(column)) = part else { continue };
-        let Some(of_type) = column.of_type.filter(|_| !column.is_virtual) else { continue };
+        let Some(column_type) = column.column_type.filter(|_| !column.is_virtual) else { continue };
         let name = &column.name;
         if matches!(part, Alteration::Modify(_)) {
             let old = before.and_then(|before| before.column(before.id_of(name)?));
-            if old.is_none_or(|old| old.stored_at.is_some()) && converts_values(old.map(|old| old.of_type), of_type) {
+            if old.is_none_or(|old| old.stored_at.is_some())
+                && converts_values(old.map(|old| old.column_type), column_type)
+            {
                 return Err(format!(
                     "ALTER TABLE padded or converted the values of {name} without writing them to redo"
                 ));
             }
         } else if let Some(column_id) = layout.id_of(name) {
-            let value = default_value(&column.default, of_type)
+            let value = default_value(&column.default, column_type)
                 .ok_or_else(|| format!("its new column {name} has a default that only the database can work out"))?;
             cells.extend((!value.is_null()).then(|| Cell::new(column_id, value)));
         }
@@ -184,20 +186,22 @@ fn row_changes(before: Option<&Layout>, layout: &Layout, id: TableId, parts: &[A
 
 /// Whether a change of type may alter values. Oracle allows any other only if it keeps them, or if all are NULL.
 fn converts_values(old: Option<ColumnType>, new: ColumnType) -> bool {
-    let is_time = |kind| matches!(kind, Kind::Date | Kind::Timestamp | Kind::TimestampLocal | Kind::TimestampZoned);
+    let is_time = |kind| {
+        matches!(kind, DataType::Date | DataType::Timestamp | DataType::TimestampLocal | DataType::TimestampZoned)
+    };
     match (old, new.kind) {
-        (None, Kind::Char | Kind::NChar) => new.size != Some(1),
-        (None, kind) => matches!(kind, Kind::Date | Kind::TimestampLocal),
-        (Some(old), Kind::Char | Kind::NChar) => old.kind.is_text() && old != new,
-        (Some(ColumnType { kind: Kind::Date, .. }), Kind::Timestamp) => false,
+        (None, DataType::Char | DataType::NChar) => new.size != Some(1),
+        (None, kind) => matches!(kind, DataType::Date | DataType::TimestampLocal),
+        (Some(old), DataType::Char | DataType::NChar) => old.kind.is_text() && old != new,
+        (Some(ColumnType { kind: DataType::Date, .. }), DataType::Timestamp) => false,
         (Some(old), kind) => is_time(old.kind) && is_time(kind) && old.kind != kind,
     }
 }
 
 /// `None` if it depends on the session or the moment, or if Oracle would round or convert it.
-fn default_value(default: &ColumnDefault, of_type: ColumnType) -> Option<Value> {
-    let kind = of_type.kind;
-    let is_numeric = matches!(kind, Kind::Number | Kind::BinaryFloat | Kind::BinaryDouble);
+fn default_value(default: &ColumnDefault, column_type: ColumnType) -> Option<Value> {
+    let kind = column_type.kind;
+    let is_numeric = matches!(kind, DataType::Number | DataType::BinaryFloat | DataType::BinaryDouble);
     let is_plain_integer = |text: &str| text.parse::<i64>().is_ok_and(|number| number.to_string() == text);
     match default {
         ColumnDefault::Null => Some(Value::Null),
@@ -206,25 +210,25 @@ fn default_value(default: &ColumnDefault, of_type: ColumnType) -> Option<Value> 
         ColumnDefault::Number(text) | ColumnDefault::Text(text)
             if is_numeric && !text.ends_with(['f', 'F', 'd', 'D']) =>
         {
-            Value::parse(kind, text).filter(|value| match (value, of_type.scale) {
+            Value::parse(kind, text).filter(|value| match (value, column_type.scale) {
                 (Value::Number { scale, .. }, Some(most)) => i32::from(*scale) <= most,
                 (Value::WideNumber(_), Some(_)) => false,
                 _ => true,
             })
         }
         ColumnDefault::Number(text) if !is_plain_integer(text) => None,
-        ColumnDefault::Number(text) | ColumnDefault::Text(text) if matches!(kind, Kind::Char | Kind::NChar) => {
-            let width = of_type.size.unwrap_or(1).min(2000) as usize;
+        ColumnDefault::Number(text) | ColumnDefault::Text(text) if matches!(kind, DataType::Char | DataType::NChar) => {
+            let width = column_type.size.unwrap_or(1).min(2000) as usize;
             text.is_ascii().then(|| Value::text(format!("{text:width$}")))
         }
-        ColumnDefault::Number(text) | ColumnDefault::Text(text) if kind.is_text() && kind != Kind::Xml => {
+        ColumnDefault::Number(text) | ColumnDefault::Text(text) if kind.is_text() && kind != DataType::Xml => {
             Some(Value::text(text.as_str()))
         }
         ColumnDefault::EmptyLob if kind.is_lob() => Some(kind.empty_value()),
-        ColumnDefault::Date(day) if matches!(kind, Kind::Date | Kind::Timestamp) => {
+        ColumnDefault::Date(day) if matches!(kind, DataType::Date | DataType::Timestamp) => {
             Value::parse(kind, &format!("{day} 00:00:00"))
         }
-        ColumnDefault::YearToMonth(text) if kind == Kind::YearToMonth => Value::parse(kind, text),
+        ColumnDefault::YearToMonth(text) if kind == DataType::YearToMonth => Value::parse(kind, text),
         _ => None,
     }
 }

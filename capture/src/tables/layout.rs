@@ -1,7 +1,7 @@
-//! A source table's columns as Oracle stores them, and the shape that a policy makes of them.
+//! A source table's columns as Oracle stores them, and the schema that a policy makes of them.
 
 use redoferry_common::config::TableRule;
-use redoferry_common::{Column, ColumnType, Error, Kind, Result, Shape, TableName};
+use redoferry_common::{Column, ColumnType, DataType, Error, Result, TableName, TableSchema};
 use redoferry_oracle::catalog::{CatalogColumn, CatalogTable};
 use serde::{Deserialize, Serialize};
 
@@ -65,8 +65,9 @@ impl Layout {
 
     /// Whether both have the same columns by name and kind, which is all that decoding rests on.
     pub(crate) fn agrees_with(&self, other: &Self) -> bool {
-        fn outline(layout: &Layout) -> Vec<(&str, Kind)> {
-            let mut columns: Vec<_> = layout.replicated().map(|(_, it)| (it.name.as_str(), it.of_type.kind)).collect();
+        fn outline(layout: &Layout) -> Vec<(&str, DataType)> {
+            let mut columns: Vec<_> =
+                layout.replicated().map(|(_, it)| (it.name.as_str(), it.column_type.kind)).collect();
             columns.sort_by_key(|(name, _)| *name);
             columns
         }
@@ -74,16 +75,21 @@ impl Layout {
     }
 
     /// The table as a stream with this rule carries it.
-    pub(crate) fn shape(&self, rule: &TableRule) -> Result<Shape> {
+    pub(crate) fn schema(&self, rule: &TableRule) -> Result<TableSchema> {
         let included = self.replicated().filter(|(_, column)| !rule.exclude_columns.contains(&column.name));
         let mut columns: Vec<_> = included
-            .map(|(id, it)| Column { id: *id, name: it.name.clone(), of_type: it.of_type, nullable: it.nullable })
+            .map(|(id, it)| Column {
+                id: *id,
+                name: it.name.clone(),
+                column_type: it.column_type,
+                nullable: it.nullable,
+            })
             .collect();
         columns.sort_by_key(|column| column.id);
-        let mut shape = Shape { name: self.name.clone(), columns, key: self.key.clone() };
+        let mut schema = TableSchema { name: self.name.clone(), columns, key: self.key.clone() };
         let refuse = |message: String, fix: &str| Err(Error::usage(message).within(&rule.place).fix(fix));
 
-        let comparable = |name: &String| shape.column_named(name).filter(|column| column.of_type.is_comparable());
+        let comparable = |name: &String| schema.column_named(name).filter(|column| column.column_type.is_comparable());
         let mut named = rule.key.iter().flatten().chain(rule.rows.iter().map(|(column, _)| column));
         if let Some(name) = named.find(|name| comparable(name).is_none()) {
             return refuse(
@@ -92,13 +98,13 @@ impl Layout {
             );
         }
         if let Some(key) = &rule.key {
-            shape.key = key.iter().filter_map(comparable).map(|column| column.id).collect();
+            schema.key = key.iter().filter_map(comparable).map(|column| column.id).collect();
         }
-        if shape.key.iter().any(|id| shape.column(*id).is_none()) || shape.columns.is_empty() {
+        if schema.key.iter().any(|id| schema.column(*id).is_none()) || schema.columns.is_empty() {
             let message = format!("`exclude_columns` leaves out the key of {}, or every column", self.name);
             return refuse(message, "keep the key's columns, or name another `key`");
         }
-        Ok(shape)
+        Ok(schema)
     }
 
     pub(crate) fn alter(&mut self, alteration: &Alteration) -> Parsed<()> {
@@ -111,7 +117,7 @@ impl Layout {
             Alteration::Modify(definition) => {
                 let at = place(&definition.name)?;
                 let column = &mut self.columns[at].1;
-                column.of_type = definition.of_type.unwrap_or(column.of_type);
+                column.column_type = definition.column_type.unwrap_or(column.column_type);
                 column.nullable = definition.nullable.unwrap_or(column.nullable);
             }
             Alteration::Rename { column, to } => {
@@ -152,26 +158,27 @@ impl Layout {
     }
 
     fn add(&mut self, definition: &ColumnDefinition) -> Parsed<()> {
-        let of_type = definition.of_type.unwrap_or(ColumnType::parse(""));
-        if self.id_of(&definition.name).is_some() || self.columns.len() >= Shape::COLUMNS_MAX {
+        let column_type = definition.column_type.unwrap_or(ColumnType::parse(""));
+        if self.id_of(&definition.name).is_some() || self.columns.len() >= TableSchema::COLUMNS_MAX {
             return Err(format!("its DDL adds a column {} that it already has, or one too many", definition.name));
         }
         let place = self.next_place();
         let nullable = definition.nullable.unwrap_or(true);
         // These bring hidden columns along, and a LONG always moves to the end.
-        let has_companions = matches!(of_type.kind, Kind::Xml | Kind::Unsupported) && !definition.is_virtual;
+        let has_companions =
+            matches!(column_type.kind, DataType::Xml | DataType::Unsupported) && !definition.is_virtual;
         if has_companions || nullable && definition.default != ColumnDefault::Null {
             self.unsure_from_place.get_or_insert(place);
         }
         if let Some((_, long)) =
-            self.columns.iter().find(|(_, it)| matches!(it.of_type.kind, Kind::Long | Kind::LongRaw))
+            self.columns.iter().find(|(_, it)| matches!(it.column_type.kind, DataType::Long | DataType::LongRaw))
         {
             self.unsure_from_place = self.unsure_from_place.into_iter().chain(long.stored_at).min();
         }
         let column = CatalogColumn {
             name: definition.name.clone(),
-            of_type,
-            type_name: of_type.to_string(),
+            column_type,
+            type_name: column_type.to_string(),
             nullable,
             stored_at: (!definition.is_virtual).then_some(place),
             is_system: false,
@@ -194,7 +201,7 @@ impl Layout {
             .filter_map(|(_, column)| column.stored_at.as_mut())
             .chain(&mut self.unsure_from_place);
         later.filter(|place| **place > freed).for_each(|place| *place -= 1);
-        if matches!(removed.of_type.kind, Kind::Xml | Kind::Unsupported) {
+        if matches!(removed.column_type.kind, DataType::Xml | DataType::Unsupported) {
             self.unsure_from_place = self.unsure_from_place.into_iter().chain([freed]).min();
         }
     }

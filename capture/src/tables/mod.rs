@@ -45,7 +45,7 @@ pub(crate) struct Table {
 impl Table {
     pub(crate) fn new(layout: Layout, object_ids: Vec<u64>, known_from_scn: u64) -> Self {
         let (earlier, is_backdated, needs_check, is_dropped) = (None, false, false, false);
-        Self { id: 0, layout, earlier, known_from_scn, is_backdated, object_ids, needs_check, is_dropped }
+        Self { id: TableId(0), layout, earlier, known_from_scn, is_backdated, object_ids, needs_check, is_dropped }
     }
 }
 
@@ -127,7 +127,7 @@ impl Tables {
     /// Takes in a table. One that had this name before hands on its id, and its columns' ids.
     pub(crate) fn register(&mut self, mut table: Table) -> TableId {
         let namesake = self.all.values().rev().find(|known| known.layout.name == table.layout.name);
-        table.id = namesake.map_or(self.all.len() as TableId, |known| known.id);
+        table.id = namesake.map_or(TableId(self.all.len() as u32), |known| known.id);
         if let Some(known) = namesake {
             table.layout.take_ids_from(&known.layout);
             self.by_object.retain(|_, id| *id != table.id);

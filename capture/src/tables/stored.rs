@@ -1,30 +1,30 @@
 //! Values as Oracle stores them, which is how LogMiner shows redo that is older than a table's last DDL.
 
-use redoferry_common::{Kind, Moment, Value, Zoned};
+use redoferry_common::{DataType, Timestamp, Value, Zoned};
 
 use super::Encodings;
 
 /// `None` if the bytes are no value of this kind, or don't say enough: a LOB's locator, a zone region's id.
-pub(super) fn decode(kind: Kind, bytes: &[u8], encodings: &Encodings) -> Option<Value> {
+pub(super) fn decode(kind: DataType, bytes: &[u8], encodings: &Encodings) -> Option<Value> {
     let value = match kind {
-        Kind::Number | Kind::DecimalFloat => number(bytes),
-        Kind::BinaryFloat => Some(Value::float(f32::from_be_bytes(ieee(bytes)?).into())),
-        Kind::BinaryDouble => Some(Value::float(f64::from_be_bytes(ieee(bytes)?))),
-        Kind::Char | Kind::Varchar | Kind::Long => encodings.character_set.decode(bytes).map(Value::text),
-        Kind::NChar | Kind::NVarchar => encodings.national_character_set.decode(bytes).map(Value::text),
-        Kind::Raw | Kind::LongRaw => Some(Value::Bytes(bytes.into())),
-        Kind::Date | Kind::Timestamp => moment(bytes).map(Value::Moment),
-        Kind::TimestampLocal => Value::parse(kind, &format!("{} {}", moment(bytes)?, encodings.time_zone)),
-        Kind::TimestampZoned => {
+        DataType::Number | DataType::DecimalFloat => number(bytes),
+        DataType::BinaryFloat => Some(Value::float(f32::from_be_bytes(ieee(bytes)?).into())),
+        DataType::BinaryDouble => Some(Value::float(f64::from_be_bytes(ieee(bytes)?))),
+        DataType::Char | DataType::Varchar | DataType::Long => encodings.character_set.decode(bytes).map(Value::text),
+        DataType::NChar | DataType::NVarchar => encodings.national_character_set.decode(bytes).map(Value::text),
+        DataType::Raw | DataType::LongRaw => Some(Value::Bytes(bytes.into())),
+        DataType::Date | DataType::Timestamp => moment(bytes).map(Value::Timestamp),
+        DataType::TimestampLocal => Value::parse(kind, &format!("{} {}", moment(bytes)?, encodings.time_zone)),
+        DataType::TimestampZoned => {
             let (utc, &[hours, minutes]) = bytes.split_last_chunk().filter(|(_, [hours, _])| *hours < 0x80)?;
             let offset = (i64::from(hours) - 20) * 60 + i64::from(minutes) - 60;
             Some(Value::Zoned(Box::new(Zoned::at_offset(moment(utc)?.shifted(offset)?, offset))))
         }
-        Kind::YearToMonth => {
+        DataType::YearToMonth => {
             let (years, &[months]) = bytes.split_first_chunk()? else { return None };
             Some(Value::Months(biased(years) * 12 + i64::from(months) - 60))
         }
-        Kind::DayToSecond => {
+        DataType::DayToSecond => {
             let (days, rest) = bytes.split_first_chunk()?;
             let (&[hours, minutes, seconds], nanos) = rest.split_last_chunk()? else { return None };
             let [hours, minutes, seconds] = [hours, minutes, seconds].map(|field| i64::from(field) - 60);
@@ -33,9 +33,9 @@ pub(super) fn decode(kind: Kind, bytes: &[u8], encodings: &Encodings) -> Option<
                 nanos: biased(nanos) as i32,
             })
         }
-        Kind::Clob | Kind::NClob | Kind::Blob | Kind::Xml | Kind::Unsupported => None,
+        DataType::Clob | DataType::NClob | DataType::Blob | DataType::Xml | DataType::Unsupported => None,
     };
-    value.filter(Value::is_sound)
+    value.filter(Value::is_valid)
 }
 
 fn biased(bytes: &[u8; 4]) -> i64 {
@@ -56,7 +56,7 @@ fn number(bytes: &[u8]) -> Option<Value> {
         .iter()
         .map(|digit| (0..100).contains(digit).then(|| format!("{digit:02}")))
         .collect::<Option<String>>()?;
-    Value::parse(Kind::Number, &format!("{sign}.{decimals}e{}", 2 * exponent + 2))
+    Value::parse(DataType::Number, &format!("{sign}.{decimals}e{}", 2 * exponent + 2))
 }
 
 /// Oracle flips bits so that floats sort as bytes.
@@ -69,11 +69,11 @@ fn ieee<const N: usize>(bytes: &[u8]) -> Option<[u8; N]> {
     Some(bytes.map(|byte| !byte))
 }
 
-fn moment(bytes: &[u8]) -> Option<Moment> {
+fn moment(bytes: &[u8]) -> Option<Timestamp> {
     let (fields, nanos) = bytes.split_first_chunk::<7>()?;
     let nanos = if nanos.is_empty() { 0 } else { u32::from_be_bytes(nanos.try_into().ok()?) };
     let [century, year, month, day, hour, minute, second] = fields.map(i64::from);
-    Moment::new([(century - 100) * 100 + year - 100, month, day, hour - 1, minute - 1, second - 1], nanos)
+    Timestamp::new([(century - 100) * 100 + year - 100, month, day, hour - 1, minute - 1, second - 1], nanos)
 }
 
 #[cfg(test)]
@@ -86,29 +86,29 @@ mod tests {
         let character_set = CharacterSet("ZHS16GBK".to_owned());
         let encodings = Encodings { character_set, time_zone: "+08:00".to_owned(), ..Encodings::default() };
         for (kind, stored, expected) in [
-            (Kind::Number, "80", Some("0")),
-            (Kind::Number, "c229", Some("4000")),
-            (Kind::Number, "c033", Some("0.5")),
-            (Kind::Number, "3e6466", Some("-1")),
-            (Kind::Number, "3d644e3866", Some("-123.45")),
-            (Kind::Number, "ff65", None),
-            (Kind::BinaryFloat, "c0200000", Some("2.5")),
-            (Kind::BinaryDouble, "000fffffffffffff", Some("-inf")),
-            (Kind::Date, "787c0b16113516", Some("2024-11-22T16:52:21")),
-            (Kind::Date, "35580101010101", Some("-4712-01-01T00:00:00")),
-            (Kind::Timestamp, "787c0b1611351600000001", Some("2024-11-22T16:52:21.000000001")),
-            (Kind::TimestampLocal, "787c0101010101", Some("2023-12-31T16:00:00")),
-            (Kind::TimestampZoned, "787c021c15010100000000195a", Some("2024-02-29T01:30:00+05:30")),
-            (Kind::TimestampZoned, "787c021c1501010000000085f8", None),
-            (Kind::YearToMonth, "7ffffffd36", Some("-P3Y6M")),
-            (Kind::DayToSecond, "80000005403f3e80000001", Some("P5DT4H3M2.000000001S")),
-            (Kind::TimestampZoned, "787c021c150101000000007f3c", None),
-            (Kind::YearToMonth, "ffffffff3c", None),
-            (Kind::DayToSecond, "80000005403f3effffffff", None),
-            (Kind::DayToSecond, "80000005403f3e7fffffff", None),
-            (Kind::Varchar, "b2b9b8f8", Some("补给")),
-            (Kind::Varchar, "b2", None),
-            (Kind::NVarchar, "d83dde00", Some("😀")),
+            (DataType::Number, "80", Some("0")),
+            (DataType::Number, "c229", Some("4000")),
+            (DataType::Number, "c033", Some("0.5")),
+            (DataType::Number, "3e6466", Some("-1")),
+            (DataType::Number, "3d644e3866", Some("-123.45")),
+            (DataType::Number, "ff65", None),
+            (DataType::BinaryFloat, "c0200000", Some("2.5")),
+            (DataType::BinaryDouble, "000fffffffffffff", Some("-inf")),
+            (DataType::Date, "787c0b16113516", Some("2024-11-22T16:52:21")),
+            (DataType::Date, "35580101010101", Some("-4712-01-01T00:00:00")),
+            (DataType::Timestamp, "787c0b1611351600000001", Some("2024-11-22T16:52:21.000000001")),
+            (DataType::TimestampLocal, "787c0101010101", Some("2023-12-31T16:00:00")),
+            (DataType::TimestampZoned, "787c021c15010100000000195a", Some("2024-02-29T01:30:00+05:30")),
+            (DataType::TimestampZoned, "787c021c1501010000000085f8", None),
+            (DataType::YearToMonth, "7ffffffd36", Some("-P3Y6M")),
+            (DataType::DayToSecond, "80000005403f3e80000001", Some("P5DT4H3M2.000000001S")),
+            (DataType::TimestampZoned, "787c021c150101000000007f3c", None),
+            (DataType::YearToMonth, "ffffffff3c", None),
+            (DataType::DayToSecond, "80000005403f3effffffff", None),
+            (DataType::DayToSecond, "80000005403f3e7fffffff", None),
+            (DataType::Varchar, "b2b9b8f8", Some("补给")),
+            (DataType::Varchar, "b2", None),
+            (DataType::NVarchar, "d83dde00", Some("😀")),
         ] {
             let value = decode(kind, &hex::decode(stored).unwrap(), &encodings);
             assert_eq!(value.map(|value| value.to_string()).as_deref(), expected, "{stored}");

@@ -97,7 +97,7 @@ fn a_table_that_is_added_waits_for_the_transactions_then_open() {
 }
 
 #[test]
-fn stored_bytes_are_decoded_by_the_shape_of_their_time() {
+fn stored_bytes_are_decoded_by_the_schema_of_their_time() {
     let node = Node::new("", "[[table]]\nname = 'APP.*'");
     let stored =
         |values: &str| format!("1 A insert into T(\"COL 1\",\"COL 2\") values (HEXTORAW('c102'),HEXTORAW('{values}'))");

@@ -17,7 +17,7 @@ fn captured(node: &Node) -> Transactions {
         };
         // An update of nothing only says which of two rows with one key is meant next.
         let changes = transaction.changes.iter().filter(|change| change.op != Op::Update || !change.set.is_empty());
-        Some((transaction.commit.scn, transaction.commit.xid, changes.map(describe).collect()))
+        Some((transaction.commit.position.0, transaction.commit.xid, changes.map(describe).collect()))
     };
     node.entries().into_iter().filter_map(transaction).collect()
 }
@@ -74,12 +74,12 @@ fn run_history(seed: u64, ignores_marks: bool) -> Result<(), String> {
         });
         match outcome {
             Ok(is_current) => passes_after_the_end += u8::from(is_over && is_current),
-            Err(error) if error.class() == Class::Passing => {}
+            Err(error) if error.class() == Class::Transient => {}
             Err(error) => return Err(format!("stopped: {error}")),
         }
     }
     let server = shared.server();
-    let due = server.database.history.iter().filter(|it| Some(it.scn) > began_at_scn);
+    let due = server.database.history.iter().filter(|it| Some(redoferry_common::LogPosition(it.scn)) > began_at_scn);
     let due = due.map(|it| (it.scn, it.xid, Vec::from_iter(it.changes.iter().filter_map(as_captured))));
     let (mut expected, mut found): (Transactions, _) = (due.filter(|it| !it.2.is_empty()).collect(), captured(&node));
     if !found.is_sorted_by_key(|(scn, ..)| *scn) {

@@ -1,6 +1,6 @@
 //! Loads, verifications and the other things that an operator asks for.
 
-use redoferry_common::{Entry, Failure, Instruction, Note, Position, Value};
+use redoferry_common::{ControlEvent, Entry, Failure, Instruction, LogPosition, StreamPosition, TableId, Value};
 use redoferry_queue::{Outbox, Severity, Standing};
 use redoferry_testbed::{OBJECT_ID, Shared};
 
@@ -97,11 +97,15 @@ impl Rig {
     }
 
     fn loads_given_up(&self) -> usize {
-        self.count(|entry| matches!(entry, Entry::Note(note) if matches!(**note, Note::LoadGivenUp { .. })))
+        self.count(
+            |entry| matches!(entry, Entry::ControlEvent(note) if matches!(**note, ControlEvent::LoadAborted { .. })),
+        )
     }
 
     fn load_beginnings(&self) -> usize {
-        self.count(|entry| matches!(entry, Entry::Note(note) if matches!(**note, Note::LoadBegins { .. })))
+        self.count(
+            |entry| matches!(entry, Entry::ControlEvent(note) if matches!(**note, ControlEvent::LoadBegins { .. })),
+        )
     }
 }
 
@@ -262,7 +266,7 @@ fn a_table_that_is_no_mirror_is_not_compared_and_a_reload_cancels_a_verification
 fn wanted_rows_are_sent_once() {
     let mut rig = Rig::loaded(10);
     rig.replica.rows.remove(&key(4));
-    rig.replica.report.wanted = vec![(0, key(4)), (9, key(1))];
+    rig.replica.report.wanted = vec![(TableId(0), key(4)), (TableId(9), key(1))];
     rig.replica.confirm(&rig.outbox);
     rig.settle();
     assert!(rig.is_equal() && rig.chunks() == 2);
@@ -275,7 +279,7 @@ fn a_reload_resets_only_a_destination_that_is_stuck() {
         let stream = rig.outbox.stream("p").unwrap().unwrap();
         rig.replica.report.failure = is_held.then(|| Failure { entry: 1, ..Failure::default() });
         if is_fork {
-            rig.replica.jump_to(Position { identity: 1, run: 1, entry: 900 });
+            rig.replica.jump_to(StreamPosition { identity: 1, run: 1, entry: 900 });
         }
         rig.replica.confirm(&rig.outbox);
         rig.ask(&reload(Some("b"), false));
@@ -393,7 +397,8 @@ fn a_reload_takes_a_newcomer_past_a_load_that_was_given_up_before_it_came() {
 #[test]
 fn a_load_ends_although_repairs_never_pause() {
     let mut rig = Rig::loaded(10);
-    let is_heartbeat = |entry: &Entry| matches!(entry, Entry::Note(note) if matches!(**note, Note::Heartbeat { .. }));
+    let is_heartbeat =
+        |entry: &Entry| matches!(entry, Entry::ControlEvent(note) if matches!(**note, ControlEvent::Heartbeat { .. }));
     for _ in 0..600 {
         if rig.count(is_heartbeat) > 0 {
             return;
@@ -413,7 +418,7 @@ fn a_mark_names_the_head_behind_what_committed_before_it() {
     rig.engine.take_requests().unwrap();
     assert_eq!(crate::answer(&rig.outbox, id).unwrap(), None);
     rig.work();
-    let marked = Answer::Marked { scn: rig.shared.server().database.scn, heads: vec![("p".into(), 2)] };
+    let marked = Answer::Marked { scn: LogPosition(rig.shared.server().database.scn), heads: vec![("p".into(), 2)] };
     assert_eq!(crate::answer(&rig.outbox, id).unwrap(), Some(marked));
 }
 

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
-use redoferry_common::Result;
-use redoferry_common::surroundings::{self, Surroundings};
+use redoferry_common::environment::{self, Environment};
+use redoferry_common::{LogPosition, Result};
 use redoferry_testbed::{OBJECT_ID, Shared};
 
 use super::{Node, TABLE_T};
@@ -25,7 +25,7 @@ pub(super) struct Rig {
 /// A sleep takes no time, and gives the model the time to write its buffers.
 pub(super) struct Sleepless(pub Shared);
 
-impl Surroundings for Sleepless {
+impl Environment for Sleepless {
     fn now(&self) -> std::time::Instant {
         std::time::Instant::now()
     }
@@ -58,7 +58,7 @@ impl Rig {
 
     pub(super) fn of(node: Node, threads: usize, prepare: impl FnOnce(&Shared)) -> Result<Self> {
         let shared = Shared::new(0, threads);
-        surroundings::install(Sleepless(shared.clone()));
+        environment::install(Sleepless(shared.clone()));
         prepare(&shared);
         let engine = node.engine(&shared)?;
         Ok(Self { node, shared, engine })
@@ -277,7 +277,7 @@ fn an_idle_cycle_moves_the_position_with_six_statements_and_adds_no_log_again() 
     rig.shared.server().statements.clear();
     rig.shared.server().database.scn = 5000;
     rig.catch_up().unwrap();
-    assert_eq!(crate::progress(&rig.node.outbox()).unwrap().unwrap().scn, 5000);
+    assert_eq!(crate::progress(&rig.node.outbox()).unwrap().unwrap().scn, LogPosition(5000));
     let statements = &rig.shared.server().statements;
     assert!(statements.len() == 6 && !statements.iter().any(|sql| sql.contains("ADD_LOGFILE")), "{statements:#?}");
 }

@@ -1,4 +1,4 @@
-//! The shapes in which LogMiner shows LOBs, XML and 32K strings.
+//! The schemas in which LogMiner shows LOBs, XML and 32K strings.
 
 use redoferry_common::Op;
 
@@ -189,7 +189,7 @@ fn lob_rows_never_go_to_the_row_of_the_statement_before() {
 fn a_32k_string_comes_with_its_quotes_as_they_are() {
     let start = "91 - BEGIN DBMS_LOB.CreateTemporary(TempLob, FALSE); Stmt := 'update T set S = :S where ID = ''1'';';";
     let call = "; \n DBMS_LOB.WriteAppend(TempLob, LENGTH(buf_c), buf_c); \n";
-    for (of_type, assignment, expected) in [
+    for (column_type, assignment, expected) in [
         ("VARCHAR2(8000)", "buf_c := 'it's; a''b := /* --'".to_owned(), Some("it's; a''b := /* --")),
         ("VARCHAR2(8000)", "buf_c := ''quoted''".to_owned(), Some("'quoted'")),
         ("NVARCHAR2(8000)", "buf_nc := '''é'''".to_owned(), Some("'é'")),
@@ -197,7 +197,7 @@ fn a_32k_string_comes_with_its_quotes_as_they_are() {
         ("VARCHAR2(8000)", format!("buf_c := 'a'{call} buf_c := 'b'"), None),
     ] {
         let lines =
-            committed(&format!("ID NUMBER, S {of_type}"), &[start, &format!("92 - {assignment}{call}"), "93 -"]);
+            committed(&format!("ID NUMBER, S {column_type}"), &[start, &format!("92 - {assignment}{call}"), "93 -"]);
         assert_eq!(lines.ok(), expected.map(|value| vec![format!("Update [ID = 1] S = {value}")]), "{assignment}");
     }
 }

@@ -18,7 +18,7 @@ use std::fs;
 use std::path::Path;
 
 use redoferry_common::config::{Config, LiveConfig};
-use redoferry_common::{Cell, Entry, Note, Result, Shape, Shutdown, TableId};
+use redoferry_common::{Cell, ControlEvent, Entry, Result, Shutdown, TableId, TableSchema};
 use redoferry_queue::Outbox;
 use redoferry_testbed::Shared;
 use serde_json::json;
@@ -79,12 +79,12 @@ impl Node {
         entries
     }
 
-    /// A line for each change or note, leaving out probes and the first shape of each table.
+    /// A line for each change or note, leaving out probes and the first schema of each table.
     fn lines(&self) -> Vec<String> {
-        let (mut shapes, mut lines) = (BTreeMap::<TableId, Shape>::new(), Vec::new());
+        let (mut schemas, mut lines) = (BTreeMap::<TableId, TableSchema>::new(), Vec::new());
         for entry in self.entries() {
             for change in entry.changes() {
-                let describe = |cells: &[Cell]| shapes[&change.table].describe(cells);
+                let describe = |cells: &[Cell]| schemas[&change.table].describe(cells);
                 lines.push(
                     format!("{:?} [{}] {}", change.op, describe(&change.key), describe(&change.set)).trim().to_owned(),
                 );
@@ -92,14 +92,17 @@ impl Node {
             match entry {
                 Entry::Transaction(_) => {}
                 Entry::Chunk(chunk) => lines.push(format!("{:?}", chunk.purpose)),
-                Entry::Note(note) if note.probed_table().is_some() => {}
-                Entry::Note(note) => match *note {
-                    Note::Shape { table, shape } => {
-                        let columns: Vec<_> = shape.columns.iter().map(|it| format!("{}:{}", it.id, it.name)).collect();
-                        let line = format!("Shape {} {}", shape.name, columns.join(" "));
-                        lines.extend(shapes.insert(table, shape).map(|_| line));
+                Entry::ControlEvent(note) if note.probed_table().is_some() => {}
+                Entry::ControlEvent(note) => match *note {
+                    ControlEvent::Schema { table, schema } => {
+                        let columns: Vec<_> =
+                            schema.columns.iter().map(|it| format!("{}:{}", it.id, it.name)).collect();
+                        let line = format!("Shape {} {}", schema.name, columns.join(" "));
+                        lines.extend(schemas.insert(table, schema).map(|_| line));
                     }
-                    Note::Filled { table, set } => lines.push(format!("Filled {}", shapes[&table].describe(&set))),
+                    ControlEvent::DefaultFilled { table, set } => {
+                        lines.push(format!("Filled {}", schemas[&table].describe(&set)))
+                    }
                     other => lines.push(format!("{other:?}")),
                 },
             }
@@ -113,7 +116,8 @@ impl Node {
     /// `6`, `7` and `36` stand alone, and any row may lead with `@n` for the undo slot. A row whose code is followed
     /// by its OPERATION, as in `1:DIRECT_INSERT`, names its table only if it has a text.
     pub(crate) fn capture(&self, columns: &str, rows: &[&str]) -> Result<Vec<String>> {
-        let column = |text: &str| text.split_once(' ').map(|(name, of_type)| json!({"name": name, "type": of_type}));
+        let column =
+            |text: &str| text.split_once(' ').map(|(name, column_type)| json!({"name": name, "type": column_type}));
         let key: Vec<_> = columns.starts_with("ID ").then_some("ID").into_iter().collect();
         let columns: Vec<_> = columns.split(", ").map(column).collect();
         let tables = json!([{"owner": "APP", "name": "T", "columns": columns, "key": key}]);

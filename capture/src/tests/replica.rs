@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 
 use redoferry_common::{
-    Cell, Digests, Entry, Finding, Key, Kind, Note, Position, Receipt, Report, RowHasher, RowsDigest, Value,
+    ApplyReport, Cell, ControlEvent, DataType, DigestResult, Digests, Entry, Key, Receipt, RowHasher, RowsDigest,
+    StreamPosition, Value,
 };
 use redoferry_queue::Outbox;
 
 pub(super) fn key(id: u64) -> Key {
-    Key(vec![Value::parse(Kind::Number, &id.to_string()).unwrap()])
+    Key(vec![Value::parse(DataType::Number, &id.to_string()).unwrap()])
 }
 
 #[derive(Default)]
 pub(super) struct Replica {
     pub rows: BTreeMap<Key, Value>,
-    pub report: Report,
+    pub report: ApplyReport,
     pub bytes_received: usize,
     /// How many more chunks it passes over, as it would if they failed.
     pub chunks_to_fail: usize,
@@ -39,8 +40,8 @@ impl Replica {
         outbox.record_receipt(outbox.stream("p").unwrap().unwrap().id, "b", &receipt).unwrap();
     }
 
-    pub(super) fn jump_to(&mut self, applied: Position) {
-        self.report = Report { applied, ..Report::default() };
+    pub(super) fn jump_to(&mut self, applied: StreamPosition) {
+        self.report = ApplyReport { applied, ..ApplyReport::default() };
     }
 
     fn apply(&mut self, number: u64, entry: Entry) {
@@ -54,9 +55,9 @@ impl Replica {
                     self.rows.insert(key, Cell::find(&change.set, 1).unwrap().clone());
                 }
             }
-            Entry::Note(note) => match *note {
-                Note::LoadBegins { .. } => self.rows.clear(),
-                Note::Digests(digests) if !digests.runs.is_empty() => self.compare(number, &digests),
+            Entry::ControlEvent(note) => match *note {
+                ControlEvent::LoadBegins { .. } => self.rows.clear(),
+                ControlEvent::Digests(digests) if !digests.runs.is_empty() => self.compare(number, &digests),
                 _ => {}
             },
             Entry::Transaction(_) => {}
@@ -74,7 +75,11 @@ impl Replica {
         }
         let differing: Vec<_> = (0..).zip(&matches).filter(|(_, is_same)| !**is_same).map(|(at, _)| at).collect();
         self.report.findings.retain(|finding| finding.entry > digests.answered_through);
-        self.report.findings.extend((!differing.is_empty()).then_some(Finding { entry, differing, obstacle: None }));
-        assert!(matches.len() <= Digests::PARTS_MAX && self.report.findings.len() <= Report::FINDINGS_MAX);
+        self.report.findings.extend((!differing.is_empty()).then_some(DigestResult {
+            entry,
+            differing,
+            obstacle: None,
+        }));
+        assert!(matches.len() <= Digests::PARTS_MAX && self.report.findings.len() <= ApplyReport::FINDINGS_MAX);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use redoferry_common::{Class, Entry, Error, Note, Op, Value, surroundings};
+use redoferry_common::{Class, ControlEvent, Entry, Error, Op, Value, environment};
 use redoferry_oracle::Version;
 use redoferry_testbed::{Database, Ddl, FIXED_TABLES, Shared, Storage, TABLES};
 
@@ -21,23 +21,23 @@ fn captured(node: &Node) -> Changes {
     let (mut names, mut standing, mut changes) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
     for entry in node.entries() {
         match entry {
-            Entry::Note(note) => {
-                if let Note::Shape { table, shape } = *note {
-                    names.insert(table, shape);
+            Entry::ControlEvent(note) => {
+                if let ControlEvent::Schema { table, schema } = *note {
+                    names.insert(table, schema);
                 }
             }
             Entry::Transaction(transaction) => {
                 for change in transaction.changes.iter().filter(|change| names[&change.table].name.name != "T") {
-                    let (shape, mut cells) = (&names[&change.table], change.key.iter().chain(&change.set));
+                    let (schema, mut cells) = (&names[&change.table], change.key.iter().chain(&change.set));
                     let id = cells.next().unwrap().value.to_string();
                     let values = cells.map(|cell| &cell.value).filter(|value| **value != Value::Null);
                     let text: String = values.map(|it| String::from_utf8_lossy(it.content().unwrap())).collect();
                     assert_eq!(text.is_empty(), change.op == Op::Delete);
                     // A rollback to a savepoint has the LOB read from the table, as an earlier commit left it.
-                    let scn = transaction.commit.scn;
+                    let scn = transaction.commit.position.0;
                     let earlier = standing.insert((change.table, id.clone()), (scn, text.clone()));
                     if change.op != Op::Update || earlier.is_none_or(|(at, known)| at == scn || known != text) {
-                        changes.push((scn, shape.name.name.clone(), id, text.replace("补给", "+")));
+                        changes.push((scn, schema.name.name.clone(), id, text.replace("补给", "+")));
                     }
                 }
             }
@@ -165,7 +165,7 @@ fn is_unreadable_after_ddl(error: &Error) -> bool {
 /// Says whether capture came to the end. If not, it stopped for the one cause allowed, with nothing wrong before.
 fn run_history(seed: u64) -> bool {
     let (node, shared) = (Node::new("", POLICY), Shared::new(seed, 1 + seed as usize % 2));
-    surroundings::install(Sleepless(shared.clone()));
+    environment::install(Sleepless(shared.clone()));
     let (mut engine, mut rng) = (node.engine(&shared).ok(), fastrand::Rng::with_seed(seed));
     {
         let mut server = shared.server();
@@ -186,7 +186,7 @@ fn run_history(seed: u64) -> bool {
         match passed {
             Ok(running) => engine = Some(running).filter(|_| rng.u8(..8) > 0),
             Err(error) => {
-                assert!(error.class() == Class::Passing || is_unreadable_after_ddl(&error), "seed {seed}: {error}")
+                assert!(error.class() == Class::Transient || is_unreadable_after_ddl(&error), "seed {seed}: {error}")
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Entries taken apart into columns, and put together again.
 //!
 //! A *layout* is a table, an operation and the columns that a change names. A *lane* holds one column's values for
-//! one table and operation, on the key side or the set side. The codec needs no table shapes, so that a batch can be
+//! one table and operation, on the key side or the set side. The codec needs no table schemas, so that a batch can be
 //! cut or merged anywhere along its way.
 
 use foldhash::{HashMap, HashMapExt};
@@ -9,7 +9,9 @@ use foldhash::{HashMap, HashMapExt};
 use super::bytes::{Reader, Writer, damaged};
 use super::echo::{Dealer, Gathered};
 use super::{BATCH_WEIGHT_MAX, HEADER_BYTES_MAX, Summary, column, integers};
-use crate::{Cell, Change, Chunk, Commit, Entry, Moment, Op, Result, TableId, Transaction, Xid, packing};
+use crate::{
+    Cell, Change, Chunk, Commit, Entry, LogPosition, Op, Result, TableId, Timestamp, Transaction, Xid, packing,
+};
 
 const TRANSACTION: i64 = 0;
 const TRANSACTION_PART: i64 = 1;
@@ -107,7 +109,7 @@ fn encode_headers(out: &mut Writer, entries: &[Entry]) {
         Entry::Transaction(transaction) if transaction.continues => TRANSACTION_PART,
         Entry::Transaction(_) => TRANSACTION,
         Entry::Chunk(_) => CHUNK,
-        Entry::Note(_) => NOTE,
+        Entry::ControlEvent(_) => NOTE,
     };
     integers::encode(out, &entries.iter().map(kind).collect::<Vec<_>>(), &[]);
     integers::encode(out, &entries.iter().map(|entry| entry.changes().len() as i64).collect::<Vec<_>>(), &[]);
@@ -117,7 +119,7 @@ fn encode_headers(out: &mut Writer, entries: &[Entry]) {
     let field = |pick: fn(&Commit) -> i64| commits().map(pick).collect::<Vec<_>>();
     let segments = field(|commit| commit.xid.segment.into());
     let same_segment = same_segment(&segments);
-    integers::encode(out, &field(|commit| commit.scn as i64), &[]);
+    integers::encode(out, &field(|commit| commit.position.0 as i64), &[]);
     integers::encode(out, &field(|commit| commit.time.ticks), &[]);
     integers::encode(out, &segments, &[]);
     integers::encode(out, &field(|commit| commit.xid.slot.into()), &same_segment);
@@ -132,7 +134,7 @@ pub(super) fn header(entry: &Entry) -> Vec<u8> {
     match entry {
         Entry::Transaction(_) => Vec::new(),
         Entry::Chunk(chunk) => packing::pack(chunk),
-        Entry::Note(note) => packing::pack(note),
+        Entry::ControlEvent(note) => packing::pack(note),
     }
 }
 
@@ -171,7 +173,7 @@ fn encode_changes<'a, I: Iterator<Item = &'a Change>>(out: &mut Writer, changes:
 }
 
 fn write_layout(out: &mut Writer, layout: &Layout) {
-    out.varint(layout.table.into());
+    out.varint(layout.table.0.into());
     out.byte(layout.op);
     for columns in [&layout.key, &layout.set] {
         out.count(columns.len());
@@ -182,7 +184,7 @@ fn write_layout(out: &mut Writer, layout: &Layout) {
 }
 
 fn read_layout(input: &mut Reader, budget: &mut Budget) -> Result<Layout> {
-    let mut layout = Layout { table: input.small()?, op: input.byte()?, ..Layout::default() };
+    let mut layout = Layout { table: TableId(input.small()?), op: input.byte()?, ..Layout::default() };
     for columns in [&mut layout.key, &mut layout.set] {
         for _ in 0..budget.spend::<Cell>(input.varint()?)? {
             columns.push(columns.last().unwrap_or(&0).wrapping_add(input.small()?));
@@ -218,8 +220,8 @@ pub(super) fn decode(body: &[u8], summary: Summary) -> Result<Vec<Entry>> {
         match entry {
             Entry::Transaction(transaction) => transaction.changes = own,
             Entry::Chunk(chunk) => chunk.changes = own,
-            Entry::Note(_) if count == 0 => {}
-            Entry::Note(_) => return Err(damaged("a note has changes")),
+            Entry::ControlEvent(_) if count == 0 => {}
+            Entry::ControlEvent(_) => return Err(damaged("a note has changes")),
         }
     }
     if !input.is_empty() {
@@ -238,8 +240,8 @@ fn decode_headers(input: &mut Reader, count: usize) -> Result<(Vec<Entry>, Vec<i
     let (slots, sequences) = (field(&same_segment)?, field(&same_segment)?);
     let mut commits = (0..commit_count).map(|at| Commit {
         xid: Xid { segment: segments[at] as u16, slot: slots[at] as u16, sequence: sequences[at] as u32 },
-        scn: scns[at] as u64,
-        time: Moment { ticks: times[at], nanos: 0 },
+        position: LogPosition(scns[at] as u64),
+        time: Timestamp { ticks: times[at], nanos: 0 },
     });
     let mut budget = Budget(HEADER_BYTES_MAX as u64);
     let mut header = || input.sized().and_then(|bytes| budget.spend::<u8>(bytes.len() as u64).map(|_| bytes));
@@ -250,7 +252,7 @@ fn decode_headers(input: &mut Reader, count: usize) -> Result<(Vec<Entry>, Vec<i
             changes: Vec::new(),
         })),
         CHUNK => packing::unpack::<Box<Chunk>>(header()?).map(Entry::Chunk),
-        NOTE => packing::unpack(header()?).map(Entry::Note),
+        NOTE => packing::unpack(header()?).map(Entry::ControlEvent),
         _ => Err(damaged("unknown kind of entry")),
     };
     Ok((kinds.iter().map(entry).collect::<Result<_>>()?, change_counts))

@@ -5,7 +5,7 @@ use foldhash::{HashMap, HashMapExt};
 use super::bytes::{Reader, Writer, damaged};
 use super::echo::{self, Lane};
 use super::integers;
-use crate::{Moment, Result, Value, packing};
+use crate::{Result, Timestamp, Value, packing};
 
 const NULL: i64 = 0;
 const NUMBER: i64 = 1;
@@ -31,10 +31,10 @@ const NANOS_PER_SECOND: i64 = 1_000_000_000;
 fn scale_of(value: &Value) -> u8 {
     match value {
         Value::Number { scale, .. } => *scale,
-        Value::Moment(Moment { nanos: 0, .. }) => 0,
-        Value::Moment(Moment { nanos, .. }) if nanos % 1_000_000 == 0 => 3,
-        Value::Moment(Moment { nanos, .. }) if nanos % 1000 == 0 => 6,
-        Value::Moment(_) => 9,
+        Value::Timestamp(Timestamp { nanos: 0, .. }) => 0,
+        Value::Timestamp(Timestamp { nanos, .. }) if nanos % 1_000_000 == 0 => 3,
+        Value::Timestamp(Timestamp { nanos, .. }) if nanos % 1000 == 0 => 6,
+        Value::Timestamp(_) => 9,
         _ => 0,
     }
 }
@@ -53,9 +53,9 @@ fn classify(value: &Value, column_scale: u8) -> (i64, Option<i64>) {
             let factor = column_scale.checked_sub(*scale).and_then(|shift| 10_i64.checked_pow(shift.into()));
             (NUMBER, factor.and_then(|factor| digits.checked_mul(factor)))
         }
-        Value::Moment(moment) => {
-            let whole = moment.ticks.checked_mul(NANOS_PER_SECOND);
-            let nanos = whole.and_then(|whole| whole.checked_add(moment.nanos.into()));
+        Value::Timestamp(timestamp) => {
+            let whole = timestamp.ticks.checked_mul(NANOS_PER_SECOND);
+            let nanos = whole.and_then(|whole| whole.checked_add(timestamp.nanos.into()));
             (MOMENT, nanos.map(|nanos| nanos / nanos_per_unit(column_scale)))
         }
         Value::Float(bits) => (FLOAT, Some(*bits as i64)),
@@ -127,7 +127,7 @@ pub(super) fn decode(input: &mut Reader, count: usize, rows: &[u32]) -> Result<L
         for (value, number) in members.zip(integers::decode(input, member_count, &same_row)?) {
             *value = match class {
                 NUMBER => Value::scaled(number, scale),
-                MOMENT => Value::Moment(Moment {
+                MOMENT => Value::Timestamp(Timestamp {
                     ticks: number.div_euclid(per_second),
                     nanos: (number.rem_euclid(per_second) * unit_nanos) as u32,
                 }),

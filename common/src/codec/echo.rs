@@ -10,7 +10,7 @@ const CANDIDATES_MAX: usize = 8;
 
 /// Only values that own no memory are echoed, so a few bytes can't claim many copies of a long one.
 fn can_echo(value: &Value) -> bool {
-    matches!(value, Value::Null | Value::Number { .. } | Value::Moment(_) | Value::Float(_))
+    matches!(value, Value::Null | Value::Number { .. } | Value::Timestamp(_) | Value::Float(_))
 }
 
 /// Gathers each lane's values, in change order, and notices echoes on the way.

@@ -3,12 +3,13 @@
 use super::bytes::{Reader, Writer};
 use super::{
     AUDIENCE_SECTION, BATCH_WEIGHT_MAX, PLAIN_BODY_SECTION, SECTIONS, SUMMARY_SECTION, VERSION, ZSTD_BODY_SECTION,
-    body, encode, envelope,
+    body, encode, frame,
 };
 use crate::fuzzing::mend_checksum;
 use crate::{
-    Batch, Cell, Change, Chunk, ChunkPurpose, Column, ColumnType, Commit, DigestRun, Digests, Entry, Key, KeyRange,
-    Kind, Note, Op, Position, Result, Shape, TableName, Transaction, Value, Xid,
+    Batch, Cell, Change, Chunk, ChunkPurpose, Column, ColumnType, Commit, ControlEvent, DataType, DigestRun, Digests,
+    Entry, Key, KeyRange, LogPosition, Op, Result, StreamPosition, TableId, TableName, TableSchema, Transaction, Value,
+    Xid,
 };
 
 const RAW: u8 = 0;
@@ -19,7 +20,7 @@ const COMPRESSED: u8 = 3;
 
 /// A few bytes can be a million entries, and coding those over and over would leave no time for anything else.
 const CHECKED_WEIGHT_MAX: usize = 128 << 10;
-const AFTER: Position = Position { identity: 7, run: 1, entry: 40 };
+const AFTER: StreamPosition = StreamPosition { identity: 7, run: 1, entry: 40 };
 
 pub fn batch(input: &[u8]) -> bool {
     let Some((mode, rest)) = input.split_first() else { return false };
@@ -47,7 +48,7 @@ fn payload(mode: u8, rest: &[u8]) -> Result<Vec<u8>> {
     let body: Vec<_> = std::iter::from_fn(|| input.byte().ok()).collect();
     let compressed = (mode == COMPRESSED).then(|| zstd::bulk::compress(&body, 1).unwrap());
     sections.push(compressed.as_deref().map_or((PLAIN_BODY_SECTION, &body), |body| (ZSTD_BODY_SECTION, body)));
-    Ok(envelope::seal(VERSION, &sections))
+    Ok(frame::encode(VERSION, &sections))
 }
 
 fn check(batch: Batch, entries: &[Entry], weight: usize) {
@@ -62,7 +63,11 @@ fn check(batch: Batch, entries: &[Entry], weight: usize) {
     assert_eq!(for_ship.len(), entries.len());
     for (sent, entry) in for_ship.iter().zip(entries) {
         let is_own = entry.audience().is_none_or(|only| only == "ship");
-        assert!(if is_own { sent == entry } else { *sent == Note::Heartbeat { scn: 0 }.into() });
+        assert!(if is_own {
+            sent == entry
+        } else {
+            *sent == ControlEvent::Heartbeat { through: LogPosition::ZERO }.into()
+        });
     }
 
     let cells = entries.iter().flat_map(Entry::changes).flat_map(|change| change.key.iter().chain(&change.set));
@@ -77,7 +82,7 @@ pub fn batch_seeds() -> Vec<(&'static str, Vec<u8>)> {
     let whole = |mode: u8, entries: &[Entry]| [vec![mode], encode(entries).unwrap()].concat();
     let in_parts = |mode, entries: &[Entry]| {
         let (payload, mut out) = (encode(entries).unwrap(), Writer::default());
-        let [summary, audience, ..] = envelope::open(&payload, VERSION, SECTIONS).unwrap();
+        let [summary, audience, ..] = frame::decode(&payload, VERSION, SECTIONS).unwrap();
         out.byte(mode);
         out.sized(summary.unwrap());
         out.sized(&audience.map_or(Vec::new(), |name| [&[1], name].concat()));
@@ -86,7 +91,7 @@ pub fn batch_seeds() -> Vec<(&'static str, Vec<u8>)> {
     };
     let transactions: Vec<_> = (0..4).map(transaction).collect();
     vec![
-        ("raw", whole(RAW, &[Note::Heartbeat { scn: 9 }.into()])),
+        ("raw", whole(RAW, &[ControlEvent::Heartbeat { through: LogPosition(9) }.into()])),
         ("zstd", whole(CHECKSUMMED, &transactions)),
         ("transactions", in_parts(PLAIN, &transactions)),
         ("one-value", in_parts(PLAIN, &[with_changes(0, vec![change(Op::Insert, 1, values(0).split_off(9))])])),
@@ -97,12 +102,12 @@ pub fn batch_seeds() -> Vec<(&'static str, Vec<u8>)> {
 
 fn values(row: i64) -> Vec<Value> {
     let texts = [
-        (Kind::Timestamp, "2026-03-29 01:30:00.25"),
-        (Kind::TimestampZoned, "2026-03-29 01:30:00 +05:30"),
-        (Kind::YearToMonth, "+1-2"),
-        (Kind::DayToSecond, "-1 02:03:04.5"),
-        (Kind::Raw, "00ff"),
-        (Kind::Number, "1e25"),
+        (DataType::Timestamp, "2026-03-29 01:30:00.25"),
+        (DataType::TimestampZoned, "2026-03-29 01:30:00 +05:30"),
+        (DataType::YearToMonth, "+1-2"),
+        (DataType::DayToSecond, "-1 02:03:04.5"),
+        (DataType::Raw, "00ff"),
+        (DataType::Number, "1e25"),
     ];
     let mixed = if row % 2 == 0 { Value::Null } else { Value::text("é") };
     let plain = [Value::integer(row), Value::scaled(row * 12_500, 3), Value::float(0.5), mixed];
@@ -111,12 +116,17 @@ fn values(row: i64) -> Vec<Value> {
 
 fn change(op: Op, id: i64, values: Vec<Value>) -> Change {
     let key = Vec::from_iter((op != Op::Insert).then(|| Cell::new(0, Value::integer(id))));
-    Change { table: 1, op, key, set: (0..).zip(values).map(|(column, value)| Cell::new(column, value)).collect() }
+    Change {
+        table: TableId(1),
+        op,
+        key,
+        set: (0..).zip(values).map(|(column, value)| Cell::new(column, value)).collect(),
+    }
 }
 
 fn with_changes(number: i64, changes: Vec<Change>) -> Entry {
     let xid = Xid { segment: number as u16 % 2, slot: 3, sequence: 900 + number as u32 };
-    let commit = Commit { xid, scn: 1000 + 7 * number as u64, ..Commit::default() };
+    let commit = Commit { xid, position: LogPosition(1000 + 7 * number as u64), ..Commit::default() };
     Entry::Transaction(Transaction { commit, continues: number == 3, changes })
 }
 
@@ -135,18 +145,26 @@ fn range() -> KeyRange {
 fn load() -> Entry {
     let (purpose, changes) = (ChunkPurpose::Load { id: 1 }, vec![change(Op::Insert, 0, values(1))]);
     let audience = Some("other".to_owned());
-    Entry::Chunk(Box::new(Chunk { table: 1, purpose, scn: 5, range: range(), audience, continues: false, changes }))
+    Entry::Chunk(Box::new(Chunk {
+        table: TableId(1),
+        purpose,
+        as_of: LogPosition(5),
+        range: range(),
+        audience,
+        continues: false,
+        changes,
+    }))
 }
 
 fn notes() -> Vec<Entry> {
-    let column = Column { id: 0, name: "ID".into(), of_type: ColumnType::parse("NUMBER(9,2)"), nullable: false };
-    let shape = Shape { name: TableName::new("A", "T"), columns: vec![column], key: vec![0] };
+    let column = Column { id: 0, name: "ID".into(), column_type: ColumnType::parse("NUMBER(9,2)"), nullable: false };
+    let schema = TableSchema { name: TableName::new("A", "T"), columns: vec![column], key: vec![0] };
     let runs = vec![DigestRun { range: range(), splits: Vec::new(), parts: vec![Default::default()] }];
     let notes = [
-        Note::LoadBegins { id: 1, tables: vec![(1, shape)], audience: Some("ship".into()) },
-        Note::Filled { table: 1, set: vec![Cell::new(1, Value::integer(5))] },
-        Note::Digests(Digests { table: 1, audience: "other".into(), answered_through: 3, runs }),
-        Note::RolledBack(Commit::default()),
+        ControlEvent::LoadBegins { id: 1, tables: vec![(TableId(1), schema)], audience: Some("ship".into()) },
+        ControlEvent::DefaultFilled { table: TableId(1), set: vec![Cell::new(1, Value::integer(5))] },
+        ControlEvent::Digests(Digests { table: TableId(1), audience: "other".into(), answered_through: 3, runs }),
+        ControlEvent::RolledBack(Commit::default()),
     ];
     notes.map(Entry::from).into()
 }

@@ -4,7 +4,7 @@ mod body;
 mod bytes;
 mod column;
 mod echo;
-pub mod envelope;
+pub mod frame;
 #[cfg(feature = "harness")]
 pub(crate) mod fuzzing;
 mod integers;
@@ -76,7 +76,7 @@ pub fn encode(entries: &[Entry]) -> Result<Vec<u8>> {
     if let Some(audience) = audience(entries) {
         sections.insert(1, (AUDIENCE_SECTION, audience));
     }
-    Ok(envelope::seal(VERSION, &sections))
+    Ok(frame::encode(VERSION, &sections))
 }
 
 fn unfinished(entries: &[Entry]) -> usize {
@@ -95,7 +95,7 @@ fn audience(entries: &[Entry]) -> Option<&[u8]> {
 
 /// The name of the destination that every entry is addressed to, if there is one.
 pub(crate) fn sole_audience(payload: &[u8]) -> Result<Option<&[u8]>> {
-    let [_, audience, _, _] = envelope::open(payload, VERSION, SECTIONS)?;
+    let [_, audience, _, _] = frame::decode(payload, VERSION, SECTIONS)?;
     Ok(audience.filter(|name| !name.is_empty()))
 }
 
@@ -114,7 +114,7 @@ fn compress(body: &Writer) -> std::io::Result<Vec<u8>> {
 
 fn open(payload: &[u8]) -> Result<(Summary, [Option<&[u8]>; 3])> {
     let [summary, audience, plain, compressed] =
-        envelope::open(payload, VERSION, SECTIONS).map_err(|error| error.within("batch"))?;
+        frame::decode(payload, VERSION, SECTIONS).map_err(|error| error.within("batch"))?;
     let mut summary = Reader::new(summary.ok_or_else(|| damaged("no summary"))?);
     let [entries, unfinished, changes, weight] = [(); 4].map(|()| summary.varint());
     let (weight_kib, is_load) = weight.map(|weight| (weight / 2, weight % 2 == 1))?;

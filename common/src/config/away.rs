@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::file::SourceFile;
 use super::{Config, Policy, PolicyFiles};
-use crate::codec::envelope;
+use crate::codec::frame;
 use crate::{Error, Result, unix_seconds};
 
 const AWAY_SECONDS_MAX: u64 = 600;
@@ -34,7 +34,7 @@ impl KeptPolicies {
     /// The copy is only a safety net, so one that can't be read is passed over.
     pub(super) fn open(state_folder: &Path) -> Self {
         let copy = state_folder.join(COPY_FILE);
-        let kept = fs::read(&copy).ok().and_then(|sealed| envelope::open_record(&sealed).ok());
+        let kept = fs::read(&copy).ok().and_then(|sealed| frame::decode_record(&sealed).ok());
         Self { kept: kept.unwrap_or_default(), copy, is_copied: true }
     }
 
@@ -102,7 +102,7 @@ impl KeptPolicies {
     /// Each role's process writes the same, so the last one may win.
     fn write_copy(&self) -> std::io::Result<()> {
         let mut new = tempfile::NamedTempFile::new_in(self.copy.parent().unwrap_or(Path::new(".")))?;
-        std::io::Write::write_all(&mut new, &envelope::seal_record(&self.kept))?;
+        std::io::Write::write_all(&mut new, &frame::encode_record(&self.kept))?;
         Ok(new.persist(&self.copy).map(drop)?)
     }
 }

@@ -10,7 +10,7 @@ use toml::Spanned;
 
 use super::file::{SourceFile, Text, choice, read_text};
 use super::{Config, TablePattern, identifier, names, units};
-use crate::{Error, Moment, Result, TableName};
+use crate::{Error, Result, TableName, Timestamp};
 
 const DAY: Duration = Duration::from_secs(86_400);
 const WEB_LISTEN: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 7841));
@@ -81,7 +81,7 @@ pub enum Start {
     /// Transactions that commit above this SCN.
     Scn(u64),
     /// By the database's own clock.
-    Time(Moment),
+    Time(Timestamp),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -264,7 +264,7 @@ fn parse_web_listen(text: &str) -> Result<Option<SocketAddr>> {
 fn parse_start(value: &toml::Value) -> Result<Start> {
     let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned());
     let named = choice(&text, &[("now", Start::Now), ("earliest", Start::Earliest)]).ok();
-    named.or(text.parse().ok().map(Start::Scn)).or(Moment::parse(&text).map(Start::Time)).ok_or_else(|| {
+    named.or(text.parse().ok().map(Start::Scn)).or(Timestamp::parse(&text).map(Start::Time)).ok_or_else(|| {
         Error::usage(format!("`{text}` is not a starting point"))
             .fix("use \"now\", \"earliest\", an SCN, or the database's local time like \"2026-03-01 08:00:00\"")
     })

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Config, Database, Policy, Route, TablePattern, TableRule};
-use crate::{Error, Kind, Result, StreamName, TableName, Value};
+use crate::{DataType, Error, Result, StreamName, TableName, Value};
 
 /// A stream's hold on some rows of the tables that a pattern matches at one node.
 struct Claim<'a> {
@@ -122,5 +122,6 @@ impl Claim<'_> {
 /// The column's type isn't known here, so they must differ as padded text, as numbers and as times.
 fn differ(one: &str, other: &str) -> bool {
     let are_alike = |kind| Value::parse(kind, one).is_some_and(|value| Some(value) == Value::parse(kind, other));
-    one.trim_end() != other.trim_end() && ![Kind::Number, Kind::Timestamp, Kind::Raw].into_iter().any(are_alike)
+    one.trim_end() != other.trim_end()
+        && ![DataType::Number, DataType::Timestamp, DataType::Raw].into_iter().any(are_alike)
 }

@@ -9,7 +9,7 @@ use toml::Spanned;
 use super::file::{SourceFile, Text, check_count, choice};
 use super::routes::{self, RouteBlock};
 use super::{Config, TablePattern, identifier, names, units};
-use crate::{Column, Error, Kind, Result, RowFilter, Shape, TableName, Value};
+use crate::{Column, DataType, Error, Result, RowFilter, TableName, TableSchema, Value};
 
 const TABLES_MAX: usize = 20_000;
 
@@ -145,14 +145,14 @@ impl TableRule {
     }
 
     /// `rows` as typed values, by column id.
-    pub fn row_filter(&self, shape: &Shape) -> Result<RowFilter> {
+    pub fn row_filter(&self, schema: &TableSchema) -> Result<RowFilter> {
         let refusal = |what: String| Error::usage(format!("{}: `rows` {what}", self.place)).fix("correct the filter");
         let term = |(name, texts): &(String, Vec<String>)| {
-            let column = shape.column_named(name);
-            let column = column.ok_or_else(|| refusal(format!("names {name}, which {} lacks", shape.name)))?;
+            let column = schema.column_named(name);
+            let column = column.ok_or_else(|| refusal(format!("names {name}, which {} lacks", schema.name)))?;
             let value = |text: &String| {
-                Value::parse(column.of_type.kind, &padded(column, text))
-                    .ok_or_else(|| refusal(format!("gives \"{text}\" for {name}, which is a {}", column.of_type)))
+                Value::parse(column.column_type.kind, &padded(column, text))
+                    .ok_or_else(|| refusal(format!("gives \"{text}\" for {name}, which is a {}", column.column_type)))
             };
             Ok((column.id, texts.iter().map(value).collect::<Result<_>>()?))
         };
@@ -162,13 +162,13 @@ impl TableRule {
 
 /// A CHAR is stored with its padding, which nobody writes in a policy.
 fn padded(column: &Column, text: &str) -> String {
-    let length = match column.of_type.kind {
-        Kind::Char if column.of_type.in_characters => text.chars().count(),
-        Kind::Char => text.len(),
-        Kind::NChar => text.encode_utf16().count(),
+    let length = match column.column_type.kind {
+        DataType::Char if column.column_type.in_characters => text.chars().count(),
+        DataType::Char => text.len(),
+        DataType::NChar => text.encode_utf16().count(),
         _ => return text.to_owned(),
     };
-    let size = column.of_type.size.unwrap_or(1).min(2000) as usize;
+    let size = column.column_type.size.unwrap_or(1).min(2000) as usize;
     text.to_owned() + &" ".repeat(size.saturating_sub(length))
 }
 

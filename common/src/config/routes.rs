@@ -94,8 +94,8 @@ pub(super) fn add(
     let nodes_at = |end: &Text| match (file.optional(end, |name| known_node(config, name))?, node_type) {
         (Some(name), _) => Ok(vec![name]),
         (None, Some(wanted)) => {
-            let of_type = config.nodes.iter().filter(|node| node.node_type.as_deref() == Some(wanted));
-            Ok(of_type.map(|node| node.name.clone()).collect())
+            let column_type = config.nodes.iter().filter(|node| node.node_type.as_deref() == Some(wanted));
+            Ok(column_type.map(|node| node.name.clone()).collect())
         }
         (None, None) => Err(file
             .error(block.span(), "this route lacks `from` or `to`")

@@ -1,17 +1,17 @@
 //! Typed column values, exact to the last digit, and their text forms.
 
 mod interval;
-mod moment;
 mod number;
+mod timestamp;
 
 use std::fmt::{self, Display};
 
 use compact_str::CompactString;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-pub use moment::{Moment, Zoned};
+pub use timestamp::{Timestamp, Zoned};
 
-use crate::Kind;
+use crate::DataType;
 
 const NANOS_PER_SECOND: u32 = 1_000_000_000;
 
@@ -34,7 +34,7 @@ pub enum Value {
     Text(CompactString),
     Bytes(#[serde(with = "serde_bytes")] Box<[u8]>),
     /// DATE or TIMESTAMP; in UTC for WITH LOCAL TIME ZONE.
-    Moment(Moment),
+    Timestamp(Timestamp),
     Zoned(Box<Zoned>),
     Months(i64),
     /// INTERVAL DAY TO SECOND. Both parts have the same sign.
@@ -54,7 +54,7 @@ impl Serialize for Value {
 impl<'de> Deserialize<'de> for Value {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let value = Self::deserialize(input)?;
-        if value.is_sound() { Ok(value) } else { Err(de::Error::custom("a value is malformed or out of range")) }
+        if value.is_valid() { Ok(value) } else { Err(de::Error::custom("a value is malformed or out of range")) }
     }
 }
 
@@ -74,36 +74,42 @@ impl Value {
 
     /// Reads the text that Oracle gives for a column of this kind under our pinned NLS settings, or our own
     /// [`Display`] form. Binary kinds are in hex.
-    pub fn parse(kind: Kind, text: &str) -> Option<Self> {
+    pub fn parse(kind: DataType, text: &str) -> Option<Self> {
         match kind {
-            Kind::Number | Kind::DecimalFloat => number::parse(text),
-            Kind::BinaryFloat => number::float_text(text).parse::<f32>().ok().map(|number| Self::float(number.into())),
-            Kind::BinaryDouble => number::float_text(text).parse().ok().map(Self::float),
-            Kind::Date | Kind::Timestamp => Moment::parse(text).map(Self::Moment),
-            Kind::TimestampLocal => Moment::parse(text).or_else(|| Zoned::parse(text)?.in_utc()).map(Self::Moment),
-            Kind::TimestampZoned => Zoned::parse(text).map(|zoned| Self::Zoned(Box::new(zoned))),
-            Kind::YearToMonth => interval::parse_months(text),
-            Kind::DayToSecond => interval::parse_span(text),
-            Kind::Raw | Kind::LongRaw | Kind::Blob => hex::decode(text).ok().map(|bytes| Self::Bytes(bytes.into())),
-            Kind::Char
-            | Kind::Varchar
-            | Kind::NChar
-            | Kind::NVarchar
-            | Kind::Long
-            | Kind::Clob
-            | Kind::NClob
-            | Kind::Xml => Some(Self::text(text)),
-            Kind::Unsupported => None,
+            DataType::Number | DataType::DecimalFloat => number::parse(text),
+            DataType::BinaryFloat => {
+                number::float_text(text).parse::<f32>().ok().map(|number| Self::float(number.into()))
+            }
+            DataType::BinaryDouble => number::float_text(text).parse().ok().map(Self::float),
+            DataType::Date | DataType::Timestamp => Timestamp::parse(text).map(Self::Timestamp),
+            DataType::TimestampLocal => {
+                Timestamp::parse(text).or_else(|| Zoned::parse(text)?.in_utc()).map(Self::Timestamp)
+            }
+            DataType::TimestampZoned => Zoned::parse(text).map(|zoned| Self::Zoned(Box::new(zoned))),
+            DataType::YearToMonth => interval::parse_months(text),
+            DataType::DayToSecond => interval::parse_span(text),
+            DataType::Raw | DataType::LongRaw | DataType::Blob => {
+                hex::decode(text).ok().map(|bytes| Self::Bytes(bytes.into()))
+            }
+            DataType::Char
+            | DataType::Varchar
+            | DataType::NChar
+            | DataType::NVarchar
+            | DataType::Long
+            | DataType::Clob
+            | DataType::NClob
+            | DataType::Xml => Some(Self::text(text)),
+            DataType::Unsupported => None,
         }
     }
 
     /// Whether its parts are in range, and it is in its one representation.
-    pub fn is_sound(&self) -> bool {
+    pub fn is_valid(&self) -> bool {
         match self {
             Self::Null | Self::Float(_) | Self::Text(_) | Self::Bytes(_) => true,
             Self::Number { digits, scale } => *scale == 0 || digits % 10 != 0,
             Self::WideNumber(text) => number::parse(text).as_ref() == Some(self),
-            Self::Moment(moment) => moment.nanos < NANOS_PER_SECOND,
+            Self::Timestamp(timestamp) => timestamp.nanos < NANOS_PER_SECOND,
             Self::Zoned(zoned) => {
                 zoned.local.nanos < NANOS_PER_SECOND && Zoned::in_zone(zoned.local, &zoned.zone).as_ref() == Some(zoned)
             }
@@ -172,7 +178,7 @@ impl Display for Value {
             Self::Float(bits) => write!(out, "{:?}", f64::from_bits(*bits)),
             Self::Text(text) => out.write_str(text),
             Self::Bytes(bytes) => out.write_str(&hex::encode_upper(bytes)),
-            Self::Moment(moment) => moment.fmt(out),
+            Self::Timestamp(timestamp) => timestamp.fmt(out),
             Self::Zoned(zoned) => zoned.fmt(out),
             Self::Months(months) => interval::write_months(out, *months),
             Self::Span { seconds, nanos } => interval::write_span(out, *seconds, *nanos),
@@ -207,31 +213,35 @@ mod tests {
     fn oracle_text_gives_the_canonical_form_which_reads_back_the_same() {
         let wide = "12345678901234567890123456789012345678";
         for (kind, given, canonical) in [
-            (Kind::Number, "-.50", "-0.5"),
-            (Kind::Number, "+4", "4"),
-            (Kind::Number, "-0.0", "0"),
-            (Kind::Number, "1.5E+10", "15000000000"),
-            (Kind::Number, "1E-30", "0.000000000000000000000000000001"),
-            (Kind::Number, "1e25", "10000000000000000000000000"),
-            (Kind::Number, "-9223372036854775808", "-9223372036854775808"),
-            (Kind::Number, "9223372036854775808", "9223372036854775808"),
-            (Kind::Number, wide, wide),
-            (Kind::Number, "-.0123456789012345678901230", "-0.012345678901234567890123"),
-            (Kind::BinaryFloat, "2.5E+000F", "2.5"),
-            (Kind::BinaryFloat, "Nan", "NaN"),
-            (Kind::BinaryDouble, "-Inf", "-inf"),
-            (Kind::Date, " 1500-02-29 23:59:59", "1500-02-29T23:59:59"),
-            (Kind::Date, "-4712-01-01 00:00:00", "-4712-01-01T00:00:00"),
-            (Kind::Timestamp, "2020-02-01 00:00:00.", "2020-02-01T00:00:00"),
-            (Kind::Timestamp, "2020-02-01 01:02:03.000000010", "2020-02-01T01:02:03.00000001"),
-            (Kind::TimestampLocal, "2021-01-01 00:30:00 +01:00", "2020-12-31T23:30:00"),
-            (Kind::TimestampZoned, "2026-03-29 01:30:00.500 -5:30 ", "2026-03-29T01:30:00.5-05:30"),
-            (Kind::TimestampZoned, "2026-10-25 02:30:00 Europe/Paris CEST", "2026-10-25T02:30:00[EUROPE/PARIS CEST]"),
-            (Kind::YearToMonth, "+0012-03", "P12Y3M"),
-            (Kind::YearToMonth, "-00-06", "-P0Y6M"),
-            (Kind::DayToSecond, "+00005 04:03:02.123456", "P5DT4H3M2.123456S"),
-            (Kind::DayToSecond, "-00 00:00:00.5", "-P0DT0H0M0.5S"),
-            (Kind::Raw, "deadbeef", "DEADBEEF"),
+            (DataType::Number, "-.50", "-0.5"),
+            (DataType::Number, "+4", "4"),
+            (DataType::Number, "-0.0", "0"),
+            (DataType::Number, "1.5E+10", "15000000000"),
+            (DataType::Number, "1E-30", "0.000000000000000000000000000001"),
+            (DataType::Number, "1e25", "10000000000000000000000000"),
+            (DataType::Number, "-9223372036854775808", "-9223372036854775808"),
+            (DataType::Number, "9223372036854775808", "9223372036854775808"),
+            (DataType::Number, wide, wide),
+            (DataType::Number, "-.0123456789012345678901230", "-0.012345678901234567890123"),
+            (DataType::BinaryFloat, "2.5E+000F", "2.5"),
+            (DataType::BinaryFloat, "Nan", "NaN"),
+            (DataType::BinaryDouble, "-Inf", "-inf"),
+            (DataType::Date, " 1500-02-29 23:59:59", "1500-02-29T23:59:59"),
+            (DataType::Date, "-4712-01-01 00:00:00", "-4712-01-01T00:00:00"),
+            (DataType::Timestamp, "2020-02-01 00:00:00.", "2020-02-01T00:00:00"),
+            (DataType::Timestamp, "2020-02-01 01:02:03.000000010", "2020-02-01T01:02:03.00000001"),
+            (DataType::TimestampLocal, "2021-01-01 00:30:00 +01:00", "2020-12-31T23:30:00"),
+            (DataType::TimestampZoned, "2026-03-29 01:30:00.500 -5:30 ", "2026-03-29T01:30:00.5-05:30"),
+            (
+                DataType::TimestampZoned,
+                "2026-10-25 02:30:00 Europe/Paris CEST",
+                "2026-10-25T02:30:00[EUROPE/PARIS CEST]",
+            ),
+            (DataType::YearToMonth, "+0012-03", "P12Y3M"),
+            (DataType::YearToMonth, "-00-06", "-P0Y6M"),
+            (DataType::DayToSecond, "+00005 04:03:02.123456", "P5DT4H3M2.123456S"),
+            (DataType::DayToSecond, "-00 00:00:00.5", "-P0DT0H0M0.5S"),
+            (DataType::Raw, "deadbeef", "DEADBEEF"),
         ] {
             let value = Value::parse(kind, given).unwrap_or_else(|| panic!("{given}"));
             assert_eq!(value.to_string(), canonical);
@@ -242,21 +252,21 @@ mod tests {
     #[test]
     fn text_that_would_need_a_guess_is_refused() {
         for (kind, text) in [
-            (Kind::Number, ""),
-            (Kind::Number, "."),
-            (Kind::Number, "1,5"),
-            (Kind::Number, "1E999999999"),
-            (Kind::Date, "23-01-01"),
-            (Kind::Date, "24-09-10 12:53:38"),
-            (Kind::Date, "2023-02-29 00:00:00"),
-            (Kind::Date, "2023-02-01 24:00:00"),
-            (Kind::Timestamp, "2020-02-01 00:00:00 +01:00"),
-            (Kind::Timestamp, "2020-02-01 00:00:00.1234567891"),
-            (Kind::TimestampZoned, "2020-02-01 00:00:00"),
-            (Kind::TimestampZoned, "2020-02-01 03:00:00 PM"),
-            (Kind::YearToMonth, "+1-12"),
-            (Kind::DayToSecond, "+99999999999999999 00:00:00"),
-            (Kind::Raw, "abc"),
+            (DataType::Number, ""),
+            (DataType::Number, "."),
+            (DataType::Number, "1,5"),
+            (DataType::Number, "1E999999999"),
+            (DataType::Date, "23-01-01"),
+            (DataType::Date, "24-09-10 12:53:38"),
+            (DataType::Date, "2023-02-29 00:00:00"),
+            (DataType::Date, "2023-02-01 24:00:00"),
+            (DataType::Timestamp, "2020-02-01 00:00:00 +01:00"),
+            (DataType::Timestamp, "2020-02-01 00:00:00.1234567891"),
+            (DataType::TimestampZoned, "2020-02-01 00:00:00"),
+            (DataType::TimestampZoned, "2020-02-01 03:00:00 PM"),
+            (DataType::YearToMonth, "+1-12"),
+            (DataType::DayToSecond, "+99999999999999999 00:00:00"),
+            (DataType::Raw, "abc"),
         ] {
             assert_eq!(Value::parse(kind, text), None, "{text}");
         }

@@ -1,4 +1,4 @@
-//! The file that carries a source's shapes to a destination, which can't see the source itself.
+//! The file that carries a source's schemas to a destination, which can't see the source itself.
 
 use std::path::Path;
 
@@ -23,8 +23,8 @@ pub(super) fn print(config: &Config) -> Result<()> {
     if source.findings.iter().any(|(severity, _)| *severity == redoferry_queue::Severity::Error) {
         tracing::warn!("the source has errors, so tables may be left out; `redoferry check` lists them");
     }
-    let (origin, character_set, shapes) = (&config.node, source.character_set, source.shapes);
-    say(json!({ "version": VERSION, "origin": origin, "character_set": character_set, "shapes": shapes }))
+    let (origin, character_set, schemas) = (&config.node, source.character_set, source.schemas);
+    say(json!({ "version": VERSION, "origin": origin, "character_set": character_set, "shapes": schemas }))
 }
 
 pub(super) fn read(path: &Path, config: &Config) -> Result<Description> {
@@ -47,6 +47,6 @@ fn parse(text: &str) -> Result<Description, Box<dyn std::error::Error>> {
     Ok(Description {
         origin: from_value(file["origin"].clone())?,
         character_set: from_value(file["character_set"].clone())?,
-        shapes: from_value(file["shapes"].clone())?,
+        schemas: from_value(file["shapes"].clone())?,
     })
 }

@@ -35,7 +35,7 @@ pub(crate) struct Options {
     /// With --sql: only this role's part, for a node that has two databases
     #[arg(long, requires = "sql")]
     role: Option<script::Part>,
-    /// At an origin: print the source's table shapes and character set, with no rows
+    /// At an origin: print the source's table schemas and character set, with no rows
     #[arg(long, conflicts_with = "against")]
     describe: bool,
     /// At a destination: compare the target with what --describe printed; once for each origin

@@ -46,5 +46,5 @@ pub(super) fn offer_script(error: Error) -> Error {
     }
     let offer = "for a new login, run what `redoferry check --sql --oracle RELEASE --kind KIND` prints";
     let fix = error.next_step().map_or_else(|| offer.to_owned(), |usual| format!("{usual}; {offer}"));
-    Error::new(error.class(), error.message()).fix(fix)
+    error.replace_fix(fix)
 }

@@ -115,7 +115,7 @@ impl Demo {
         self.write_for(TICKS_PER_SCENE)?;
         self.source.end_open_transactions()?;
         let last_commit_scn = self.source.totals().last_commit_scn;
-        self.wait_until(|counts| counts.applied_scn >= last_commit_scn && counts.applied == counts.captured)?;
+        self.wait_until(|counts| counts.applied_scn.0 >= last_commit_scn && counts.applied == counts.captured)?;
         self.screen.close()
     }
 
@@ -181,7 +181,7 @@ impl Demo {
             let changes_after = |entry| self.pair.outbox().backlog(&standing.stream, entry).map(|it| it.changes);
             counts.captured = changes_after(0)?;
             counts.applied = counts.captured.saturating_sub(changes_after(standing.delivery.applied())?);
-            counts.applied_scn = standing.delivery.receipt.report.applied_scn;
+            counts.applied_scn = standing.delivery.receipt.report.applied_through;
         }
         self.screen.show(counts)?;
         Ok(counts)

@@ -1,5 +1,6 @@
 //! The demo's progress: one line that is redrawn on a terminal, and a plain line each second elsewhere.
 
+use redoferry_common::LogPosition;
 use std::fmt::{self, Display};
 use std::time::{Duration, Instant};
 
@@ -18,7 +19,7 @@ pub(super) struct Counts {
     pub(super) captured: u64,
     /// As confirmed by a receipt.
     pub(super) applied: u64,
-    pub(super) applied_scn: u64,
+    pub(super) applied_scn: LogPosition,
     pub(super) link_bytes: u64,
 }
 

@@ -2,7 +2,7 @@
 
 use redoferry_apply::{Kept, SetAside, Skip};
 use redoferry_common::config::{Config, Route};
-use redoferry_common::{Error, Failure, Instruction, Order, Report, Result, unix_seconds};
+use redoferry_common::{ApplyReport, Error, Failure, Instruction, Order, Result, unix_seconds};
 use redoferry_queue::{Inbox, OutStream, Outbox, Role, RoleLock};
 
 use super::transaction;
@@ -53,7 +53,7 @@ impl<'a> End<'a> {
         Ok(side.map(|side| Self { config, route, side }))
     }
 
-    pub(super) fn report(&self) -> Result<Report> {
+    pub(super) fn report(&self) -> Result<ApplyReport> {
         Ok(match &self.side {
             Side::Origin(outbox, stream) => outbox.delivery(stream.id, &self.route.to)?.receipt.report,
             Side::Destination(inbox) => inbox.receipt(&self.route.stream)?.report,
@@ -61,7 +61,7 @@ impl<'a> End<'a> {
     }
 
     pub(super) fn cases(&self) -> Result<Cases> {
-        let Report { failure, parked, parked_count, .. } = self.report()?;
+        let ApplyReport { failure, parked, parked_count, .. } = self.report()?;
         let held = failure.map(|failure| Case { state: State::Held, failure });
         let mut cases = Cases { listed: held.into_iter().collect(), unlisted_count: 0, unread: None };
         if matches!(self.side, Side::Destination(_)) {

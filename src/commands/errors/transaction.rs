@@ -1,7 +1,7 @@
 //! A transaction's changes, as people read them.
 
 use redoferry_apply::Kept;
-use redoferry_common::{Cell, Change, Entry, Op, Result, Shape, Value};
+use redoferry_common::{Cell, Change, Entry, Op, Result, TableSchema, Value};
 use redoferry_queue::{OutStream, Outbox};
 
 use crate::wording::{count, grouped};
@@ -11,8 +11,8 @@ const VALUE_CHARACTERS_MAX: usize = 200;
 
 /// The transaction that begins at `first`, unless it is cleaned up.
 pub(super) fn in_outbox(outbox: &Outbox, stream: &OutStream, first: u64, changes_max: usize) -> Result<Option<Kept>> {
-    let shapes = redoferry_capture::shapes(outbox, &stream.policy)?;
-    let (mut kept, mut next) = (Kept { shapes, changes: Vec::new(), change_count: 0 }, first);
+    let schemas = redoferry_capture::schemas(outbox, &stream.policy)?;
+    let (mut kept, mut next) = (Kept { schemas, changes: Vec::new(), change_count: 0 }, first);
     while let Some(batch) = outbox.batch_holding(stream.id, next)? {
         let numbered = (batch.after.entry + 1..).zip(batch.decode()?);
         for (_, entry) in numbered.filter(|(number, _)| *number >= first) {
@@ -28,16 +28,16 @@ pub(super) fn in_outbox(outbox: &Outbox, stream: &OutStream, first: u64, changes
     Ok(None)
 }
 
-pub(super) fn lines(Kept { shapes, changes, change_count }: &Kept) -> Vec<String> {
-    let shape_of = |change: &Change| shapes.iter().find(|(id, _)| *id == change.table).map(|(_, shape)| shape);
+pub(super) fn lines(Kept { schemas, changes, change_count }: &Kept) -> Vec<String> {
+    let schema_of = |change: &Change| schemas.iter().find(|(id, _)| *id == change.table).map(|(_, schema)| schema);
     let mut lines = vec![String::new(), format!("{}:", count(*change_count, "change"))];
-    lines.extend(changes.iter().map(|change| format!("  {}", describe(change, shape_of(change)))));
+    lines.extend(changes.iter().map(|change| format!("  {}", describe(change, schema_of(change)))));
     let left_out = change_count.saturating_sub(changes.len() as u64);
     lines.extend((left_out > 0).then(|| format!("  and {} more, which a higher --limit shows", grouped(left_out))));
     lines
 }
 
-fn describe(change: &Change, shape: Option<&Shape>) -> String {
+fn describe(change: &Change, schema: Option<&TableSchema>) -> String {
     let verb = match change.op {
         Op::Insert => "insert".to_owned(),
         Op::Update => "update".to_owned(),
@@ -47,16 +47,16 @@ fn describe(change: &Change, shape: Option<&Shape>) -> String {
         Op::LobTrim { length } => format!("trim to {length} a LOB of"),
         Op::LobErase { offset, length } => format!("erase {length} at {offset} in a LOB of"),
     };
-    let table = shape.map_or("a table that has left the stream".to_owned(), |shape| shape.name.to_string());
+    let table = schema.map_or("a table that has left the stream".to_owned(), |schema| schema.name.to_string());
     let list = |word: &str, cells: &[Cell]| {
-        let cells: Vec<_> = cells.iter().map(|cell| assignment(cell, shape)).collect();
+        let cells: Vec<_> = cells.iter().map(|cell| assignment(cell, schema)).collect();
         if cells.is_empty() { String::new() } else { format!(" {word} {}", cells.join(", ")) }
     };
     format!("{verb} {table}{}{}", list("set", &change.set), list("where", &change.key))
 }
 
-fn assignment(cell: &Cell, shape: Option<&Shape>) -> String {
-    let column = shape.and_then(|shape| shape.column(cell.column));
+fn assignment(cell: &Cell, schema: Option<&TableSchema>) -> String {
+    let column = schema.and_then(|schema| schema.column(cell.column));
     let name = column.map_or_else(|| format!("column {}", cell.column), |column| column.name.clone());
     let mut text = cell.value.to_string();
     if let Some((cut, _)) = text.char_indices().nth(VALUE_CHARACTERS_MAX) {

@@ -46,7 +46,7 @@ fn capture(survey: &Survey, progress: &Progress) -> report::Capture {
         .map(|(xid, at)| report::OpenTransaction { xid: xid.to_string(), age_seconds: survey.seconds_since(*at) });
     let logs = progress.needed_logs.iter().map(|&(thread, sequence)| report::NeededLog { thread, sequence });
     report::Capture {
-        scn: progress.scn,
+        scn: progress.scn.0,
         lag_seconds: stalls::capture_lag_seconds(survey),
         oldest_logs_needed: logs.collect(),
         open_transactions: progress.open_transactions,
@@ -113,7 +113,7 @@ fn stream(survey: &Survey, leg: &Leg) -> report::Stream {
         sent_entry: leg.sent.or(leg.is_blind().then_some(0)),
         stored_entry: known(receipt.stored.entry),
         applied_entry: known(word.applied.entry),
-        applied_scn: known(word.applied_scn),
+        applied_scn: known(word.applied_through.0),
         lag_seconds: waited_seconds(survey, leg).max(capture_lag),
         backlog_changes: backlog.changes,
         backlog_bytes: backlog.bytes,

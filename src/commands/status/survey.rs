@@ -5,7 +5,7 @@ use std::path::Path;
 
 use redoferry_capture::{LoadProgress, Mending, Progress, Unsynced, Verification};
 use redoferry_common::config::{QueueSettings, Route};
-use redoferry_common::{Cure, Error, Receipt, Result, unix_seconds};
+use redoferry_common::{DriftRemedy, Error, Receipt, Result, unix_seconds};
 use redoferry_queue::{Backlog, Condition, Inbox, OutStream, Outbox, Pace, Pause, Role, RoleLock};
 
 use super::report::Direction;
@@ -211,7 +211,7 @@ impl Leg {
     /// Whether the destination is known to lack rows that a load will bring, or may.
     pub(super) fn is_incomplete(&self) -> bool {
         let reached = self.sent.filter(|_| self.is_blind()).unwrap_or(self.receipt.report.applied.entry);
-        let awaits_comparison = self.receipt.report.drifts().any(|drift| drift.cure == Cure::Comparison);
+        let awaits_comparison = self.receipt.report.drifts().any(|drift| drift.cure == DriftRemedy::Comparison);
         self.receipt.report.loading > 0
             || !self.loads.is_empty()
             || self.unsynced.tables > 0

@@ -4,7 +4,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use redoferry_capture::{MendStage, Unsynced};
-use redoferry_common::{Position, Report};
+use redoferry_common::{ApplyReport, StreamPosition};
 use redoferry_testbed::{Ddl, TABLES};
 use rusqlite::{Connection, OpenFlags, Row};
 
@@ -139,7 +139,7 @@ fn text(columns: &[String], row: &Row, may_be_mended: bool) -> String {
 }
 
 /// The destination's report, and its rows if the report is up to date and calls them whole.
-fn look(topology: &Topology, route: &Route, may_be_mended: bool) -> (Report, Option<Contents>) {
+fn look(topology: &Topology, route: &Route, may_be_mended: bool) -> (ApplyReport, Option<Contents>) {
     let stream = topology.policies[route.policy].stream();
     let report = topology.inbox(route.to).receipt(&stream).unwrap().report;
     let target = Connection::open_with_flags(topology.folder(route.to).join(TARGET), OpenFlags::SQLITE_OPEN_READ_WRITE);
@@ -149,7 +149,7 @@ fn look(topology: &Topology, route: &Route, may_be_mended: bool) -> (Report, Opt
     let query = "SELECT STREAM_ID, RUN_ID, ENTRY FROM REDOFERRY_CHECKPOINT WHERE POLICY = ?";
     let checkpoint = target.query_row(query, [&stream.policy], |row| {
         let number = |index| row.get(index).map(i64::cast_unsigned);
-        Ok(Position { identity: number(0)?, run: number(1)?, entry: number(2)? })
+        Ok(StreamPosition { identity: number(0)?, run: number(1)?, entry: number(2)? })
     });
     let sum = |table: &str| {
         let mut query = target.prepare(&format!("SELECT * FROM \"APP.{table}\"")).ok()?;

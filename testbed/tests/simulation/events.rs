@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use redoferry_capture::{MendStage, Mending, Request};
-use redoferry_common::Cure;
+use redoferry_common::DriftRemedy;
 use redoferry_queue::{Role, Standing};
 use redoferry_testbed::TABLES;
 
@@ -191,7 +191,7 @@ impl World {
             let has_found_differences = verifications
                 .iter()
                 .any(|it| it.destination == NODES[route.to] && it.is_finished && it.unrepaired_count > 0);
-            if has_found_differences && report.drifts().any(|drift| drift.cure == Cure::Repair) {
+            if has_found_differences && report.drifts().any(|drift| drift.cure == DriftRemedy::Repair) {
                 self.ask(index, "repairs that status asks for", verify_and_repair);
             }
             return;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use redoferry_common::surroundings::Surroundings;
+use redoferry_common::environment::Environment;
 use redoferry_common::{Error, Result};
 use rusqlite::Connection;
 
@@ -115,7 +115,7 @@ impl Seat {
         }
         if self.fate.one_in(3) {
             self.fate.note(error, place);
-            return Err(Error::passing("disk I/O error").fix("check the disk"));
+            return Err(Error::transient("disk I/O error").fix("check the disk"));
         }
         self.fate.note(crash, place);
         std::panic::resume_unwind(Box::new(Crash))
@@ -130,7 +130,7 @@ impl Seat {
 
 thread_local!(static MEDDLER: std::cell::RefCell<Option<Connection>> = const { std::cell::RefCell::new(None) });
 
-impl Surroundings for Seat {
+impl Environment for Seat {
     fn now(&self) -> Instant {
         let state = self.fate.state();
         state.started + state.elapsed

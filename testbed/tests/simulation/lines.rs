@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use redoferry_common::{Receipt, Report, Result};
+use redoferry_common::{ApplyReport, Receipt, Result};
 use redoferry_queue::Outbox;
 use redoferry_transport::harness::Switchboard;
 
@@ -113,7 +113,7 @@ impl Lines {
 fn purge_as_if_applied(state_folder: &Path) -> Result<()> {
     let outbox = Outbox::open(state_folder)?;
     for stream in outbox.streams()? {
-        let report = Report { applied: stream.head, ..Report::default() };
+        let report = ApplyReport { applied: stream.head, ..ApplyReport::default() };
         outbox.record_receipt(stream.id, "the link", &Receipt { stored: stream.head, report, ..Receipt::default() })?;
         outbox.purge(stream.id, &["the link"], &[], Duration::ZERO)?;
     }

@@ -5,7 +5,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use redoferry_common::config::LiveConfig;
-use redoferry_common::{Result, Shutdown, surroundings};
+use redoferry_common::{Result, Shutdown, environment};
 use redoferry_queue::Role;
 use redoferry_transport::harness::Switchboard;
 
@@ -71,7 +71,7 @@ impl Process {
         let handle = std::thread::spawn(move || {
             let baton = Baton { taken, returned: giver };
             baton.take();
-            surroundings::install(Seat { fate, node, baton: Some(baton) });
+            environment::install(Seat { fate, node, baton: Some(baton) });
             work()
         });
         self.threads.push(Thread { baton, returned, handle, wake_at: Duration::ZERO });

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use redoferry_common::{Entry, Position};
+use redoferry_common::{Entry, StreamPosition};
 
 use crate::topology::{NODES, Topology};
 
 #[derive(Default)]
 pub(crate) struct Tracer {
-    heads: BTreeMap<usize, Position>,
+    heads: BTreeMap<usize, StreamPosition>,
     deliveries: BTreeMap<usize, String>,
 }
 
@@ -44,11 +44,11 @@ impl Tracer {
 fn describe(entry: &Entry) -> String {
     let changes = entry.changes().len();
     match entry {
-        Entry::Transaction(transaction) => format!("{changes} changes at SCN {}", transaction.commit.scn),
+        Entry::Transaction(transaction) => format!("{changes} changes at SCN {}", transaction.commit.position),
         Entry::Chunk(chunk) => {
-            let (table, purpose, scn, range) = (chunk.table, chunk.purpose, chunk.scn, &chunk.range);
+            let (table, purpose, scn, range) = (chunk.table, chunk.purpose, chunk.as_of, &chunk.range);
             format!("{changes} rows of {table} for {:?}, {purpose:?} at SCN {scn}, {range:?}", entry.audience())
         }
-        Entry::Note(note) => format!("for {:?}, {note:?}", entry.audience()),
+        Entry::ControlEvent(note) => format!("for {:?}, {note:?}", entry.audience()),
     }
 }

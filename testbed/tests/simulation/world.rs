@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use redoferry_common::surroundings;
+use redoferry_common::environment;
 use redoferry_queue::Role;
 
 use crate::checker::Checker;
@@ -36,7 +36,7 @@ pub(crate) struct World {
 impl World {
     pub(crate) fn new(seed: u64, planted: Option<Planted>) -> Self {
         let fate = Fate::new(seed, planted);
-        surroundings::install(Seat { fate: fate.clone(), node: 0, baton: None });
+        environment::install(Seat { fate: fate.clone(), node: 0, baton: None });
         let topology = Topology::new(&fate);
         let has_role = |node, role| match role {
             Role::Capture => topology.policies.iter().any(|policy| policy.origin == node),

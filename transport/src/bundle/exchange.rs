@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use redoferry_common::{Batch, Edition, Error, Instruction, Order, Result, StreamName};
+use redoferry_common::{Batch, Error, Instruction, Order, ReceiptVersion, Result, StreamName};
 use redoferry_queue::{Arrival, Delivery, Inbox, OutStream, Outbox};
 
 use super::haul::{Haul, Hauler, Span};
@@ -199,7 +199,7 @@ impl Exchange {
         Ok(())
     }
 
-    fn note_heard(&self, name: &StreamName, heard: Edition, own: Edition) -> Result<()> {
+    fn note_heard(&self, name: &StreamName, heard: ReceiptVersion, own: ReceiptVersion) -> Result<()> {
         // The origin holds a receipt that this inbox has yet to write, so the inbox was restored.
         if own.precedes(heard) {
             self.inbox.renew_identity()?;

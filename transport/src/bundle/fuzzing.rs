@@ -5,11 +5,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use redoferry_common::codec::envelope;
+use redoferry_common::codec::frame;
 use redoferry_common::config::Config;
 use redoferry_common::fuzzing::mend_checksum;
 use redoferry_common::packing::{pack, unpack};
-use redoferry_common::{Batch, Failure, Instruction, Key, Note, Order, Position, Receipt, StreamName, Value};
+use redoferry_common::{
+    Batch, ControlEvent, Failure, Instruction, Key, LogPosition, Order, Receipt, StreamName, StreamPosition, TableId,
+    Value,
+};
 use redoferry_queue::PassCommit;
 
 use super::seal::{self, Header, MAGIC, SIGNATURE_BYTES};
@@ -47,8 +50,13 @@ fn name(origin: &str) -> StreamName {
     StreamName { origin: origin.into(), policy: format!("of-{origin}") }
 }
 
-fn heartbeats(after: Position, count: u64) -> Batch {
-    Batch::encode(after, RUN, &Vec::from_iter((0..count).map(|scn| Note::Heartbeat { scn }.into()))).unwrap()
+fn heartbeats(after: StreamPosition, count: u64) -> Batch {
+    Batch::encode(
+        after,
+        RUN,
+        &Vec::from_iter((0..count).map(|scn| ControlEvent::Heartbeat { through: LogPosition(scn) }.into())),
+    )
+    .unwrap()
 }
 
 /// Each node routes one stream to the other.
@@ -117,7 +125,7 @@ impl Nodes {
             let positions = [&mut receipt.stored, &mut receipt.report.applied].into_iter();
             positions.filter(|it| it.identity == OWN).for_each(|it| it.identity = self.stream_identity);
         }
-        Some(envelope::seal_record(&content))
+        Some(frame::encode_record(&content))
     }
 
     fn hear(&self, mode: u8, rest: &[u8]) -> Option<bool> {
@@ -136,9 +144,9 @@ impl Nodes {
             _ => self.plain(rest)?,
         };
         let mut content = seal::open(&self.ship, "hq", &seal::seal_bytes(&self.hq, "ship", &plain).unwrap()).ok()?;
-        let record = envelope::seal_record(&content);
+        let record = frame::encode_record(&content);
         assert!(mode == ENVELOPE || record == plain);
-        assert_eq!(envelope::seal_record(&envelope::open_record::<Content>(&record).unwrap()), record);
+        assert_eq!(frame::encode_record(&frame::decode_record::<Content>(&record).unwrap()), record);
         Some(self.take(&mut content))
     }
 
@@ -173,11 +181,11 @@ pub fn bundle(input: &[u8]) -> bool {
 }
 
 pub fn bundle_seeds() -> Vec<(&'static str, Vec<u8>)> {
-    let at = |entry| Position { identity: OWN, run: RUN, entry };
+    let at = |entry| StreamPosition { identity: OWN, run: RUN, entry };
     let mut receipt = Receipt { stored: at(3), stored_beyond: vec![(6, 7)], inbox: OWN, ..Receipt::default() };
     receipt.report.applied = at(2);
     receipt.report.failure = Some(Failure { entry: 3, message: "no such row".into(), ..Failure::default() });
-    receipt.report.wanted = vec![(1, Key(vec![Value::integer(5), Value::text("é")]))];
+    receipt.report.wanted = vec![(TableId(1), Key(vec![Value::integer(5), Value::text("é")]))];
     let order = |id, instruction| Order { id, identity: OWN, instruction, given_by: "me@hq".into() };
     let offer = Offer {
         name: name("hq"),
@@ -192,7 +200,7 @@ pub fn bundle_seeds() -> Vec<(&'static str, Vec<u8>)> {
     vec![
         ("altered", vec![ALTERED, 0, 0, 0, 0]),
         ("signed", [[ALTERED_AND_SIGNED].as_slice(), &[0; 100]].concat()),
-        ("envelope", [vec![ENVELOPE], envelope::seal_record(&Content::default())].concat()),
+        ("envelope", [vec![ENVELOPE], frame::encode_record(&Content::default())].concat()),
         ("offer", [vec![CONTENT], pack(&offered)].concat()),
         ("answer", [vec![CONTENT], pack(&Content { answers, ..Content::default() })].concat()),
     ]

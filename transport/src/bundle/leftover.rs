@@ -1,6 +1,6 @@
 //! A bundle that the inbox had no room for, and when it is worth another try.
 
-use redoferry_common::{Position, Result, StreamName};
+use redoferry_common::{Result, StreamName, StreamPosition};
 
 use super::Exchange;
 
@@ -15,8 +15,8 @@ pub(crate) struct Room {
 #[derive(PartialEq)]
 struct Reach {
     name: StreamName,
-    stored: Position,
-    applied: Position,
+    stored: StreamPosition,
+    applied: StreamPosition,
 }
 
 impl Room {

@@ -15,7 +15,7 @@ pub(crate) mod threads;
 
 use std::time::Duration;
 
-use redoferry_common::{Batch, Edition, Order, Position, Receipt, Result, StreamName};
+use redoferry_common::{Batch, Order, Receipt, ReceiptVersion, Result, StreamName, StreamPosition};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use exchange::{Exchange, Outgoing, Taken};
@@ -71,7 +71,7 @@ pub(crate) struct Offer {
     /// Entries up to here can't be sent again.
     pub(crate) purged: u64,
     /// The receipt that the sender holds.
-    pub(crate) heard: Option<Edition>,
+    pub(crate) heard: Option<ReceiptVersion>,
     /// The oldest unconfirmed ones, so that none can be passed over when a bundle is lost.
     pub(crate) orders: Vec<Order>,
     pub(crate) batches: Vec<Parcel>,
@@ -83,12 +83,12 @@ pub(crate) struct Answer {
     pub(crate) name: StreamName,
     pub(crate) receipt: Receipt,
     /// Repeats the last [`Offer::heard`], to prove that this receipt is the later one.
-    pub(crate) follows: Option<Edition>,
+    pub(crate) follows: Option<ReceiptVersion>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Parcel {
-    after: Position,
+    after: StreamPosition,
     run: u64,
     #[serde(with = "serde_bytes")]
     payload: Vec<u8>,

@@ -1,7 +1,7 @@
 //! The bytes of a bundle: a header in the clear, the content encrypted to each key of the recipient, and a signature.
 
 use aws_lc_rs::signature::{ED25519, UnparsedPublicKey};
-use redoferry_common::codec::{BATCH_WEIGHT_MAX, envelope};
+use redoferry_common::codec::{BATCH_WEIGHT_MAX, frame};
 use redoferry_common::{Context, Error, Result};
 use rustls::crypto::aws_lc_rs::hpke::DH_KEM_X25519_HKDF_SHA256_CHACHA20_POLY1305 as SUITE;
 use rustls::crypto::hpke::{EncapsulatedSecret, Hpke, HpkePublicKey};
@@ -37,7 +37,7 @@ impl Header {
         let length = usize::from(u16::from_le_bytes(*length));
         let end = MAGIC.len() + 2 + length;
         let sealed = rest.get(..length).filter(|_| end <= HEADER_BYTES_MAX).ok_or_else(cut)?;
-        Ok((envelope::open_record(sealed).map_err(|error| error.within("its header"))?, end))
+        Ok((frame::decode_record(sealed).map_err(|error| error.within("its header"))?, end))
     }
 }
 
@@ -56,14 +56,14 @@ pub(crate) fn keys_of(setup: &Setup, peer: &str) -> Result<Vec<PublicKey>> {
 }
 
 pub(crate) fn seal(setup: &Setup, peer: &str, content: &Content) -> Result<Vec<u8>> {
-    seal_bytes(setup, peer, &envelope::seal_record(content))
+    seal_bytes(setup, peer, &frame::encode_record(content))
 }
 
 pub(super) fn seal_bytes(setup: &Setup, peer: &str, plain: &[u8]) -> Result<Vec<u8>> {
     let keys = keys_of(setup, peer)?;
     let (from, to) = (setup.config.node.clone(), peer.to_owned());
     let header = Header { from, to, signer: setup.key.public.signing.0, copies: keys.len() as u8 };
-    let header = envelope::seal_record(&header);
+    let header = frame::encode_record(&header);
     let header = [MAGIC.as_slice(), &(header.len() as u16).to_le_bytes(), &header].concat();
     if header.len() > HEADER_BYTES_MAX || plain.len() > CONTENT_BYTES_MAX {
         return Err(Error::failed("a bundle would be past its size limit").fix("report this as a bug"));
@@ -111,5 +111,5 @@ pub(crate) fn open(setup: &Setup, peer: &str, bundle: &[u8]) -> Result<Content> 
         Error::failed("it is not encrypted to this node's key")
             .fix(format!("in nodes.toml at {peer}, add \"{}\" to the `keys` of {node}", setup.key.public))
     })?;
-    envelope::open_record(&plain)
+    frame::decode_record(&plain)
 }

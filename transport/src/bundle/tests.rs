@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use redoferry_common::config::Config;
 use redoferry_common::{
-    Batch, Cell, Change, Chunk, ChunkPurpose, Commit, Entry, Instruction, Op, Position, Report, StreamName,
-    Transaction, Value,
+    ApplyReport, Batch, Cell, Change, Chunk, ChunkPurpose, Commit, Entry, Instruction, LogPosition, Op, StreamName,
+    StreamPosition, Transaction, Value,
 };
 use redoferry_queue::{OutStream, PassCommit};
 
@@ -95,7 +95,7 @@ impl Exchange {
                 range: Default::default(),
                 purpose: ChunkPurpose::Load { id: 1 },
                 audience: None,
-                scn: 0,
+                as_of: LogPosition::ZERO,
                 continues: false,
                 changes: changes(head + 1, bytes),
             }))]
@@ -120,8 +120,8 @@ impl Exchange {
         self.outgoing().unwrap().remove(0).delivery.receipt
     }
 
-    pub(crate) fn report(&self, applied: Position) {
-        self.inbox.report(&stock(), &Report { applied, ..Report::default() }).unwrap();
+    pub(crate) fn report(&self, applied: StreamPosition) {
+        self.inbox.report(&stock(), &ApplyReport { applied, ..ApplyReport::default() }).unwrap();
     }
 
     /// Applies what is ready, and checks that each entry is the one that was captured.

@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use raptorq::{EncodingPacket, ObjectTransmissionInformation, PayloadId, SourceBlockDecoder, SourceBlockEncoder};
-use redoferry_common::Error;
-use redoferry_common::codec::envelope;
+use redoferry_common::codec::frame;
+use redoferry_common::{Error, ErrorKind};
 
 use crate::bundle::seal::BUNDLE_BYTES_MAX;
 
@@ -70,11 +70,11 @@ impl Place {
             | u128::from(self.bundle_bytes) << 64
             | u128::from(self.block) << 96
             | u128::from(self.symbol) << 112;
-        envelope::seal(VERSION, &[(PLACE_SECTION, &numbers.to_le_bytes()), (SYMBOL_SECTION, symbol)])
+        frame::encode(VERSION, &[(PLACE_SECTION, &numbers.to_le_bytes()), (SYMBOL_SECTION, symbol)])
     }
 
     fn read(packet: &[u8]) -> Option<(Self, Shape, &[u8])> {
-        let [place, symbol] = envelope::open(packet, VERSION, [PLACE_SECTION, SYMBOL_SECTION]).ok()?;
+        let [place, symbol] = frame::decode(packet, VERSION, [PLACE_SECTION, SYMBOL_SECTION]).ok()?;
         let (numbers, symbol) = (u128::from_le_bytes(place?.try_into().ok()?), symbol?);
         let place = Self {
             bundle: numbers as u64,
@@ -83,15 +83,15 @@ impl Place {
             symbol: (numbers >> 112) as u16,
         };
         let shape = Shape::of(place.bundle_bytes as usize, place.block)?;
-        let is_sound = place.bundle_bytes as usize <= BUNDLE_BYTES_MAX && symbol.len() == shape.symbol_bytes;
-        is_sound.then_some((place, shape, symbol))
+        let is_valid = place.bundle_bytes as usize <= BUNDLE_BYTES_MAX && symbol.len() == shape.symbol_bytes;
+        is_valid.then_some((place, shape, symbol))
     }
 }
 
 /// Why a packet is [`Received::Invalid`].
 pub(super) fn refusal(packet: &[u8]) -> Error {
-    match envelope::open(packet, VERSION, [PLACE_SECTION, SYMBOL_SECTION]) {
-        Err(error) if error.is_newer() => error.within("rejected packets"),
+    match frame::decode(packet, VERSION, [PLACE_SECTION, SYMBOL_SECTION]) {
+        Err(error) if error.kind() == ErrorKind::NewerFormat => error.within("rejected packets"),
         _ => Error::failed("rejected packets that are damaged, or of too large a bundle")
             .fix("check the line, and what else sends to this port"),
     }

@@ -91,7 +91,7 @@ impl Receiver {
         );
         let patience = self.terms.heartbeat_every() * SILENT_AFTER_HEARTBEATS;
         if now > self.heard_at + patience {
-            let error = Error::passing(format!("silence: no heartbeat has come for over {} s", patience.as_secs()));
+            let error = Error::transient(format!("silence: no heartbeat has come for over {} s", patience.as_secs()));
             let error = error.fix(format!("check the line, and that transport runs at {peer}"));
             troubles.insert("silence".to_owned(), (Severity::Error, error));
         }

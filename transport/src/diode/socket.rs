@@ -33,7 +33,7 @@ pub(crate) struct Sending {
 impl Sending {
     pub(crate) fn open(terms: Terms, address: &str, traffic: Traffic) -> Result<Self> {
         let target = address.to_socket_addrs().ok().and_then(|mut found| found.next()).ok_or_else(|| {
-            Error::passing(format!("cannot look up {address}")).fix("correct the link's `address` in nodes.toml")
+            Error::transient(format!("cannot look up {address}")).fix("correct the link's `address` in nodes.toml")
         })?;
         let own: IpAddr = match target.ip() {
             loopback if loopback.is_loopback() => loopback,
@@ -57,7 +57,7 @@ impl Carrier for Sending {
         loop {
             if let Some(packet) = &self.unsent {
                 self.socket.send_to(packet, self.target).map_err(|cause| {
-                    Error::passing(format!("cannot send: {cause}")).fix(
+                    Error::transient(format!("cannot send: {cause}")).fix(
                         "check the interface and the route; behind a diode, the neighbour needs a static ARP entry",
                     )
                 })?;

@@ -44,7 +44,7 @@ impl Medium {
     /// The plain files with one of our endings, or `None` if the folder is absent.
     pub(super) fn list(&self) -> Result<Option<Files>> {
         let unreadable =
-            |cause| Error::passing(format!("cannot read it: {cause}")).fix("check the disk and its permissions");
+            |cause| Error::transient(format!("cannot read it: {cause}")).fix("check the disk and its permissions");
         let entries = match self.path.read_dir() {
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
             entries => entries.map_err(unreadable)?,

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::{OsStr, OsString};
-use std::io::ErrorKind;
+use std::io;
 
 use redoferry_common::config::LinkKind;
-use redoferry_common::{Error, Result};
+use redoferry_common::{Error, ErrorKind, Result};
 use redoferry_queue::Severity;
 
 use super::medium::{BUNDLE, Files, Look, Medium, has_ending};
@@ -129,7 +129,7 @@ impl Reader {
 
     fn reject(&mut self, medium: &Medium, name: &OsStr, error: Error, now: i64) {
         // A newer one is read after the upgrade.
-        let file = if error.is_newer() { name.to_owned() } else { medium.set_aside(name) };
+        let file = if error.kind() == ErrorKind::NewerFormat { name.to_owned() } else { medium.set_aside(name) };
         let error = error.within(format!("rejected {}", file.display()));
         let error = error.fix("remove that file, and check the disk if this recurs; what it held is sent again");
         if self.rejections.len() == REJECTIONS_SHOWN_MAX {
@@ -156,7 +156,7 @@ impl Reader {
             warn(format!("from {from:.64} to {to:.64}"), Error::failed(message).fix(fix));
         }
         if self.oldest_waiting().is_some() {
-            let error = Error::passing("bundles wait there until the inbox has room");
+            let error = Error::transient("bundles wait there until the inbox has room");
             warn("inbox".to_owned(), error.fix("leave the disk in while apply catches up, or raise `inbox_limit`"));
         }
     }
@@ -170,7 +170,7 @@ fn open(
     now: i64,
 ) -> Result<Result<Content, Verdict>> {
     let read = |bytes_max| match medium.read(name, bytes_max) {
-        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
         bytes => bytes.map(Some).map_err(|cause| Error::failed(format!("it can't be read: {cause}"))),
     };
     let Some(start) = read(HEADER_BYTES_MAX)? else { return Ok(Err(Verdict::Done)) };

@@ -59,7 +59,7 @@ impl Greeter<'_> {
             let mut absences = Troubles::new();
             self.reach.report(setup, |peer| self.greeted.contains(peer).then_some(true), &mut absences);
             // Another of the pair's links may yet get through.
-            let is_final = |error: &Error| error.class() != Class::Passing || started.elapsed() >= reach::PATIENCE;
+            let is_final = |error: &Error| error.class() != Class::Transient || started.elapsed() >= reach::PATIENCE;
             let is_settled = |peer: &&str| {
                 self.greeted.contains(*peer) || absences.get(&subject(peer)).is_some_and(|(_, error)| is_final(error))
             };
@@ -73,9 +73,9 @@ impl Greeter<'_> {
         for peer in peers.into_iter().filter(|peer| !self.greeted.contains(*peer)) {
             let is_untried = absences
                 .get(&subject(peer))
-                .is_none_or(|(_, error)| error.class() == Class::Passing && !reach::can_dial(setup, peer));
+                .is_none_or(|(_, error)| error.class() == Class::Transient && !reach::can_dial(setup, peer));
             if is_untried {
-                let error = Error::passing(format!("the link to {peer} was not tested: it has not called meanwhile"))
+                let error = Error::transient(format!("the link to {peer} was not tested: it has not called meanwhile"))
                     .fix(format!("start transport here, and run `redoferry check` at {peer}"));
                 absences.insert(subject(peer), (Severity::Warning, error));
             }

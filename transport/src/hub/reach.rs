@@ -151,7 +151,7 @@ fn no_answer(setup: &Setup, peer: &str) -> Error {
             format!("{protocols} passes from there to this node"),
         ),
     };
-    Error::passing(message).fix(format!(
+    Error::transient(message).fix(format!(
         "check the line, that transport runs at {peer}, and that {path}; data waits and then goes by itself"
     ))
 }

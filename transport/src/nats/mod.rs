@@ -104,7 +104,7 @@ impl Carrier for Nats {
     fn turn(&mut self, exchange: &Exchange, troubles: &mut Troubles) -> Result<Duration> {
         self.reader.report(troubles);
         if self.lost_at.is_some_and(|at| at.elapsed() < LOSS_SHOWN_FOR) {
-            let error = Error::passing("the server lost its stream, which was created anew");
+            let error = Error::transient("the server lost its stream, which was created anew");
             let fix = "what it held is sent again; if this recurs, give JetStream a `store_dir` that lasts";
             troubles.insert("lost".to_owned(), (Severity::Warning, error.fix(fix)));
         }

@@ -1,6 +1,6 @@
 //! Cuts a bundle into messages that a server accepts, and joins them again.
 
-use redoferry_common::codec::envelope;
+use redoferry_common::codec::frame;
 use redoferry_common::{Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +28,7 @@ pub(super) fn split(bundle: &[u8], id: u64, max_payload: usize) -> Result<impl I
     }
     Ok(bundle.chunks(size).enumerate().map(move |(index, bytes)| {
         let (offset, is_last) = ((index * size) as u64, (index + 1) * size >= bundle.len());
-        envelope::seal_record(&Piece { bundle: id, offset, is_last, bytes: bytes.to_vec() })
+        frame::encode_record(&Piece { bundle: id, offset, is_last, bytes: bytes.to_vec() })
     }))
 }
 
@@ -49,7 +49,7 @@ impl Joiner {
     /// After an error nothing is held.
     pub(super) fn add(&mut self, message: &[u8]) -> Result<Joined> {
         let mut bytes = std::mem::take(&mut self.bytes);
-        let piece: Piece = envelope::open_record(message)?;
+        let piece: Piece = frame::decode_record(message)?;
         if piece.offset == 0 {
             (self.id, bytes) = (piece.bundle, Vec::new());
         }
@@ -68,6 +68,7 @@ impl Joiner {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use redoferry_common::ErrorKind;
 
     #[test]
     fn pieces_fit_the_server_and_join_after_an_unfinished_bundle() {
@@ -83,9 +84,9 @@ mod tests {
 
     #[test]
     fn a_piece_of_version_1_is_read_and_a_newer_one_refused() {
-        let add = |version| Joiner::default().add(&envelope::seal(version, &[(1, b"\x07\x00\x01\x02hi")]));
+        let add = |version| Joiner::default().add(&frame::encode(version, &[(1, b"\x07\x00\x01\x02hi")]));
         assert_eq!(add(1).unwrap().bundle.unwrap(), b"hi");
-        assert!(add(2).is_err_and(|error| error.is_newer()));
+        assert!(add(2).is_err_and(|error| error.kind() == ErrorKind::NewerFormat));
     }
 
     #[test]
@@ -94,11 +95,10 @@ mod tests {
         assert!(joiner.add(b"noise").is_err());
         assert!(joiner.add(&split(&[0; 9000], 1, 4096).unwrap().nth(1).unwrap()).is_err());
         let tiny = Piece { bundle: 1, offset: 0, is_last: false, bytes: vec![0] };
-        assert!(joiner.add(&envelope::seal_record(&tiny)).is_err());
+        assert!(joiner.add(&frame::encode_record(&tiny)).is_err());
         let mut full = Joiner { id: 1, bytes: vec![0; BUNDLE_BYTES_MAX] };
         assert!(
-            full.add(&envelope::seal_record(&Piece { offset: BUNDLE_BYTES_MAX as u64, is_last: true, ..tiny }))
-                .is_err()
+            full.add(&frame::encode_record(&Piece { offset: BUNDLE_BYTES_MAX as u64, is_last: true, ..tiny })).is_err()
         );
     }
 }

@@ -133,7 +133,7 @@ impl Queue {
     pub(super) fn fetch(&self) -> Result<Vec<Message>> {
         // Otherwise a server that is down would be noticed only when patience ends.
         if self.jetstream.client().connection_state() != async_nats::connection::State::Connected {
-            return Err(Error::passing("the connection is lost").fix("check the server; the link resumes by itself"));
+            return Err(Error::transient("the connection is lost").fix("check the server; the link resumes by itself"));
         }
         let fetched: Vec<Message> = self.server.wait("fetch", async {
             self.inbound.fetch().max_messages(PIECES_AT_ONCE).messages().await?.try_collect().await

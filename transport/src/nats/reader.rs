@@ -113,7 +113,7 @@ impl Reader {
             troubles.insert("rejected".to_owned(), (Severity::Warning, error.clone()));
         }
         if self.oldest_waiting().is_some() {
-            let error = Error::passing("bundles wait at the server until the inbox has room");
+            let error = Error::transient("bundles wait at the server until the inbox has room");
             let error = error.fix("let apply catch up, or raise `inbox_limit`");
             troubles.insert("inbox".to_owned(), (Severity::Warning, error));
         }

@@ -84,7 +84,7 @@ impl Server {
                 }
                 _ => "check `url`, and that the server runs; nothing is lost, and the link resumes by itself",
             };
-            Error::passing(format!("cannot connect: {cause}")).fix(fix)
+            Error::transient(format!("cannot connect: {cause}")).fix(fix)
         })
     }
 
@@ -96,7 +96,7 @@ impl Server {
             Ok(Err(cause)) => cause.to_string(),
             Err(_) => "the server doesn't answer".to_owned(),
         };
-        Err(Error::passing(format!("cannot {task}: {cause:.300}"))
+        Err(Error::transient(format!("cannot {task}: {cause:.300}"))
             .fix("check that the server runs with JetStream, has room, and permits this; the link resumes by itself"))
     }
 }

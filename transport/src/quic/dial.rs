@@ -144,7 +144,7 @@ impl Dialler {
     /// Looks the name up each time, since a site's address may change.
     async fn outlet_to(&mut self, setup: &Setup, address: &str) -> Result<Outlet> {
         let unknown = |cause: &dyn std::fmt::Display| {
-            Error::passing(format!("cannot look up {address}: {cause}"))
+            Error::transient(format!("cannot look up {address}: {cause}"))
                 .fix("check this machine's name service, or write an IP address in nodes.toml")
         };
         let mut targets: Vec<_> = tokio::net::lookup_host(address).await.map_err(|cause| unknown(&cause))?.collect();

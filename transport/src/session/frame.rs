@@ -3,7 +3,7 @@
 //! A reader must understand a frame with an odd tag, and passes over one with an even tag that it doesn't know.
 
 use redoferry_common::packing::{pack, unpack};
-use redoferry_common::{Error, Order, Position, Receipt, Result, StreamName, printable};
+use redoferry_common::{Error, Order, Receipt, Result, StreamName, StreamPosition, printable};
 use serde::{Deserialize, Serialize};
 
 use super::resume::Held;
@@ -48,7 +48,7 @@ pub(super) struct Hello {
 pub(super) enum FromSender<'a> {
     /// Where the next batch belongs, when it doesn't simply follow the last one in the same run.
     Place {
-        after: Position,
+        after: StreamPosition,
         run: u64,
     },
     /// Precedes a batch that is worth resuming. Its slices leave out the payload's first `skipped_bytes`.
@@ -94,7 +94,7 @@ impl Progress {
         let progress = Self {
             stored: new.stored.entry.checked_sub(old.stored.entry)?,
             applied: new.report.applied.entry.checked_sub(old.report.applied.entry)?,
-            applied_scn: new.report.applied_scn.checked_sub(old.report.applied_scn)?,
+            applied_scn: new.report.applied_through.0.checked_sub(old.report.applied_through.0)?,
         };
         (progress.added_to(old)? == *new).then_some(progress)
     }
@@ -103,7 +103,7 @@ impl Progress {
         let mut new = old.clone();
         new.stored.entry = old.stored.entry.checked_add(self.stored)?;
         new.report.applied.entry = old.report.applied.entry.checked_add(self.applied)?;
-        new.report.applied_scn = old.report.applied_scn.checked_add(self.applied_scn)?;
+        new.report.applied_through.0 = old.report.applied_through.0.checked_add(self.applied_scn)?;
         Some(new)
     }
 }

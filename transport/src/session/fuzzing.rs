@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 use redoferry_common::config::Mode;
 use redoferry_common::fuzzing::mend_checksum;
 use redoferry_common::{
-    Batch, Cell, Chunk, ChunkPurpose, Entry, Error, Instruction, Note, Order, Position, Receipt, Result, StreamName,
-    Value,
+    Batch, Cell, Chunk, ChunkPurpose, ControlEvent, Entry, Error, Instruction, LogPosition, Order, Receipt, Result,
+    StreamName, StreamPosition, TableId, Value,
 };
 use redoferry_queue::{Arrival, Delivery, OutStream, Partial};
 
@@ -23,15 +23,17 @@ const HAS_FULL_DISK: u8 = 4;
 /// Ship may send only a little after each frame, so that receipts find batches in mid-flight.
 const IS_SLOW: u8 = 8;
 
-const START: Position = Position { identity: 5, run: 0, entry: 0 };
+const START: StreamPosition = StreamPosition { identity: 5, run: 0, entry: 0 };
 const POLICIES: [&str; 2] = ["async", "sync"];
 
 /// What each stream has to send: a batch that is worth resuming, two that merge, a load and one more.
 static WRITTEN: LazyLock<Vec<Batch>> = LazyLock::new(|| {
-    let large = Note::Filled { table: 1, set: vec![Cell::new(0, Value::Bytes(noise(4200).into()))] };
+    let large =
+        ControlEvent::DefaultFilled { table: TableId(1), set: vec![Cell::new(0, Value::Bytes(noise(4200).into()))] };
     let (purpose, range, changes) = (ChunkPurpose::Load { id: 1 }, Default::default(), Vec::new());
-    let load = Chunk { table: 1, purpose, scn: 5, range, audience: None, continues: false, changes };
-    let small = || Entry::from(Note::Heartbeat { scn: 1 });
+    let load =
+        Chunk { table: TableId(1), purpose, as_of: LogPosition(5), range, audience: None, continues: false, changes };
+    let small = || Entry::from(ControlEvent::Heartbeat { through: LogPosition(1) });
     let entries = [(1, large.into()), (2, small()), (2, small()), (2, Entry::Chunk(Box::new(load))), (2, small())];
     let mut after = START;
     let next = |(run, entry)| Batch::encode(after, run, &[entry]).inspect(|batch| after = batch.end()).unwrap();
@@ -52,7 +54,7 @@ impl Queues {
     }
 
     fn disk(&self) -> Result<()> {
-        if self.flags & HAS_FULL_DISK == 0 { Ok(()) } else { Err(Error::passing("the disk is full")) }
+        if self.flags & HAS_FULL_DISK == 0 { Ok(()) } else { Err(Error::transient("the disk is full")) }
     }
 }
 

@@ -5,7 +5,7 @@
 
 use redoferry_common::codec::BATCH_WEIGHT_MAX;
 use redoferry_common::packing::pack;
-use redoferry_common::{Batch, Error, Order, Position, Receipt, Result, StreamName};
+use redoferry_common::{Batch, Error, Order, Receipt, Result, StreamName, StreamPosition};
 use redoferry_queue::Arrival;
 
 use super::frame::{
@@ -18,7 +18,7 @@ pub(super) struct Receiver {
     pub(super) handle: Handle,
     name: StreamName,
     /// Where the batch that is arriving belongs, and its run.
-    place: Option<(Position, u64)>,
+    place: Option<(StreamPosition, u64)>,
     arriving: Arriving,
     waiting: Vec<Batch>,
     waiting_cost: usize,
@@ -40,7 +40,7 @@ pub(super) struct Receiver {
 struct Refusal {
     error: Error,
     /// It is lifted when the inbox stands elsewhere. Without this it lasts for the session.
-    while_stored: Option<Position>,
+    while_stored: Option<StreamPosition>,
 }
 
 impl Receiver {
@@ -92,7 +92,7 @@ impl Receiver {
         Ok(())
     }
 
-    fn place(&self) -> Result<(Position, u64)> {
+    fn place(&self) -> Result<(StreamPosition, u64)> {
         self.place.ok_or_else(|| violation("a batch without a place"))
     }
 
@@ -126,7 +126,7 @@ impl Receiver {
         Ok(())
     }
 
-    fn refuse(&mut self, error: Error, while_stored: Option<Position>) {
+    fn refuse(&mut self, error: Error, while_stored: Option<StreamPosition>) {
         self.refusal = Some(Refusal { error, while_stored });
         self.let_go(self.waiting.len());
     }

@@ -3,7 +3,7 @@
 //! The receiver says what it holds, with a hash. The sender skips those bytes only if its own payload starts with them.
 
 use aws_lc_rs::digest::{SHA256, digest};
-use redoferry_common::{Batch, Position, Result, StreamName};
+use redoferry_common::{Batch, Result, StreamName, StreamPosition};
 use redoferry_queue::Partial;
 use serde::{Deserialize, Serialize};
 
@@ -16,14 +16,14 @@ pub(super) const WORTH_KEEPING_BYTES: usize = 2 << 10;
 /// A receiver's word on its [`Partial`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Held {
-    pub(super) after: Position,
+    pub(super) after: StreamPosition,
     pub(super) last: u64,
     length: u64,
     hash: [u8; 32],
 }
 
 impl Held {
-    fn of(after: Position, last: u64, bytes: &[u8]) -> Self {
+    fn of(after: StreamPosition, last: u64, bytes: &[u8]) -> Self {
         let mut hash = [0; 32];
         hash.copy_from_slice(digest(&SHA256, bytes).as_ref());
         Self { after, last, length: bytes.len() as u64, hash }
@@ -64,7 +64,7 @@ impl Arriving {
         Ok(self.left.as_ref().map(|left| Held::of(left.after, left.last, &left.bytes)))
     }
 
-    pub(super) fn announce(&mut self, after: Position, last: u64, skipped_bytes: u64) -> Result<()> {
+    pub(super) fn announce(&mut self, after: StreamPosition, last: u64, skipped_bytes: u64) -> Result<()> {
         if last <= after.entry || last >= i64::MAX as u64 {
             return Err(violation("a batch's numbers are out of range"));
         }

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use redoferry_common::config::Mode;
-use redoferry_common::{Batch, Error, Order, Position, Receipt, Result};
+use redoferry_common::{Batch, Error, Order, Receipt, Result, StreamPosition};
 use redoferry_queue::{Delivery, OutStream};
 
 use super::frame::{Complaint, Frame, FromReceiver, FromSender, Handle, violation};
@@ -44,7 +44,7 @@ pub(super) struct Sender {
     /// A batch that was being sliced, or was refused, has left the queue, so only a new session can go on.
     pub(super) is_cut_short: bool,
     /// Where the receiver takes the next batch to start.
-    expected_after: Option<Position>,
+    expected_after: Option<StreamPosition>,
     /// In sync mode, the head when the present round began.
     round_end: u64,
     awaits_apply: bool,

@@ -1,12 +1,12 @@
 //! A batch on its way out, of which only a stretch is kept in memory, so that many peers don't mean many batches.
 
-use redoferry_common::{Batch, Position};
+use redoferry_common::{Batch, StreamPosition};
 
 /// Well above any merged batch, which could not be read again.
 const KEPT_BYTES_MIN: usize = 384 << 10;
 
 pub(super) struct Slicing {
-    pub(super) end: Position,
+    pub(super) end: StreamPosition,
     payload_bytes: usize,
     sent_bytes: usize,
     /// The stretch of the payload that starts at `kept_from`.

@@ -59,9 +59,9 @@ pub(super) async fn run(line: &Line<'_>, program: &[String]) -> Result<()> {
     };
     let Ok(Ok(status)) = timeout(EXIT_PATIENCE, child.wait()).await else { return outcome };
     match outcome {
-        Err(error) if !status.success() && error.class() == Class::Passing => {
+        Err(error) if !status.success() && error.class() == Class::Transient => {
             let said = timeout(EXIT_PATIENCE, last_words).await.ok().and_then(Result::ok).unwrap_or_default();
-            Err(Error::passing(format!("{name} ended with {status}: {said}")).fix(advice))
+            Err(Error::transient(format!("{name} ended with {status}: {said}")).fix(advice))
         }
         other => other,
     }

@@ -32,7 +32,7 @@ impl Handshakes {
         let place = self.places.clone().try_acquire_owned().ok();
         if place.is_none() && self.warned_at.is_none_or(|at| at.elapsed() >= WARN_EVERY) {
             self.warned_at = Some(Instant::now());
-            let error = Error::passing(format!("turned {caller} away: {HANDSHAKES_MAX} handshakes are under way"));
+            let error = Error::transient(format!("turned {caller} away: {HANDSHAKES_MAX} handshakes are under way"));
             tracing::warn!(
                 "{}",
                 error.fix("peers dial again by themselves; if it recurs, keep strangers off this port")

@@ -75,7 +75,7 @@ pub(super) fn explain(line: &Line, gate: &Gate, cause: &io::Error, advice: &str)
     if is_own_key_refused(cause) {
         return line.hub.current_setup().key_refused_by(peer);
     }
-    Error::passing(printable(&cause.to_string())).fix(format!("{advice}; data waits and then goes by itself"))
+    Error::transient(printable(&cause.to_string())).fix(format!("{advice}; data waits and then goes by itself"))
 }
 
 /// Carries a session until either end gives it up, which is no error.

@@ -9,7 +9,7 @@ mod through_nats;
 mod trust;
 mod two;
 
-use redoferry_common::{Instruction, Report};
+use redoferry_common::{ApplyReport, Instruction};
 
 use relays::*;
 use site::{stock, wait_until};
@@ -60,7 +60,7 @@ fn a_restored_target_is_refilled(kind: Kind) {
     if kind.has_way_back() {
         wait_until(|| two.hq.heard(&stream).report.applied == stream.head);
     }
-    two.ship.inbox.report(&stock(), &Report::default()).unwrap();
+    two.ship.inbox.report(&stock(), &ApplyReport::default()).unwrap();
     two.await_arrival(&stream);
 }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::UdpSocket;
 
-use redoferry_common::{Failure, Instruction, Position, Receipt, Report, StreamName};
+use redoferry_common::{ApplyReport, Failure, Instruction, Receipt, StreamName, StreamPosition};
 use redoferry_queue::{Delivery, Inbox, OutStream, Outbox};
 
 use crate::site::{Site, stock, wait_until};
@@ -50,14 +50,14 @@ impl Row {
 
     /// Plays apply at the boat, and waits until base knows of it.
     #[track_caller]
-    fn report(&self, stream: &OutStream, report: &Report) {
+    fn report(&self, stream: &OutStream, report: &ApplyReport) {
         self.boat.inbox.report(&fuel(), report).unwrap();
         wait_until(|| self.heard_of_boat(stream).receipt.report == *report);
     }
 }
 
-fn applied(applied: Position) -> Report {
-    Report { applied, ..Report::default() }
+fn applied(applied: StreamPosition) -> ApplyReport {
+    ApplyReport { applied, ..ApplyReport::default() }
 }
 
 /// Stops the site, removes one queue file, and starts it again.
@@ -82,8 +82,8 @@ pub(crate) fn entries_failures_and_orders_pass_through_relays(kind: Kind) {
     assert_eq!(row.boat.inbox.batch_holding(&fuel(), 1).unwrap(), sent);
 
     let failure = Some(Failure { entry: 2, ora: Some(1), ..Failure::default() });
-    row.report(&stream, &Report { failure, ..applied(first.head) });
-    assert_eq!(row.base.heard(&stream).report, Report::default(), "each destination has its own receipt");
+    row.report(&stream, &ApplyReport { failure, ..applied(first.head) });
+    assert_eq!(row.base.heard(&stream).report, ApplyReport::default(), "each destination has its own receipt");
     row.base.outbox.add_order(&stream, "boat", Instruction::Skip { entry: 2 }, "dba@base").unwrap();
     wait_until(|| row.base.outbox.orders(stream.id, "boat").unwrap().is_empty());
     assert_eq!(row.boat.inbox.orders(&fuel()).unwrap().len(), 1);
@@ -102,7 +102,7 @@ pub(crate) fn what_a_relay_or_the_destination_loses_is_refilled(kind: Kind) {
     let first = row.base.capture("fuel", 3, 100);
     wait_until(|| row.at_boat().stored == first.head);
     row.report(&first, &applied(first.head));
-    row.boat.inbox.report(&fuel(), &Report::default()).unwrap();
+    row.boat.inbox.report(&fuel(), &ApplyReport::default()).unwrap();
     wait_until(|| row.at_boat().stored == first.head);
     row.report(&first, &applied(first.head));
 

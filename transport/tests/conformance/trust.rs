@@ -3,7 +3,7 @@
 use std::fs;
 
 use redoferry_common::{
-    Batch, Cell, Change, Chunk, ChunkPurpose, Entry, Instruction, Note, Op, Order, StreamName, Value,
+    Batch, Cell, Change, Chunk, ChunkPurpose, ControlEvent, Entry, Instruction, Op, Order, StreamName, Value,
 };
 use redoferry_queue::PassCommit;
 use redoferry_transport::{generate_key, next_key_file};
@@ -78,11 +78,19 @@ pub(crate) fn rows_for_another_destination_are_not_sent(kind: Kind) {
         let mut noise = vec![0; 500_000];
         fastrand::Rng::with_seed(1).fill(&mut noise[..if audience == "ship" { 10 } else { 500_000 }]);
         let set = vec![Cell::new(0, Value::Bytes(noise.into()))];
-        let changes = vec![Change { table: 1, op: Op::Insert, key: vec![], set }];
+        let changes = vec![Change { table: redoferry_common::TableId(1), op: Op::Insert, key: vec![], set }];
         let (purpose, range, audience) = (ChunkPurpose::Repair, Default::default(), Some(audience.to_owned()));
-        Entry::Chunk(Box::new(Chunk { table: 1, purpose, scn: 5, range, audience, continues, changes }))
+        Entry::Chunk(Box::new(Chunk {
+            table: redoferry_common::TableId(1),
+            purpose,
+            as_of: redoferry_common::LogPosition(5),
+            range,
+            audience,
+            continues,
+            changes,
+        }))
     };
-    let beat = |scn| Entry::from(Note::Heartbeat { scn });
+    let beat = |scn| Entry::from(ControlEvent::Heartbeat { through: redoferry_common::LogPosition(scn) });
     let (mut stream, mut pass) = (two.hq.outbox.open_stream("stock").unwrap(), PassCommit::default());
     for entries in [
         vec![chunk("ship", false)],

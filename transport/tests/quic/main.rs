@@ -2,7 +2,7 @@
 
 mod site;
 
-use redoferry_common::{Class, Failure, Instruction, Position, Report};
+use redoferry_common::{ApplyReport, Class, Failure, Instruction, StreamPosition};
 use redoferry_sim::Line;
 use redoferry_transport::generate_key;
 
@@ -31,7 +31,7 @@ fn batches_and_orders_go_out_and_receipts_come_back_whichever_end_dials() {
         }
 
         let failure = Some(Failure { entry: 1, ora: Some(1), ..Failure::default() });
-        ship.inbox.report(&stock(), &Report { failure: failure.clone(), ..Report::default() }).unwrap();
+        ship.inbox.report(&stock(), &ApplyReport { failure: failure.clone(), ..ApplyReport::default() }).unwrap();
         wait_until(|| hq.heard(&stream).report.failure == failure);
         hq.outbox.add_order(&stream, "ship", Instruction::Skip { entry: 1 }, "dba@hq").unwrap();
         wait_until(|| hq.outbox.orders(stream.id, "ship").unwrap().is_empty());
@@ -166,10 +166,10 @@ fn a_restored_target_is_refilled_and_another_history_is_a_fork() {
     let stream = hq.capture("stock", 5, 10);
     hq.wait_for_delivery(&stream);
     ship.apply();
-    let restore_to = |applied| ship.inbox.report(&stock(), &Report { applied, ..Report::default() }).unwrap();
-    restore_to(Position { entry: 2, ..stream.head });
+    let restore_to = |applied| ship.inbox.report(&stock(), &ApplyReport { applied, ..ApplyReport::default() }).unwrap();
+    restore_to(StreamPosition { entry: 2, ..stream.head });
     wait_until(|| ship.inbox.ready_through(&stock()).unwrap() == 5);
-    restore_to(Position { identity: 1, ..stream.head });
+    restore_to(StreamPosition { identity: 1, ..stream.head });
     [&hq, &ship].iter().for_each(|site| site.wait_for_condition("rebuilt or restored"));
 }
 

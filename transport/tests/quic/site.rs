@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use redoferry_common::config::LiveConfig;
 use redoferry_common::{
-    Batch, Cell, Change, Commit, Entry, Op, Receipt, Report, Result, Shutdown, StreamName, Transaction, Value,
+    ApplyReport, Batch, Cell, Change, Commit, Entry, Op, Receipt, Result, Shutdown, StreamName, Transaction, Value,
 };
 use redoferry_queue::{Inbox, OutStream, Outbox, PassCommit};
 use redoferry_transport::{Traffic, Transport, generate_key};
@@ -141,7 +141,7 @@ impl Site {
     /// Reports all of `stock` that has arrived as applied.
     pub(crate) fn apply(&self) {
         let applied = self.inbox.receipt(&stock()).unwrap().stored;
-        self.inbox.report(&stock(), &Report { applied, ..Report::default() }).unwrap();
+        self.inbox.report(&stock(), &ApplyReport { applied, ..ApplyReport::default() }).unwrap();
     }
 
     pub(crate) fn heard(&self, stream: &OutStream) -> Receipt {

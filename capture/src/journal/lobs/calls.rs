@@ -1,6 +1,6 @@
 //! Writes, trims and erases of a LOB, and the statement that each belongs to.
 
-use redoferry_common::{Cell, Kind, Result, Value};
+use redoferry_common::{Cell, DataType, Result, Value};
 use redoferry_oracle::values::LOB_PIECE_BYTES;
 
 use super::{Context, Statement};
@@ -33,7 +33,7 @@ impl OpenTransaction {
                 self.add_early_write(row, call);
                 continue;
             };
-            let Some((column, of_type)) = target.column.and_then(|id| Some((id, row.decoder.kind_of(id)?))) else {
+            let Some((column, column_type)) = target.column.and_then(|id| Some((id, row.decoder.kind_of(id)?))) else {
                 if target.is_hidden {
                     self.reselect_xml(row, target.before);
                 }
@@ -44,8 +44,8 @@ impl OpenTransaction {
                     (Action::Write { offset: offset - 1, length: amount, run: 0 }, Value::Null)
                 }
                 Call::Write { amount, offset: offset @ 1.., data } => {
-                    match row.decoder.lob_data(of_type.kind, data, amount) {
-                        Some(value) if !of_type.kind.is_lob() => {
+                    match row.decoder.lob_data(column_type.kind, data, amount) {
+                        Some(value) if !column_type.kind.is_lob() => {
                             self.add_to_document(row, target, value.content().map(<[u8]>::to_vec), store)?;
                             continue;
                         }
@@ -55,8 +55,8 @@ impl OpenTransaction {
                         None => (Action::Reselect { columns: vec![column], is_required: true }, Value::Null),
                     }
                 }
-                Call::Trim { length } if of_type.kind.is_lob() => (Action::Trim { length }, Value::Null),
-                Call::Erase { amount, offset: offset @ 1.. } if of_type.kind.is_lob() => {
+                Call::Trim { length } if column_type.kind.is_lob() => (Action::Trim { length }, Value::Null),
+                Call::Erase { amount, offset: offset @ 1.. } if column_type.kind.is_lob() => {
                     (Action::Erase { offset: offset - 1, length: amount }, Value::Null)
                 }
                 _ => return Ok(Err("a LOB call has an offset of 0, or is on a column that is no LOB".to_owned())),
@@ -76,7 +76,7 @@ impl OpenTransaction {
     }
 
     fn reselect_xml(&mut self, row: Context, before: Vec<Cell>) {
-        let xml = row.decoder.large_columns().filter(|column| column.of_type.kind == Kind::Xml);
+        let xml = row.decoder.large_columns().filter(|column| column.column_type.kind == DataType::Xml);
         let mut columns: Vec<_> = xml.map(|column| column.id).collect();
         columns.sort_by_key(|id| !row.decoder.carries(*id));
         if let Some(&first) = columns.first() {

@@ -1,6 +1,6 @@
 //! LOB writes that come before their row.
 
-use redoferry_common::{Cell, Kind, TableId, Value};
+use redoferry_common::{Cell, DataType, TableId, Value};
 use serde::{Deserialize, Serialize};
 
 use super::{Context, HELD_BYTES_MAX};
@@ -24,7 +24,7 @@ impl OpenTransaction {
         let Some(early) = self.lobs.early.take_if(|early| early.table == row.table) else { return };
         let value =
             if early.trimmed_to.is_none_or(|length| length == early.written) { early.value } else { Value::Null };
-        let lob_count = row.decoder.carried().filter(|column| column.of_type.kind.is_lob()).count();
+        let lob_count = row.decoder.carried().filter(|column| column.column_type.kind.is_lob()).count();
         let is_empty_like = |cell: &&mut Cell| {
             cell.value.content().is_some_and(<[u8]>::is_empty)
                 && std::mem::discriminant(&cell.value) == std::mem::discriminant(&value)
@@ -32,9 +32,9 @@ impl OpenTransaction {
         match &mut new.cells.iter_mut().filter(is_empty_like).collect::<Vec<_>>()[..] {
             [only] if row.decoder.carries_every_lob() => only.value = value,
             _ if lob_count == 0 => {}
-            _ => {
-                new.missing.extend(row.decoder.carried().filter(|it| it.of_type.kind.is_lob()).map(|column| column.id))
-            }
+            _ => new
+                .missing
+                .extend(row.decoder.carried().filter(|it| it.column_type.kind.is_lob()).map(|column| column.id)),
         }
     }
 
@@ -47,9 +47,14 @@ impl OpenTransaction {
             (Call::Trim { length }, early) => return early.get_or_insert(blank).trimmed_to = Some(length),
             (Call::Erase { .. }, early) => return *early = Some(Early { written: u64::MAX >> 1, ..blank }),
         };
-        let has_text_lob = row.decoder.carried().any(|it| matches!(it.of_type.kind, Kind::Clob | Kind::NClob));
-        let has_blob = row.decoder.carried().any(|it| it.of_type.kind == Kind::Blob);
-        let kind = if matches!(data, Literal::Hex(_)) && (has_blob || !has_text_lob) { Kind::Blob } else { Kind::Clob };
+        let has_text_lob =
+            row.decoder.carried().any(|it| matches!(it.column_type.kind, DataType::Clob | DataType::NClob));
+        let has_blob = row.decoder.carried().any(|it| it.column_type.kind == DataType::Blob);
+        let kind = if matches!(data, Literal::Hex(_)) && (has_blob || !has_text_lob) {
+            DataType::Blob
+        } else {
+            DataType::Clob
+        };
         let Early { table, value, written, .. } = self.lobs.early.get_or_insert(blank);
         if *written == 0 && offset == 1 {
             *value = kind.empty_value();

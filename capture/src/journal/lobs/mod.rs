@@ -121,7 +121,7 @@ impl OpenTransaction {
         if link == Link::StartsPart {
             // An insert's LOB that is still empty may be written behind the closing update.
             let filled = columns();
-            let is_lob = |id| row.decoder.kind_of(id).is_some_and(|of_type| of_type.kind.is_lob());
+            let is_lob = |id| row.decoder.kind_of(id).is_some_and(|column_type| column_type.kind.is_lob());
             self.close_statement(row, |id| is_lob(id) && !filled.contains(&id));
         } else {
             self.lobs.end_statement();

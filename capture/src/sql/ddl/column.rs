@@ -1,6 +1,6 @@
 //! The definitions of columns and constraints.
 
-use redoferry_common::{ColumnType, Kind};
+use redoferry_common::{ColumnType, DataType};
 
 use super::default::column_default;
 use super::phrases::{COLUMN_PROPERTIES, CONSTRAINT_STATES, IDENTITY_OPTIONS, INDEX_PROPERTIES, TYPES};
@@ -126,8 +126,8 @@ fn column(input: &mut Tokens, verb: Verb, parts: &mut Vec<Alteration>) -> Parsed
     }
     let mut column = ColumnDefinition { name: input.name()?, ..ColumnDefinition::default() };
     let start = *input;
-    column.of_type = column_type(input, verb);
-    let (mut is_key, mut has_source) = (false, column.of_type.is_some());
+    column.column_type = column_type(input, verb);
+    let (mut is_key, mut has_source) = (false, column.column_type.is_some());
     loop {
         input.accept("constraint NAME");
         if input.accept("not null") {
@@ -189,15 +189,15 @@ fn column_type(input: &mut Tokens, verb: Verb) -> Option<ColumnType> {
 /// A type as the catalog would give it, so that the two can be compared.
 fn spelled_out(declared: &str) -> ColumnType {
     let declared = declared.replace("NATIONAL CHARACTER", "NCHAR").replace("NATIONAL CHAR", "NCHAR");
-    let mut of_type = ColumnType::parse(&declared.replace("LONG VARCHAR", "LONG").replace("- ", "-"));
-    let usual = match of_type.kind {
-        Kind::Char | Kind::NChar => Some(1),
-        Kind::Timestamp | Kind::TimestampZoned | Kind::TimestampLocal => Some(6),
-        Kind::YearToMonth | Kind::DayToSecond => Some(2),
-        Kind::DecimalFloat => Some(if declared == "REAL" { 63 } else { 126 }),
+    let mut column_type = ColumnType::parse(&declared.replace("LONG VARCHAR", "LONG").replace("- ", "-"));
+    let usual = match column_type.kind {
+        DataType::Char | DataType::NChar => Some(1),
+        DataType::Timestamp | DataType::TimestampZoned | DataType::TimestampLocal => Some(6),
+        DataType::YearToMonth | DataType::DayToSecond => Some(2),
+        DataType::DecimalFloat => Some(if declared == "REAL" { 63 } else { 126 }),
         _ => None,
     };
-    of_type.size = of_type.size.or(usual);
-    of_type.scale = of_type.scale.or((of_type.kind == Kind::DayToSecond).then_some(6));
-    of_type
+    column_type.size = column_type.size.or(usual);
+    column_type.scale = column_type.scale.or((column_type.kind == DataType::DayToSecond).then_some(6));
+    column_type
 }

@@ -1,7 +1,7 @@
 //! What a DDL statement does to a table.
 //!
-//! The catalog knows only a table's newest shape. When several changes passed while capture was down, their text is
-//! the only record of the shapes between.
+//! The catalog knows only a table's newest schema. When several changes passed while capture was down, their text is
+//! the only record of the schemas between.
 //!
 //! DDL is judged by a list of what is known. A statement that is not understood to its last token puts every table
 //! that it could touch in doubt. `docs/ddl.md` is the manual.
@@ -135,7 +135,7 @@ pub(crate) enum Alteration {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ColumnDefinition {
     pub name: String,
-    pub of_type: Option<ColumnType>,
+    pub column_type: Option<ColumnType>,
     pub nullable: Option<bool>,
     pub is_virtual: bool,
     pub default: ColumnDefault,

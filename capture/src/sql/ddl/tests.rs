@@ -10,7 +10,7 @@ fn outline(text: &str) -> String {
             format!(
                 "{verb} {} {}{default}{}",
                 it.name,
-                it.of_type.map_or("-".to_owned(), |it| it.to_string()),
+                it.column_type.map_or("-".to_owned(), |it| it.to_string()),
                 marks.concat()
             )
         }

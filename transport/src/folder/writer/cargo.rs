@@ -95,7 +95,7 @@ impl Writer {
 }
 
 pub(super) fn full(peer: &str) -> (Severity, Error) {
-    let error = Error::passing("it is filled to its `capacity`, and more entries wait");
+    let error = Error::transient("it is filled to its `capacity`, and more entries wait");
     (Severity::Warning, error.fix(format!("take the disk to {peer} and back, or mount another")))
 }
 

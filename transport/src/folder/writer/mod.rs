@@ -95,7 +95,7 @@ impl Writer {
                 let batch = exchange.supply().batch_holding(&outgoing.stream, span.0)?;
                 let Some(batch) = batch else { break };
                 if !self.is_divided || batch.summary().is_load == self.is_for_loads {
-                    let error = Error::passing(format!("it is absent, and entries of {} wait for it", outgoing.name));
+                    let error = Error::transient(format!("it is absent, and entries of {} wait for it", outgoing.name));
                     let error = error.fix("mount the disk there; they are then written by themselves");
                     troubles.insert("absent".to_owned(), (Severity::Warning, error));
                     return Ok(());
@@ -211,7 +211,7 @@ impl Writer {
     }
 
     fn on_write_error(&mut self, cause: &std::io::Error, peer: &str, troubles: &mut Troubles) -> Result<bool> {
-        let error = Error::passing(format!("cannot write to it: {cause}"));
+        let error = Error::transient(format!("cannot write to it: {cause}"));
         let fix = match cause.kind() {
             ErrorKind::NotFound => return Ok(false),
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {

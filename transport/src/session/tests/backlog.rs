@@ -1,14 +1,15 @@
 //! Merging, resuming, sharing a rank, and leaving loads to another link.
 
 use redoferry_common::config::Mode;
-use redoferry_common::{Chunk, ChunkPurpose, Entry};
+use redoferry_common::{Chunk, ChunkPurpose, Entry, LogPosition};
 
 use super::world::{HQ, Stream, World};
 use super::write;
 
 fn write_load(stream: &mut Stream) {
     let (table, range, purpose) = (Default::default(), Default::default(), ChunkPurpose::Load { id: 1 });
-    let chunk = Chunk { table, purpose, scn: 1, range, audience: None, continues: false, changes: vec![] };
+    let chunk =
+        Chunk { table, purpose, as_of: LogPosition(1), range, audience: None, continues: false, changes: vec![] };
     stream.append(Entry::Chunk(Box::new(chunk)));
 }
 

@@ -1,7 +1,7 @@
 //! What a session makes of bytes that no sound peer of this version would send.
 
 use redoferry_common::config::Mode;
-use redoferry_common::{Position, Receipt};
+use redoferry_common::{Receipt, StreamPosition};
 
 use super::world::{HQ, SHIP, World};
 use super::{give_order, write};
@@ -45,7 +45,8 @@ fn limits_and_routes_are_enforced() {
     assert!(refusal(SHIP, &slice(1)).contains("not routed"));
     assert!(refusal(HQ, &slice(0)).contains("not routed"));
     let receipt = |settled, entry| {
-        let receipt = Box::new(Receipt { stored: Position { entry, ..Position::default() }, ..Receipt::default() });
+        let receipt =
+            Box::new(Receipt { stored: StreamPosition { entry, ..StreamPosition::default() }, ..Receipt::default() });
         bytes_of(Frame::FromReceiver(0, FromReceiver::Receipt { settled, receipt }))
     };
     assert!(refusal(SHIP, &receipt(0, 0)).contains("not routed"));

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use redoferry_common::config::Mode;
 use redoferry_common::{
-    Batch, Cell, Change, Commit, Entry, Error, Op, Order, Position, Receipt, Result, StreamName, Transaction, Value,
+    Batch, Cell, Change, Commit, Entry, Error, Op, Order, Receipt, Result, StreamName, StreamPosition, Transaction,
+    Value,
 };
 use redoferry_queue::{Arrival, Delivery, OutStream, Partial};
 
@@ -46,7 +47,8 @@ impl Stream {
     }
 
     pub(super) fn append(&mut self, entry: Entry) {
-        let after = self.written.last().map_or(Position { identity: IDENTITY, ..Position::default() }, Batch::end);
+        let after =
+            self.written.last().map_or(StreamPosition { identity: IDENTITY, ..StreamPosition::default() }, Batch::end);
         self.written.push(Batch::encode(after, RUN, &[entry]).unwrap());
     }
 
@@ -100,7 +102,7 @@ impl Stream {
     }
 
     fn disk(&mut self) -> Result<&mut Self> {
-        if self.is_disk_full { Err(Error::passing("disk full").fix("free some space")) } else { Ok(self) }
+        if self.is_disk_full { Err(Error::transient("disk full").fix("free some space")) } else { Ok(self) }
     }
 }
 

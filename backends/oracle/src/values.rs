@@ -5,7 +5,7 @@
 
 use std::fmt::Write;
 
-use redoferry_common::{Cell, Column, ColumnType, Error, Kind, Moment, Result, Shape, Value, quoted};
+use redoferry_common::{Cell, Column, ColumnType, DataType, Error, Result, TableSchema, Timestamp, Value, quoted};
 
 pub use crate::lob::{LOB_PIECE_BYTES, LobPieces};
 use crate::{Bind, Field};
@@ -41,25 +41,25 @@ impl Sql {
     }
 
     /// Adds an expression of this type that stands for `value`.
-    pub fn value(&mut self, of_type: ColumnType, value: &Value) -> &mut Self {
-        let kind = of_type.kind;
+    pub fn value(&mut self, column_type: ColumnType, value: &Value) -> &mut Self {
+        let kind = column_type.kind;
         let mut call = |function: &str, mask: &str| {
             self.push(function).push("(").bind(Bind::Text(oracle_text(kind, value)));
             self.push(if mask.is_empty() { "" } else { ", " }).push(mask).push(")");
         };
         match kind {
-            Kind::Number | Kind::DecimalFloat => call("TO_NUMBER", ""),
-            Kind::BinaryFloat => call("TO_BINARY_FLOAT", ""),
-            Kind::BinaryDouble => call("TO_BINARY_DOUBLE", ""),
-            Kind::Date => call("TO_DATE", DATE_MASK),
-            Kind::Timestamp | Kind::TimestampLocal => call("TO_TIMESTAMP", TIMESTAMP_MASK),
-            Kind::TimestampZoned => call("TO_TIMESTAMP_TZ", ZONED_MASK),
-            Kind::YearToMonth => call("TO_YMINTERVAL", ""),
-            Kind::DayToSecond => call("TO_DSINTERVAL", ""),
-            Kind::NChar | Kind::NVarchar => self.national(of_type, value),
-            Kind::Clob | Kind::NClob | Kind::Blob | Kind::Xml => self.large(kind, value),
-            Kind::Raw | Kind::LongRaw => drop(self.bind(Bind::Bytes(value.content().map(<[u8]>::to_vec)))),
-            Kind::Char | Kind::Varchar | Kind::Long | Kind::Unsupported => {
+            DataType::Number | DataType::DecimalFloat => call("TO_NUMBER", ""),
+            DataType::BinaryFloat => call("TO_BINARY_FLOAT", ""),
+            DataType::BinaryDouble => call("TO_BINARY_DOUBLE", ""),
+            DataType::Date => call("TO_DATE", DATE_MASK),
+            DataType::Timestamp | DataType::TimestampLocal => call("TO_TIMESTAMP", TIMESTAMP_MASK),
+            DataType::TimestampZoned => call("TO_TIMESTAMP_TZ", ZONED_MASK),
+            DataType::YearToMonth => call("TO_YMINTERVAL", ""),
+            DataType::DayToSecond => call("TO_DSINTERVAL", ""),
+            DataType::NChar | DataType::NVarchar => self.national(column_type, value),
+            DataType::Clob | DataType::NClob | DataType::Blob | DataType::Xml => self.large(kind, value),
+            DataType::Raw | DataType::LongRaw => drop(self.bind(Bind::Bytes(value.content().map(<[u8]>::to_vec)))),
+            DataType::Char | DataType::Varchar | DataType::Long | DataType::Unsupported => {
                 self.bind(Bind::Text(oracle_text(kind, value)));
             }
         }
@@ -68,19 +68,19 @@ impl Sql {
 
     /// Like [`Sql::value`], but equal to a CHAR whatever its padding. That is ignored only if both sides are CHAR, and
     /// a bind is not.
-    pub fn padded_value(&mut self, of_type: ColumnType, value: &Value) -> &mut Self {
-        match of_type.kind {
-            Kind::Char => self.push("CAST(").value(of_type, value).push(" AS CHAR(2000 BYTE))"),
-            Kind::NChar => self.push("CAST(").value(of_type, value).push(" AS NCHAR(1000))"),
-            _ => self.value(of_type, value),
+    pub fn padded_value(&mut self, column_type: ColumnType, value: &Value) -> &mut Self {
+        match column_type.kind {
+            DataType::Char => self.push("CAST(").value(column_type, value).push(" AS CHAR(2000 BYTE))"),
+            DataType::NChar => self.push("CAST(").value(column_type, value).push(" AS NCHAR(1000))"),
+            _ => self.value(column_type, value),
         }
     }
 
     /// A plain bind would pass through the database character set, which may lack these characters.
-    fn national(&mut self, of_type: ColumnType, value: &Value) {
+    fn national(&mut self, column_type: ColumnType, value: &Value) {
         let mut pieces = vec![String::new()];
         let mut units = 0;
-        for character in oracle_text(of_type.kind, value).unwrap_or_default().chars() {
+        for character in oracle_text(column_type.kind, value).unwrap_or_default().chars() {
             if units >= UNISTR_UNITS_MAX {
                 pieces.push(String::new());
                 units = 0;
@@ -93,7 +93,7 @@ impl Sql {
                 pieces[last].extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\{unit:04X}")));
             }
         }
-        let usual = (of_type.size.unwrap_or(1) as usize).min(2000).div_ceil(UNISTR_UNITS_MAX);
+        let usual = (column_type.size.unwrap_or(1) as usize).min(2000).div_ceil(UNISTR_UNITS_MAX);
         pieces.resize(pieces.len().max(usual), String::new());
         for (index, piece) in pieces.into_iter().enumerate() {
             self.push(if index == 0 { "UNISTR(" } else { " || UNISTR(" });
@@ -102,18 +102,18 @@ impl Sql {
     }
 
     /// Short values bind as plain text or RAW, which fits array DML and needs no temporary LOB.
-    fn large(&mut self, kind: Kind, value: &Value) {
+    fn large(&mut self, kind: DataType, value: &Value) {
         let length = value.content().map(<[u8]>::len);
         match (kind, value) {
-            (Kind::Blob, _) if length == Some(0) => self.push("EMPTY_BLOB()"),
-            (Kind::Blob, Value::Bytes(bytes)) if bytes.len() > 2000 => self.bind(Bind::Blob(bytes.to_vec())),
-            (Kind::Blob, _) => self.bind(Bind::Bytes(value.content().map(<[u8]>::to_vec))),
-            (Kind::Xml, Value::Text(text)) if !text.is_empty() => {
+            (DataType::Blob, _) if length == Some(0) => self.push("EMPTY_BLOB()"),
+            (DataType::Blob, Value::Bytes(bytes)) if bytes.len() > 2000 => self.bind(Bind::Blob(bytes.to_vec())),
+            (DataType::Blob, _) => self.bind(Bind::Bytes(value.content().map(<[u8]>::to_vec))),
+            (DataType::Xml, Value::Text(text)) if !text.is_empty() => {
                 self.push("XMLTYPE(").bind(Bind::Clob(text.to_string())).push(")")
             }
-            (Kind::Xml, _) => self.push("NULL"),
+            (DataType::Xml, _) => self.push("NULL"),
             _ if length == Some(0) => self.push("EMPTY_CLOB()"),
-            (Kind::NClob, Value::Text(text)) if !text.is_ascii() || text.len() > 1000 => {
+            (DataType::NClob, Value::Text(text)) if !text.is_ascii() || text.len() > 1000 => {
                 self.bind(Bind::NClob(text.to_string()))
             }
             (_, Value::Text(text)) if text.len() > 2000 => self.bind(Bind::Clob(text.to_string())),
@@ -122,31 +122,31 @@ impl Sql {
     }
 
     /// Adds the condition that a row has these values, where NULL equals NULL.
-    pub fn matching(&mut self, shape: &Shape, cells: &[Cell]) -> Result<&mut Self> {
+    pub fn matching(&mut self, schema: &TableSchema, cells: &[Cell]) -> Result<&mut Self> {
         self.push(if cells.is_empty() { "1 = 1" } else { "" });
         for (index, cell) in cells.iter().enumerate() {
-            let column = shape.column(cell.column);
+            let column = schema.column(cell.column);
             let column =
-                column.ok_or_else(|| Error::failed(format!("{} has no column {}", shape.name, cell.column)))?;
+                column.ok_or_else(|| Error::failed(format!("{} has no column {}", schema.name, cell.column)))?;
             self.push(if index == 0 { "" } else { " AND " }).push(&quoted(&column.name));
             match cell.value {
                 Value::Null => self.push(" IS NULL"),
-                _ => self.push(" = ").value(column.of_type, &cell.value),
+                _ => self.push(" = ").value(column.column_type, &cell.value),
             };
         }
         Ok(self)
     }
 }
 
-fn oracle_text(kind: Kind, value: &Value) -> Option<String> {
+fn oracle_text(kind: DataType, value: &Value) -> Option<String> {
     Some(match value {
         Value::Null => return None,
         Value::Float(bits) => match f64::from_bits(*bits) {
             number if number.is_infinite() => if number < 0.0 { "-INF" } else { "INF" }.to_owned(),
-            number if kind == Kind::BinaryFloat => format!("{:E}", number as f32),
+            number if kind == DataType::BinaryFloat => format!("{:E}", number as f32),
             number => format!("{number:E}"),
         },
-        Value::Moment(moment) => moment_text(*moment, kind != Kind::Date),
+        Value::Timestamp(moment) => moment_text(*moment, kind != DataType::Date),
         Value::Zoned(zoned) => format!("{} {}", moment_text(zoned.local, true), zoned.zone),
         Value::Months(months) => {
             format!("{}{}-{}", sign(*months < 0), months.unsigned_abs() / 12, months.unsigned_abs() % 12)
@@ -165,33 +165,35 @@ fn sign(is_negative: bool) -> &'static str {
 }
 
 /// A DATE's mask has no fraction. One that isn't zero is kept all the same, so that Oracle refuses it.
-fn moment_text(moment: Moment, with_fraction: bool) -> String {
-    let whole = Moment { nanos: 0, ..moment }.to_string().replace('T', " ");
+fn moment_text(moment: Timestamp, with_fraction: bool) -> String {
+    let whole = Timestamp { nanos: 0, ..moment }.to_string().replace('T', " ");
     if with_fraction || moment.nanos > 0 { format!("{whole}.{:09}", moment.nanos) } else { whole }
 }
 
 /// The expression whose result [`read`] understands.
 pub(crate) fn selected(column: &Column) -> String {
     let name = quoted(&column.name);
-    match column.of_type.kind {
-        Kind::Number | Kind::DecimalFloat => format!("TO_CHAR({name}, 'TM9')"),
-        Kind::BinaryFloat | Kind::BinaryDouble | Kind::YearToMonth | Kind::DayToSecond => format!("TO_CHAR({name})"),
-        Kind::Date => format!("TO_CHAR({name}, {DATE_MASK})"),
-        Kind::Timestamp | Kind::TimestampLocal => format!("TO_CHAR({name}, {TIMESTAMP_MASK})"),
-        Kind::TimestampZoned => format!("TO_CHAR({name}, {ZONED_MASK})"),
-        Kind::Xml => format!("XMLSERIALIZE(CONTENT {name} AS CLOB)"),
+    match column.column_type.kind {
+        DataType::Number | DataType::DecimalFloat => format!("TO_CHAR({name}, 'TM9')"),
+        DataType::BinaryFloat | DataType::BinaryDouble | DataType::YearToMonth | DataType::DayToSecond => {
+            format!("TO_CHAR({name})")
+        }
+        DataType::Date => format!("TO_CHAR({name}, {DATE_MASK})"),
+        DataType::Timestamp | DataType::TimestampLocal => format!("TO_CHAR({name}, {TIMESTAMP_MASK})"),
+        DataType::TimestampZoned => format!("TO_CHAR({name}, {ZONED_MASK})"),
+        DataType::Xml => format!("XMLSERIALIZE(CONTENT {name} AS CLOB)"),
         _ => name,
     }
 }
 
 /// The value of a selected column. A LOB is read whole; [`LobPieces`] streams one instead.
 pub fn read(column: &Column, field: Field) -> Result<Value> {
-    let kind = column.of_type.kind;
+    let kind = column.column_type.kind;
     match field {
         Field::Null => Ok(Value::Null),
         Field::Bytes(bytes) => Ok(Value::Bytes(bytes.into())),
         Field::Text(text) => Value::parse(kind, &text).ok_or_else(|| {
-            Error::failed(format!("column {} holds \"{text:.60}\", which is no {}", column.name, column.of_type))
+            Error::failed(format!("column {} holds \"{text:.60}\", which is no {}", column.name, column.column_type))
         }),
         Field::Lob(lob) => LobPieces::new(kind, lob).whole(),
     }
@@ -202,8 +204,8 @@ mod tests {
     use super::*;
 
     fn bound(declared: &str, text: &str) -> Sql {
-        let of_type = ColumnType::parse(declared);
-        Sql::default().value(of_type, &Value::parse(of_type.kind, text).unwrap()).clone()
+        let column_type = ColumnType::parse(declared);
+        Sql::default().value(column_type, &Value::parse(column_type.kind, text).unwrap()).clone()
     }
 
     #[test]

@@ -8,7 +8,7 @@ use std::io::{ErrorKind, Read};
 use std::sync::Arc;
 
 use oracledb::Cursor;
-use redoferry_common::{Column, Error, Kind, Result};
+use redoferry_common::{Column, DataType, Error, Result};
 
 use super::{Link, Thin};
 use crate::codes::{invalid_text, ora_error_in};
@@ -37,16 +37,16 @@ struct Measured {
 
 impl Measured {
     fn of(column: &Column, is_national_utf16: bool) -> Option<Self> {
-        let (kind, value) = (column.of_type.kind, values::selected(column));
+        let (kind, value) = (column.column_type.kind, values::selected(column));
         let converted = |text: &str| format!("UTL_I18N.STRING_TO_RAW({text}, 'AL32UTF8')");
         let (measure, short, short_length_max, lob) = match kind {
-            Kind::NChar | Kind::NVarchar if !is_national_utf16 => {
+            DataType::NChar | DataType::NVarchar if !is_national_utf16 => {
                 ("LENGTH2", converted(&value), CONVERTED_LENGTH_MAX, format!("TO_NCLOB({value})"))
             }
-            Kind::NClob if !is_national_utf16 => {
+            DataType::NClob if !is_national_utf16 => {
                 ("LENGTH", converted(&format!("TO_NCHAR({value})")), CONVERTED_LENGTH_MAX, value.clone())
             }
-            Kind::Clob | Kind::NClob | Kind::Blob | Kind::Xml => {
+            DataType::Clob | DataType::NClob | DataType::Blob | DataType::Xml => {
                 ("LENGTH", value.clone(), INLINE_LENGTH_MAX, value.clone())
             }
             _ => return None,
@@ -58,7 +58,7 @@ impl Measured {
 }
 
 pub(super) fn select(thin: &mut Thin, select: &Select, each: &mut dyn FnMut(Row) -> Result<Flow>) -> Result<()> {
-    let has_national = select.columns.iter().any(|column| column.of_type.kind.is_national());
+    let has_national = select.columns.iter().any(|column| column.column_type.kind.is_national());
     let is_national_utf16 = !has_national || thin.character_sets()?.national == "AL16UTF16";
     let measured: Vec<_> = select.columns.iter().map(|column| Measured::of(column, is_national_utf16)).collect();
     let mut list = select.plain_list();
@@ -82,7 +82,7 @@ pub(super) fn select(thin: &mut Thin, select: &Select, each: &mut dyn FnMut(Row)
         let rowid = extras.text(extras.0.len() - 1);
         let fields = row.0.iter_mut().zip(&select.columns).zip(&measured);
         for (index, ((field, column), measured)) in fields.filter_map(|(it, of)| Some((it, of.as_ref()?))).enumerate() {
-            let (kind, short) = (column.of_type.kind, std::mem::replace(field, Field::Null));
+            let (kind, short) = (column.column_type.kind, std::mem::replace(field, Field::Null));
             if extras.text(index).is_empty() {
                 continue;
             }
@@ -95,7 +95,7 @@ pub(super) fn select(thin: &mut Thin, select: &Select, each: &mut dyn FnMut(Row)
                 Lob::new(length, move || reader.read())
             };
             *field = match kind {
-                Kind::NChar | Kind::NVarchar => Field::Text(LobPieces::new(kind, lob).whole()?.to_string()),
+                DataType::NChar | DataType::NVarchar => Field::Text(LobPieces::new(kind, lob).whole()?.to_string()),
                 _ => Field::Lob(lob),
             };
         }
@@ -118,7 +118,7 @@ fn inline(length: u64, field: Field) -> Lob {
 /// read is dropped, and asked for again in another size.
 struct Reader {
     link: Arc<Link>,
-    kind: Kind,
+    kind: DataType,
     lob: String,
     row: Sql,
     length: u64,
@@ -161,7 +161,7 @@ impl Reader {
                 Err(cause) => match ora_error_in(&cause.to_string()) {
                     Some(error) if error.ora() == Some(ORA_HALF_CHARACTER) => false,
                     Some(error) => return Err(error),
-                    None => return Err(self.link.give_up(Error::passing(format!("cannot read a LOB: {cause}")))),
+                    None => return Err(self.link.give_up(Error::transient(format!("cannot read a LOB: {cause}")))),
                 },
             };
             // Text that isn't valid may just end in half of a surrogate pair.

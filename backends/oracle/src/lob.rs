@@ -1,6 +1,6 @@
 //! A fetched LOB, whose content is held to the length that the server gave for it.
 
-use redoferry_common::{Error, Kind, Result, Value};
+use redoferry_common::{DataType, Error, Result, Value};
 
 use crate::codes::invalid_text;
 
@@ -21,7 +21,7 @@ impl Lob {
 }
 
 /// The length of some content in the units that Oracle counts a LOB of this kind in.
-pub(crate) fn units(kind: Kind, content: &[u8]) -> u64 {
+pub(crate) fn units(kind: DataType, content: &[u8]) -> u64 {
     let of_utf8_byte = |byte: &u8| match byte {
         0x80..0xC0 => 0,
         0xF0.. => 2,
@@ -31,19 +31,19 @@ pub(crate) fn units(kind: Kind, content: &[u8]) -> u64 {
 }
 
 pub(crate) fn wrong_length(expected: u64, found: u64) -> Error {
-    Error::passing(format!("a LOB of length {expected} was read with length {found}"))
+    Error::transient(format!("a LOB of length {expected} was read with length {found}"))
         .fix("it is tried again by itself, since it may have changed meanwhile; if this lasts, try the other `driver`")
 }
 
 /// Reads a LOB in pieces that end at whole characters.
 pub struct LobPieces {
-    kind: Kind,
+    kind: DataType,
     lob: Lob,
     units_read: u64,
 }
 
 impl LobPieces {
-    pub fn new(kind: Kind, lob: Lob) -> Self {
+    pub fn new(kind: DataType, lob: Lob) -> Self {
         Self { kind, lob, units_read: 0 }
     }
 
@@ -80,7 +80,7 @@ impl LobPieces {
 mod tests {
     use super::*;
 
-    fn read(kind: Kind, length: u64, pieces: &'static [&'static str]) -> Result<Value, String> {
+    fn read(kind: DataType, length: u64, pieces: &'static [&'static str]) -> Result<Value, String> {
         let mut pieces = pieces.iter();
         let lob = Lob::new(length, move || Ok(pieces.next().map_or(Vec::new(), |piece| piece.as_bytes().to_vec())));
         LobPieces::new(kind, lob).whole().map_err(|error| error.message().to_owned())
@@ -88,9 +88,9 @@ mod tests {
 
     #[test]
     fn content_must_have_the_length_that_the_server_gave() {
-        assert_eq!(read(Kind::Clob, 5, &["a😀", "é船"]), Ok(Value::text("a😀é船")));
-        assert_eq!(read(Kind::Clob, 0, &[]), Ok(Value::text("")));
-        assert_eq!(read(Kind::Blob, 2, &["abab"]).unwrap_err(), "a LOB of length 2 was read with length 4");
-        assert_eq!(read(Kind::NClob, 3, &["😀"]).unwrap_err(), "a LOB of length 3 was read with length 2");
+        assert_eq!(read(DataType::Clob, 5, &["a😀", "é船"]), Ok(Value::text("a😀é船")));
+        assert_eq!(read(DataType::Clob, 0, &[]), Ok(Value::text("")));
+        assert_eq!(read(DataType::Blob, 2, &["abab"]).unwrap_err(), "a LOB of length 2 was read with length 4");
+        assert_eq!(read(DataType::NClob, 3, &["😀"]).unwrap_err(), "a LOB of length 3 was read with length 2");
     }
 }

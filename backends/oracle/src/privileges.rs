@@ -15,7 +15,7 @@ pub fn held(session: &mut dyn Session) -> Result<BTreeSet<String>> {
 pub fn may_query(session: &mut dyn Session, source: &str) -> Result<bool> {
     match session.rows(&format!("SELECT 1 FROM {source} WHERE 1 = 0"), &[]) {
         Err(error) if matches!(error.ora(), Some(942 | 1031 | 41900)) => Ok(false),
-        Err(error) if error.ora().is_none() || error.class() == Class::Passing => Err(error),
+        Err(error) if error.ora().is_none() || error.class() == Class::Transient => Err(error),
         _ => Ok(true),
     }
 }

@@ -18,12 +18,12 @@ const FIRST_YEAR: i64 = 2000;
 /// `ticks` counts seconds as if every month had 31 days. That keeps order and small differences, and needs no
 /// calendar to agree with Oracle's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Moment {
+pub struct Timestamp {
     pub ticks: i64,
     pub nanos: u32,
 }
 
-impl Moment {
+impl Timestamp {
     /// From year, month, day, hour, minute and second. A negative year is BC.
     pub fn new([year, month, day, hour, minute, second]: [i64; 6], nanos: u32) -> Option<Self> {
         let valid = (-9999..=9999).contains(&year)
@@ -48,8 +48,8 @@ impl Moment {
 
     /// Reads `[-]YYYY-MM-DD HH:MI:SS[.fraction]`, with a blank or `T` in the middle.
     pub fn parse(text: &str) -> Option<Self> {
-        let (moment, rest) = Self::parse_start(text)?;
-        rest.trim_ascii().is_empty().then_some(moment)
+        let (timestamp, rest) = Self::parse_start(text)?;
+        rest.trim_ascii().is_empty().then_some(timestamp)
     }
 
     fn parse_start(text: &str) -> Option<(Self, &str)> {
@@ -107,7 +107,7 @@ fn days_in(year: i64, month: i64) -> i64 {
     }
 }
 
-impl Display for Moment {
+impl Display for Timestamp {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [year, month, day, hour, minute, second] = self.fields();
         let sign = if year < 0 { "-" } else { "" };
@@ -119,23 +119,23 @@ impl Display for Moment {
 /// A TIMESTAMP WITH TIME ZONE: the local time, and its zone as it was given.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Zoned {
-    pub local: Moment,
+    pub local: Timestamp,
     /// `+05:30`, or a region in upper case with the abbreviation that settles a repeated hour: `EUROPE/PARIS CEST`.
     pub zone: CompactString,
 }
 
 impl Zoned {
-    pub fn at_offset(local: Moment, minutes: i64) -> Self {
+    pub fn at_offset(local: Timestamp, minutes: i64) -> Self {
         let sign = if minutes < 0 { '-' } else { '+' };
         Self { local, zone: format_compact!("{sign}{:02}:{:02}", minutes.abs() / 60, minutes.abs() % 60) }
     }
 
     pub(super) fn parse(text: &str) -> Option<Self> {
-        let (local, zone) = Moment::parse_start(text)?;
+        let (local, zone) = Timestamp::parse_start(text)?;
         Self::in_zone(local, zone.trim_matches([' ', '[', ']']))
     }
 
-    pub(super) fn in_zone(local: Moment, zone: &str) -> Option<Self> {
+    pub(super) fn in_zone(local: Timestamp, zone: &str) -> Option<Self> {
         if let Some(minutes) = offset_minutes(zone) {
             return Some(Self::at_offset(local, minutes));
         }
@@ -151,7 +151,7 @@ impl Zoned {
     }
 
     /// `None` for a region, whose rules only the database knows.
-    pub(super) fn in_utc(&self) -> Option<Moment> {
+    pub(super) fn in_utc(&self) -> Option<Timestamp> {
         let is_utc = matches!(self.zone.split(' ').next(), Some("UTC" | "GMT"));
         self.local.shifted(-self.offset_minutes().or(is_utc.then_some(0))?)
     }

@@ -111,7 +111,7 @@ impl Relay {
                     ErrorKind::TimedOut => "the host doesn't answer".to_owned(),
                     _ => cause.to_string(),
                 };
-                self.state().fault = Some(Error::passing(format!("cannot reach {host}: {cause}")).fix(RECONNECT_FIX));
+                self.state().fault = Some(Error::transient(format!("cannot reach {host}: {cause}")).fix(RECONNECT_FIX));
                 return;
             }
         };
@@ -211,7 +211,7 @@ impl Packets<'_> {
             let packet = self.next()?;
             is_reset |= packet[4] == MARKER && packet.last() == RESET_MARKER.last();
             if is_reset && packet[4] == DATA {
-                let unnamed = || Error::passing("the database broke its reply off").fix(RECONNECT_FIX);
+                let unnamed = || Error::transient("the database broke its reply off").fix(RECONNECT_FIX);
                 let text = String::from_utf8_lossy(&packet).replace(|it: char| it.is_control() && it != '\n', "");
                 return Ok(ora_error_in(&text).filter(|it| it.ora() != Some(ORA_INTERRUPTED)).unwrap_or_else(unnamed));
             }

@@ -6,8 +6,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Cell, Value};
 
-/// Stands for a table within one origin's streams, through renames and changes of shape.
-pub type TableId = u32;
+/// Stands for a table within one origin's streams, through renames and changes of schema.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct TableId(pub u32);
+
+impl Display for TableId {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(out)
+    }
+}
 
 /// `rows` as typed values: a row passes if each of these columns holds one of its values.
 pub type RowFilter = Vec<(u16, Vec<Value>)>;
@@ -53,7 +61,7 @@ pub fn quoted(name: &str) -> String {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Kind {
+pub enum DataType {
     Number,
     /// Oracle's FLOAT: a NUMBER whose precision is given in bits.
     DecimalFloat,
@@ -79,7 +87,7 @@ pub enum Kind {
     Unsupported,
 }
 
-impl Kind {
+impl DataType {
     /// Large types can't be compared in SQL, and redo never shows their old values.
     pub fn is_large(self) -> bool {
         self.is_lob() || matches!(self, Self::Long | Self::LongRaw | Self::Xml)
@@ -108,34 +116,34 @@ impl Kind {
 }
 
 /// Each type's name as Oracle prints it, then its synonyms.
-const TYPE_NAMES: [(Kind, &[&str]); 21] = [
-    (Kind::Number, &["NUMBER", "INTEGER", "INT", "SMALLINT", "DECIMAL", "DEC", "NUMERIC"]),
-    (Kind::DecimalFloat, &["FLOAT", "REAL", "DOUBLE PRECISION"]),
-    (Kind::BinaryFloat, &["BINARY_FLOAT"]),
-    (Kind::BinaryDouble, &["BINARY_DOUBLE"]),
-    (Kind::Char, &["CHAR", "CHARACTER"]),
-    (Kind::Varchar, &["VARCHAR2", "VARCHAR", "CHARACTER VARYING", "CHAR VARYING"]),
-    (Kind::NChar, &["NCHAR"]),
-    (Kind::NVarchar, &["NVARCHAR2", "NCHAR VARYING"]),
-    (Kind::Raw, &["RAW"]),
-    (Kind::Date, &["DATE"]),
-    (Kind::Timestamp, &["TIMESTAMP"]),
-    (Kind::TimestampZoned, &["TIMESTAMP WITH TIME ZONE"]),
-    (Kind::TimestampLocal, &["TIMESTAMP WITH LOCAL TIME ZONE"]),
-    (Kind::YearToMonth, &["INTERVAL YEAR TO MONTH"]),
-    (Kind::DayToSecond, &["INTERVAL DAY TO SECOND"]),
-    (Kind::Long, &["LONG"]),
-    (Kind::LongRaw, &["LONG RAW"]),
-    (Kind::Clob, &["CLOB"]),
-    (Kind::NClob, &["NCLOB"]),
-    (Kind::Blob, &["BLOB"]),
-    (Kind::Xml, &["XMLTYPE", "SYS.XMLTYPE"]),
+const TYPE_NAMES: [(DataType, &[&str]); 21] = [
+    (DataType::Number, &["NUMBER", "INTEGER", "INT", "SMALLINT", "DECIMAL", "DEC", "NUMERIC"]),
+    (DataType::DecimalFloat, &["FLOAT", "REAL", "DOUBLE PRECISION"]),
+    (DataType::BinaryFloat, &["BINARY_FLOAT"]),
+    (DataType::BinaryDouble, &["BINARY_DOUBLE"]),
+    (DataType::Char, &["CHAR", "CHARACTER"]),
+    (DataType::Varchar, &["VARCHAR2", "VARCHAR", "CHARACTER VARYING", "CHAR VARYING"]),
+    (DataType::NChar, &["NCHAR"]),
+    (DataType::NVarchar, &["NVARCHAR2", "NCHAR VARYING"]),
+    (DataType::Raw, &["RAW"]),
+    (DataType::Date, &["DATE"]),
+    (DataType::Timestamp, &["TIMESTAMP"]),
+    (DataType::TimestampZoned, &["TIMESTAMP WITH TIME ZONE"]),
+    (DataType::TimestampLocal, &["TIMESTAMP WITH LOCAL TIME ZONE"]),
+    (DataType::YearToMonth, &["INTERVAL YEAR TO MONTH"]),
+    (DataType::DayToSecond, &["INTERVAL DAY TO SECOND"]),
+    (DataType::Long, &["LONG"]),
+    (DataType::LongRaw, &["LONG RAW"]),
+    (DataType::Clob, &["CLOB"]),
+    (DataType::NClob, &["NCLOB"]),
+    (DataType::Blob, &["BLOB"]),
+    (DataType::Xml, &["XMLTYPE", "SYS.XMLTYPE"]),
 ];
 
 /// A type as declared. Held in parts, so that no text from a peer ever becomes DDL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ColumnType {
-    pub kind: Kind,
+    pub kind: DataType,
     /// Length or precision.
     pub size: Option<u32>,
     /// Digits behind the point: of a NUMBER, or of the seconds of an INTERVAL DAY TO SECOND.
@@ -145,11 +153,11 @@ pub struct ColumnType {
 }
 
 impl ColumnType {
-    /// Reads a declaration such as `NUMBER(10,2)`. A type that we don't know is `Kind::Unsupported`.
+    /// Reads a declaration such as `NUMBER(10,2)`. A type that we don't know is `DataType::Unsupported`.
     pub fn parse(declared: &str) -> Self {
         let declared = declared.to_ascii_uppercase();
         let mut words = Vec::new();
-        let mut parsed = Self { kind: Kind::Unsupported, size: None, scale: None, in_characters: false };
+        let mut parsed = Self { kind: DataType::Unsupported, size: None, scale: None, in_characters: false };
         for (index, piece) in declared.split(['(', ')']).enumerate() {
             if index % 2 == 0 {
                 words.extend(piece.split_whitespace());
@@ -166,7 +174,7 @@ impl ColumnType {
         if let Some((kind, _)) = TYPE_NAMES.iter().find(|(_, names)| names.contains(&name.as_str())) {
             parsed.kind = *kind;
         }
-        if parsed.kind == Kind::Number && (name != "NUMBER" || parsed.size.is_some()) {
+        if parsed.kind == DataType::Number && (name != "NUMBER" || parsed.size.is_some()) {
             parsed.scale.get_or_insert(0);
         }
         parsed
@@ -175,15 +183,15 @@ impl ColumnType {
     /// Whether this is a 32K string or RAW, which Oracle stores and logs like a LOB.
     pub fn is_extended(&self) -> bool {
         match self.kind {
-            Kind::Varchar => self.size > Some(4000),
-            Kind::NVarchar | Kind::Raw => self.size > Some(2000),
+            DataType::Varchar => self.size > Some(4000),
+            DataType::NVarchar | DataType::Raw => self.size > Some(2000),
             _ => false,
         }
     }
 
     /// Whether redo shows this column's old values and SQL can compare them.
     pub fn is_comparable(&self) -> bool {
-        !self.kind.is_large() && !self.is_extended() && self.kind != Kind::Unsupported
+        !self.kind.is_large() && !self.is_extended() && self.kind != DataType::Unsupported
     }
 }
 
@@ -192,13 +200,15 @@ impl Display for ColumnType {
         let name = TYPE_NAMES.iter().find(|(kind, _)| *kind == self.kind).map_or("unsupported", |(_, names)| names[0]);
         let size = self.size.map(|size| format!("({size})")).unwrap_or_default();
         match (self.kind, self.size, self.scale) {
-            (Kind::Number, None, Some(scale)) => write!(out, "NUMBER(*,{scale})"),
-            (Kind::Number, Some(size), Some(scale)) if scale != 0 => write!(out, "NUMBER({size},{scale})"),
-            (Kind::Char | Kind::Varchar, Some(size), _) if self.in_characters => write!(out, "{name}({size} CHAR)"),
-            (Kind::TimestampZoned, ..) => write!(out, "TIMESTAMP{size} WITH TIME ZONE"),
-            (Kind::TimestampLocal, ..) => write!(out, "TIMESTAMP{size} WITH LOCAL TIME ZONE"),
-            (Kind::YearToMonth, ..) => write!(out, "INTERVAL YEAR{size} TO MONTH"),
-            (Kind::DayToSecond, _, scale) => write!(out, "INTERVAL DAY{size} TO SECOND({})", scale.unwrap_or(6)),
+            (DataType::Number, None, Some(scale)) => write!(out, "NUMBER(*,{scale})"),
+            (DataType::Number, Some(size), Some(scale)) if scale != 0 => write!(out, "NUMBER({size},{scale})"),
+            (DataType::Char | DataType::Varchar, Some(size), _) if self.in_characters => {
+                write!(out, "{name}({size} CHAR)")
+            }
+            (DataType::TimestampZoned, ..) => write!(out, "TIMESTAMP{size} WITH TIME ZONE"),
+            (DataType::TimestampLocal, ..) => write!(out, "TIMESTAMP{size} WITH LOCAL TIME ZONE"),
+            (DataType::YearToMonth, ..) => write!(out, "INTERVAL YEAR{size} TO MONTH"),
+            (DataType::DayToSecond, _, scale) => write!(out, "INTERVAL DAY{size} TO SECOND({})", scale.unwrap_or(6)),
             _ => write!(out, "{name}{size}"),
         }
     }
@@ -209,13 +219,15 @@ pub struct Column {
     /// Stays with the column when it is renamed, and is never used again once it is dropped.
     pub id: u16,
     pub name: String,
-    pub of_type: ColumnType,
+    /// The files that `check --describe` writes know it by the other name.
+    #[serde(rename = "of_type")]
+    pub column_type: ColumnType,
     pub nullable: bool,
 }
 
 /// A table as one stream carries it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Shape {
+pub struct TableSchema {
     /// At the source. A destination's own policy says which table that becomes there.
     pub name: TableName,
     /// In rising order of id.
@@ -224,7 +236,7 @@ pub struct Shape {
     pub key: Vec<u16>,
 }
 
-impl Shape {
+impl TableSchema {
     /// Oracle 23ai's own limit.
     pub const COLUMNS_MAX: usize = 4096;
 
@@ -242,12 +254,13 @@ impl Shape {
         if !self.key.is_empty() {
             return self.key.clone();
         }
-        self.columns.iter().filter(|column| column.of_type.is_comparable()).map(|column| column.id).collect()
+        self.columns.iter().filter(|column| column.column_type.is_comparable()).map(|column| column.id).collect()
     }
 
     /// Whether the table can be cut into key ranges. Oracle orders zoned times by UTC, which needs its zone rules.
     pub fn is_ranged(&self) -> bool {
-        let is_ordered = |id: &u16| self.column(*id).is_some_and(|column| column.of_type.kind != Kind::TimestampZoned);
+        let is_ordered =
+            |id: &u16| self.column(*id).is_some_and(|column| column.column_type.kind != DataType::TimestampZoned);
         !self.key.is_empty() && self.key.iter().all(is_ordered)
     }
 

@@ -5,7 +5,7 @@ use std::io::Read;
 use oracle::sql_type::{Blob, Clob, Nclob, OracleType, ToSql};
 use oracle::{Connection, ErrorKind};
 use redoferry_common::config::OracleLogin;
-use redoferry_common::{Error, Kind, Result, Value, quoted};
+use redoferry_common::{DataType, Error, Result, Value, quoted};
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::codes::{RECONNECT_FIX, invalid_text, ora_error, ora_error_in};
@@ -47,7 +47,7 @@ fn convert(error: oracle::Error) -> Error {
             )
         }
         // Not connected, call timeout, and connection closed.
-        (_, _, Some(1010 | 1067 | 1080)) => Error::passing(error.to_string()).fix(RECONNECT_FIX),
+        (_, _, Some(1010 | 1067 | 1080)) => Error::transient(error.to_string()).fix(RECONNECT_FIX),
         _ => Error::failed(error.to_string()),
     }
 }
@@ -104,7 +104,7 @@ fn lob(mut locator: impl oracle::sql_type::Lob + Read + 'static) -> oracle::Resu
     Ok(Field::Lob(Lob::new(locator.size()?, move || {
         let mut content = vec![0; LOB_PIECE_BYTES];
         let bytes = locator.read(&mut content).map_err(|cause| {
-            ora_error_in(&cause.to_string()).unwrap_or_else(|| Error::passing(format!("cannot read a LOB: {cause}")))
+            ora_error_in(&cause.to_string()).unwrap_or_else(|| Error::transient(format!("cannot read a LOB: {cause}")))
         })?;
         content.truncate(bytes);
         Ok(content)
@@ -127,9 +127,9 @@ fn select_checking_text(query: Query, select: &Select, each: &mut dyn FnMut(Row)
             }
             let mut is_held = false;
             // A LONG can't be compared.
-            if column.of_type.kind != Kind::Long {
+            if column.column_type.kind != DataType::Long {
                 let mut same = select.of_row(row.text(select.columns.len()));
-                same.push(&format!(" AND {} = ", quoted(&column.name))).value(column.of_type, &Value::text(text));
+                same.push(&format!(" AND {} = ", quoted(&column.name))).value(column.column_type, &Value::text(text));
                 query(&format!("SELECT 'Y' {}", same.text), &same.binds, &mut |_| {
                     is_held = true;
                     Ok(Flow::Stop)
@@ -217,7 +217,8 @@ mod tests {
             };
             each(Row(texts.into_iter().map(Field::Text).collect())).map(drop)
         };
-        let column = Column { id: 0, name: "C".to_owned(), of_type: ColumnType::parse("VARCHAR2(9)"), nullable: true };
+        let column =
+            Column { id: 0, name: "C".to_owned(), column_type: ColumnType::parse("VARCHAR2(9)"), nullable: true };
         let mut found = String::new();
         select_checking_text(query, &Select::new([&column], "T", None), &mut |row| {
             found.extend((0..row.0.len()).map(|index| row.text(index)));

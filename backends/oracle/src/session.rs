@@ -37,6 +37,12 @@ impl From<&str> for Bind {
     }
 }
 
+impl From<redoferry_common::LogPosition> for Bind {
+    fn from(scn: redoferry_common::LogPosition) -> Self {
+        scn.0.into()
+    }
+}
+
 impl From<u64> for Bind {
     fn from(number: u64) -> Self {
         Self::Integer(number)
@@ -157,7 +163,7 @@ fn pin_settings(session: &mut dyn Session) -> Result<()> {
     }
     // Redo shows archived rows, so a load must too. A database that refuses the setting is too old to have any.
     match session.execute("ALTER SESSION SET ROW ARCHIVAL VISIBILITY = ALL", &[]) {
-        Err(error) if error.class() == Class::Passing => Err(error),
+        Err(error) if error.class() == Class::Transient => Err(error),
         _ => Ok(()),
     }
 }

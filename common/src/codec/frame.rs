@@ -7,9 +7,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::bytes::{Reader, Writer};
-use crate::{Error, Result, packing};
+use crate::{Context, Error, Result, packing};
 
-pub fn seal(version: u8, sections: &[(u64, &[u8])]) -> Vec<u8> {
+pub fn encode(version: u8, sections: &[(u64, &[u8])]) -> Vec<u8> {
     let mut out = Writer::default();
     out.byte(version);
     for (tag, content) in sections {
@@ -22,8 +22,8 @@ pub fn seal(version: u8, sections: &[(u64, &[u8])]) -> Vec<u8> {
 }
 
 /// Returns the sections with the `known` tags, in that order.
-pub fn open<const N: usize>(sealed: &[u8], version: u8, known: [u64; N]) -> Result<[Option<&[u8]>; N]> {
-    let intact = sealed.split_last_chunk().filter(|(content, sum)| crc32fast::hash(content).to_le_bytes() == **sum);
+pub fn decode<const N: usize>(framed: &[u8], version: u8, known: [u64; N]) -> Result<[Option<&[u8]>; N]> {
+    let intact = framed.split_last_chunk().filter(|(content, sum)| crc32fast::hash(content).to_le_bytes() == **sum);
     let (content, _) = intact.ok_or_else(|| Error::failed("damaged or cut short: its checksum doesn't match"))?;
     let mut reader = Reader::new(content);
     let found = reader.byte()?;
@@ -45,12 +45,26 @@ pub fn open<const N: usize>(sealed: &[u8], version: u8, known: [u64; N]) -> Resu
 const RECORD_VERSION: u8 = 1;
 const RECORD_SECTION: u64 = 1;
 
-/// Seals one serde value.
-pub fn seal_record<T: Serialize + ?Sized>(record: &T) -> Vec<u8> {
-    seal(RECORD_VERSION, &[(RECORD_SECTION, &packing::pack(record))])
+/// Frames one value of a wire type, whose layout is fixed by `docs/internals/formats.md`.
+pub fn encode_record<T: Serialize + ?Sized>(record: &T) -> Vec<u8> {
+    encode(RECORD_VERSION, &[(RECORD_SECTION, &packing::pack(record))])
 }
 
-pub fn open_record<T: DeserializeOwned>(sealed: &[u8]) -> Result<T> {
-    let [record] = open(sealed, RECORD_VERSION, [RECORD_SECTION])?;
+pub fn decode_record<T: DeserializeOwned>(framed: &[u8]) -> Result<T> {
+    let [record] = decode(framed, RECORD_VERSION, [RECORD_SECTION])?;
     packing::unpack(record.unwrap_or_default())
+}
+
+const TAGGED_VERSION: u8 = 2;
+
+/// Frames a piece of stored state as CBOR. Its fields are found by name, so a later release can add and reorder them.
+pub fn encode_tagged<T: Serialize + ?Sized>(state: &T) -> Vec<u8> {
+    let mut cbor = Vec::new();
+    ciborium::into_writer(state, &mut cbor).expect("writing our own types to memory cannot fail");
+    encode(TAGGED_VERSION, &[(RECORD_SECTION, &cbor)])
+}
+
+pub fn decode_tagged<T: DeserializeOwned>(framed: &[u8]) -> Result<T> {
+    let [cbor] = decode(framed, TAGGED_VERSION, [RECORD_SECTION])?;
+    ciborium::from_reader(cbor.unwrap_or_default()).context(|| "damaged record")
 }

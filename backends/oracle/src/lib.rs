@@ -16,7 +16,7 @@ mod thin;
 pub mod values;
 mod version;
 
-pub use codes::{Remedy, remedy};
+pub use codes::ora_error;
 pub use lob::Lob;
 pub use select::Select;
 pub use session::{Bind, Field, Flow, Row, Session, connect, connect_to_tables};

@@ -1,6 +1,6 @@
 //! Reading a key range of a table, in the key order that `redoferry_common::Key` defines.
 
-use redoferry_common::{Cell, Column, Key, KeyRange, Result, RowHasher, Shape, TableName, Value, quoted};
+use redoferry_common::{Cell, Column, Key, KeyRange, Result, RowHasher, TableName, TableSchema, Value, quoted};
 
 use crate::values::{self, LobPieces, Sql};
 use crate::{Field, Flow, Row, Select, Session};
@@ -9,9 +9,9 @@ use crate::{Field, Flow, Row, Select, Session};
 const ORDERED_CHARACTER_SETS: [&str; 3] = ["AL32UTF8", "US7ASCII", "WE8ISO8859P1"];
 
 pub struct Scan<'a> {
-    /// The table in this database. The shape's own name is the source's.
+    /// The table in this database. The schema's own name is the source's.
     pub table: &'a TableName,
-    pub shape: &'a Shape,
+    pub schema: &'a TableSchema,
     pub character_set: &'a str,
     pub as_of_scn: Option<u64>,
     pub range: &'a KeyRange,
@@ -22,12 +22,12 @@ pub struct Scan<'a> {
 }
 
 impl Scan<'_> {
-    /// Gives each row with the shape's columns, as [`values::read`] takes them.
+    /// Gives each row with the schema's columns, as [`values::read`] takes them.
     pub fn run(&self, session: &mut dyn Session, each: &mut dyn FnMut(Row) -> Result<Flow>) -> Result<()> {
-        let mut select = Select::new(&self.shape.columns, &self.table.quoted(), self.as_of_scn);
+        let mut select = Select::new(&self.schema.columns, &self.table.quoted(), self.as_of_scn);
         self.push_condition(select.clauses.push(" WHERE "));
         let order: Vec<_> = self.key_columns().map(|column| self.ordered(column, &quoted(&column.name))).collect();
-        if self.shape.is_ranged() {
+        if self.schema.is_ranged() {
             select.clauses.push(" ORDER BY ").push(&order.join(", "));
         }
         select.rows_wanted = self.rows_max;
@@ -42,8 +42,8 @@ impl Scan<'_> {
     pub fn hash_rows(&self, session: &mut dyn Session, each: &mut dyn FnMut(Key, u64) -> Result<Flow>) -> Result<()> {
         self.run(session, &mut |row| {
             let (mut hasher, mut key_cells) = (RowHasher::default(), Vec::new());
-            for (column, field) in self.shape.columns.iter().zip(row.0) {
-                let kind = column.of_type.kind;
+            for (column, field) in self.schema.columns.iter().zip(row.0) {
+                let kind = column.column_type.kind;
                 if let Field::Lob(lob) = field {
                     hasher.add(&kind.empty_value());
                     let mut pieces = LobPieces::new(kind, lob);
@@ -53,10 +53,10 @@ impl Scan<'_> {
                 } else {
                     let value = values::read(column, field)?;
                     hasher.add(&value);
-                    key_cells.extend(self.shape.key.contains(&column.id).then(|| Cell::new(column.id, value)));
+                    key_cells.extend(self.schema.key.contains(&column.id).then(|| Cell::new(column.id, value)));
                 }
             }
-            each(Key::of(&self.shape.key, &key_cells), hasher.finish())
+            each(Key::of(&self.schema.key, &key_cells), hasher.finish())
         })
     }
 
@@ -70,11 +70,12 @@ impl Scan<'_> {
                 self.push_bound(sql, key, [strict, weak], last);
             }
         }
-        for (column, allowed) in self.filter.iter().filter_map(|(id, allowed)| Some((self.shape.column(*id)?, allowed)))
+        for (column, allowed) in
+            self.filter.iter().filter_map(|(id, allowed)| Some((self.schema.column(*id)?, allowed)))
         {
             sql.push(" AND ").push(&quoted(&column.name)).push(" IN (");
             for (index, value) in allowed.iter().enumerate() {
-                sql.push(if index == 0 { "" } else { ", " }).padded_value(column.of_type, value);
+                sql.push(if index == 0 { "" } else { ", " }).padded_value(column.column_type, value);
             }
             sql.push(")");
         }
@@ -106,13 +107,13 @@ impl Scan<'_> {
             (Value::Null, _) => sql.push(&name).push(" IS NOT NULL"),
             _ => {
                 // Against ASCII, every character set that holds it sorts alike, and the index is of use.
-                let is_plain = !column.of_type.kind.is_national() && value.content().is_some_and(<[u8]>::is_ascii);
+                let is_plain = !column.column_type.kind.is_national() && value.content().is_some_and(<[u8]>::is_ascii);
                 let converts = self.needs_conversion(column) && !is_plain;
                 let compared = if converts { self.ordered(column, &name) } else { name.clone() };
                 sql.push("(").push(&compared).push(&format!(" {operator} "));
                 match converts {
                     true => sql.bind(crate::Bind::Bytes(value.content().map(<[u8]>::to_vec))),
-                    false => sql.value(column.of_type, value),
+                    false => sql.value(column.column_type, value),
                 };
                 let takes_null = column.nullable && operator.starts_with('>');
                 sql.push(&if takes_null { format!(" OR {name} IS NULL)") } else { ")".to_owned() })
@@ -121,11 +122,11 @@ impl Scan<'_> {
     }
 
     fn key_columns(&self) -> impl Iterator<Item = &Column> {
-        self.shape.key.iter().filter_map(|id| self.shape.column(*id))
+        self.schema.key.iter().filter_map(|id| self.schema.column(*id))
     }
 
     fn needs_conversion(&self, column: &Column) -> bool {
-        let kind = column.of_type.kind;
+        let kind = column.column_type.kind;
         kind.is_national() || kind.is_text() && !ORDERED_CHARACTER_SETS.contains(&self.character_set)
     }
 

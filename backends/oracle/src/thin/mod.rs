@@ -69,7 +69,7 @@ fn log_in(login: &OracleLogin, password: &SecretString, relay: &Relay) -> Result
     let direct = configure(&login.connect)?;
     let descriptor = direct.get_connect_descriptor();
     let diverted = relay.divert(&descriptor).map_err(|cause| {
-        Error::passing(format!("cannot listen on 127.0.0.1: {cause}"))
+        Error::transient(format!("cannot listen on 127.0.0.1: {cause}"))
             .fix("let this process use the loopback interface")
     })?;
     let config = if diverted == descriptor { direct } else { configure(&diverted)? };
@@ -112,14 +112,14 @@ fn convert_at_login(error: oracledb::Error) -> Error {
         }
         _ => return convert(error),
     };
-    Error::passing(message).fix(RECONNECT_FIX)
+    Error::transient(message).fix(RECONNECT_FIX)
 }
 
 fn convert(error: oracledb::Error) -> Error {
     match error.kind() {
         ErrorKind::DbError(error) => ora_error(error.code() as u32, error.message()),
         ErrorKind::CallTimeoutExceeded => {
-            Error::passing(error.to_string()).fix("find what the session waits for, or raise `call_timeout`")
+            Error::transient(error.to_string()).fix("find what the session waits for, or raise `call_timeout`")
         }
         ErrorKind::DeadConnection
         | ErrorKind::IntegerTooLarge(..)
@@ -131,7 +131,7 @@ fn convert(error: oracledb::Error) -> Error {
         | ErrorKind::UnexpectedNegativeInteger
         | ErrorKind::UnknownServerSidePiggyback(_)
         | ErrorKind::UnknownTtcMessageType(..)
-        | ErrorKind::UnexpectedRefuse(_) => Error::passing(error.to_string()).fix(RECONNECT_FIX),
+        | ErrorKind::UnexpectedRefuse(_) => Error::transient(error.to_string()).fix(RECONNECT_FIX),
         ErrorKind::ServerVersionNotSupported | ErrorKind::NotImplemented(_) => {
             Error::usage(error.to_string()).fix("set `driver = \"oci\"` and install Oracle Instant Client")
         }
@@ -154,7 +154,8 @@ impl Link {
 
     fn check_in_step(&self) -> Result<()> {
         let Some(cause) = self.broken_by.get() else { return Ok(()) };
-        Err(Error::passing(format!("the session was given up: {}", cause.message())).fix("it is tried again by itself"))
+        Err(Error::transient(format!("the session was given up: {}", cause.message()))
+            .fix("it is tried again by itself"))
     }
 
     /// Gives the server's own error, if the relay hung up because of one.
@@ -295,6 +296,6 @@ mod tests {
     #[test]
     fn a_host_that_never_answers_is_not_blamed_on_the_call_timeout() {
         let error = convert_at_login(std::io::Error::from(std::io::ErrorKind::TimedOut).into());
-        assert_eq!((error.class(), error.next_step()), (Class::Passing, Some(RECONNECT_FIX)));
+        assert_eq!((error.class(), error.next_step()), (Class::Transient, Some(RECONNECT_FIX)));
     }
 }

@@ -1,6 +1,6 @@
 //! What the data dictionary says about tables.
 
-use redoferry_common::{ColumnType, Kind, Result, TableName};
+use redoferry_common::{ColumnType, DataType, Result, TableName};
 use serde::{Deserialize, Serialize};
 
 use crate::{Bind, Row, Session};
@@ -8,7 +8,7 @@ use crate::{Bind, Row, Session};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CatalogColumn {
     pub name: String,
-    pub of_type: ColumnType,
+    pub column_type: ColumnType,
     /// The type's name in the dictionary, for messages about one that we don't support.
     pub type_name: String,
     pub nullable: bool,
@@ -83,26 +83,26 @@ pub fn table(session: &mut dyn Session, name: &TableName) -> Result<Option<Catal
 }
 
 fn column(row: &Row) -> CatalogColumn {
-    let mut of_type = ColumnType::parse(row.text(1));
-    match of_type.kind {
-        Kind::Number => (of_type.size, of_type.scale) = (row.optional(3), row.optional(4)),
-        Kind::DecimalFloat => of_type.size = row.optional(3),
-        Kind::Char | Kind::Varchar if row.text(6) == "C" => {
-            (of_type.size, of_type.in_characters) = (row.optional(5), true)
+    let mut column_type = ColumnType::parse(row.text(1));
+    match column_type.kind {
+        DataType::Number => (column_type.size, column_type.scale) = (row.optional(3), row.optional(4)),
+        DataType::DecimalFloat => column_type.size = row.optional(3),
+        DataType::Char | DataType::Varchar if row.text(6) == "C" => {
+            (column_type.size, column_type.in_characters) = (row.optional(5), true)
         }
-        Kind::NChar | Kind::NVarchar => of_type.size = row.optional(5),
-        Kind::Char | Kind::Varchar | Kind::Raw => of_type.size = row.optional(2),
+        DataType::NChar | DataType::NVarchar => column_type.size = row.optional(5),
+        DataType::Char | DataType::Varchar | DataType::Raw => column_type.size = row.optional(2),
         _ => {}
     }
     // An XMLTYPE is listed as virtual, over a hidden column that stores it.
-    let stored_at = match (row.text(9), of_type.kind) {
-        ("YES", Kind::Xml | Kind::Unsupported) => Some(row.optional(8).unwrap_or(0)),
+    let stored_at = match (row.text(9), column_type.kind) {
+        ("YES", DataType::Xml | DataType::Unsupported) => Some(row.optional(8).unwrap_or(0)),
         ("YES", _) => None,
         _ => Some(row.optional(8).unwrap_or(0)),
     };
     CatalogColumn {
         name: row.text(0).to_owned(),
-        of_type,
+        column_type,
         type_name: row.text(1).to_owned(),
         nullable: row.text(7) != "N",
         stored_at,
@@ -123,7 +123,10 @@ fn key(session: &mut dyn Session, table: &TableName, columns: &[CatalogColumn]) 
     let is_usable = |name: &String, must_be_filled: bool| {
         let column = columns.iter().find(|column| column.name == *name);
         column.is_some_and(|it| {
-            it.stored_at.is_some() && !it.is_system && it.of_type.is_comparable() && !(must_be_filled && it.nullable)
+            it.stored_at.is_some()
+                && !it.is_system
+                && it.column_type.is_comparable()
+                && !(must_be_filled && it.nullable)
         })
     };
     for (query, is_primary) in [(constraints, true), (indexes, false)] {

@@ -1,6 +1,6 @@
 //! A query for whole values of a table's columns. Each driver has its own way to fetch those exactly.
 
-use redoferry_common::{Column, Kind};
+use redoferry_common::{Column, DataType};
 
 use crate::values::{self, Sql};
 
@@ -32,7 +32,8 @@ impl Select {
     pub(crate) fn sql(&self, list: &[String]) -> Sql {
         let Sql { text: clauses, binds } = self.clauses.clone();
         // A LONG can't be selected through an inline view.
-        let has_long = self.columns.iter().any(|column| matches!(column.of_type.kind, Kind::Long | Kind::LongRaw));
+        let has_long =
+            self.columns.iter().any(|column| matches!(column.column_type.kind, DataType::Long | DataType::LongRaw));
         let Some(rows) = self.rows_wanted.filter(|_| !has_long) else {
             return Sql { text: format!("SELECT {} {clauses}", list.join(", ")), binds };
         };

@@ -24,7 +24,7 @@ pub(crate) fn log_in<T: Send + 'static>(
     connect: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<Abandonable<T>> {
     if UNANSWERED.load(Relaxed) >= UNANSWERED_MAX {
-        return Err(Error::passing(format!("the database has left {UNANSWERED_MAX} connections hanging"))
+        return Err(Error::transient(format!("the database has left {UNANSWERED_MAX} connections hanging"))
             .fix("get the database to answer; if this lasts once it does, restart Redoferry"));
     }
     // As long as a call and its interrupt get.
@@ -38,13 +38,14 @@ fn within<T: Send + 'static>(patience: Duration, call: impl FnOnce() -> T + Send
         let _nobody_waits_for_a_late_answer = sender.send(call());
         UNANSWERED.fetch_sub(1, Relaxed);
     });
-    thread.map_err(|cause| Error::passing(format!("cannot start a thread: {cause}")).fix("raise the process limit"))?;
+    thread
+        .map_err(|cause| Error::transient(format!("cannot start a thread: {cause}")).fix("raise the process limit"))?;
     answer.recv_timeout(patience).map_err(|cause| {
         let message = match cause {
             RecvTimeoutError::Timeout => format!("the database gave no answer within {patience:?}"),
             RecvTimeoutError::Disconnected => "the driver failed on the database's answer".to_owned(),
         };
-        Error::passing(message).fix(RECONNECT_FIX)
+        Error::transient(message).fix(RECONNECT_FIX)
     })
 }
 

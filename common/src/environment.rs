@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::{Context, Result};
 
 /// What a simulated thread has in place of the system.
-pub trait Surroundings {
+pub trait Environment {
     fn now(&self) -> std::time::Instant;
     fn unix_millis(&self) -> i64;
     fn random(&self) -> u64;
@@ -19,21 +19,21 @@ pub trait Surroundings {
 }
 
 #[cfg(feature = "harness")]
-thread_local!(static STAND_IN: std::cell::RefCell<Option<Box<dyn Surroundings>>> = const { std::cell::RefCell::new(None) });
+thread_local!(static STAND_IN: std::cell::RefCell<Option<Box<dyn Environment>>> = const { std::cell::RefCell::new(None) });
 
 /// It holds for the calling thread.
 #[cfg(feature = "harness")]
-pub fn install(surroundings: impl Surroundings + 'static) {
-    STAND_IN.set(Some(Box::new(surroundings)));
+pub fn install(environment: impl Environment + 'static) {
+    STAND_IN.set(Some(Box::new(environment)));
 }
 
 #[cfg(feature = "harness")]
-pub(crate) fn simulated<T>(ask: impl FnOnce(&dyn Surroundings) -> T) -> Option<T> {
+pub(crate) fn simulated<T>(ask: impl FnOnce(&dyn Environment) -> T) -> Option<T> {
     STAND_IN.with_borrow(|stand_in| stand_in.as_deref().map(ask))
 }
 
 #[cfg(not(feature = "harness"))]
-pub(crate) fn simulated<T>(_: impl FnOnce(&dyn Surroundings) -> T) -> Option<T> {
+pub(crate) fn simulated<T>(_: impl FnOnce(&dyn Environment) -> T) -> Option<T> {
     None
 }
 
