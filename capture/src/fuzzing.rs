@@ -6,9 +6,8 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use redoferry_common::config::{TablePattern, TableRule};
-use redoferry_common::fuzzing::check_value;
 use redoferry_common::packing::{pack, unpack};
-use redoferry_common::{Cell, ColumnType, DataType, TableName};
+use redoferry_common::{Cell, ColumnType, DataType, TableName, Value};
 use redoferry_oracle::catalog::{CatalogColumn, CatalogTable};
 
 use crate::sql::ddl::{Ddl, Scope};
@@ -67,6 +66,14 @@ static DECODERS: LazyLock<[Decoder; 2]> = LazyLock::new(|| {
 
 fn decoder(layout: &Layout, encodings: Encodings) -> Decoder {
     Decoder::new(layout, [&TableRule::whole(TablePattern::exact(layout.name.clone()))].into_iter(), encodings, 0)
+}
+
+/// A value must read back the same from the journal, and from the text that a SQLite target keeps.
+fn check_value(kind: DataType, value: &Value) {
+    assert_eq!(unpack::<Value>(&pack(value)).unwrap(), *value);
+    if !value.is_null() {
+        assert_eq!(Value::parse(kind, &value.to_string()).as_ref(), Some(value), "{kind:?}");
+    }
 }
 
 fn check_cells(decoder: &Decoder, cells: &[Cell]) {

@@ -1,6 +1,6 @@
 //! The clocks, chance and the disk, behind one seam so that a simulation can stand in for them.
 //!
-//! Only a build with the `harness` feature can install a stand-in. In any other, these are the system's own.
+//! No program installs a stand-in, so outside the simulation these are the system's own.
 
 use std::ops::Add;
 use std::path::Path;
@@ -18,23 +18,15 @@ pub trait Environment {
     fn after_write(&self, file: &Path) -> Result<()>;
 }
 
-#[cfg(feature = "harness")]
 thread_local!(static STAND_IN: std::cell::RefCell<Option<Box<dyn Environment>>> = const { std::cell::RefCell::new(None) });
 
 /// It holds for the calling thread.
-#[cfg(feature = "harness")]
 pub fn install(environment: impl Environment + 'static) {
     STAND_IN.set(Some(Box::new(environment)));
 }
 
-#[cfg(feature = "harness")]
 pub(crate) fn simulated<T>(ask: impl FnOnce(&dyn Environment) -> T) -> Option<T> {
     STAND_IN.with_borrow(|stand_in| stand_in.as_deref().map(ask))
-}
-
-#[cfg(not(feature = "harness"))]
-pub(crate) fn simulated<T>(_: impl FnOnce(&dyn Environment) -> T) -> Option<T> {
-    None
 }
 
 /// A reading of the steady clock.

@@ -8,8 +8,6 @@ pub mod config;
 mod entry;
 pub mod environment;
 mod error;
-#[cfg(feature = "harness")]
-pub mod fuzzing;
 mod key;
 mod message;
 mod notice;

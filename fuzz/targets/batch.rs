@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input| redoferry_fuzz::run(redoferry_common::fuzzing::batch, input, 768));
+libfuzzer_sys::fuzz_target!(|input| redoferry_fuzz::run(redoferry_fuzz_checks::batch, input, 768));

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input| redoferry_fuzz::run(redoferry_transport::fuzzing::bundle, input, 32));
+libfuzzer_sys::fuzz_target!(|input| redoferry_fuzz::run(redoferry_fuzz_checks::bundle, input, 32));

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input| redoferry_fuzz::run(redoferry_transport::fuzzing::diode, input, 32));
+libfuzzer_sys::fuzz_target!(|input| redoferry_fuzz::run(redoferry_fuzz_checks::diode, input, 32));

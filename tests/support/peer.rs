@@ -1,10 +1,14 @@
 //! A test in the place of a node's peer, on a `tcp` link.
 
 use std::io::{Read, Write};
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
 use std::time::Duration;
 
 use redoferry_common::config::LiveConfig;
+use redoferry_transport::Setup;
+use redoferry_transport::tls::Gate;
+use rustls::{ClientConnection, StreamOwned};
 
 use crate::support::{Node, eventually};
 
@@ -20,9 +24,13 @@ pub(crate) fn address_after(node: &Node, words: &str) -> SocketAddr {
 /// Connects with the key of `caller`. A read gives up quickly.
 pub(crate) fn dial(caller: &Node, listener: &Node) -> impl Read + Write + use<> {
     let config = LiveConfig::load(&caller.path("")).unwrap();
-    let stream = redoferry_transport::harness::dial(&config, address_after(listener, "listening on TCP ")).unwrap();
-    stream.sock.set_read_timeout(Some(Duration::from_millis(10))).unwrap();
-    stream
+    let tls = Gate::new(Arc::new(Setup::load(config.current()).unwrap()), None).client_config().unwrap();
+    let address = address_after(listener, "listening on TCP ");
+    let mut connection = ClientConnection::new(Arc::new(tls), address.ip().into()).unwrap();
+    let mut socket = TcpStream::connect(address).unwrap();
+    connection.complete_io(&mut socket).unwrap();
+    socket.set_read_timeout(Some(Duration::from_millis(10))).unwrap();
+    StreamOwned::new(connection, socket)
 }
 
 /// A session's bytes as they go into TLS.

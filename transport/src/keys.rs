@@ -54,7 +54,7 @@ pub fn next_key_file(key_file: &Path) -> PathBuf {
 
 /// The half of a public key that a handshake shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct SigningKey(pub(crate) [u8; 32]);
+pub struct SigningKey(pub(crate) [u8; 32]);
 
 /// Shows how the whole key starts, which is enough to find it in `nodes.toml`.
 impl Display for SigningKey {
@@ -64,14 +64,14 @@ impl Display for SigningKey {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct PublicKey {
-    pub(crate) signing: SigningKey,
+pub struct PublicKey {
+    pub signing: SigningKey,
     pub(crate) encryption: [u8; 32],
 }
 
 impl PublicKey {
     /// The error never repeats the text, which may be a secret pasted by mistake.
-    pub(crate) fn parse(text: &str) -> Result<Self> {
+    pub fn parse(text: &str) -> Result<Self> {
         if text.starts_with(SECRET_PREFIX) {
             return Err(Error::usage("it is a private key")
                 .fix("remove it, give that node a new key, and list the public key that `redoferry init` prints"));
@@ -89,9 +89,9 @@ impl Display for PublicKey {
 }
 
 /// This node's private key. It has no `Debug`, so that it can't reach a log.
-pub(crate) struct NodeKey {
+pub struct NodeKey {
     pub(crate) public: PublicKey,
-    pub(crate) signer: Ed25519KeyPair,
+    pub signer: Ed25519KeyPair,
     secret: Halves,
 }
 

@@ -4,26 +4,22 @@
 //! kind of link, such as `quic`, runs on the network thread and meets the hub only through `link`.
 //! `folder`, `diode` and `nats` hold no session: each runs on a thread of its own, and carries what `bundle` seals.
 
-mod bundle;
+pub mod bundle;
 mod callers;
-mod diode;
+pub mod diode;
 mod folder;
-#[cfg(feature = "harness")]
-pub mod fuzzing;
-#[cfg(feature = "harness")]
-pub mod harness;
-mod hub;
-mod keys;
-mod link;
+pub mod hub;
+pub mod keys;
+pub mod link;
 #[cfg_attr(not(feature = "nats"), path = "nats/absent.rs")]
 mod nats;
 mod network;
 mod quic;
-mod session;
+pub mod session;
 mod setup;
 mod stream;
 mod supply;
-mod tls;
+pub mod tls;
 mod traffic;
 
 use std::net::{SocketAddr, UdpSocket};
@@ -31,18 +27,18 @@ use std::net::{SocketAddr, UdpSocket};
 use redoferry_common::config::LiveConfig;
 use redoferry_common::{Context, Result, Shutdown};
 
-use callers::Callers;
+use hub::Hub;
 pub use hub::greet_peers;
-use hub::{Hub, Queues};
 pub use keys::{generate_key, next_key_file, public_key};
-use setup::Setup;
+use link::HubHandle;
+pub use setup::Setup;
 pub use traffic::Traffic;
 
 /// One node's end of all its links. The caller holds the role's lock.
 pub struct Transport {
     config: LiveConfig,
-    setup: Setup,
-    queues: Queues,
+    hub: Hub,
+    handle: HubHandle,
     listener: Option<UdpSocket>,
     traffic: Traffic,
 }
@@ -52,8 +48,8 @@ impl Transport {
     pub fn bind(config: LiveConfig) -> Result<Self> {
         let setup = Setup::load(config.current())?;
         let listener = quic::bind_listener(&setup.config)?;
-        let queues = Queues::open(&setup.config)?;
-        Ok(Self { config, setup, queues, listener, traffic: Traffic::default() })
+        let (hub, handle) = Hub::open(config.clone(), setup)?;
+        Ok(Self { config, hub, handle, listener, traffic: Traffic::default() })
     }
 
     /// Where this node listens, unless it only dials out.
@@ -70,16 +66,13 @@ impl Transport {
         if let Some(address) = self.local_address() {
             tracing::info!("listening on UDP {address}");
         }
-        let Self { config, setup, queues, listener, traffic } = self;
-        let callers = Callers::read(&setup.config.state_folder);
-        let earlier_callers = callers.addresses.clone();
-        let (live, own_setup) = (config.clone(), setup.edited(setup.config.clone()));
-        let (board, bundle_traffic, hub_ended) = (queues.board.clone(), traffic.clone(), Shutdown::default());
-        let (hub, handle) = Hub::new(config, setup, queues, callers);
+        let Self { config, hub, handle, listener, traffic } = self;
+        let (setup, board) = (handle.current_setup(), hub.board());
+        let (bundle_traffic, hub_ended) = (traffic.clone(), Shutdown::default());
 
         std::thread::scope(|scope| {
-            network::spawn(scope, handle, listener, earlier_callers, traffic)?;
-            let bundles = || bundle::run(&live, own_setup, &board, &bundle_traffic, &hub_ended);
+            network::spawn(scope, handle, listener, traffic)?;
+            let bundles = || bundle::run(&config, setup, &board, &bundle_traffic, &hub_ended);
             let bundles = std::thread::Builder::new().name("bundles".to_owned()).spawn_scoped(scope, bundles);
             bundles.context(|| "cannot start a thread")?;
             let _stops_bundles = bundle::StopOnDrop(&hub_ended);

@@ -18,10 +18,10 @@ const READ_BYTES_MAX: usize = 64 << 10;
 /// How much one connection may have read that the hub has yet to look at.
 const UNSEEN_BYTES_MAX: usize = 2 << 20;
 
-pub(crate) type ConnectionId = u64;
+pub type ConnectionId = u64;
 
 /// What links tell the hub.
-pub(crate) enum Event {
+pub enum Event {
     Opened(ConnectionId, Contact, Pipe),
     Received(ConnectionId, Vec<u8>, OwnedSemaphorePermit),
     /// The link would take about this many bytes.
@@ -36,7 +36,7 @@ pub(crate) enum Event {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Dispute {
+pub enum Dispute {
     /// The caller showed this key, which is not listed here.
     ItsKey(SigningKey),
     /// The caller doesn't list this node's key, and left before showing its own.
@@ -44,24 +44,24 @@ pub(crate) enum Dispute {
 }
 
 /// Who is at the other end of a connection.
-pub(crate) struct Contact {
-    pub(crate) peer: String,
-    pub(crate) key: SigningKey,
-    pub(crate) is_dialled_here: bool,
-    pub(crate) round_trip: Duration,
+pub struct Contact {
+    pub peer: String,
+    pub key: SigningKey,
+    pub is_dialled_here: bool,
+    pub round_trip: Duration,
     /// Where a peer that dialled this node did so from.
-    pub(crate) called_from: Option<SocketAddr>,
+    pub called_from: Option<SocketAddr>,
 }
 
 /// The hub's end of a connection.
-pub(crate) struct Pipe {
+pub struct Pipe {
     /// One message for each [`Event::Room`].
-    pub(crate) bytes: UnboundedSender<Vec<u8>>,
-    pub(crate) farewell: oneshot::Sender<Farewell>,
+    pub bytes: UnboundedSender<Vec<u8>>,
+    pub farewell: oneshot::Sender<Farewell>,
 }
 
 /// Why this node ends a connection.
-pub(crate) enum Farewell {
+pub enum Farewell {
     Stopping,
     /// Another connection takes its place, or should, because the configuration changed.
     Replaced,
@@ -70,15 +70,15 @@ pub(crate) enum Farewell {
 
 /// A link's view of the hub.
 #[derive(Clone)]
-pub(crate) struct HubHandle {
+pub struct HubHandle {
     pub(crate) events: mpsc::Sender<Event>,
-    pub(crate) setup: watch::Receiver<Arc<Setup>>,
+    pub setup: watch::Receiver<Arc<Setup>>,
     /// The peers that have a connection, of whatever kind.
     pub(crate) connected: watch::Receiver<BTreeSet<String>>,
 }
 
 impl HubHandle {
-    pub(crate) fn tell(&self, event: Event) {
+    pub fn tell(&self, event: Event) {
         // The hub is gone only when the process is stopping.
         let _ = self.events.send(event);
     }

@@ -1,7 +1,6 @@
 //! The thread on which all QUIC, TCP and `command` links run.
 
-use std::collections::BTreeMap;
-use std::net::{SocketAddr, UdpSocket};
+use std::net::UdpSocket;
 use std::thread::{Builder, Scope};
 
 use redoferry_common::{Context, Result};
@@ -9,12 +8,11 @@ use redoferry_common::{Context, Result};
 use crate::link::HubHandle;
 use crate::{Traffic, quic, stream};
 
-/// It ends once the hub is gone. `earlier_callers` are where peers dialled from before this process started.
+/// It ends once the hub is gone.
 pub(crate) fn spawn<'scope>(
     scope: &'scope Scope<'scope, '_>,
     hub: HubHandle,
     socket: Option<UdpSocket>,
-    earlier_callers: BTreeMap<String, SocketAddr>,
     traffic: Traffic,
 ) -> Result<()> {
     let task = || "cannot start the network thread";
@@ -22,7 +20,7 @@ pub(crate) fn spawn<'scope>(
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context(task)?;
     let listener = socket.map(|socket| {
         let _within_runtime = runtime.enter();
-        quic::Listener::new(socket, &hub.current_setup(), earlier_callers, &traffic)
+        quic::Listener::new(socket, &hub.current_setup(), &traffic)
     });
     let listener = listener.transpose()?;
     let serve = move || {

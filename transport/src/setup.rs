@@ -11,9 +11,9 @@ use redoferry_common::{Error, Result, StreamName};
 use crate::keys::{NodeKey, PublicKey, SigningKey, next_key_file};
 use crate::session::{Plan, Sending};
 
-pub(crate) struct Setup {
-    pub(crate) config: Arc<Config>,
-    pub(crate) key: Arc<NodeKey>,
+pub struct Setup {
+    pub config: Arc<Config>,
+    pub key: Arc<NodeKey>,
     /// `key`, and during a rotation the other one. Either opens a bundle.
     pub(crate) own_keys: Vec<Arc<NodeKey>>,
     /// The relayed routes that leave this node.
@@ -24,7 +24,7 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    pub(crate) fn load(config: Arc<Config>) -> Result<Self> {
+    pub fn load(config: Arc<Config>) -> Result<Self> {
         let keys = [NodeKey::read(&config.key_file)?].into_iter().chain(next_key(&config)).map(Arc::new);
         let setup = Self::new(config.clone(), keys.collect());
         setup.problem.clone().map_or(Ok(setup), Err)

@@ -21,7 +21,7 @@ const PROTOCOL_NAME: &[u8] = b"redoferry";
 const KEY_INFO_PREFIX: [u8; 12] = [0x30, 0x2a, 0x30, 0x05, 0x06, 0x03, 0x2b, 0x65, 0x70, 0x03, 0x21, 0x00];
 
 /// Decides on the other end's key in one handshake, and remembers it.
-pub(crate) struct Gate {
+pub struct Gate {
     setup: Arc<Setup>,
     /// The node that was dialled. A caller may be any other listed node.
     wanted: Option<String>,
@@ -30,7 +30,7 @@ pub(crate) struct Gate {
 }
 
 impl Gate {
-    pub(crate) fn new(setup: Arc<Setup>, wanted: Option<&str>) -> Arc<Self> {
+    pub fn new(setup: Arc<Setup>, wanted: Option<&str>) -> Arc<Self> {
         // The default post-quantum exchange would add more than 2 KB to each handshake.
         let provider = CryptoProvider { kx_groups: vec![provider::kx_group::X25519], ..provider::default_provider() };
         Arc::new(Self { setup, wanted: wanted.map(str::to_owned), provider: provider.into(), shown: OnceLock::new() })
@@ -48,7 +48,7 @@ impl Gate {
         self.shown.get().copied().filter(|_| self.admitted().is_none())
     }
 
-    pub(crate) fn client_config(self: &Arc<Self>) -> Result<rustls::ClientConfig> {
+    pub fn client_config(self: &Arc<Self>) -> Result<rustls::ClientConfig> {
         let mut config = rustls::ClientConfig::builder_with_provider(self.provider.clone())
             .with_protocol_versions(&[&rustls::version::TLS13])
             .context(|| "cannot set up TLS")?

@@ -10,17 +10,17 @@ pub(super) fn damaged(what: &str) -> Error {
 }
 
 #[derive(Default)]
-pub(super) struct Writer {
+pub struct Writer {
     bytes: Vec<u8>,
     block_ends: Vec<usize>,
 }
 
 impl Writer {
-    pub(super) fn byte(&mut self, byte: u8) {
+    pub fn byte(&mut self, byte: u8) {
         self.bytes.push(byte);
     }
 
-    pub(super) fn raw(&mut self, bytes: &[u8]) {
+    pub fn raw(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
     }
 
@@ -36,7 +36,7 @@ impl Writer {
         self.varint(count as u64);
     }
 
-    pub(super) fn sized(&mut self, bytes: &[u8]) {
+    pub fn sized(&mut self, bytes: &[u8]) {
         self.count(bytes.len());
         self.raw(bytes);
     }
@@ -58,15 +58,15 @@ impl Writer {
         &self.bytes
     }
 
-    pub(super) fn into_bytes(self) -> Vec<u8> {
+    pub fn into_bytes(self) -> Vec<u8> {
         self.bytes
     }
 }
 
-pub(super) struct Reader<'a>(&'a [u8]);
+pub struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
-    pub(super) fn new(bytes: &'a [u8]) -> Self {
+    pub fn new(bytes: &'a [u8]) -> Self {
         Self(bytes)
     }
 
@@ -74,11 +74,11 @@ impl<'a> Reader<'a> {
         self.0.is_empty()
     }
 
-    pub(super) fn raw(&mut self, length: usize) -> Result<&'a [u8]> {
+    pub fn raw(&mut self, length: usize) -> Result<&'a [u8]> {
         self.0.split_off(..length).ok_or_else(|| damaged("it ends too early"))
     }
 
-    pub(super) fn byte(&mut self) -> Result<u8> {
+    pub fn byte(&mut self) -> Result<u8> {
         Ok(self.raw(1)?[0])
     }
 
@@ -99,7 +99,7 @@ impl<'a> Reader<'a> {
         self.varint()?.try_into().map_err(|_| damaged("a number is out of range"))
     }
 
-    pub(super) fn sized(&mut self) -> Result<&'a [u8]> {
+    pub fn sized(&mut self) -> Result<&'a [u8]> {
         let length = self.small()?;
         self.raw(length)
     }

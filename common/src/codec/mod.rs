@@ -1,12 +1,10 @@
 //! The batch format: entries stored by column, then compressed. `docs/formats.md` has the layout.
 
 mod body;
-mod bytes;
+pub mod bytes;
 mod column;
 mod echo;
 pub mod frame;
-#[cfg(feature = "harness")]
-pub(crate) mod fuzzing;
 mod integers;
 #[cfg(test)]
 mod tests;
@@ -17,12 +15,12 @@ use bytes::{Reader, Writer, damaged};
 
 use crate::{ChunkPurpose, Context, Entry, Error, Result};
 
-const VERSION: u8 = 1;
-const SUMMARY_SECTION: u64 = 1;
-const AUDIENCE_SECTION: u64 = 2;
-const PLAIN_BODY_SECTION: u64 = 3;
-const ZSTD_BODY_SECTION: u64 = 5;
-const SECTIONS: [u64; 4] = [SUMMARY_SECTION, AUDIENCE_SECTION, PLAIN_BODY_SECTION, ZSTD_BODY_SECTION];
+pub const VERSION: u8 = 1;
+pub const SUMMARY_SECTION: u64 = 1;
+pub const AUDIENCE_SECTION: u64 = 2;
+pub const PLAIN_BODY_SECTION: u64 = 3;
+pub const ZSTD_BODY_SECTION: u64 = 5;
+pub const SECTIONS: [u64; 4] = [SUMMARY_SECTION, AUDIENCE_SECTION, PLAIN_BODY_SECTION, ZSTD_BODY_SECTION];
 /// Higher levels take longer and save under 1% of a large batch.
 const ZSTD_LEVEL: i32 = 5;
 

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use redoferry_common::{ApplyReport, Receipt, Result};
 use redoferry_queue::Outbox;
-use redoferry_transport::harness::Switchboard;
 
 use crate::fate::{Fate, Planted};
+use crate::switchboard::Switchboard;
 use crate::topology::{NODES, Topology};
 
 const IN_FLIGHT_BYTES_MAX: usize = 200_000;

@@ -8,6 +8,7 @@ mod events;
 mod fate;
 mod lines;
 mod process;
+mod switchboard;
 mod topology;
 mod tracer;
 mod world;

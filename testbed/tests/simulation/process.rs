@@ -7,10 +7,10 @@ use std::time::Duration;
 use redoferry_common::config::LiveConfig;
 use redoferry_common::{Result, Shutdown, environment};
 use redoferry_queue::Role;
-use redoferry_transport::harness::Switchboard;
 
 use crate::fate::{Baton, Crash, Fate, Seat};
 use crate::lines::Lines;
+use crate::switchboard::Switchboard;
 use crate::topology::{NODES, Topology};
 
 type Work = Box<dyn FnOnce() -> Result<()> + Send>;

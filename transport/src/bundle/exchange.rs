@@ -16,32 +16,32 @@ const ORDERS_MAX: usize = 64;
 const REFUSALS_MAX: usize = 16;
 
 /// One link's own handles on the queues.
-pub(crate) struct Exchange {
+pub struct Exchange {
     pub(crate) setup: Arc<Setup>,
     pub(crate) peer: String,
-    pub(crate) outbox: Outbox,
-    pub(crate) inbox: Inbox,
+    pub outbox: Outbox,
+    pub inbox: Inbox,
     board: Board,
     hauler: Hauler,
 }
 
 /// A stream on its way to the peer.
-pub(crate) struct Outgoing {
+pub struct Outgoing {
     pub(crate) name: StreamName,
     pub(crate) rank: u8,
-    pub(crate) stream: OutStream,
-    pub(crate) delivery: Delivery,
+    pub stream: OutStream,
+    pub delivery: Delivery,
     pub(crate) is_paused: bool,
 }
 
 /// What came of a bundle.
 #[derive(Default)]
-pub(crate) struct Taken {
+pub struct Taken {
     /// The batches that the inbox had no room for, each as its stream and the entry before it.
     pub(crate) without_room: Vec<(StreamName, u64)>,
     /// A receipt was passed over, since it is or may be older than the one held.
     pub(crate) had_stale_receipt: bool,
-    pub(crate) refusals: Vec<Error>,
+    pub refusals: Vec<Error>,
 }
 
 impl Taken {
@@ -52,7 +52,7 @@ impl Taken {
 }
 
 impl Exchange {
-    pub(crate) fn open(setup: Arc<Setup>, peer: &str, board: Board) -> Result<Self> {
+    pub fn open(setup: Arc<Setup>, peer: &str, board: Board) -> Result<Self> {
         let state = &setup.config.state_folder;
         let (outbox, inbox) = (Outbox::open(state)?, Inbox::open(state)?);
         Ok(Self { setup, peer: peer.to_owned(), outbox, inbox, board, hauler: Hauler::default() })
@@ -63,7 +63,7 @@ impl Exchange {
     }
 
     /// The most urgent first.
-    pub(crate) fn outgoing(&self) -> Result<Vec<Outgoing>> {
+    pub fn outgoing(&self) -> Result<Vec<Outgoing>> {
         let mut found = Vec::new();
         for sending in self.setup.plan_for(&self.peer).sends {
             if let Some(stream) = self.supply().stream(&sending.name)? {
@@ -82,14 +82,14 @@ impl Exchange {
     }
 
     /// Batches from the start of `span` on, of about `bytes_max` in all. See [`Hauler::haul`].
-    pub(crate) fn haul(&self, stream: &OutStream, span: Span, bytes_max: usize, is_for_loads: bool) -> Result<Haul> {
+    pub fn haul(&self, stream: &OutStream, span: Span, bytes_max: usize, is_for_loads: bool) -> Result<Haul> {
         let is_divided = self.has_link_for_loads();
         let admits = |batch: &Batch| !is_divided || batch.summary().is_load == is_for_loads;
         self.hauler.haul(self.supply(), stream, span, bytes_max, admits)
     }
 
     /// All but the batches.
-    pub(crate) fn offer(&self, Outgoing { name, stream, delivery, .. }: &Outgoing) -> Result<Offer> {
+    pub fn offer(&self, Outgoing { name, stream, delivery, .. }: &Outgoing) -> Result<Offer> {
         let mut orders = self.supply().orders(stream)?;
         let config = &self.setup.config;
         // There none is ever confirmed, so the oldest would keep the newest out for good.
@@ -101,7 +101,7 @@ impl Exchange {
         Ok(Offer { name: name.clone(), head, purged, heard, orders, batches: Vec::new() })
     }
 
-    pub(crate) fn answers(&self) -> Result<Vec<Answer>> {
+    pub fn answers(&self) -> Result<Vec<Answer>> {
         let answer = |name: StreamName| {
             // In this order, so that the receipt is never older than what it claims to follow.
             let follows = self.outbox.link_state(&self.heard_state(&name))?;
@@ -128,7 +128,7 @@ impl Exchange {
     }
 
     /// Stores what an unsealed bundle holds, and empties its batches. An error is the queues', not the bundle's.
-    pub(crate) fn take(&self, content: &mut Content) -> Result<Taken> {
+    pub fn take(&self, content: &mut Content) -> Result<Taken> {
         let (plan, mut taken) = (self.setup.plan_for(&self.peer), Taken::default());
         let unrouted = |name: &StreamName, to: &str| {
             Error::failed(format!("{} has no route for {:.128} to {to}", plan.node, name.to_string()))

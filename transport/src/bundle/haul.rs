@@ -16,10 +16,10 @@ const PLACE_BYTES: usize = 48;
 const MERGED_BYTES_MAX: usize = 32 << 10;
 
 /// The first and the last entry.
-pub(crate) type Span = (u64, u64);
+pub type Span = (u64, u64);
 
 /// The parts of `within` that neither the receipt nor `others` cover, in order.
-pub(crate) fn gaps(within: Span, receipt: &Receipt, others: impl IntoIterator<Item = Span>) -> Vec<Span> {
+pub fn gaps(within: Span, receipt: &Receipt, others: impl IntoIterator<Item = Span>) -> Vec<Span> {
     let mut covered: Vec<_> = receipt.stored_beyond.iter().copied().chain(others).collect();
     covered.sort_unstable();
     let (mut next, mut gaps) = (within.0.max(receipt.stored.entry.saturating_add(1)), Vec::new());
@@ -33,11 +33,11 @@ pub(crate) fn gaps(within: Span, receipt: &Receipt, others: impl IntoIterator<It
     gaps
 }
 
-pub(crate) struct Haul {
+pub struct Haul {
     pub(crate) batches: Vec<Batch>,
     pub(crate) bytes: usize,
     /// Entries up to here are in `batches` or were passed over.
-    pub(crate) through: u64,
+    pub through: u64,
 }
 
 #[derive(Default)]

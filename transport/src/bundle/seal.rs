@@ -12,26 +12,26 @@ use crate::keys::{PublicKey, SigningKey};
 use crate::setup::Setup;
 
 /// Also keeps a bundle's signature from passing for a TLS one, which the same key makes.
-pub(super) const MAGIC: &[u8; 8] = b"RFBUNDLE";
-pub(super) const SIGNATURE_BYTES: usize = 64;
+pub const MAGIC: &[u8; 8] = b"RFBUNDLE";
+pub const SIGNATURE_BYTES: usize = 64;
 const ENCAPSULATION_BYTES: usize = 32;
 const COPIES_MAX: usize = 3;
 const CONTENT_BYTES_MAX: usize = BATCH_WEIGHT_MAX + (4 << 20);
-pub(crate) const HEADER_BYTES_MAX: usize = 1024;
-pub(crate) const BUNDLE_BYTES_MAX: usize = COPIES_MAX * CONTENT_BYTES_MAX + 2 * HEADER_BYTES_MAX;
+pub const HEADER_BYTES_MAX: usize = 1024;
+pub const BUNDLE_BYTES_MAX: usize = COPIES_MAX * CONTENT_BYTES_MAX + 2 * HEADER_BYTES_MAX;
 
 /// Until the signature is checked, this is only a claim.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Header {
-    pub(crate) from: String,
-    pub(crate) to: String,
+pub struct Header {
+    pub from: String,
+    pub to: String,
     signer: [u8; 32],
     copies: u8,
 }
 
 impl Header {
     /// Returns the header and where it ends.
-    pub(crate) fn read(bundle: &[u8]) -> Result<(Self, usize)> {
+    pub fn read(bundle: &[u8]) -> Result<(Self, usize)> {
         let cut = || Error::failed("it is cut short or altered, or is no bundle");
         let (length, rest) = bundle.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk).ok_or_else(cut)?;
         let length = usize::from(u16::from_le_bytes(*length));
@@ -42,7 +42,7 @@ impl Header {
 }
 
 /// The keys that a bundle for `peer` is encrypted to. There is at least one.
-pub(crate) fn keys_of(setup: &Setup, peer: &str) -> Result<Vec<PublicKey>> {
+pub fn keys_of(setup: &Setup, peer: &str) -> Result<Vec<PublicKey>> {
     let listed = setup.config.node_named(peer).into_iter().flat_map(|node| &node.keys);
     let keys = listed.filter_map(|text| PublicKey::parse(text).ok());
     let keys: Vec<_> = keys.filter(|key| setup.owner_of(key.signing) == Some(peer)).collect();
@@ -55,11 +55,11 @@ pub(crate) fn keys_of(setup: &Setup, peer: &str) -> Result<Vec<PublicKey>> {
     }
 }
 
-pub(crate) fn seal(setup: &Setup, peer: &str, content: &Content) -> Result<Vec<u8>> {
+pub fn seal(setup: &Setup, peer: &str, content: &Content) -> Result<Vec<u8>> {
     seal_bytes(setup, peer, &frame::encode_record(content))
 }
 
-pub(super) fn seal_bytes(setup: &Setup, peer: &str, plain: &[u8]) -> Result<Vec<u8>> {
+pub fn seal_bytes(setup: &Setup, peer: &str, plain: &[u8]) -> Result<Vec<u8>> {
     let keys = keys_of(setup, peer)?;
     let (from, to) = (setup.config.node.clone(), peer.to_owned());
     let header = Header { from, to, signer: setup.key.public.signing.0, copies: keys.len() as u8 };
@@ -82,7 +82,7 @@ pub(super) fn seal_bytes(setup: &Setup, peer: &str, plain: &[u8]) -> Result<Vec<
 }
 
 /// Returns the content only if `peer` wrote it for this node, by the keys that are listed now.
-pub(crate) fn open(setup: &Setup, peer: &str, bundle: &[u8]) -> Result<Content> {
+pub fn open(setup: &Setup, peer: &str, bundle: &[u8]) -> Result<Content> {
     let (Header { from, to, signer, copies }, header_end) = Header::read(bundle)?;
     let node = &setup.config.node;
     if (from.as_str(), &to) != (peer, node) {

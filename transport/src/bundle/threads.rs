@@ -23,7 +23,7 @@ pub(crate) type Troubles = BTreeMap<String, (Severity, Error)>;
 
 /// What the links' threads tell the hub, which shows conditions and cleans up the outbox.
 #[derive(Clone, Default)]
-pub(crate) struct Board(Arc<Posts>);
+pub struct Board(Arc<Posts>);
 
 #[derive(Default)]
 struct Posts {
@@ -72,8 +72,8 @@ struct Running {
 }
 
 /// Returns once a stop is requested and every link has ended.
-pub(crate) fn run(config: &LiveConfig, setup: Setup, board: &Board, traffic: &Traffic, shutdown: &Shutdown) {
-    let published = watch::Sender::new(Arc::new(setup));
+pub(crate) fn run(config: &LiveConfig, setup: Arc<Setup>, board: &Board, traffic: &Traffic, shutdown: &Shutdown) {
+    let published = watch::Sender::new(setup);
     let mut running: BTreeMap<String, Running> = BTreeMap::new();
     let servers = nats::Servers::default();
     let mut is_stopping = false;
@@ -132,7 +132,7 @@ fn stopped_by(error: Error) -> Troubles {
     [("stopped".to_owned(), (Severity::Error, error))].into()
 }
 
-pub(crate) struct Worker {
+pub struct Worker {
     name: String,
     link: Link,
     setup: watch::Receiver<Arc<Setup>>,
@@ -142,7 +142,7 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub(crate) fn new(
+    fn new(
         name: &str,
         link: &Link,
         setup: watch::Receiver<Arc<Setup>>,
@@ -154,7 +154,15 @@ impl Worker {
         Self { name, link, setup, board, traffic: traffic.clone(), servers: servers.clone() }
     }
 
-    pub(crate) fn run(self, stop: &Shutdown) {
+    /// Makes a worker for each bundle link of the present setup, for a caller that brings its own threads.
+    pub fn for_each_link(setup: &watch::Receiver<Arc<Setup>>, board: &Board) -> Vec<Self> {
+        let (config, (traffic, servers)) = (setup.borrow().config.clone(), Default::default());
+        let worker =
+            |link| Some(Self::new(&label(link, &config.node)?, link, setup.clone(), board, &traffic, &servers));
+        config.links.iter().filter_map(worker).collect()
+    }
+
+    pub fn run(self, stop: &Shutdown) {
         let mut opened = None;
         loop {
             let mut troubles = Troubles::new();

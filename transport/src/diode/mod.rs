@@ -3,9 +3,7 @@
 //! Only `socket` has a socket or a clock. The rest is told the time, so that tests can simulate days.
 
 mod carousel;
-#[cfg(feature = "harness")]
-pub(crate) mod fuzzing;
-mod packet;
+pub mod packet;
 mod receiver;
 mod sender;
 mod socket;

@@ -23,7 +23,7 @@ const SURPLUS_SYMBOLS_MAX: usize = 16;
 const FINISHED_REMEMBERED: usize = 64;
 
 /// How many symbols make it all but certain that `needed` of them arrive.
-pub(super) fn symbols_to_send(needed: u32, loss: f64) -> u32 {
+pub fn symbols_to_send(needed: u32, loss: f64) -> u32 {
     // Standard deviations. A bundle of large blocks may have hundreds, and needs them all.
     let margin = if needed > 64 { 4.5 } else { 3.1 };
     let arriving = |sent: f64| sent * (1.0 - loss) - margin * (sent * loss * (1.0 - loss)).sqrt();
@@ -31,15 +31,15 @@ pub(super) fn symbols_to_send(needed: u32, loss: f64) -> u32 {
 }
 
 /// How one block is divided, which follows from the bundle's length alone.
-pub(super) struct Shape {
+pub struct Shape {
     start: usize,
     bytes: usize,
-    pub(super) symbol_bytes: usize,
+    pub symbol_bytes: usize,
     symbols: usize,
 }
 
 impl Shape {
-    pub(super) fn of(bundle_bytes: usize, block: u16) -> Option<Self> {
+    pub fn of(bundle_bytes: usize, block: u16) -> Option<Self> {
         let start = usize::from(block) * BLOCK_BYTES_MAX;
         let bytes = bundle_bytes.checked_sub(start).filter(|rest| *rest > 0)?.min(BLOCK_BYTES_MAX);
         // Repair comes in whole symbols, so a small block gets small ones.
@@ -57,15 +57,15 @@ impl Shape {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Place {
-    pub(super) bundle: u64,
-    pub(super) bundle_bytes: u32,
-    pub(super) block: u16,
-    pub(super) symbol: u16,
+pub struct Place {
+    pub bundle: u64,
+    pub bundle_bytes: u32,
+    pub block: u16,
+    pub symbol: u16,
 }
 
 impl Place {
-    pub(super) fn packet(self, symbol: &[u8]) -> Vec<u8> {
+    pub fn packet(self, symbol: &[u8]) -> Vec<u8> {
         let numbers = u128::from(self.bundle)
             | u128::from(self.bundle_bytes) << 64
             | u128::from(self.block) << 96
@@ -89,7 +89,7 @@ impl Place {
 }
 
 /// Why a packet is [`Received::Invalid`].
-pub(super) fn refusal(packet: &[u8]) -> Error {
+pub fn refusal(packet: &[u8]) -> Error {
     match frame::decode(packet, VERSION, [PLACE_SECTION, SYMBOL_SECTION]) {
         Err(error) if error.kind() == ErrorKind::NewerFormat => error.within("rejected packets"),
         _ => Error::failed("rejected packets that are damaged, or of too large a bundle")
@@ -98,7 +98,7 @@ pub(super) fn refusal(packet: &[u8]) -> Error {
 }
 
 /// The packets of one bundle, coded a block at a time.
-pub(super) struct Packets {
+pub struct Packets {
     id: u64,
     bundle: Vec<u8>,
     loss: f64,
@@ -107,7 +107,7 @@ pub(super) struct Packets {
 }
 
 impl Packets {
-    pub(super) fn new(id: u64, bundle: Vec<u8>, loss: f64) -> Self {
+    pub fn new(id: u64, bundle: Vec<u8>, loss: f64) -> Self {
         Self { id, bundle, loss, next_block: 0, coded: VecDeque::new() }
     }
 }
@@ -136,7 +136,7 @@ impl Iterator for Packets {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Received {
+pub enum Received {
     Invalid,
     Part,
     Bundle(Vec<u8>),
@@ -144,7 +144,7 @@ pub(super) enum Received {
 
 /// Holds at most one bundle of the largest size, and a few blocks.
 #[derive(Default)]
-pub(super) struct Assembler {
+pub struct Assembler {
     /// The one that was added to longest ago is first.
     assemblies: VecDeque<Assembly>,
     finished: VecDeque<u64>,
@@ -160,7 +160,7 @@ struct Assembly {
 }
 
 impl Assembler {
-    pub(super) fn receive(&mut self, packet: &[u8]) -> Received {
+    pub fn receive(&mut self, packet: &[u8]) -> Received {
         let Some((place, shape, symbol)) = Place::read(packet) else { return Received::Invalid };
         if self.finished.contains(&place.bundle) {
             return Received::Part;
@@ -184,7 +184,7 @@ impl Assembler {
     }
 
     #[cfg(test)]
-    pub(super) fn open_blocks(&self) -> usize {
+    pub fn open_blocks(&self) -> usize {
         self.assemblies.iter().map(|assembly| assembly.open.len()).sum()
     }
 }

@@ -11,7 +11,6 @@ use tokio::sync::watch;
 
 use super::reach::{self, Reach};
 use crate::bundle::Troubles;
-use crate::callers::Callers;
 use crate::link::{ConnectionId, Event, Farewell, HubHandle, Pipe};
 use crate::session::Session;
 use crate::setup::Setup;
@@ -30,9 +29,8 @@ pub fn greet_peers(config: Arc<Config>) -> Result<Vec<(Severity, Error)>> {
     let handle =
         HubHandle { events: event_sender, setup: published_setup.subscribe(), connected: connected.subscribe() };
 
-    let earlier_callers = Callers::read(&setup.config.state_folder).addresses;
     std::thread::scope(|scope| {
-        network::spawn(scope, handle, listener, earlier_callers, Traffic::default())?;
+        network::spawn(scope, handle, listener, Traffic::default())?;
         let (reach, calls, greeted, troubles) = Default::default();
         let findings = Greeter { setup: &setup, connected, reach, calls, greeted, troubles }.run(events);
         drop(published_setup);

@@ -19,14 +19,14 @@ use redoferry_queue::{Severity, poll_pause};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::bundle::Troubles;
+use crate::bundle::{Board, Troubles};
 use crate::callers::Callers;
 use crate::link::{ConnectionId, Contact, Event, Farewell, HubHandle, Pipe};
 use crate::session::Session;
 use crate::setup::Setup;
 use conditions::Conditions;
 pub use greeting::greet_peers;
-pub(crate) use queues::Queues;
+use queues::Queues;
 use reach::Reach;
 
 const CHORES_EVERY: Duration = Duration::from_millis(250);
@@ -34,7 +34,7 @@ const EVENTS_A_TURN_MAX: usize = 4096;
 /// For the batches that are on their way out, shared among the connections.
 const SENDING_MEMORY_BYTES: usize = 48 << 20;
 
-pub(crate) struct Hub {
+pub struct Hub {
     config: LiveConfig,
     setup: Arc<Setup>,
     queues: Queues,
@@ -60,7 +60,8 @@ struct Connection {
 }
 
 impl Hub {
-    pub(crate) fn new(config: LiveConfig, setup: Setup, queues: Queues, callers: Callers) -> (Self, HubHandle) {
+    pub fn open(config: LiveConfig, setup: Setup) -> Result<(Self, HubHandle)> {
+        let (queues, callers) = (Queues::open(&setup.config)?, Callers::read(&setup.config.state_folder));
         let setup = Arc::new(setup);
         let (event_sender, events) = mpsc::channel();
         let (published_setup, connected) = (watch::Sender::new(setup.clone()), watch::Sender::default());
@@ -80,7 +81,11 @@ impl Hub {
             poll_error: None,
             chores_at: Instant::now(),
         };
-        (hub, handle)
+        Ok((hub, handle))
+    }
+
+    pub fn board(&self) -> Board {
+        self.queues.board.clone()
     }
 
     pub(crate) fn run(mut self, shutdown: &Shutdown) -> Result<()> {
@@ -97,7 +102,7 @@ impl Hub {
     }
 
     /// Waits up to `pause` for news, does all that is due, and says whether there was news.
-    pub(crate) fn turn(&mut self, pause: Duration) -> Result<bool> {
+    pub fn turn(&mut self, pause: Duration) -> Result<bool> {
         let has_news = self.take_events(pause)? | self.poll_queues();
         if Instant::now() >= self.chores_at {
             self.do_chores();
@@ -133,7 +138,7 @@ impl Hub {
 
     fn on_event(&mut self, event: Event) {
         match event {
-            Event::Opened(id, contact, pipe) => self.open(id, contact, pipe),
+            Event::Opened(id, contact, pipe) => self.accept(id, contact, pipe),
             Event::Received(id, bytes, _permit) => self.receive(id, &bytes),
             Event::Room(id, room) => {
                 self.connections.entry(id).and_modify(|connection| connection.room = Some(room));
@@ -147,7 +152,7 @@ impl Hub {
         }
     }
 
-    fn open(&mut self, id: ConnectionId, contact: Contact, pipe: Pipe) {
+    fn accept(&mut self, id: ConnectionId, contact: Contact, pipe: Pipe) {
         let rival = self.connections.iter().find(|(_, connection)| connection.contact.peer == contact.peer);
         let is_revoked = self.setup.owner_of(contact.key) != Some(&contact.peer);
         if is_revoked || rival.is_some_and(|(_, rival)| rival.wins_over(&contact)) {

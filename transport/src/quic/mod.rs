@@ -23,6 +23,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::Traffic;
+use crate::callers::Callers;
 use crate::link::{Dispute, Event, HubHandle};
 use crate::setup::Setup;
 use crate::stream::handshakes::{CALLER_PATIENCE, Handshakes};
@@ -89,26 +90,16 @@ async fn run_on(mut hub: HubHandle, listener: Option<Listener>, network: Network
 
 impl Listener {
     /// Must be called within the runtime.
-    pub(crate) fn new(
-        socket: UdpSocket,
-        setup: &Arc<Setup>,
-        earlier_callers: BTreeMap<String, SocketAddr>,
-        traffic: &Traffic,
-    ) -> Result<Self> {
-        Self::over(socket::wrap(socket).context(|| "cannot listen")?, setup, earlier_callers, traffic)
+    pub(crate) fn new(socket: UdpSocket, setup: &Arc<Setup>, traffic: &Traffic) -> Result<Self> {
+        Self::over(socket::wrap(socket).context(|| "cannot listen")?, setup, traffic)
     }
 
-    fn over(
-        socket: Arc<dyn AsyncUdpSocket>,
-        setup: &Arc<Setup>,
-        earlier_callers: BTreeMap<String, SocketAddr>,
-        traffic: &Traffic,
-    ) -> Result<Self> {
+    fn over(socket: Arc<dyn AsyncUdpSocket>, setup: &Arc<Setup>, traffic: &Traffic) -> Result<Self> {
         // Each caller gets settings of its own. These only switch listening on.
         let server = settings::server(&Gate::new(setup.clone(), None), Line::worst(setup), Arc::default())?;
         let (socket, endpoint) = open_endpoint(socket, setup, Some(server), traffic).context(|| "cannot listen")?;
         socket.stray_pacer.set_rate(Line::worst(setup).bits_per_second);
-        Ok(Self { socket, endpoint, earlier_callers })
+        Ok(Self { socket, endpoint, earlier_callers: Callers::read(&setup.config.state_folder).addresses })
     }
 }
 

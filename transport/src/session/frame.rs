@@ -10,7 +10,7 @@ use super::resume::Held;
 
 const VERSION: u8 = 1;
 /// Keeps a corrupt length field from exhausting memory.
-pub(super) const BODY_BYTES_MAX: usize = 1 << 20;
+pub const BODY_BYTES_MAX: usize = 1 << 20;
 const COMPLAINT_CHARACTERS_MAX: usize = 600;
 
 const HELLO: u64 = 1;
@@ -26,10 +26,10 @@ const REFUSAL: u64 = 15;
 const ANNOUNCEMENT: u64 = 17;
 
 /// Stands for a stream in one direction of one session: its index in the receiver's [`Hello::takes`].
-pub(super) type Handle = u64;
+pub type Handle = u64;
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Frame<'a> {
+pub enum Frame<'a> {
     Hello(Hello),
     FromSender(Handle, FromSender<'a>),
     FromReceiver(Handle, FromReceiver),
@@ -39,13 +39,13 @@ pub(super) enum Frame<'a> {
 
 /// The streams that the writer's own routes pass between the two nodes.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Hello {
-    pub(super) sends: Vec<StreamName>,
-    pub(super) takes: Vec<StreamName>,
+pub struct Hello {
+    pub sends: Vec<StreamName>,
+    pub takes: Vec<StreamName>,
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum FromSender<'a> {
+pub enum FromSender<'a> {
     /// Where the next batch belongs, when it doesn't simply follow the last one in the same run.
     Place {
         after: StreamPosition,
@@ -67,7 +67,7 @@ pub(super) enum FromSender<'a> {
 
 /// `settled` counts the batches that the receiver has let go of since its last such frame, stored or not.
 #[derive(Debug, PartialEq)]
-pub(super) enum FromReceiver {
+pub enum FromReceiver {
     Receipt {
         settled: u64,
         receipt: Box<Receipt>,
@@ -83,14 +83,14 @@ pub(super) enum FromReceiver {
 
 /// The usual receipt: the last one with three numbers gone up.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Progress {
+pub struct Progress {
     stored: u64,
     applied: u64,
     applied_scn: u64,
 }
 
 impl Progress {
-    pub(super) fn between(old: &Receipt, new: &Receipt) -> Option<Self> {
+    pub fn between(old: &Receipt, new: &Receipt) -> Option<Self> {
         let progress = Self {
             stored: new.stored.entry.checked_sub(old.stored.entry)?,
             applied: new.report.applied.entry.checked_sub(old.report.applied.entry)?,
@@ -99,7 +99,7 @@ impl Progress {
         (progress.added_to(old)? == *new).then_some(progress)
     }
 
-    pub(super) fn added_to(self, old: &Receipt) -> Option<Receipt> {
+    pub fn added_to(self, old: &Receipt) -> Option<Receipt> {
         let mut new = old.clone();
         new.stored.entry = old.stored.entry.checked_add(self.stored)?;
         new.report.applied.entry = old.report.applied.entry.checked_add(self.applied)?;
@@ -110,27 +110,27 @@ impl Progress {
 
 /// An error on its way to the other end, so that both show it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Complaint {
+pub struct Complaint {
     message: String,
     fix: String,
 }
 
 impl Complaint {
-    pub(super) fn of(error: &Error) -> Self {
+    pub fn of(error: &Error) -> Self {
         Self { message: shortened(error.message()), fix: shortened(error.next_step().unwrap_or("see its log")) }
     }
 
-    pub(super) fn to_error(&self, node: &str) -> Error {
+    pub fn to_error(&self, node: &str) -> Error {
         Error::failed(shortened(&self.message)).fix(format!("at {node}: {}", shortened(&self.fix)))
     }
 }
 
 /// Makes text from another node fit to store and show.
-pub(super) fn shortened(text: &str) -> String {
+pub fn shortened(text: &str) -> String {
     printable(&text.chars().take(COMPLAINT_CHARACTERS_MAX).collect::<String>())
 }
 
-pub(super) fn violation(what: &str) -> Error {
+pub fn violation(what: &str) -> Error {
     Error::failed(format!("the link protocol was broken: {what}"))
         .fix("run the same version of Redoferry at both ends; if they already do, report this as a bug")
 }
@@ -140,7 +140,7 @@ fn from_the_future(what: String) -> Error {
 }
 
 impl<'a> Frame<'a> {
-    pub(super) fn write(&self, out: &mut Vec<u8>) {
+    pub fn write(&self, out: &mut Vec<u8>) {
         let mut put = |tag, head: &[u8], rest: &[u8]| {
             write_varint(out, tag);
             write_varint(out, (head.len() + rest.len()) as u64);
@@ -177,7 +177,7 @@ impl<'a> Frame<'a> {
     }
 
     /// Takes one frame off the front of `input`, or leaves `input` alone if the frame is not all there yet.
-    pub(super) fn read(input: &mut &'a [u8]) -> Result<Option<Self>> {
+    pub fn read(input: &mut &'a [u8]) -> Result<Option<Self>> {
         let mut rest = *input;
         let Some(tag) = read_varint(&mut rest)? else { return Ok(None) };
         let Some(length) = read_varint(&mut rest)? else { return Ok(None) };
@@ -225,7 +225,7 @@ impl<'a> Frame<'a> {
 /// The length of the frame at the front of `bytes` if all of it is there, and its handle if a sender wrote it.
 ///
 /// Bytes that are no frame count as one, so that a session gets to refuse them.
-pub(crate) fn first_frame(bytes: &[u8]) -> Option<(usize, Option<Handle>)> {
+pub fn first_frame(bytes: &[u8]) -> Option<(usize, Option<Handle>)> {
     let mut rest = bytes;
     let handle = match Frame::read(&mut rest) {
         Ok(None) => return None,

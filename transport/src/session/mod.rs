@@ -3,9 +3,7 @@
 //! Its driver feeds it bytes, lets it [`Session::settle`] what arrived into a [`Store`], and asks it for bytes to
 //! send. It keeps nothing that matters: each session starts from the receivers' receipts.
 
-mod frame;
-#[cfg(feature = "harness")]
-pub(crate) mod fuzzing;
+pub mod frame;
 mod merge;
 mod receiver;
 mod resume;
@@ -18,7 +16,7 @@ use redoferry_common::config::Mode;
 use redoferry_common::{Batch, Error, Order, Receipt, Result, StreamName};
 use redoferry_queue::{Arrival, Delivery, OutStream, Partial};
 
-pub(crate) use frame::first_frame;
+pub use frame::first_frame;
 use frame::{Frame, Hello, shortened, violation};
 use receiver::Receiver;
 use sender::Sender;
@@ -37,14 +35,14 @@ fn window_cost(batch: &Batch) -> usize {
 }
 
 /// Whether a queue can hold the numbers of a peer's receipt.
-pub(crate) fn is_in_range(receipt: &Receipt) -> bool {
+pub fn is_in_range(receipt: &Receipt) -> bool {
     let islands = receipt.stored_beyond.iter().flat_map(|(first, last)| [*first, *last]);
     let numbers = [receipt.stored.entry, receipt.report.applied.entry, receipt.last_order];
     islands.chain(numbers).all(|number| number < i64::MAX as u64)
 }
 
 /// The queues, as one session sees them.
-pub(crate) trait Store {
+pub trait Store {
     fn out_stream(&self, name: &StreamName) -> Result<Option<OutStream>>;
     fn batch_holding(&self, stream: &OutStream, entry: u64) -> Result<Option<Batch>>;
     fn is_paused(&self, stream: &OutStream) -> Result<bool>;
@@ -62,23 +60,23 @@ pub(crate) trait Store {
 
 /// What this node's own routes pass to and from one peer. It holds for a whole session.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Plan {
-    pub(crate) node: String,
-    pub(crate) peer: String,
-    pub(crate) sends: Vec<Sending>,
-    pub(crate) takes: Vec<StreamName>,
+pub struct Plan {
+    pub node: String,
+    pub peer: String,
+    pub sends: Vec<Sending>,
+    pub takes: Vec<StreamName>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Sending {
-    pub(crate) name: StreamName,
-    pub(crate) rank: u8,
-    pub(crate) mode: Mode,
+pub struct Sending {
+    pub name: StreamName,
+    pub rank: u8,
+    pub mode: Mode,
     /// Whether sessions leave the batches of loads to a folder link.
-    pub(crate) leaves_loads: bool,
+    pub leaves_loads: bool,
 }
 
-pub(crate) struct Session {
+pub struct Session {
     plan: Plan,
     has_greeted: bool,
     is_greeted: bool,
@@ -89,11 +87,11 @@ pub(crate) struct Session {
     receivers: Vec<Receiver>,
     disagreement: Option<Error>,
     /// How much of the batches that are on their way out may be kept in memory.
-    pub(crate) memory_bytes: usize,
+    pub memory_bytes: usize,
 }
 
 impl Session {
-    pub(crate) fn new(plan: Plan) -> Self {
+    pub fn new(plan: Plan) -> Self {
         let (senders, receivers) = (Vec::new(), Vec::new());
         let (unread, memory_bytes) = (Vec::new(), usize::MAX);
         Self {
@@ -108,17 +106,17 @@ impl Session {
         }
     }
 
-    pub(crate) fn plan(&self) -> &Plan {
+    pub fn plan(&self) -> &Plan {
         &self.plan
     }
 
     /// Whether the peer has spoken, which shows that it accepted this node.
-    pub(crate) fn is_greeted(&self) -> bool {
+    pub fn is_greeted(&self) -> bool {
         self.is_greeted
     }
 
     /// Takes the next bytes from the peer. An error ends the session.
-    pub(crate) fn receive(&mut self, bytes: &[u8]) -> Result<()> {
+    pub fn receive(&mut self, bytes: &[u8]) -> Result<()> {
         let mut unread = std::mem::take(&mut self.unread);
         unread.extend_from_slice(bytes);
         let mut rest = unread.as_slice();
@@ -161,40 +159,40 @@ impl Session {
     }
 
     /// The outgoing queue may hold something new, or deserves another try after an error.
-    pub(crate) fn outbox_changed(&mut self) {
+    pub fn outbox_changed(&mut self) {
         self.senders.iter_mut().for_each(Sender::outbox_changed);
     }
 
     /// A receipt may have changed, or there may be room again.
-    pub(crate) fn inbox_changed(&mut self) {
+    pub fn inbox_changed(&mut self) {
         self.receivers.iter_mut().for_each(Receiver::inbox_changed);
     }
 
     /// Writes what has arrived. A store's error holds only its own stream, and shows in [`Self::troubles`].
-    pub(crate) fn settle(&mut self, store: &impl Store) {
+    pub fn settle(&mut self, store: &impl Store) {
         self.receivers.iter_mut().for_each(|receiver| receiver.settle(store));
         self.senders.iter_mut().for_each(|sender| sender.settle(store));
     }
 
     /// Writes down what has come of batches that were already arriving at the last call, or of all at the session's end.
-    pub(crate) fn keep_partials(&mut self, store: &impl Store, is_last_chance: bool) {
+    pub fn keep_partials(&mut self, store: &impl Store, is_last_chance: bool) {
         self.receivers.iter_mut().for_each(|receiver| receiver.keep_partial(store, is_last_chance));
     }
 
     /// The first bytes for the peer, which say what this node routes.
-    pub(crate) fn greeting(&self) -> Vec<u8> {
+    pub fn greeting(&self) -> Vec<u8> {
         let (sends, mut out) = (self.plan.sends.iter().map(|sending| sending.name.clone()).collect(), Vec::new());
         Frame::Hello(Hello { sends, takes: self.plan.takes.clone() }).write(&mut out);
         out
     }
 
     /// How the peer's routes differ from this node's.
-    pub(crate) fn disagreement(&self) -> Option<Error> {
+    pub fn disagreement(&self) -> Option<Error> {
         self.disagreement.clone()
     }
 
     /// The next bytes for the peer: receipts and orders, then slices by rank until there are about `room` bytes.
-    pub(crate) fn transmit(&mut self, store: &impl Store, room: usize) -> Vec<u8> {
+    pub fn transmit(&mut self, store: &impl Store, room: usize) -> Vec<u8> {
         let mut out = Vec::new();
         if !std::mem::replace(&mut self.has_greeted, true) {
             out = self.greeting();
@@ -222,17 +220,17 @@ impl Session {
     }
 
     /// Whether a batch has left the queue in mid-flight, or after its refusal. The session must then be replaced.
-    pub(crate) fn is_cut_short(&self) -> bool {
+    pub fn is_cut_short(&self) -> bool {
         self.senders.iter().any(|sender| sender.is_cut_short)
     }
 
     /// Whether a store's error is waiting for another try.
-    pub(crate) fn has_store_error(&self) -> bool {
+    pub fn has_store_error(&self) -> bool {
         self.senders.iter().any(Sender::has_store_error) || self.receivers.iter().any(Receiver::has_store_error)
     }
 
     /// What holds any stream now, each with the subject of its condition.
-    pub(crate) fn troubles(&self) -> impl Iterator<Item = (String, Error)> {
+    pub fn troubles(&self) -> impl Iterator<Item = (String, Error)> {
         let peer = &self.plan.peer;
         let routes = self.disagreement.clone().map(|error| (format!("routes with {peer}"), error));
         let sending = self.senders.iter().filter_map(|sender| sender.trouble(peer));

@@ -15,7 +15,7 @@ pub(super) const WORTH_KEEPING_BYTES: usize = 2 << 10;
 
 /// A receiver's word on its [`Partial`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Held {
+pub struct Held {
     pub(super) after: StreamPosition,
     pub(super) last: u64,
     length: u64,

@@ -12,8 +12,7 @@ use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
 
 use super::air::{Air, Shape};
-use crate::callers::Callers;
-use crate::hub::{Hub, Queues};
+use crate::hub::Hub;
 use crate::quic::{Listener, Network, run_on};
 use crate::setup::Setup;
 use crate::{Traffic, generate_key};
@@ -89,12 +88,11 @@ impl Pair {
     pub(super) fn restart(&mut self, end: usize) {
         self.air.unplug(end);
         let setup = self.setup(end);
-        let (queues, callers) = (Queues::open(&setup.config).unwrap(), Callers::read(&setup.config.state_folder));
-        let (earlier_callers, traffic) = (callers.addresses.clone(), Traffic::default());
-        let (hub, handle) = Hub::new(LiveConfig::fixed((*setup.config).clone()), setup, queues, callers);
+        let traffic = Traffic::default();
+        let (hub, handle) = Hub::open(LiveConfig::fixed((*setup.config).clone()), setup).unwrap();
         let listener = (end == self.listening_end).then(|| {
             let socket = self.air.socket(end, ADDRESS.parse().ok());
-            Listener::over(socket, &handle.current_setup(), earlier_callers, &traffic).unwrap()
+            Listener::over(socket, &handle.current_setup(), &traffic).unwrap()
         });
         let air = self.air.clone();
         let bind_towards = Arc::new(move |_: SocketAddr| Ok(air.socket(end, None)));

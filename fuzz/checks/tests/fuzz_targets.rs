@@ -4,9 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use fastrand::Rng;
-use redoferry_capture::fuzzing::{ddl, lob_block, sql_redo};
-use redoferry_common::fuzzing::{batch, batch_seeds};
-use redoferry_transport::fuzzing::{bundle, bundle_seeds, diode, diode_seeds, session, session_seeds};
+use redoferry_fuzz_checks::*;
 
 type Seeds = fn() -> Vec<(&'static str, Vec<u8>)>;
 
@@ -25,7 +23,7 @@ fn mutated(seed: &[u8], rng: &mut Rng) -> Vec<u8> {
 }
 
 fn exercise(name: &str, target: fn(&[u8]) -> bool, generate: Seeds, mutations: u64) {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../fuzz/seeds").join(name);
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../seeds").join(name);
     if std::env::var_os("REDOFERRY_UPDATE_SEEDS").is_some() {
         fs::create_dir_all(&folder).unwrap();
         generate().into_iter().for_each(|(file, seed)| fs::write(folder.join(file), seed).unwrap());

@@ -7,18 +7,17 @@ use std::sync::Arc;
 
 use redoferry_common::codec::frame;
 use redoferry_common::config::Config;
-use redoferry_common::fuzzing::mend_checksum;
 use redoferry_common::packing::{pack, unpack};
 use redoferry_common::{
     Batch, ControlEvent, Failure, Instruction, Key, LogPosition, Order, Receipt, StreamName, StreamPosition, TableId,
     Value,
 };
 use redoferry_queue::PassCommit;
+use redoferry_transport::bundle::seal::{self, Header, MAGIC, SIGNATURE_BYTES};
+use redoferry_transport::bundle::{Answer, Board, Content, Exchange, Offer, gaps};
+use redoferry_transport::{Setup, generate_key};
 
-use super::seal::{self, Header, MAGIC, SIGNATURE_BYTES};
-use super::{Answer, Board, Content, Exchange, Offer, gaps};
-use crate::generate_key;
-use crate::setup::Setup;
+use crate::bytes::fix_checksum;
 
 const RAW: u8 = 0;
 /// These two are laid over a genuine bundle. The second is then signed, as by a node that has gone wrong.
@@ -108,7 +107,7 @@ impl Nodes {
         bundle.resize(bundle.len().max(flips.len()), 0);
         bundle.iter_mut().zip(flips).for_each(|(byte, flip)| *byte ^= flip);
         let (_, header_end) = Header::read(&self.genuine).unwrap();
-        bundle.get_mut(MAGIC.len() + 2..header_end).into_iter().for_each(mend_checksum);
+        bundle.get_mut(MAGIC.len() + 2..header_end).into_iter().for_each(fix_checksum);
         if is_signed {
             bundle.extend_from_slice(self.hq.key.signer.sign(&bundle).as_ref());
         }
@@ -118,7 +117,7 @@ impl Nodes {
     fn plain(&self, packed: &[u8]) -> Option<Vec<u8>> {
         let mut content: Content = unpack(packed).ok()?;
         for offer in &mut content.offers {
-            offer.batches.iter_mut().for_each(|parcel| mend_checksum(&mut parcel.payload));
+            offer.batches.iter_mut().for_each(|parcel| fix_checksum(&mut parcel.payload));
             offer.heard.iter_mut().filter(|it| it.inbox == OWN).for_each(|it| it.inbox = self.inbox_identity);
         }
         for Answer { receipt, .. } in &mut content.answers {
@@ -138,7 +137,7 @@ impl Nodes {
             }
             ENVELOPE => {
                 let mut plain = rest.to_vec();
-                mend_checksum(&mut plain);
+                fix_checksum(&mut plain);
                 plain
             }
             _ => self.plain(rest)?,

@@ -4,10 +4,9 @@
 
 use std::sync::LazyLock;
 
-use redoferry_common::fuzzing::mend_checksum;
+use redoferry_transport::diode::packet::{Assembler, Packets, Place, Received, Shape};
 
-use super::packet::{Assembler, Packets, Place, Received, Shape};
-use crate::fuzzing::noise;
+use crate::bytes::{fix_checksum, noise};
 
 /// These two are followed by a length and a packet.
 const RAW: u8 = 0;
@@ -56,7 +55,7 @@ impl Line {
                 let length = number::<1>(input)?;
                 let mut packet = input.split_off(..length)?.to_vec();
                 if kind == CHECKSUMMED {
-                    mend_checksum(&mut packet);
+                    fix_checksum(&mut packet);
                 }
                 if !packet.windows(GENUINE_ID.len()).any(|bytes| bytes == GENUINE_ID) {
                     self.receive(&packet);

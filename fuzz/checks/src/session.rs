@@ -5,19 +5,18 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use redoferry_common::config::Mode;
-use redoferry_common::fuzzing::mend_checksum;
 use redoferry_common::{
     Batch, Cell, Chunk, ChunkPurpose, ControlEvent, Entry, Error, Instruction, LogPosition, Order, Receipt, Result,
     StreamName, StreamPosition, TableId, Value,
 };
 use redoferry_queue::{Arrival, Delivery, OutStream, Partial};
+use redoferry_transport::session::frame::{Complaint, Frame, FromReceiver, FromSender, first_frame};
+use redoferry_transport::session::{Plan, Sending, Session, Store};
 
-use super::frame::{Complaint, Frame, FromReceiver, FromSender};
-use super::{Plan, Sending, Session, Store, first_frame};
-use crate::fuzzing::noise;
+use crate::bytes::{fix_checksum, noise};
 
 /// A batch that comes in one slice is given its checksum.
-const MENDS_CHECKSUMS: u8 = 1;
+const FIXES_CHECKSUMS: u8 = 1;
 const HAS_NO_ROOM: u8 = 2;
 const HAS_FULL_DISK: u8 = 4;
 /// Ship may send only a little after each frame, so that receipts find batches in mid-flight.
@@ -166,8 +165,8 @@ pub fn session(input: &[u8]) -> bool {
             assert!(frame == Frame::Unknown || Frame::read(&mut again.as_slice()).unwrap().as_ref() == Some(&frame));
             match frame {
                 Frame::FromSender(_, FromSender::Slice { bytes: payload, is_last }) => {
-                    if is_last && !is_midway && flags & MENDS_CHECKSUMS > 0 {
-                        mend_checksum(&mut bytes[whole.len() - payload.len()..]);
+                    if is_last && !is_midway && flags & FIXES_CHECKSUMS > 0 {
+                        fix_checksum(&mut bytes[whole.len() - payload.len()..]);
                     }
                     is_midway = !is_last;
                 }
@@ -212,7 +211,7 @@ pub fn session_seeds() -> Vec<(&'static str, Vec<u8>)> {
     ];
     let troubled = [hq.greeting(), frames.iter().flat_map(written).collect()].concat();
     vec![
-        ("conversation", [vec![MENDS_CHECKSUMS], conversation].concat()),
+        ("conversation", [vec![FIXES_CHECKSUMS], conversation].concat()),
         ("troubled", [vec![0x10 | HAS_NO_ROOM | IS_SLOW], troubled].concat()),
     ]
 }

@@ -1,16 +1,17 @@
 //! The fuzz target for batches. An input's first byte says how the rest becomes a payload.
 
-use super::bytes::{Reader, Writer};
-use super::{
+use redoferry_common::codec::bytes::{Reader, Writer};
+use redoferry_common::codec::{
     AUDIENCE_SECTION, BATCH_WEIGHT_MAX, PLAIN_BODY_SECTION, SECTIONS, SUMMARY_SECTION, VERSION, ZSTD_BODY_SECTION,
-    body, encode, frame,
+    encode, frame,
 };
-use crate::fuzzing::mend_checksum;
-use crate::{
+use redoferry_common::{
     Batch, Cell, Change, Chunk, ChunkPurpose, Column, ColumnType, Commit, ControlEvent, DataType, DigestRun, Digests,
     Entry, Key, KeyRange, LogPosition, Op, Result, StreamPosition, TableId, TableName, TableSchema, Transaction, Value,
     Xid,
 };
+
+use crate::bytes::fix_checksum;
 
 const RAW: u8 = 0;
 const CHECKSUMMED: u8 = 1;
@@ -38,7 +39,7 @@ fn payload(mode: u8, rest: &[u8]) -> Result<Vec<u8>> {
     if let RAW | CHECKSUMMED = mode {
         let mut payload = rest.to_vec();
         if mode == CHECKSUMMED {
-            mend_checksum(&mut payload);
+            fix_checksum(&mut payload);
         }
         return Ok(payload);
     }
@@ -82,11 +83,11 @@ pub fn batch_seeds() -> Vec<(&'static str, Vec<u8>)> {
     let whole = |mode: u8, entries: &[Entry]| [vec![mode], encode(entries).unwrap()].concat();
     let in_parts = |mode, entries: &[Entry]| {
         let (payload, mut out) = (encode(entries).unwrap(), Writer::default());
-        let [summary, audience, ..] = frame::decode(&payload, VERSION, SECTIONS).unwrap();
+        let [summary, audience, plain, compressed] = frame::decode(&payload, VERSION, SECTIONS).unwrap();
         out.byte(mode);
         out.sized(summary.unwrap());
         out.sized(&audience.map_or(Vec::new(), |name| [&[1], name].concat()));
-        out.raw(body::encode(entries).bytes());
+        out.raw(&plain.map_or_else(|| zstd::decode_all(compressed.unwrap()).unwrap(), <[u8]>::to_vec));
         out.into_bytes()
     };
     let transactions: Vec<_> = (0..4).map(transaction).collect();
