@@ -11,8 +11,8 @@ const PROGRAMS: [&str; 4] = ["redoferry", "redoferry-capture", "redoferry-transp
 const REFERENCE_HEADING: &str = "\
 # Commands
 
-This page is made from `--help`; [operations](operations.md) explains the work that the commands do. Every command takes
-`--dir`, `--log-format` and `--help`, which are listed once.
+This page is generated from `--help`. The [guides](../../README.md#documentation) explain when to use each command.
+Every command takes `--dir`, `--log-format` and `--help`, which are listed only once.
 ";
 
 fn repository(path: &str) -> PathBuf {
@@ -67,9 +67,12 @@ fn the_command_reference_is_what_help_says() {
         page += &format!("\n## {path}\n\n```text\n{}\n```\n", own.replace("Options:\n\n", "").trim_end());
     }
     if std::env::var_os("REDOFERRY_UPDATE_DOCS").is_some() {
-        fs::write(repository("docs/commands.md"), &page).unwrap();
+        fs::write(repository("docs/reference/commands.md"), &page).unwrap();
     }
-    assert!(read("docs/commands.md") == page, "run `REDOFERRY_UPDATE_DOCS=1 cargo test --test cli command_reference`");
+    assert!(
+        read("docs/reference/commands.md") == page,
+        "run `REDOFERRY_UPDATE_DOCS=1 cargo test --test cli command_reference`"
+    );
 }
 
 /// The keys of each section or block that the parser reads.
@@ -95,7 +98,7 @@ fn keys_in_code() -> BTreeSet<BTreeSet<String>> {
 
 /// The first column of each table of keys.
 fn keys_in_reference() -> BTreeSet<BTreeSet<String>> {
-    let page = read("docs/configuration.md");
+    let page = read("docs/reference/configuration.md");
     let first_cell = |row: &str| row.split('|').nth(1).unwrap_or_default().trim().to_owned();
     let is_of_keys = |table: &&str| table.starts_with('|') && first_cell(table).to_lowercase().ends_with("key");
     let keys = |table: &str| {
@@ -111,12 +114,12 @@ fn the_configuration_reference_has_each_sections_keys_and_no_others() {
     assert!(code.iter().any(|keys| keys.contains("password_file")), "{code:?}");
     let (undocumented, unknown) =
         (Vec::from_iter(code.difference(&reference)), Vec::from_iter(reference.difference(&code)));
-    assert!(code == reference, "the code has {undocumented:?}, and docs/configuration.md {unknown:?}");
+    assert!(code == reference, "the code has {undocumented:?}, and docs/reference/configuration.md {unknown:?}");
 }
 
 #[test]
-fn each_ora_code_with_a_fix_is_in_the_troubleshooting_page() {
-    let (source, page) = (read("backends/oracle/src/codes.rs"), read("docs/troubleshooting.md"));
+fn each_ora_code_with_a_fix_is_in_the_reference() {
+    let (source, page) = (read("backends/oracle/src/codes.rs"), read("docs/reference/ora-codes.md"));
     let arms = source.split("match code {").nth(1).unwrap().split("_ =>").next().unwrap();
     let patterns = arms.lines().filter_map(|line| line.split("=>").next()).flat_map(|line| line.split('|'));
     let span = |pattern: &str| {
@@ -126,16 +129,85 @@ fn each_ora_code_with_a_fix_is_in_the_troubleshooting_page() {
     let codes: Vec<_> = patterns.filter_map(span).flatten().map(|code| format!("ORA-{code:05}")).collect();
     assert!(["ORA-00001", "ORA-12520", "ORA-54017"].iter().all(|code| codes.iter().any(|it| it == code)), "{codes:?}");
     let missing: Vec<_> = codes.iter().filter(|code| !page.contains(*code)).collect();
-    assert!(missing.is_empty(), "docs/troubleshooting.md lacks {missing:?}");
+    assert!(missing.is_empty(), "docs/reference/ora-codes.md lacks {missing:?}");
+}
+
+/// Every file in a folder and its subfolders, apart from hidden files and build output.
+fn files_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = folder.read_dir().unwrap().map(Result::unwrap);
+    let kept = entries.filter(|it| it.file_name() != "target" && !it.file_name().to_string_lossy().starts_with('.'));
+    kept.map(|it| it.path()).flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
+}
+
+fn has_extension(file: &Path, extension: &str) -> bool {
+    file.extension().is_some_and(|it| it == extension)
+}
+
+/// A Markdown page's text, without its code blocks.
+fn prose(page: &Path) -> String {
+    fs::read_to_string(page).unwrap().split("```").step_by(2).collect()
+}
+
+/// The relative links of a Markdown page.
+fn links(page: &Path) -> Vec<String> {
+    let text = prose(page);
+    let targets = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+    targets.filter(|target| !target.contains("://")).map(str::to_owned).collect()
+}
+
+/// The anchor that GitHub gives to a heading line.
+fn anchor_of(heading: &str) -> String {
+    let title = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+    title.chars().filter(|it| it.is_alphanumeric() || "-_".contains(*it)).collect()
+}
+
+/// Whether a link on `page` leads to a file, and to a heading of that file if the link has an anchor.
+fn resolves(page: &Path, link: &str) -> bool {
+    let (path, anchor) = link.split_once('#').unwrap_or((link, ""));
+    let file = if path.is_empty() { page.to_owned() } else { page.parent().unwrap().join(path) };
+    let is_the_heading = |line: &str| line.starts_with('#') && anchor_of(line) == anchor;
+    file.exists() && (anchor.is_empty() || prose(&file).lines().any(is_the_heading))
 }
 
 #[test]
-fn the_readme_lists_every_page() {
-    let readme = read("README.md");
-    for file in repository("docs").read_dir().unwrap() {
-        let name = file.unwrap().file_name().into_string().unwrap();
-        assert!(!name.ends_with(".md") || readme.contains(&format!("(docs/{name})")), "{name}");
+fn every_page_is_listed_in_an_index() {
+    for (index, folders) in [
+        ("README.md", &["docs/start", "docs/guides", "docs/reference"][..]),
+        ("docs/internals/README.md", &["docs/internals"][..]),
+    ] {
+        let index = repository(index);
+        let listed: Vec<_> = links(&index).iter().map(|link| index.parent().unwrap().join(link)).collect();
+        for page in folders.iter().flat_map(|folder| files_in(&repository(folder))) {
+            let needs_listing = has_extension(&page, "md") && page != index;
+            assert!(!needs_listing || listed.contains(&page), "{} lacks {}", index.display(), page.display());
+        }
     }
+}
+
+#[test]
+fn every_relative_link_leads_to_a_file_and_heading() {
+    let readme = repository("README.md");
+    assert!(!resolves(&readme, "docs/absent") && !resolves(&readme, "#absent") && !links(&readme).is_empty());
+    for page in files_in(&repository("")).iter().filter(|file| has_extension(file, "md")) {
+        for link in links(page) {
+            assert!(resolves(page, &link), "{} links to {link}", page.display());
+        }
+    }
+}
+
+#[test]
+fn every_page_that_code_or_an_example_names_exists() {
+    let sources = files_in(&repository("")).into_iter().filter(|file| has_extension(file, "rs"));
+    let mut named = 0;
+    for file in sources.chain(files_in(&repository("deploy"))).chain(files_in(&repository("policies"))) {
+        let text = fs::read_to_string(&file).unwrap();
+        let words = text.split(|it: char| !it.is_alphanumeric() && !"/._-#".contains(it));
+        for word in words.filter(|word| word.starts_with("docs/") && word.contains(".md")) {
+            assert!(resolves(&repository("README.md"), word.trim_end_matches('.')), "{} names {word}", file.display());
+            named += 1;
+        }
+    }
+    assert!(named > 0);
 }
 
 #[test]
