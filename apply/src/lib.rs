@@ -1,7 +1,7 @@
 //! Apply: from the inbox to the target database, each source transaction once, whole and in order.
 //!
-//! Each stream has a thread and a connection of its own, so that a failure holds no other. `docs/apply.md` is the
-//! manual.
+//! Each stream has a thread and a connection of its own, so that a failure holds no other. `docs/internals/apply.md` is
+//! the manual.
 
 mod books;
 mod chunks;

@@ -1,4 +1,4 @@
-//! The bar charts of `docs/performance.md`, drawn anew when `REDOFERRY_UPDATE_DOCS` is set.
+//! The bar charts of `docs/internals/performance.md`, drawn anew when `REDOFERRY_UPDATE_DOCS` is set.
 
 use std::path::Path;
 
@@ -27,5 +27,5 @@ pub(crate) fn draw(name: &str, title: &str, decimals: usize, bars: &[(String, f6
              <text x='{end}' y='{baseline}'>{figure:.decimals$}</text>\n"
         );
     }
-    std::fs::write(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs").join(name), svg + "</svg>\n").unwrap();
+    std::fs::write(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/images").join(name), svg + "</svg>\n").unwrap();
 }

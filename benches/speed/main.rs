@@ -1,4 +1,5 @@
-//! Each of Redoferry's speed targets beside its baseline from the same run. `docs/performance.md` has the method.
+//! Each of Redoferry's speed targets beside its baseline from the same run. `docs/internals/performance.md` has the
+//! method.
 //!
 //! Arguments pick parts by name.
 

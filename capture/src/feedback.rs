@@ -85,7 +85,10 @@ impl Feedback {
         let fix = match error.ora() {
             Some(54) => "end the transaction that has locked its rows",
             _ if error.class() == Class::Transient => error.next_step().unwrap_or("it is tried again by itself"),
-            _ => "let this user create it, or create it as in docs/capture.md and grant SELECT, INSERT and DELETE",
+            _ => {
+                "let this user create it, or create it as in docs/reference/control-tables.md and grant SELECT, \
+                 INSERT and DELETE"
+            }
         };
         let warning = Error::failed(format!("cannot write the feedback table {table}: {}", error.message())).fix(fix);
         if outbox.raise(Role::Capture, SUBJECT, Severity::Warning, &warning)? {

@@ -74,7 +74,8 @@ impl Delivery {
         let [mend, reload] = ["mend", "reload"].map(|action| route_command(action, &stream.policy, &self.destination));
         let fix = |section| {
             format!(
-                "run `{mend}` at the origin, or `{reload}` to send every row; see \"{section}\" in docs/recovery.md"
+                "run `{mend}` at the origin, or `{reload}` to send every row; see \"{section}\" in \
+                 docs/guides/runbook.md"
             )
         };
         let (message, fix) = match &self.standing {

@@ -18,7 +18,7 @@ use crate::{erase, unwritable};
 
 const FORMAT_VERSION: i64 = 2;
 pub(crate) const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
-const DAMAGE_ADVICE: &str = "see \"A damaged queue\" in docs/recovery.md";
+const DAMAGE_ADVICE: &str = "see \"A damaged queue\" in docs/guides/runbook.md";
 pub(crate) const FULL_DISK_FIX: &str =
     "free some space on that disk, or check it for faults; nothing is lost, and work resumes by itself";
 

@@ -133,6 +133,6 @@ mod tests {
             |file| names(&std::fs::read_to_string(format!("{}/{file}", env!("CARGO_MANIFEST_DIR"))).unwrap());
         let (served, alerted) = (names(&every_metric()), named_in("deploy/alerts.yml"));
         assert!(!alerted.is_empty() && alerted.is_subset(&served), "{:?}", alerted.difference(&served));
-        assert_eq!(named_in("docs/monitoring.md"), served);
+        assert_eq!(named_in("docs/reference/status.md"), served);
     }
 }

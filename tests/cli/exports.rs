@@ -162,7 +162,7 @@ fn what_a_valid_export_holds_and_replay_leaves_out_is_reported() {
 fn a_stop_never_advises_a_command_that_an_export_refuses() {
     let ran = Site::with(&joined(&rows([1]), "\n").replace("('1'", "('1x'")).replay();
     assert!(!ran.stderr.contains("`redoferry"), "{}", ran.stderr);
-    ran.fails(1, &["APP.T", "docs/exports.md#stops"]);
+    ran.fails(1, &["APP.T", "docs/guides/exports.md#when-capture-stops"]);
 }
 
 #[test]

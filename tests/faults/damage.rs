@@ -1,4 +1,4 @@
-//! A damaged queue stops loudly, and the advice of docs/recovery.md ends with equal tables.
+//! A damaged queue stops loudly, and the advice of docs/guides/runbook.md ends with equal tables.
 
 use redoferry_queue::Outbox;
 

@@ -1,4 +1,5 @@
-//! Version 1 of every stored and sent format, which every later release must read. `docs/formats.md` has the rules.
+//! Version 1 of every stored and sent format, which every later release must read. `docs/internals/formats.md` has the
+//! rules.
 
 mod authored;
 mod fixture;

@@ -1,4 +1,5 @@
-//! The limits of `docs/limits.md`. The programs run under caps that they would break by swallowing what they are given.
+//! The limits of `docs/reference/limits.md`. The programs run under caps that they would break by swallowing what they
+//! are given.
 
 mod batches;
 mod capped;

@@ -1,4 +1,4 @@
-//! `docs/walkthrough.md`, run block by block as it is written, and what its commands show on a terminal.
+//! `docs/start/first-replication.md`, run block by block as it is written, and what its commands show on a terminal.
 
 use std::fs::{self, File};
 use std::net::UdpSocket;
@@ -12,7 +12,7 @@ use crate::database::{Database, SOURCE, TARGET};
 use crate::rig::*;
 use crate::support::*;
 
-const PAGE: &str = include_str!("../../docs/walkthrough.md");
+const PAGE: &str = include_str!("../../docs/start/first-replication.md");
 
 struct Running(Child);
 

@@ -70,7 +70,7 @@ pub(crate) fn fill_outbox(hq: &Node, workload: &Workload) {
 /// Both the log and `redoferry status` name the file and the advice. Then that is followed.
 #[track_caller]
 pub(crate) fn await_complaint_and_remove(node: &mut Node, file: &str) {
-    let parts = [file, "see \"A damaged queue\" in docs/recovery.md"];
+    let parts = [file, "see \"A damaged queue\" in docs/guides/runbook.md"];
     node.await_log(&parts);
     eventually(|| {
         let status = node.run(&["status"]);

@@ -1,4 +1,5 @@
-//! Moves batches and orders from the outbox to peers' inboxes, and receipts back. `docs/links.md` is the manual.
+//! Moves batches and orders from the outbox to peers' inboxes, and receipts back. `docs/internals/link-protocols.md` is
+//! the manual.
 //!
 //! A `session` is the protocol and nothing else. The `hub` drives all sessions on the thread that holds the queues. A
 //! kind of link, such as `quic`, runs on the network thread and meets the hub only through `link`.

@@ -156,7 +156,9 @@ fn make_private(path: &Path) {
     let shown = path.display();
     match ["-wal", "-shm", ""].into_iter().try_for_each(restrict) {
         Ok(()) => {
-            tracing::warn!("only its owner can read {shown} from now on; docs/sqlite.md says how to let a group in")
+            tracing::warn!(
+                "only its owner can read {shown} from now on; docs/guides/sqlite-target.md says how to let a group in"
+            )
         }
         Err(cause) => tracing::warn!("every local user can read {shown}: {cause}; as its owner, run `chmod 600` on it"),
     }

@@ -35,7 +35,7 @@ fn classify(code: u32) -> (ErrorKind, Option<&'static str>) {
         }
         904 => (Other, "add the column to that table, or leave it out with `exclude_columns`"),
         942 => (Other, "create the table, or grant this user access to it"),
-        1031 | 41900 => (Other, "grant this user the privilege; docs/oracle.md lists them"),
+        1031 | 41900 => (Other, "grant this user the privilege; docs/guides/prepare-oracle.md lists them"),
         1950 => (Other, "give the table's owner a quota on its tablespace"),
         4098 => (Other, "recompile or disable the trigger"),
         14402 => (Other, "ALTER TABLE … ENABLE ROW MOVEMENT at the target"),

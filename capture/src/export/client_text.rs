@@ -90,5 +90,5 @@ pub(super) fn unexpected(line: &[u8]) -> Error {
             .fix("remove the cause, and export this range again");
     }
     Error::failed("this line is no JSON object, and no message of SQL*Plus or SQLcl that is known")
-        .fix("delete it if it is only a message; otherwise export again, with the script in docs/exports.md")
+        .fix("delete it if it is only a message; otherwise export again, with the script in docs/guides/exports.md")
 }

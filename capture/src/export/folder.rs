@@ -73,7 +73,9 @@ impl Entry {
             "jsonl" | "ndjson" if !is_hidden => return Ok(true),
             "json" if !is_hidden => return self.looks_like_redo(),
             ending if PACKED.contains(&ending) && !is_hidden => "unpack it",
-            ending if TABULAR.contains(&ending) && !is_hidden => "export it again as JSON, as docs/exports.md shows",
+            ending if TABULAR.contains(&ending) && !is_hidden => {
+                "export it again as JSON, as docs/guides/exports.md shows"
+            }
             _ if self.looks_like_redo()? => "give it a name that ends in .jsonl, with no dot in front",
             _ => return Ok(false),
         };

@@ -1,4 +1,4 @@
-//! The JSON of an export. `docs/exports.md` describes it.
+//! The JSON of an export. `docs/internals/export-format.md` describes it.
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -20,7 +20,7 @@ const VERSION: u64 = 1;
 /// Room for 15,000 tables of 30 columns, as `record` writes them.
 const TABLES_MIB_MAX: u64 = 64;
 const FACTS_MIB_MAX: u64 = 1;
-const FILE_FIX: &str = "correct the file; docs/exports.md describes an export";
+const FILE_FIX: &str = "correct the file; docs/internals/export-format.md describes an export";
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct TableEntry {

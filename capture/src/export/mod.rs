@@ -42,9 +42,9 @@ const PASS_WEIGHT: usize = BATCH_WEIGHT_USUAL * 9 / 10;
 /// Bounds a pass through rows that no policy wants.
 const PASS_ROWS_MAX: usize = 200_000;
 /// The way forward when rows that were sent are wrong, or others should have gone before them.
-const ANEW_FIX: &str = "start again with a corrected export, as docs/exports.md#starting-again shows";
+const ANEW_FIX: &str = "start again with a corrected export, as docs/guides/exports.md#starting-again shows";
 const START_FIX: &str = "export again with every START, COMMIT and ROLLBACK row, which have no SEG_OWNER, and from an \
-                         SCN before the transaction began; docs/exports.md has the query";
+                         SCN before the transaction began; docs/guides/exports.md has the query";
 
 /// The tables that an export describes.
 pub fn export_tables(folder: &Path) -> Result<Vec<TableName>> {
@@ -60,7 +60,7 @@ pub fn advise_for_export(error: Error) -> Error {
     }
     error.replace_fix(
         "an export has no tables to read the rows from: export again if rows are missing or wrong, or go on without \
-         the table; docs/exports.md#stops says how",
+         the table; docs/guides/exports.md#when-capture-stops says how",
     )
 }
 

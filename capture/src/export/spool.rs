@@ -20,7 +20,7 @@ const WRAPPERS: [&[u8]; 3] = [b"\"results\"", COLUMNS, b"\"items\""];
 const COLUMNS: &[u8] = b"\"columns\"";
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const WRAP_FIX: &str = "SQL*Plus cuts or wraps rows unless LINESIZE, LONG and LONGCHUNKSIZE are set as in \
-                                   docs/exports.md";
+                                   docs/guides/exports.md";
 
 /// Whether more may be written behind the end of the input.
 #[derive(Clone, Copy, Default, PartialEq)]

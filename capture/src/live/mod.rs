@@ -1,4 +1,4 @@
-//! Live LogMiner as a source of redo. `docs/capture.md` gives the rule that a pass follows, and why.
+//! Live LogMiner as a source of redo. `docs/internals/logminer.md` gives the rule that a pass follows, and why.
 
 mod check;
 mod cycle;

@@ -73,7 +73,7 @@ impl View {
         let unsupported = unsupported.filter_map(|column| layout.column(column.id)).map(|column| {
             refusal(
                 format!("column {} of {table} is a {}, which can't be replicated", column.name, column.type_name),
-                "leave it out with `exclude_columns`; docs/types.md lists the types",
+                "leave it out with `exclude_columns`; docs/reference/data-types.md lists the types",
             )
         });
         Ok(unknown.chain(unsupported).collect())

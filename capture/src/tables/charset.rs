@@ -71,8 +71,9 @@ impl CharacterSet {
         if self.is_known() || !self.is_multibyte() {
             return Ok(());
         }
-        Err(Error::failed(format!("redo in the character set {} can't be read exactly", self.0))
-            .fix("convert the database to AL32UTF8, or to another character set that docs/types.md lists"))
+        Err(Error::failed(format!("redo in the character set {} can't be read exactly", self.0)).fix(
+            "convert the database to AL32UTF8, or to another character set that docs/reference/data-types.md lists",
+        ))
     }
 
     /// `None` if the bytes aren't text in this character set, or we don't know what Oracle would make of them.

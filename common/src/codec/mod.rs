@@ -1,4 +1,4 @@
-//! The batch format: entries stored by column, then compressed. `docs/formats.md` has the layout.
+//! The batch format: entries stored by column, then compressed. `docs/internals/formats.md` has the layout.
 
 mod body;
 pub mod bytes;

@@ -13,7 +13,7 @@ use crate::{Class, Error, Result};
 
 /// Parsing TOML may take fifty times its size in memory.
 const FILE_MIB_MAX: u64 = 4;
-const CORRECT_THE_LINE: &str = "correct that line; docs/configuration.md describes every key";
+const CORRECT_THE_LINE: &str = "correct that line; docs/reference/configuration.md describes every key";
 
 /// Reads a small text file as people save it: UTF-8, or whatever its byte-order mark says.
 pub fn read_text(path: &Path) -> Result<String> {

@@ -150,8 +150,10 @@ pub(super) fn parse(file: &SourceFile, block: &LinkBlock, node_folder: &Path, co
     {
         return Err(file.error(span(), format!("a {name} link has no `{key}`")).fix("remove it, or correct `kind`"));
     }
-    let lacks =
-        |key: &str| file.error(span(), format!("this {name} link lacks `{key}`")).fix("add it, as docs/links.md shows");
+    let lacks = |key: &str| {
+        file.error(span(), format!("this {name} link lacks `{key}`"))
+            .fix("add it, as docs/reference/configuration.md shows")
+    };
     let is_at_an_end = between.contains(&config.node);
     let rate_bits_per_second = file.optional(&block.rate, units::bits_per_second)?;
     let kind = match name {

@@ -96,12 +96,12 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 fn check_has_work(summary: &ExportSummary) -> Result<()> {
     if summary.listed_rows > 0 && summary.ends == 0 {
         return Err(Error::failed("the export has changes, but not one COMMIT or ROLLBACK row")
-            .fix("export again with those rows, or up to a later SCN; docs/exports.md has the query"));
+            .fix("export again with those rows, or up to a later SCN; docs/guides/exports.md has the query"));
     }
     if summary.listed_rows == 0 && summary.transactions == 0 && summary.unlisted_rows > 0 {
         let tables = some_of(&summary.unlisted_tables);
         return Err(Error::failed(format!("every change is of a table that tables.json doesn't list: {tables}"))
-            .fix("add the tables to tables.json; docs/exports.md has the query"));
+            .fix("add the tables to tables.json; docs/guides/exports.md has the query"));
     }
     Ok(())
 }

@@ -35,7 +35,7 @@ pub(super) fn find(survey: &Survey, figures: &Report) -> Vec<Problem> {
     found.add(Severity::Error, survey.broken_files.clone().map(|error| error.within("the files can't be used")));
     if survey.legs.is_empty() && survey.broken_files.is_none() {
         let error = Error::failed("no route starts or ends at this node, so it replicates nothing")
-            .fix("add a policy file whose [[route]] names this node; docs/configuration.md has an example");
+            .fix("add a policy file whose [[route]] names this node; docs/reference/configuration.md has an example");
         found.add(Severity::Error, [error]);
     }
     let missing = survey.needed_roles.iter().filter(|role| survey.is_missing(**role));

@@ -1,4 +1,5 @@
-//! Whole topologies on the production code, under faults that one seed decides. `docs/guarantees.md` has the method.
+//! Whole topologies on the production code, under faults that one seed decides. `docs/internals/testing.md` has the
+//! method.
 //!
 //! `REDOFERRY_SEEDS=0..10000` picks the seeds, and `REDOFERRY_TRACE=1` prints what befalls them.
 

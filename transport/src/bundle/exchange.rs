@@ -192,7 +192,9 @@ impl Exchange {
         let arrivals = self.inbox.store(name, &batches, self.setup.config.queue.inbox_limit_bytes)?;
         if arrivals.contains(&Arrival::Fork) {
             let message = format!("its batches of {name} don't continue the history here");
-            taken.refuse(Error::failed(message).fix("unless it is an old one, see \"A fork\" in docs/recovery.md"));
+            taken.refuse(
+                Error::failed(message).fix("unless it is an old one, see \"A fork\" in docs/guides/runbook.md"),
+            );
         }
         let without_room = batches.iter().zip(arrivals).filter(|(_, arrival)| *arrival == Arrival::NoRoom);
         taken.without_room.extend(without_room.map(|(batch, _)| (name.clone(), batch.after.entry)));

@@ -120,7 +120,7 @@ fn holds(batch: &Batch, entry: u64) -> bool {
 fn purged_through(supply: Supply, stream: &OutStream, entry: u64) -> Result<u64> {
     supply.again(stream)?.map(|now| now.purged).filter(|purged| *purged >= entry).ok_or_else(|| {
         Error::failed(format!("entry {entry} of {} is missing from the outbox", stream.policy))
-            .fix("see \"A damaged queue\" in docs/recovery.md")
+            .fix("see \"A damaged queue\" in docs/guides/runbook.md")
     })
 }
 

@@ -1,4 +1,4 @@
-//! Sealed bundles, for links that hold no session. `docs/bundles.md` is the manual.
+//! Sealed bundles, for links that hold no session. `docs/internals/bundles.md` is the manual.
 //!
 //! `seal` is the format and `exchange` packs and unpacks it against the queues. A kind of link only decides when a
 //! bundle leaves and with which entries, on a thread that `threads` gives it.

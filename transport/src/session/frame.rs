@@ -1,4 +1,4 @@
-//! The frames of a session: a tag, a length and a body. `docs/links.md` has the layout.
+//! The frames of a session: a tag, a length and a body. `docs/internals/link-protocols.md` has the layout.
 //!
 //! A reader must understand a frame with an odd tag, and passes over one with an even tag that it doesn't know.
 

@@ -169,7 +169,7 @@ impl Receiver {
             let message = format!("its batches don't continue the history here, which ends at entry {}", before.entry);
             let origin = &self.name.origin;
             let fix = format!(
-                "run `redoferry mend` for this policy and node at {origin}; see \"A fork\" in docs/recovery.md"
+                "run `redoferry mend` for this policy and node at {origin}; see \"A fork\" in docs/guides/runbook.md"
             );
             self.refuse(Error::failed(message).fix(fix), Some(before));
             return Ok(());

@@ -271,7 +271,7 @@ impl Sender {
         let entry = self.covered + 1;
         let missing = || {
             Error::failed(format!("entry {entry} is missing from the outbox"))
-                .fix("see \"A damaged queue\" in docs/recovery.md")
+                .fix("see \"A damaged queue\" in docs/guides/runbook.md")
         };
         store.batch_holding(stream, entry)?.ok_or_else(missing).map(Some)
     }

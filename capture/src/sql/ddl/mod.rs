@@ -4,7 +4,7 @@
 //! the only record of the schemas between.
 //!
 //! DDL is judged by a list of what is known. A statement that is not understood to its last token puts every table
-//! that it could touch in doubt. `docs/ddl.md` is the manual.
+//! that it could touch in doubt. `docs/internals/ddl.md` is the manual.
 
 mod column;
 mod default;

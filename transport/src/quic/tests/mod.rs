@@ -1,4 +1,4 @@
-//! QUIC on bad lines, in simulated time. `--nocapture` shows the figures of `docs/links.md`.
+//! QUIC on bad lines, in simulated time. `--nocapture` shows the figures of `docs/internals/performance.md`.
 
 mod air;
 mod pair;
