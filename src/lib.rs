@@ -1,5 +1,7 @@
 //! The entry points of Redoferry's four programs. This is not a library for other crates.
 
+#[doc(hidden)]
+pub mod backends;
 mod cli;
 mod commands;
 mod origin;

@@ -7,13 +7,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use redoferry_apply::Gate;
+use redoferry_apply::{ApplyOptions, CommitGate};
 use redoferry_common::config::{Config, Database, LiveConfig, MACHINE_FILE, NODES_FILE, Start};
 use redoferry_common::{Context, Error, Result, Shutdown, StreamName, quoted, random_id};
 use redoferry_queue::{Delivery, Inbox, OutStream, Outbox, Role, RoleLock, Severity};
 use redoferry_transport::{Traffic, Transport, generate_key};
 use tempfile::TempDir;
 
+use crate::backends::apply_options;
 use crate::roles::Crew;
 use crate::wording::failure_as_error;
 
@@ -121,10 +122,10 @@ impl Pair {
     }
 
     /// Starts apply such that it commits nothing until the gate is opened.
-    pub(crate) fn start_apply_behind(&mut self, gate: Gate) -> Result<()> {
+    pub(crate) fn start_apply_behind(&mut self, gate: CommitGate) -> Result<()> {
         let lock = RoleLock::take(&self.destination.state_folder, Role::Apply)?;
-        let config = LiveConfig::fixed(self.destination.clone());
-        self.crew.spawn(Role::Apply, lock, move |stop| redoferry_apply::run_behind(&gate, &config, stop))
+        let options = ApplyOptions { gate, ..apply_options(&LiveConfig::fixed(self.destination.clone())) };
+        self.crew.spawn(Role::Apply, lock, move |stop| redoferry_apply::run(&options, stop))
     }
 
     /// `None` until capture has opened the stream. Fails on anything that a real node would hold for its operator.

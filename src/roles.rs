@@ -93,7 +93,7 @@ fn run_patiently(role: Role, config: &LiveConfig, stop: &Shutdown) -> Result<()>
         let outcome = match role {
             Role::Capture => redoferry_capture::run(config, stop),
             Role::Transport => Transport::bind(config.clone()).and_then(|transport| transport.run(stop)),
-            Role::Apply => redoferry_apply::run(config, stop),
+            Role::Apply => redoferry_apply::run(&crate::backends::apply_options(config), stop),
         };
         let Some(error) = outcome.as_ref().err().filter(|error| error.class() == Class::Transient) else {
             return outcome;

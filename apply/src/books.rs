@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use redoferry_common::config::{Config, Policy};
 use redoferry_common::{ApplyReport, ChunkPurpose, DigestResult, Drift, DriftRemedy, Result, TableId};
+use serde::{Deserialize, Serialize};
 
 use crate::drift::Cause;
 use crate::parking::Parking;
-use crate::records::RecordKind;
+use crate::records;
 use crate::tables::Tables;
+use crate::target::RecordKind;
 use crate::target::{Checkpoint, Target};
 
 /// Keeps a receipt small.
@@ -25,8 +27,16 @@ pub(crate) struct Books {
     pub is_reviewed: bool,
 }
 
+/// Who detached the stream.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Detached {
+    pub by: String,
+}
+
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Findings {
     newest: Vec<DigestResult>,
+    #[serde(skip)]
     has_changed: bool,
 }
 
@@ -43,17 +53,17 @@ impl Books {
     pub(crate) fn load(target: &mut dyn Target, config: Arc<Config>, policy: Policy) -> Result<Self> {
         // First, since it waits out a commit that is still under way.
         let checkpoint = target.checkpoint()?;
-        let newest = RecordKind::Findings.load(target)?.pop().map(|(_, findings)| findings).unwrap_or_default();
+        let findings =
+            records::load(target, RecordKind::Findings)?.pop().map(|(_, findings)| findings).unwrap_or_default();
         let (tables, parking) = (Tables::load(target, config.clone(), policy)?, Parking::load(target)?);
-        let is_detached = !RecordKind::Detached.load::<String>(target)?.is_empty();
-        let findings = Findings { newest, has_changed: false };
+        let is_detached = !records::load::<Detached>(target, RecordKind::Detached)?.is_empty();
         Ok(Self { config, checkpoint, tables, parking, findings, is_detached, is_reviewed: false })
     }
 
     pub(crate) fn commit(&mut self, target: &mut dyn Target, reached: Checkpoint) -> Result<()> {
         self.tables.save(target)?;
         if self.findings.has_changed {
-            RecordKind::Findings.save(target, 0, &self.findings.newest)?;
+            records::save(target, RecordKind::Findings, 0, Some(&self.findings))?;
         }
         target.commit(reached)?;
         self.tables.committed();
@@ -70,7 +80,7 @@ impl Books {
     }
 
     pub(crate) fn reload(&mut self, target: &mut dyn Target) -> Result<()> {
-        target.forget_tables();
+        target.clear_table_cache();
         *self = Self::load(target, self.config.clone(), self.tables.policy().clone())?;
         Ok(())
     }
@@ -81,7 +91,7 @@ impl Books {
         let wanted = coverages.iter().flat_map(|(id, coverage)| coverage.wanted().map(|key| (*id, key.clone())));
         *report = ApplyReport {
             applied: self.checkpoint.position,
-            applied_through: self.checkpoint.scn,
+            applied_through: self.checkpoint.log_position,
             failure: report.failure.take(),
             parked_count: parked.len() as u64,
             parked: parked.values().take(ApplyReport::PARKED_MAX).map(|aside| aside.failure.clone()).collect(),

@@ -11,11 +11,11 @@ use redoferry_common::{
 use crate::coverage::Coverage;
 use crate::drift::Cause;
 use crate::fault::Fault;
-use crate::log::LogLine;
-use crate::rows::{RowWriter, without_excluded};
-use crate::table::{Table, malformed};
+use crate::rows::RowWriter;
 use crate::tables::Tables;
-use crate::target::{Reading, RowSet};
+use crate::target::LogLine;
+use crate::target::{RowSet, ScanMode};
+use crate::target::{Table, malformed};
 
 fn in_table(table: &Table) -> impl Fn(Error) -> Fault {
     |error| Fault::in_table(Some(&table.schema.name), error)
@@ -164,7 +164,7 @@ pub(crate) fn apply(rows: &mut RowWriter, chunk: &Chunk, is_first_part: bool) ->
 }
 
 fn insert_rows(rows: &mut RowWriter, table: &Rc<Table>, chunk: &Chunk) -> Result<(), Fault> {
-    let mut changes = chunk.changes.iter().filter_map(|change| without_excluded(table, change));
+    let mut changes = chunk.changes.iter().filter_map(|change| table.without_excluded(change));
     changes.try_for_each(|change| rows.put(table, &change))
 }
 
@@ -179,14 +179,14 @@ fn repair(rows: &mut RowWriter, table: &Rc<Table>, chunk: &Chunk, is_first_part:
     let inserts = chunk.changes.iter().filter(|change| change.op == Op::Insert);
     let due: HashSet<_> = inserts.map(|insert| table.key_before(insert)).collect();
     let mut found = Vec::new();
-    rows.target.scan(table, &chunk.range, Reading::Keys, &mut |key, _| found.push(key)).map_err(in_table(table))?;
+    rows.target.scan(table, &chunk.range, ScanMode::Keys, &mut |key, _| found.push(key)).map_err(in_table(table))?;
     let (kept, surplus): (Vec<_>, Vec<_>) = found.into_iter().partition(|key| due.contains(key));
     let kept = HashSet::from_iter(kept);
     for key in surplus {
         rows.tables.note_removal(table);
-        rows.put(table, &Change { table: table.id, op: Op::Delete, key: table.key_cells(&key), set: Vec::new() })?;
+        rows.put(table, &table.deletion(table.key_cells(&key)))?;
     }
-    for change in chunk.changes.iter().filter_map(|change| without_excluded(table, change)) {
+    for change in chunk.changes.iter().filter_map(|change| table.without_excluded(change)) {
         match change.op == Op::Insert && kept.contains(&table.key_before(&change)) {
             true => rows.put(table, &table.replacement(&change))?,
             false => rows.put(table, &change)?,
@@ -228,7 +228,7 @@ fn differing_parts(rows: &mut RowWriter, Digests { table, runs, .. }: &Digests) 
     for run in runs {
         let mut found = vec![RowsDigest::default(); run.parts.len()];
         let mut add = |key, hash| found[run.part_holding(&key)].add_row(hash);
-        rows.target.scan(&table, &run.range, Reading::Hashes, &mut add)?;
+        rows.target.scan(&table, &run.range, ScanMode::Hashes, &mut add)?;
         for (part, (ours, theirs)) in found.iter().zip(&run.parts).enumerate() {
             if ours == theirs {
                 rows.tables.drifts.note_equal(table.id, &run.range_of(part));

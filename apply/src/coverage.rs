@@ -6,6 +6,8 @@ use std::collections::{BTreeMap, VecDeque};
 use redoferry_common::{Chunk, Error, Key, KeyRange, LogPosition, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::change_time::ChangeTime;
+
 /// A commit reaches the log seconds late at most, and far fewer chunks than this are read meanwhile.
 const IMAGES_MAX: usize = 256;
 
@@ -13,11 +15,11 @@ const IMAGES_MAX: usize = 256;
 pub(crate) struct Coverage {
     load: Option<Load>,
     /// The SCN of a load's last chunk or of a repair, until the stream has brought every commit that this may show.
-    unsettled_scn: Option<LogPosition>,
+    consistent_at: Option<LogPosition>,
     /// The ranges of the newest chunks, each with its SCN.
-    images: VecDeque<(KeyRange, LogPosition)>,
-    newest_image_scn: LogPosition,
-    forgotten_image_scn: LogPosition,
+    chunks: VecDeque<(KeyRange, LogPosition)>,
+    newest_chunk_at: LogPosition,
+    forgotten_chunk_at: LogPosition,
     /// Changes in earlier entries, which only a parked transaction still has, were overtaken when it was emptied.
     emptied_at_entry: u64,
     /// Rows that the source has and the target lacks. Counted, since two may share a key for a moment.
@@ -31,31 +33,24 @@ struct Load {
     loaded_through: Option<Key>,
 }
 
-/// When a change happened, at the source and in the stream.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Time {
-    pub scn: LogPosition,
-    pub entry: u64,
-}
-
 impl Coverage {
     /// The usual case, which needs no look at a change's key.
-    pub(crate) fn takes_all(&self, time: Time) -> bool {
+    pub(crate) fn takes_all(&self, time: ChangeTime) -> bool {
         self.load.is_none() && !self.is_behind_an_image(time) && time.entry > self.emptied_at_entry
     }
 
-    fn is_behind_an_image(&self, time: Time) -> bool {
-        !self.images.is_empty() && time.scn <= self.newest_image_scn
+    fn is_behind_an_image(&self, time: ChangeTime) -> bool {
+        !self.chunks.is_empty() && time.log_position <= self.newest_chunk_at
     }
 
-    pub(crate) fn takes(&self, key: &Key, time: Time) -> Result<bool> {
+    pub(crate) fn takes(&self, key: &Key, time: ChangeTime) -> Result<bool> {
         let is_loaded =
             self.load.as_ref().is_none_or(|load| load.loaded_through.as_ref().is_some_and(|last| key <= last));
-        let is_in_image = |(range, scn): &(KeyRange, LogPosition)| time.scn <= *scn && range.contains(key);
-        if !is_loaded || time.entry <= self.emptied_at_entry || self.images.iter().any(is_in_image) {
+        let is_in_image = |(range, scn): &(KeyRange, LogPosition)| time.log_position <= *scn && range.contains(key);
+        if !is_loaded || time.entry <= self.emptied_at_entry || self.chunks.iter().any(is_in_image) {
             return Ok(false);
         }
-        if self.is_behind_an_image(time) && time.scn <= self.forgotten_image_scn {
+        if self.is_behind_an_image(time) && time.log_position <= self.forgotten_chunk_at {
             return Err(Error::failed("this change is older than rows that were loaded or repaired since")
                 .fix("pass it over with `redoferry errors skip`, then run `redoferry verify --repair` at the origin"));
         }
@@ -86,29 +81,29 @@ impl Coverage {
 
     /// A chunk with no end to its range is the last.
     pub(crate) fn load_through(&mut self, Chunk { range, as_of: scn, .. }: &Chunk) {
-        self.unsettled_scn = range.through.is_none().then_some(*scn);
+        self.consistent_at = range.through.is_none().then_some(*scn);
         let unfinished = self.load.take().filter(|_| range.through.is_some());
         self.load = unfinished.map(|load| Load { loaded_through: range.through.clone(), ..load });
     }
 
     pub(crate) fn note_repair(&mut self, scn: LogPosition) {
-        self.unsettled_scn = self.unsettled_scn.max(Some(scn));
+        self.consistent_at = self.consistent_at.max(Some(scn));
     }
 
     pub(crate) fn is_whole(&self) -> bool {
-        self.load.is_none() && self.unsettled_scn.is_none()
+        self.load.is_none() && self.consistent_at.is_none()
     }
 
     pub(crate) fn is_settled_by(&self, scn: LogPosition) -> bool {
-        self.unsettled_scn.is_some_and(|unsettled| unsettled <= scn)
+        self.consistent_at.is_some_and(|unsettled| unsettled <= scn)
     }
 
     pub(crate) fn settle(&mut self) {
-        self.unsettled_scn = None;
+        self.consistent_at = None;
     }
 
     pub(crate) fn end_load(&mut self) {
-        (self.load, self.unsettled_scn) = (None, None);
+        (self.load, self.consistent_at) = (None, None);
     }
 
     pub(crate) fn emptied(&mut self, entry: u64) {
@@ -119,24 +114,24 @@ impl Coverage {
     /// The keys that it holds mean nothing once the table has another key.
     pub(crate) fn forget_keys(&mut self) {
         self.wanted.clear();
-        self.forgotten_image_scn = self.newest_image_scn;
-        self.images.iter_mut().for_each(|(_, scn)| *scn = LogPosition::ZERO);
+        self.forgotten_chunk_at = self.newest_chunk_at;
+        self.chunks.iter_mut().for_each(|(_, scn)| *scn = LogPosition::ZERO);
     }
 
     pub(crate) fn add_image(&mut self, Chunk { range, as_of: scn, .. }: &Chunk) {
         self.wanted.retain(|key, _| !range.contains(key));
-        self.newest_image_scn = self.newest_image_scn.max(*scn);
-        match self.images.back_mut().filter(|(last, last_scn)| last_scn == scn && !last.is_single) {
+        self.newest_chunk_at = self.newest_chunk_at.max(*scn);
+        match self.chunks.back_mut().filter(|(last, last_scn)| last_scn == scn && !last.is_single) {
             Some((last, _)) if last == range => {}
             Some((last, _)) if last.through.is_some() && last.through == range.after => {
                 last.through.clone_from(&range.through);
             }
-            _ => self.images.push_back((range.clone(), *scn)),
+            _ => self.chunks.push_back((range.clone(), *scn)),
         }
-        if self.images.len() > IMAGES_MAX
-            && let Some((_, scn)) = self.images.pop_front()
+        if self.chunks.len() > IMAGES_MAX
+            && let Some((_, scn)) = self.chunks.pop_front()
         {
-            self.forgotten_image_scn = self.forgotten_image_scn.max(scn);
+            self.forgotten_chunk_at = self.forgotten_chunk_at.max(scn);
         }
     }
 

@@ -2,8 +2,8 @@
 
 use redoferry_common::{Change, Commit, Error, Failure, Op, TableName};
 
-use crate::table::Table;
-use crate::target::Refusal;
+use crate::target::RowError;
+use crate::target::Table;
 
 /// An error, with the table and row that it is about.
 pub(crate) struct Fault {
@@ -19,17 +19,17 @@ impl Fault {
         Self { is_of_data: error.kind().is_data(), error, table: table.map(ToString::to_string), key: None }
     }
 
-    pub(crate) fn in_row(table: &Table, change: &Change, refusal: Refusal) -> Self {
-        let (target, is_miscount) = (&table.target, !matches!(refusal, Refusal::Error(_)));
+    pub(crate) fn in_row(table: &Table, change: &Change, refusal: RowError) -> Self {
+        let (target, is_miscount) = (&table.target, !matches!(refusal, RowError::Error(_)));
         let error = match refusal {
-            Refusal::Error(error) => error,
-            Refusal::NoRow => Error::failed(format!("{target} has no such row at the target"))
+            RowError::Error(error) => error,
+            RowError::NoRow => Error::failed(format!("{target} has no such row at the target"))
                 .fix("put the row into the target as it was before this change; the stream goes on by itself"),
-            Refusal::ManyRows if table.schema.key.is_empty() => Error::failed(format!(
+            RowError::ManyRows if table.schema.key.is_empty() => Error::failed(format!(
                 "more than one row of {target} matches, and they may differ in columns that can't be compared"
             ))
             .fix("alter the rows that were not meant until this change has passed; give the table a key at the source"),
-            Refusal::ManyRows => Error::failed(format!("more than one row of {target} has this key"))
+            RowError::ManyRows => Error::failed(format!("more than one row of {target} has this key"))
                 .fix("remove the surplus rows at the target; the stream goes on by itself"),
         };
         let key = match change.op {
@@ -54,5 +54,5 @@ impl From<Error> for Fault {
 /// A failure of the target as a whole.
 pub(crate) fn failure_of(error: &Error) -> Failure {
     let fix = error.next_step().unwrap_or("remove the cause at the target; the stream goes on by itself");
-    Failure { ora: error.ora(), message: error.message().to_owned(), fix: fix.to_owned(), ..Failure::default() }
+    Failure { fix: fix.to_owned(), ..Failure::from(error) }
 }

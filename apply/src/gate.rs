@@ -8,9 +8,9 @@ const LOOK_EVERY: Duration = Duration::from_millis(2);
 
 /// While it is closed, apply commits nothing: its first transaction takes in whatever arrives. The default is closed.
 #[derive(Clone, Default)]
-pub struct Gate(Shutdown);
+pub struct CommitGate(Shutdown);
 
-impl Gate {
+impl CommitGate {
     pub fn open(&self) {
         self.0.request();
     }

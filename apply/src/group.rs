@@ -9,16 +9,16 @@ use redoferry_common::{
 };
 
 use crate::books::{Books, Findings};
+use crate::change_time::ChangeTime;
 use crate::chunks;
-use crate::coverage::Time;
 use crate::drift::Cause;
 use crate::fault::Fault;
 use crate::feed::Feed;
-use crate::gate::Gate;
-use crate::log::LogLine;
-use crate::parking::{Aside, PARKED_FIX, Parking};
+use crate::gate::CommitGate;
+use crate::parking::{PARKED_FIX, ParkedTransaction, Parking};
 use crate::rows::RowWriter;
-use crate::table::malformed;
+use crate::target::LogLine;
+use crate::target::malformed;
 use crate::target::{Checkpoint, Target};
 
 /// Long enough to make the commit's cost vanish, and short enough for locks, receipts and a replay.
@@ -32,12 +32,12 @@ pub(crate) struct Plan {
     pub is_strict: bool,
     /// What to do with the first transaction or chunk in place of applying it.
     pub verdict: Option<Verdict>,
-    pub gate: Gate,
+    pub gate: CommitGate,
 }
 
 #[derive(Clone)]
 pub(crate) enum Verdict {
-    SetAside(Box<Aside>),
+    SetAside(Box<ParkedTransaction>),
     /// For a repair, or a transaction during a mend. The origin's next digest shows what is left to do.
     PassOver(Box<Failure>),
 }
@@ -45,7 +45,7 @@ pub(crate) enum Verdict {
 impl Verdict {
     pub(crate) fn park(mut failure: Failure) -> Self {
         failure.fix = parked_fix(&failure.fix);
-        Self::SetAside(Box::new(Aside::parked(failure)))
+        Self::SetAside(Box::new(ParkedTransaction::parked(failure)))
     }
 }
 
@@ -183,7 +183,7 @@ impl Group<'_> {
     fn apply_next_entry(&mut self, feed: &mut Feed) -> Result<bool, Fault> {
         let (entry, position) = feed.entry_after(self.reached.position)?;
         self.reached.position = position;
-        self.rows.time = Time { scn: LogPosition::ZERO, entry: self.unit.first_entry };
+        self.rows.time = ChangeTime { log_position: LogPosition::ZERO, entry: self.unit.first_entry };
         match entry {
             Entry::Transaction(part) => self.apply_part(entry, part.commit)?,
             _ if self.unit.commit.is_some() => return Err(malformed("a transaction lacks its last part").into()),
@@ -195,7 +195,8 @@ impl Group<'_> {
             _ if entry.audience().is_some_and(|only| only != self.node) => {}
             Entry::Chunk(_) if self.unit.verdict.is_some() => {}
             Entry::Chunk(chunk) => {
-                (self.rows.time.scn, self.unit.is_repair) = (chunk.as_of, chunk.purpose == ChunkPurpose::Repair);
+                (self.rows.time.log_position, self.unit.is_repair) =
+                    (chunk.as_of, chunk.purpose == ChunkPurpose::Repair);
                 chunks::apply(&mut self.rows, chunk, position.entry == self.unit.first_entry)?;
                 self.has_replaced_rows |= self.parking.touches(chunk.table);
                 self.reach_scn(chunk.as_of);
@@ -209,7 +210,7 @@ impl Group<'_> {
 
     fn apply_part(&mut self, part: &Entry, commit: Commit) -> Result<(), Fault> {
         let (unit, rows, number) = (&mut self.unit, &mut self.rows, self.reached.position.entry);
-        (unit.commit, rows.time.scn) = (Some(commit), commit.position);
+        (unit.commit, rows.time.log_position) = (Some(commit), commit.position);
         unit.changes += part.changes().len() as u64;
         if unit.verdict.is_none()
             && let Some(fault) = self.parking.hindrance(rows.tables, unit.first_entry, part.changes())?
@@ -239,7 +240,7 @@ impl Group<'_> {
         match (&self.unit.verdict, commit) {
             (Some(Verdict::PassOver(failure)), _) => lines.push(LogLine::about_failure("FAILED", failure)),
             (Some(Verdict::SetAside(aside)), _) => {
-                let mut aside = Aside::clone(aside);
+                let mut aside = ParkedTransaction::clone(aside);
                 aside.failure.commit = *commit;
                 lines.push(match &aside.skip {
                     Some(skip) => LogLine::skipped(&aside.failure, &skip.by),
@@ -334,7 +335,7 @@ impl Group<'_> {
     }
 
     fn reach_scn(&mut self, scn: LogPosition) {
-        self.reached.scn = self.reached.scn.max(scn);
+        self.reached.log_position = self.reached.log_position.max(scn);
     }
 
     fn log_lines(&mut self, first_entry: u64) -> Vec<LogLine> {
@@ -348,7 +349,7 @@ impl Group<'_> {
             last_entry: Some(self.reached.position.entry),
             transactions: Some(self.transactions),
             changes: Some(self.changes),
-            scn: Some(self.reached.scn),
+            log_position: Some(self.reached.log_position),
             message: (!remarks.is_empty()).then(|| remarks.join("; ")),
             ..LogLine::default()
         });

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::books::Books;
 use crate::drift::Cause;
-use crate::table::Table;
 use crate::tables::Tables;
+use crate::target::Table;
 use crate::target::{RowSet, Target};
 
 /// The longest that a row which is handed over may take to reach its new owner.
@@ -15,7 +15,7 @@ const HANDOVER_SECONDS_MAX: u64 = 30 * 86_400;
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct History {
     /// By column id. An exclusion under any of them still holds.
-    pub former_names: Vec<(u16, String)>,
+    pub previous_names: Vec<(u16, String)>,
     /// Each filter under which the stream may have rows in the table.
     filters: Vec<RowFilter>,
     /// The origin's policy was edited since the filters were last one. A slip at this end alone deletes nothing.
@@ -47,7 +47,7 @@ impl Tables {
         if table.is_shared && target.has_rows(table, RowSet::owned(table))? {
             self.note_removal(table);
         }
-        target.delete_owned_rows(table)
+        target.delete_rows(table, RowSet::owned(table))
     }
 
     pub(crate) fn note_removal(&mut self, table: &Table) {

@@ -1,73 +1,78 @@
 //! Reading, for an operator, the transactions that a destination has not applied.
 
 use redoferry_common::config::Config;
-use redoferry_common::{
-    Change, Entry, Error, Failure, Result, Shutdown, StreamName, StreamPosition, TableId, TableSchema,
-};
+use redoferry_common::{Change, Entry, Error, Result, Shutdown, StreamName, StreamPosition, TableId, TableSchema};
 use redoferry_queue::Inbox;
 
 use crate::feed::Feed;
-use crate::parking::{Aside, Skip};
-use crate::records::RecordKind;
+use crate::parking::ParkedTransaction;
+use crate::records;
 use crate::tables::Tables;
+use crate::target::RecordKind;
 use crate::target::{Connector, Target};
-
-/// A transaction that is parked, or was skipped.
-pub struct SetAside {
-    pub failure: Failure,
-    pub skipped: Option<Skip>,
-}
 
 /// The first changes of a transaction, with the schemas that name their columns.
 #[derive(Default)]
-pub struct Kept {
+pub struct TransactionPreview {
     pub schemas: Vec<(TableId, TableSchema)>,
     pub changes: Vec<Change>,
     pub change_count: u64,
 }
 
-impl Kept {
+impl TransactionPreview {
     fn add(&mut self, part: &Entry, changes_max: usize) {
         self.change_count += part.changes().len() as u64;
         self.changes.extend(part.changes().iter().take(changes_max - self.changes.len()).cloned());
     }
 }
 
-fn look<T: Default>(
+fn read_target<T: Default>(
+    connector: &dyn Connector,
     config: &Config,
     stream: &StreamName,
-    read: impl FnOnce(&mut dyn Target) -> Result<T>,
+    mut read: impl FnMut(&mut dyn Target) -> Result<T>,
 ) -> Result<T> {
     let mut found = T::default();
-    let keep = |target: &mut dyn Target| read(target).map(|value| found = value);
-    Connector::default().with_target(config, stream, &Shutdown::default(), keep)?;
+    connector.connect(config, stream, &Shutdown::default(), &mut |target| read(target).map(|value| found = value))?;
     Ok(found)
 }
 
-fn all_aside(target: &mut dyn Target) -> Result<Vec<(u64, Aside)>> {
-    let mut all = [RecordKind::Parked.load(target)?, RecordKind::Skipped.load(target)?].concat();
+fn load_parked_and_skipped(target: &mut dyn Target) -> Result<Vec<ParkedTransaction>> {
+    let mut all: Vec<(u64, ParkedTransaction)> =
+        [records::load(target, RecordKind::Parked)?, records::load(target, RecordKind::Skipped)?].concat();
     all.sort_by_key(|(entry, _)| *entry);
-    Ok(all)
+    Ok(all.into_iter().map(|(_, parked)| parked).collect())
 }
 
-/// Oldest first.
-pub fn set_aside(config: &Config, stream: &StreamName) -> Result<Vec<SetAside>> {
-    let all = look(config, stream, all_aside)?.into_iter();
-    Ok(all.map(|(_, aside)| SetAside { failure: aside.failure, skipped: aside.skip }).collect())
+/// The transactions that are parked or were skipped, oldest first.
+pub fn parked_and_skipped(
+    connector: &dyn Connector,
+    config: &Config,
+    stream: &StreamName,
+) -> Result<Vec<ParkedTransaction>> {
+    read_target(connector, config, stream, load_parked_and_skipped)
 }
 
 /// The held, parked or skipped transaction whose first entry this is.
-pub fn kept_transaction(config: &Config, stream: &StreamName, entry: u64, changes_max: usize) -> Result<Option<Kept>> {
+pub fn preview_transaction(
+    connector: &dyn Connector,
+    config: &Config,
+    stream: &StreamName,
+    entry: u64,
+    changes_max: usize,
+) -> Result<Option<TransactionPreview>> {
     let policy = config.policy_named(&stream.policy);
     let policy = policy.ok_or_else(|| Error::usage(format!("there is no policy {}", stream.policy)))?;
     let inbox = Inbox::open_unconverted(&config.state_folder)?;
     let mut position: StreamPosition = inbox.receipt(stream)?.report.applied;
-    look(config, stream, |target| {
-        let mut kept =
-            Kept { schemas: Tables::load(target, config.clone().into(), policy.clone())?.schemas(), ..Kept::default() };
-        if let Some((_, aside)) = all_aside(target)?.iter().find(|(first, _)| *first == entry) {
+    read_target(connector, config, stream, |target| {
+        let mut kept = TransactionPreview {
+            schemas: Tables::load(target, config.clone().into(), policy.clone())?.schemas(),
+            ..TransactionPreview::default()
+        };
+        if let Some(aside) = load_parked_and_skipped(target)?.iter().find(|parked| parked.failure.entry == entry) {
             for number in entry..=aside.last_entry {
-                kept.add(&Aside::part(target, number)?, changes_max);
+                kept.add(&ParkedTransaction::part(target, number)?, changes_max);
             }
             return Ok(Some(kept));
         }

@@ -1,10 +1,10 @@
-//! Patches to a LOB in memory, with the effect that DBMS_LOB gave them at the source.
+//! Patches to a LOB in memory, with the effect that they had at the source.
 
 use std::ops::Range;
 
 use redoferry_common::{Error, Op, Result, Value};
 
-use crate::table::malformed;
+use crate::target::{lob_is_null, lob_type_mismatch, malformed};
 
 /// Keeps a wild offset from exhausting memory.
 const LOB_BYTES_MAX: usize = i32::MAX as usize;
@@ -17,11 +17,6 @@ pub(crate) struct Lob {
     length: usize,
 }
 
-pub(crate) fn patch_of_null() -> Error {
-    Error::failed("the source changed part of a LOB that is NULL at the target")
-        .fix("copy this row's LOB from the source; the stream goes on by itself")
-}
-
 impl Lob {
     pub(crate) fn new(value: Value) -> Result<Self> {
         match value {
@@ -29,14 +24,14 @@ impl Lob {
                 Ok(Self { length: text.chars().count(), content: text.into_string().into_bytes(), is_text: true })
             }
             Value::Bytes(bytes) => Ok(Self { length: bytes.len(), content: bytes.into_vec(), is_text: false }),
-            Value::Null => Err(patch_of_null()),
-            _ => Err(wrong_type()),
+            Value::Null => Err(lob_is_null()),
+            _ => Err(lob_type_mismatch()),
         }
     }
 
     pub(crate) fn into_value(self) -> Result<Value> {
         match self.is_text {
-            true => String::from_utf8(self.content).map(Value::text).map_err(|_| wrong_type()),
+            true => String::from_utf8(self.content).map(Value::text).map_err(|_| lob_type_mismatch()),
             false => Ok(Value::Bytes(self.content.into())),
         }
     }
@@ -65,7 +60,7 @@ impl Lob {
         let (bytes, length) = match piece {
             Value::Text(text) if self.is_text => (text.as_bytes(), text.chars().count()),
             Value::Bytes(bytes) if !self.is_text => (&bytes[..], bytes.len()),
-            _ => return Err(wrong_type()),
+            _ => return Err(lob_type_mismatch()),
         };
         let gap = offset.saturating_sub(self.length);
         let growth = gap.saturating_add(bytes.len());
@@ -99,11 +94,6 @@ impl Lob {
         let mut starts = self.content.iter().enumerate().filter(|(_, byte)| **byte & 0xC0 != 0x80);
         starts.nth(unit).map_or(self.content.len(), |(at, _)| at)
     }
-}
-
-pub(crate) fn wrong_type() -> Error {
-    Error::failed("the source changed part of a LOB, and the target holds another type of value there")
-        .fix("copy this row's LOB from the source; the stream goes on by itself")
 }
 
 #[cfg(test)]

@@ -1,9 +1,16 @@
 //! The tolerant state of a destination whose rows are being mended.
 
 use redoferry_common::Result;
+use serde::{Deserialize, Serialize};
 
-use crate::records::RecordKind;
+use crate::records;
+use crate::target::RecordKind;
 use crate::target::Target;
+
+#[derive(Serialize, Deserialize)]
+struct MendRecord {
+    doubted_entry: u64,
+}
 
 pub(crate) struct Mend {
     /// While it lasts: the newest entry at which rows may have come to differ.
@@ -13,14 +20,19 @@ pub(crate) struct Mend {
 
 impl Mend {
     pub(crate) fn load(target: &mut dyn Target) -> Result<Self> {
-        Ok(Self { doubted_entry: RecordKind::Mend.load(target)?.pop().map(|(_, entry)| entry), has_changed: false })
+        Ok(Self {
+            doubted_entry: records::load(target, RecordKind::Mend)?
+                .pop()
+                .map(|(_, MendRecord { doubted_entry })| doubted_entry),
+            has_changed: false,
+        })
     }
 
     pub(crate) fn save(&self, target: &mut dyn Target) -> Result<()> {
         match self.doubted_entry {
             _ if !self.has_changed => Ok(()),
-            Some(entry) => RecordKind::Mend.save(target, 0, &entry),
-            None => RecordKind::Mend.remove(target, 0),
+            Some(doubted_entry) => records::save(target, RecordKind::Mend, 0, Some(&MendRecord { doubted_entry })),
+            None => target.save_record(RecordKind::Mend, 0, None),
         }
     }
 

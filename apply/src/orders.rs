@@ -2,21 +2,22 @@
 
 use redoferry_common::{Class, LogPosition, Result, Shutdown, StreamPosition, TableName};
 
-use crate::books::Books;
-use crate::coverage::Time;
+use crate::books::{Books, Detached};
+use crate::change_time::ChangeTime;
 use crate::drift::Cause;
 use crate::fault::Fault;
 use crate::group::parked_fix;
 use crate::history::History;
-use crate::log::LogLine;
-use crate::parking::Aside;
-use crate::records::RecordKind;
+use crate::parking::ParkedTransaction;
+use crate::records;
 use crate::rows::RowWriter;
+use crate::target::LogLine;
+use crate::target::RecordKind;
 use crate::target::{Checkpoint, Target};
 
 /// Tries each parked transaction again, oldest first and each in a commit of its own.
 pub(crate) fn retry_parked(target: &mut dyn Target, books: &mut Books, stop: &Shutdown) -> Result<()> {
-    target.forget_tables();
+    target.clear_table_cache();
     let known: Vec<_> = books.parking.all().values().map(|aside| aside.failure.clone()).collect();
     for before in known.into_iter().take_while(|_| !stop.is_requested()) {
         let Err(fault) = apply_parked(target, books, before.entry) else { continue };
@@ -42,14 +43,14 @@ fn apply_parked(target: &mut dyn Target, books: &mut Books, first: u64) -> Resul
     let (last, commit) = (aside.last_entry, aside.failure.commit.unwrap_or_default());
     target.begin(books.checkpoint.position)?;
     let mut rows = RowWriter::new(target, &mut books.tables, false);
-    rows.time = Time { scn: commit.position, entry: first };
+    rows.time = ChangeTime { log_position: commit.position, entry: first };
     for number in first..=last {
-        let part = Aside::part(rows.target, number)?;
+        let part = ParkedTransaction::part(rows.target, number)?;
         if let Some(fault) = books.parking.hindrance(rows.tables, first, part.changes())? {
             return Err(fault);
         }
         rows.write(part.changes())?;
-        RecordKind::Entry.remove(rows.target, number)?;
+        rows.target.save_record(RecordKind::Entry, number, None)?;
     }
     rows.finish()?;
     let mut lines = rows.tally.lines;
@@ -98,7 +99,7 @@ pub(crate) fn suspect(target: &mut dyn Target, books: &mut Books, table: &TableN
 pub(crate) fn detach(target: &mut dyn Target, books: &mut Books, by: &str) -> Result<()> {
     let (first_entry, message) = (books.checkpoint.position.entry, Some(format!("detached by {by}")));
     target.begin(books.checkpoint.position)?;
-    RecordKind::Detached.save(target, 0, &by)?;
+    records::save(target, RecordKind::Detached, 0, Some(&Detached { by: by.to_owned() }))?;
     target.log(&[LogLine { event: "DETACHED", first_entry, message, ..LogLine::default() }])?;
     target.commit(books.checkpoint)?;
     books.reload(target)
@@ -117,7 +118,7 @@ pub(crate) fn reset(
     // It got past the trouble by itself, or the order has come twice.
     let is_past = !is_over_fork && from.identity == to.identity && from.entry > to.entry;
     target.begin(from)?;
-    RecordKind::Detached.remove_all(target)?;
+    records::remove_all(target, RecordKind::Detached)?;
     if is_past {
         target.commit(books.checkpoint)?;
         return books.reload(target);
@@ -130,7 +131,7 @@ pub(crate) fn reset(
         .collect::<Vec<_>>()
         .into_iter()
         .try_for_each(|it| give_up(target, books, it, by))?;
-    let mut stale = vec![RecordKind::Coverage, RecordKind::Findings];
+    let mut stale = vec![RecordKind::Watermarks, RecordKind::Findings];
     if is_over_fork {
         // These go by table ids and entry numbers, which the new history uses for other things.
         stale.extend([
@@ -144,12 +145,12 @@ pub(crate) fn reset(
     books.tables.ids().into_iter().for_each(|id| books.tables.note_passed_over(id, Cause::Gap));
     books.tables.histories.save(target)?;
     books.tables.drifts.save(target)?;
-    stale.into_iter().try_for_each(|kind| kind.remove_all(target))?;
+    stale.into_iter().try_for_each(|kind| records::remove_all(target, kind))?;
     // Its rows have a gap now. Should the origin forget why, as a restored outbox does, they must not pass for whole.
     books.tables.mend.begin(to.entry + 1);
     books.tables.mend.save(target)?;
     let message = Some(format!("reset by {by} from entry {}", from.entry));
     target.log(&[LogLine { event: "RESET", first_entry: to.entry, message, ..LogLine::default() }])?;
-    target.commit(Checkpoint { position: to, scn: LogPosition::ZERO })?;
+    target.commit(Checkpoint { position: to, log_position: LogPosition::ZERO })?;
     books.reload(target)
 }

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::drift::Cause;
 use crate::fault::Fault;
-use crate::records::RecordKind;
-use crate::rows::without_excluded;
-use crate::table::Table;
+use crate::records;
 use crate::tables::Tables;
+use crate::target::RecordKind;
+use crate::target::Table;
 use crate::target::Target;
 
 const PARKED_MAX: usize = 10_000;
@@ -27,23 +27,23 @@ pub struct Skip {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Aside {
+pub struct ParkedTransaction {
     pub failure: Failure,
     pub last_entry: u64,
     pub skip: Option<Skip>,
     /// Hashes of the rows that a parked one changes, and their tables.
-    rows: Vec<u64>,
+    row_hashes: Vec<u64>,
     pub tables: Vec<TableId>,
 }
 
-impl Aside {
+impl ParkedTransaction {
     pub(crate) fn parked(failure: Failure) -> Self {
-        Self { last_entry: failure.entry, failure, skip: None, rows: Vec::new(), tables: Vec::new() }
+        Self { last_entry: failure.entry, failure, skip: None, row_hashes: Vec::new(), tables: Vec::new() }
     }
 
     pub(crate) fn skipped(self, by: &str) -> Self {
         let skip = Some(Skip { by: by.to_owned(), at_unix_seconds: unix_seconds() });
-        Self { skip, rows: Vec::new(), tables: Vec::new(), ..self }
+        Self { skip, row_hashes: Vec::new(), tables: Vec::new(), ..self }
     }
 
     pub(crate) fn add_part(
@@ -58,12 +58,12 @@ impl Aside {
                 tables.note_passed_over(change.table, Cause::Skipped { entry: self.failure.entry });
                 continue;
             }
-            self.rows.extend(row_hashes(&*tables.get(change.table)?, change));
+            self.row_hashes.extend(row_hashes(&*tables.get(change.table)?, change));
             if !self.tables.contains(&change.table) {
                 self.tables.push(change.table);
             }
         }
-        if self.rows.len() > PARKED_ROWS_MAX {
+        if self.row_hashes.len() > PARKED_ROWS_MAX {
             return Err(self.no_room());
         }
         self.last_entry = number;
@@ -87,7 +87,7 @@ impl Aside {
 
 /// The row before the change, and after it if that has another identity.
 fn row_hashes(table: &Table, change: &Change) -> Vec<u64> {
-    let Some(change) = without_excluded(table, change) else { return Vec::new() };
+    let Some(change) = table.without_excluded(change) else { return Vec::new() };
     let (id, after) = (Value::integer(table.id.0.into()), table.identity_after(&change));
     let mut identities = vec![&after];
     identities.extend(Some(&change.key).filter(|before| change.op != Op::Insert && **before != after));
@@ -98,7 +98,7 @@ fn row_hashes(table: &Table, change: &Change) -> Vec<u64> {
 
 #[derive(Default)]
 pub(crate) struct Parking {
-    parked: BTreeMap<u64, Aside>,
+    parked: BTreeMap<u64, ParkedTransaction>,
     /// For each row, the first entries of the parked transactions that change it, rising.
     by_row: HashMap<u64, Vec<u64>>,
     row_count: usize,
@@ -108,18 +108,18 @@ pub(crate) struct Parking {
 impl Parking {
     pub(crate) fn load(target: &mut dyn Target) -> Result<Self> {
         let mut parking = Self::default();
-        RecordKind::Parked.load(target)?.into_iter().for_each(|(_, aside)| parking.index(aside));
+        records::load(target, RecordKind::Parked)?.into_iter().for_each(|(_, aside)| parking.index(aside));
         Ok(parking)
     }
 
-    fn index(&mut self, aside: Aside) {
-        self.row_count += aside.rows.len();
-        aside.rows.iter().for_each(|row| self.by_row.entry(*row).or_default().push(aside.failure.entry));
+    fn index(&mut self, aside: ParkedTransaction) {
+        self.row_count += aside.row_hashes.len();
+        aside.row_hashes.iter().for_each(|row| self.by_row.entry(*row).or_default().push(aside.failure.entry));
         self.parked.insert(aside.failure.entry, aside);
     }
 
     /// By first entry.
-    pub(crate) fn all(&self) -> &BTreeMap<u64, Aside> {
+    pub(crate) fn all(&self) -> &BTreeMap<u64, ParkedTransaction> {
         &self.parked
     }
 
@@ -142,16 +142,16 @@ impl Parking {
         Ok(None)
     }
 
-    pub(crate) fn keep(&mut self, target: &mut dyn Target, mut aside: Aside) -> Result<()> {
+    pub(crate) fn keep(&mut self, target: &mut dyn Target, mut aside: ParkedTransaction) -> Result<()> {
         if aside.skip.is_some() {
-            return RecordKind::Skipped.save(target, aside.failure.entry, &aside);
+            return records::save(target, RecordKind::Skipped, aside.failure.entry, Some(&aside));
         }
-        aside.rows.sort_unstable();
-        aside.rows.dedup();
-        if self.parked.len() >= PARKED_MAX || self.row_count + aside.rows.len() > PARKED_ROWS_MAX {
+        aside.row_hashes.sort_unstable();
+        aside.row_hashes.dedup();
+        if self.parked.len() >= PARKED_MAX || self.row_count + aside.row_hashes.len() > PARKED_ROWS_MAX {
             return Err(aside.no_room());
         }
-        RecordKind::Parked.save(target, aside.failure.entry, &aside)?;
+        records::save(target, RecordKind::Parked, aside.failure.entry, Some(&aside))?;
         self.has_changed = true;
         self.index(aside);
         Ok(())
@@ -160,18 +160,18 @@ impl Parking {
     pub(crate) fn restate(&mut self, target: &mut dyn Target, failure: Failure) -> Result<()> {
         let Some(aside) = self.parked.get_mut(&failure.entry) else { return Ok(()) };
         (aside.failure, self.has_changed) = (failure, true);
-        RecordKind::Parked.save(target, aside.failure.entry, aside)
+        records::save(target, RecordKind::Parked, aside.failure.entry, Some(aside))
     }
 
     /// Leaves its entries in the target.
-    pub(crate) fn take(&mut self, target: &mut dyn Target, entry: u64) -> Result<Option<Aside>> {
+    pub(crate) fn take(&mut self, target: &mut dyn Target, entry: u64) -> Result<Option<ParkedTransaction>> {
         let Some(aside) = self.parked.remove(&entry) else { return Ok(None) };
-        (self.has_changed, self.row_count) = (true, self.row_count - aside.rows.len());
-        for row in &aside.rows {
+        (self.has_changed, self.row_count) = (true, self.row_count - aside.row_hashes.len());
+        for row in &aside.row_hashes {
             if self.by_row.entry(*row).and_modify(|firsts| firsts.retain(|it| *it != entry)).or_default().is_empty() {
                 self.by_row.remove(row);
             }
         }
-        RecordKind::Parked.remove(target, entry).map(|()| Some(aside))
+        target.save_record(RecordKind::Parked, entry, None).map(|()| Some(aside))
     }
 }

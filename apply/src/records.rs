@@ -7,64 +7,27 @@ use redoferry_common::{Result, TableId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::target::Target;
+use crate::migration;
+use crate::target::{RecordKind, Target};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum RecordKind {
-    /// These four by table id.
-    Table,
-    Coverage,
-    Drift,
-    History,
-    /// One of each for the stream. The last two exist only while that state lasts.
-    Findings,
-    Mend,
-    Detached,
-    /// These two by the transaction's first entry.
-    Parked,
-    Skipped,
-    /// One part of a parked or skipped transaction, as a batch's payload, by entry number.
-    Entry,
+/// Decodes a record. One of version 1 is upgraded in memory, because commands read a target without migrating it.
+pub(crate) fn decode<T: DeserializeOwned>(kind: RecordKind, id: u64, record: &[u8]) -> Result<T> {
+    let upgraded = migration::is_version_1(record).then(|| migration::upgrade_record(kind, id, record)).transpose()?;
+    frame::decode_tagged(upgraded.as_deref().unwrap_or(record)).map_err(|error| kind.unreadable(id, error))
 }
 
-impl RecordKind {
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Table => "TABLE",
-            Self::Coverage => "COVERAGE",
-            Self::Drift => "DRIFT",
-            Self::History => "HISTORY",
-            Self::Findings => "FINDINGS",
-            Self::Mend => "MEND",
-            Self::Detached => "DETACHED",
-            Self::Parked => "PARKED",
-            Self::Skipped => "SKIPPED",
-            Self::Entry => "ENTRY",
-        }
-    }
+/// The records of one kind, in rising order of id.
+pub(crate) fn load<T: DeserializeOwned>(target: &mut dyn Target, kind: RecordKind) -> Result<Vec<(u64, T)>> {
+    target.records(kind, None)?.into_iter().map(|(id, record)| Ok((id, decode(kind, id, &record)?))).collect()
+}
 
-    /// In rising order of id.
-    pub(crate) fn load<T: DeserializeOwned>(self, target: &mut dyn Target) -> Result<Vec<(u64, T)>> {
-        let open = |(id, sealed): (u64, Vec<u8>)| {
-            let record = frame::decode_record(&sealed).map_err(|error| {
-                error.within(format!("REDOFERRY_RECORDS, {} {id}", self.name())).fix("restore the target from a backup")
-            });
-            Ok((id, record?))
-        };
-        target.records(self, None)?.into_iter().map(open).collect()
-    }
+/// `None` deletes the record.
+pub(crate) fn save<T: Serialize>(target: &mut dyn Target, kind: RecordKind, id: u64, record: Option<&T>) -> Result<()> {
+    target.save_record(kind, id, record.map(frame::encode_tagged).as_deref())
+}
 
-    pub(crate) fn save<T: Serialize>(self, target: &mut dyn Target, id: u64, record: &T) -> Result<()> {
-        target.save_record(self, id, Some(&frame::encode_record(record)))
-    }
-
-    pub(crate) fn remove(self, target: &mut dyn Target, id: u64) -> Result<()> {
-        target.save_record(self, id, None)
-    }
-
-    pub(crate) fn remove_all(self, target: &mut dyn Target) -> Result<()> {
-        target.records(self, None)?.into_iter().try_for_each(|(id, _)| self.remove(target, id))
-    }
+pub(crate) fn remove_all(target: &mut dyn Target, kind: RecordKind) -> Result<()> {
+    target.records(kind, None)?.into_iter().try_for_each(|(id, _)| target.save_record(kind, id, None))
 }
 
 /// The records of one kind that go by table, in memory until the next commit saves those that were edited.
@@ -76,15 +39,12 @@ pub(crate) struct TableRecords<T> {
 
 impl<T: Default + Serialize + DeserializeOwned> TableRecords<T> {
     pub(crate) fn load(kind: RecordKind, target: &mut dyn Target) -> Result<Self> {
-        let all = kind.load(target)?.into_iter().map(|(id, record)| (TableId(id as u32), record)).collect();
+        let all = load(target, kind)?.into_iter().map(|(id, record)| (TableId(id as u32), record)).collect();
         Ok(Self { kind, all, edited: BTreeSet::new() })
     }
 
     pub(crate) fn save(&self, target: &mut dyn Target) -> Result<()> {
-        self.edited.iter().try_for_each(|id| match self.all.get(id) {
-            Some(record) => self.kind.save(target, id.0.into(), record),
-            None => self.kind.remove(target, id.0.into()),
-        })
+        self.edited.iter().try_for_each(|id| save(target, self.kind, id.0.into(), self.all.get(id)))
     }
 
     pub(crate) fn has_changed(&self) -> bool {

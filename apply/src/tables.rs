@@ -5,7 +5,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use redoferry_common::codec::frame;
 use redoferry_common::config::{Config, Policy};
 use redoferry_common::{Error, Result, TableId, TableName, TableSchema};
 use serde::{Deserialize, Serialize};
@@ -14,19 +13,24 @@ use crate::coverage::Coverage;
 use crate::drift::SuspectRanges;
 use crate::history::History;
 use crate::mend::Mend;
-use crate::records::{RecordKind, TableRecords};
-use crate::table::{Former, Table, malformed, without_excluded};
-use crate::target::Target;
+use crate::records::{self, TableRecords};
+use crate::target::{PreviousTable, Table, malformed};
+use crate::target::{RecordKind, Target};
 
+/// What the target records of each table of a stream.
 #[derive(Serialize, Deserialize)]
-struct Record {
-    schema: TableSchema,
-    /// Kept because by the time of a rename, the policy may no longer know the old name.
-    target: TableName,
+pub struct TableRecord {
+    /// As the origin sends it.
+    pub schema: TableSchema,
+    /// Where its rows went. It is kept because by the time of a rename, the policy may no longer know the old name.
+    pub target: TableName,
 }
 
-pub(crate) fn recorded_schema(sealed: &[u8]) -> Result<TableSchema> {
-    frame::decode_record(sealed).map(|record: Record| record.schema)
+impl TableRecord {
+    /// Decodes a record of the kind [`RecordKind::Table`], of any version.
+    pub fn decode(id: u64, record: &[u8]) -> Result<Self> {
+        records::decode(RecordKind::Table, id, record)
+    }
 }
 
 fn key_names(schema: &TableSchema) -> Vec<&str> {
@@ -36,7 +40,7 @@ fn key_names(schema: &TableSchema) -> Vec<&str> {
 pub(crate) struct Tables {
     config: Arc<Config>,
     policy: Policy,
-    records: HashMap<TableId, Record>,
+    records: HashMap<TableId, TableRecord>,
     has_changed_records: bool,
     /// Resolved at first use, so that a table which the policy no longer names holds only its own changes.
     resolved: HashMap<TableId, Rc<Table>>,
@@ -51,10 +55,13 @@ impl Tables {
         Ok(Self {
             config,
             policy,
-            records: RecordKind::Table.load(target)?.into_iter().map(|(id, it)| (TableId(id as u32), it)).collect(),
+            records: records::load(target, RecordKind::Table)?
+                .into_iter()
+                .map(|(id, it)| (TableId(id as u32), it))
+                .collect(),
             has_changed_records: false,
             resolved: HashMap::default(),
-            coverages: TableRecords::load(RecordKind::Coverage, target)?,
+            coverages: TableRecords::load(RecordKind::Watermarks, target)?,
             drifts: TableRecords::load(RecordKind::Drift, target)?,
             histories: TableRecords::load(RecordKind::History, target)?,
             mend: Mend::load(target)?,
@@ -137,12 +144,12 @@ impl Tables {
         Ok(table)
     }
 
-    fn former_names(&self, id: TableId) -> &[(u16, String)] {
-        self.histories.get(id).map_or(&[], |history| &history.former_names)
+    fn previous_names(&self, id: TableId) -> &[(u16, String)] {
+        self.histories.get(id).map_or(&[], |history| &history.previous_names)
     }
 
     fn resolve(&self, id: TableId, schema: &TableSchema) -> Result<Table> {
-        let mut table = Table::new(id, schema, &self.policy, self.former_names(id))?;
+        let mut table = Table::new(id, schema, &self.policy, self.previous_names(id))?;
         if !table.owned_rows.is_empty() {
             let (config, node) = (&self.config, &self.config.node);
             let written = config.writers_of(node, &table.target).map(|(_, rule)| rule);
@@ -164,7 +171,7 @@ impl Tables {
                     .fix("run `redoferry reload` at the origin, or rename the old table to the new"));
             }
             record.target = table.target.clone();
-            RecordKind::Table.save(target, id.0.into(), record)?;
+            records::save(target, RecordKind::Table, id.0.into(), Some(record))?;
             self.has_changed_records = true;
         }
         Ok(table)
@@ -193,17 +200,17 @@ impl Tables {
             known => known,
         };
         let rule_for =
-            |old: &TableSchema| table.rule.following_renames(self.former_names(id), |id| Some(&old.column(id)?.name));
-        let former = known.map(|record| Former {
-            schema: without_excluded(&record.schema, &rule_for(&record.schema)),
+            |old: &TableSchema| table.rule.following_renames(self.previous_names(id), |id| Some(&old.column(id)?.name));
+        let previous = known.map(|record| PreviousTable {
+            schema: Table::included_columns(&record.schema, &rule_for(&record.schema)),
             renamed_from: (record.schema.name != schema.name && record.target != table.target)
                 .then(|| record.target.clone()),
         });
-        target.reach_schema(former.as_ref(), &table)?;
-        let record = Record { schema: schema.clone(), target: table.target.clone() };
-        RecordKind::Table.save(target, id.0.into(), &record)?;
+        target.ensure_table(previous.as_ref(), &table)?;
+        let record = TableRecord { schema: schema.clone(), target: table.target.clone() };
+        records::save(target, RecordKind::Table, id.0.into(), Some(&record))?;
         self.has_changed_records = true;
-        if former.is_some_and(|former| former.schema.key != schema.key) {
+        if previous.is_some_and(|previous| previous.schema.key != schema.key) {
             self.coverages.edit(id).forget_keys();
             if let Some(cause) = self.drifts.get(id).map(|drift| drift.cause) {
                 self.drifts.suspect(id, cause);
@@ -229,7 +236,7 @@ impl Tables {
             return Ok(());
         };
         let taken = rule.target_of(&schema.name);
-        let is_namesake = |record: &Record| {
+        let is_namesake = |record: &TableRecord| {
             record.schema.name == schema.name
                 && record.target == taken
                 && key_names(&record.schema) == key_names(schema)
@@ -258,7 +265,7 @@ impl Tables {
     fn note_renames(&mut self, id: TableId, schema: &TableSchema) {
         for old in self.records.get(&id).iter().flat_map(|record| &record.schema.columns) {
             if schema.column(old.id).is_some_and(|new| new.name != old.name) {
-                self.histories.edit(id).former_names.push((old.id, old.name.clone()));
+                self.histories.edit(id).previous_names.push((old.id, old.name.clone()));
             }
         }
     }
@@ -274,7 +281,7 @@ impl Tables {
 
     /// Removes a table's records, except its history. The target keeps the table.
     fn forget(&mut self, target: &mut dyn Target, id: TableId) -> Result<()> {
-        RecordKind::Table.remove(target, id.0.into())?;
+        target.save_record(RecordKind::Table, id.0.into(), None)?;
         self.has_changed_records = true;
         self.coverages.remove(id);
         self.drifts.remove(id);

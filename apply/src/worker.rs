@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use redoferry_common::config::LiveConfig;
 use redoferry_common::{
     ApplyReport, Backoff, Class, Failure, Instant, Instruction, Order, Result, Shutdown, StreamName, printable,
 };
@@ -12,16 +11,14 @@ use redoferry_queue::Inbox;
 use crate::books::Books;
 use crate::fault::failure_of;
 use crate::feed::Feed;
-use crate::gate::Gate;
+use crate::gate::CommitGate;
 use crate::group::{self, Outcome, Plan, Verdict};
-use crate::log::LogLine;
-use crate::parking::Aside;
-use crate::target::{Connector, Target};
+use crate::options::ApplyOptions;
+use crate::parking::ParkedTransaction;
+use crate::target::LogLine;
+use crate::target::Target;
 use crate::{history, orders};
 
-const RETRY_CEILING: Duration = Duration::from_secs(5);
-/// How soon an idle stream notices that its target was restored, or is gone.
-const REREAD_EVERY: Duration = Duration::from_secs(5);
 /// How soon a stream notices a new trigger or constraint at its target.
 const FORGET_TABLES_EVERY: Duration = Duration::from_secs(60);
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
@@ -34,41 +31,27 @@ struct Lessons {
     verdict: Option<Verdict>,
 }
 
-pub(crate) struct Worker {
-    stream: StreamName,
-    config: LiveConfig,
-    connector: Arc<Connector>,
-    gate: Gate,
-    stop: Shutdown,
+/// Applies one stream on the caller's thread, until a stop is requested. Fails as [`crate::run`] does.
+pub fn run_stream(options: &ApplyOptions, stream: &StreamName, stop: &Shutdown) -> Result<()> {
+    Worker { options, stream, stop, backoff: Backoff::up_to(options.retry_delay_max), announced: None, logged: None }
+        .run()
+}
+
+struct Worker<'a> {
+    options: &'a ApplyOptions,
+    stream: &'a StreamName,
+    stop: &'a Shutdown,
     backoff: Backoff,
     /// The last failure that was written to the process's log, and to the sync log. Retries add to neither.
     announced: Option<Failure>,
     logged: Option<Failure>,
 }
 
-impl Worker {
-    pub(crate) fn new(
-        stream: StreamName,
-        config: LiveConfig,
-        connector: Arc<Connector>,
-        gate: Gate,
-        stop: Shutdown,
-    ) -> Self {
-        Self {
-            stream,
-            config,
-            connector,
-            gate,
-            stop,
-            backoff: Backoff::up_to(RETRY_CEILING),
-            announced: None,
-            logged: None,
-        }
-    }
-
-    pub(crate) fn run(mut self) -> Result<()> {
+impl Worker<'_> {
+    fn run(mut self) -> Result<()> {
         while !self.stop.is_requested() {
-            let outcome = Inbox::open(&self.config.current().state_folder).and_then(|inbox| self.connect(&inbox));
+            let outcome =
+                Inbox::open(&self.options.config.current().state_folder).and_then(|inbox| self.connect(&inbox));
             match outcome {
                 Err(error) if error.class() == Class::Usage => return Err(error),
                 Err(error) => self.announce(&failure_of(&error)),
@@ -82,10 +65,11 @@ impl Worker {
     /// Serves the stream for as long as one connection lasts.
     fn connect(&mut self, inbox: &Inbox) -> Result<()> {
         if self.logged.is_none() {
-            self.logged = inbox.receipt(&self.stream)?.report.failure;
+            self.logged = inbox.receipt(self.stream)?.report.failure;
         }
-        let (connector, stream, stop) = (self.connector.clone(), self.stream.clone(), self.stop.clone());
-        let outcome = connector.with_target(&self.config.current(), &stream, &stop, |target| self.serve(inbox, target));
+        let Self { options, stream, stop, .. } = *self;
+        let outcome =
+            options.connector.connect(&options.config.current(), stream, stop, &mut |target| self.serve(inbox, target));
         if let Err(error) = &outcome
             && let Err(second) = self.report(inbox, |report| report.failure = Some(failure_of(error)))
         {
@@ -95,18 +79,18 @@ impl Worker {
     }
 
     fn serve(&mut self, inbox: &Inbox, target: &mut dyn Target) -> Result<()> {
-        let stream = self.stream.clone();
-        let (mut feed, mut lessons) = (Feed::new(inbox, &stream), Lessons::default());
+        let stream = self.stream;
+        let (mut feed, mut lessons) = (Feed::new(inbox, stream), Lessons::default());
         let (mut loaded, mut pruned_at) = (None::<Books>, None::<Instant>);
         let (mut read_at, mut forgot_at) = (Instant::now(), Instant::now());
         while !self.stop.is_requested() {
-            let config = self.config.current();
+            let config = self.options.config.current();
             let books = match &mut loaded {
                 Some(books) if Arc::ptr_eq(&books.config, &config) => books,
                 _ => {
                     // An edit took the policy away, and this thread is about to be stopped.
                     let Some(policy) = config.policy_named(&stream.policy).cloned() else { break };
-                    target.forget_tables();
+                    target.clear_table_cache();
                     let books = loaded.insert(Books::load(target, config, policy)?);
                     self.report(inbox, |report| books.describe(report))?;
                     books
@@ -117,19 +101,19 @@ impl Worker {
                 self.prune_log(target, books)?;
             }
             if forgot_at.elapsed() >= FORGET_TABLES_EVERY {
-                target.forget_tables();
+                target.clear_table_cache();
                 forgot_at = Instant::now();
             }
-            if inbox.pause_of(&stream, &books.config.node)?.is_some() {
+            if inbox.pause_of(stream, &books.config.node)?.is_some() {
                 feed.forget();
-                inbox.wait_for_change(&books.config, &self.stop, REREAD_EVERY)?;
+                inbox.wait_for_change(&books.config, self.stop, self.options.reread_every)?;
                 continue;
             }
-            if !books.is_reviewed && self.gate.is_open() {
+            if !books.is_reviewed && self.options.gate.is_open() {
                 history::review_filters(target, books)?;
                 books.is_reviewed = true;
             }
-            for (number, order) in inbox.orders(&stream)? {
+            for (number, order) in inbox.orders(stream)? {
                 self.carry_out(&order, inbox, target, books, &mut feed)?;
                 self.report(inbox, |report| books.describe(report))?;
                 inbox.finish_order(number)?;
@@ -143,8 +127,12 @@ impl Worker {
             }
             feed.forget();
             self.report_progress(inbox, books)?;
-            inbox.wait_for_change(&books.config, &self.stop, REREAD_EVERY.saturating_sub(read_at.elapsed()))?;
-            if read_at.elapsed() >= REREAD_EVERY {
+            inbox.wait_for_change(
+                &books.config,
+                self.stop,
+                self.options.reread_every.saturating_sub(read_at.elapsed()),
+            )?;
+            if read_at.elapsed() >= self.options.reread_every {
                 self.reread(inbox, target, books)?;
                 read_at = Instant::now();
             }
@@ -165,10 +153,10 @@ impl Worker {
         let through =
             lessons.through.take().or(is_strict.then_some(lessons.strict_through)).unwrap_or(ready).min(ready);
         let verdict = lessons.verdict.take();
-        let plan = Plan { through, is_strict, verdict: verdict.clone(), gate: self.gate.clone() };
-        let outcome = group::apply(target, books, feed, plan, &self.stop)?;
+        let plan = Plan { through, is_strict, verdict: verdict.clone(), gate: self.options.gate.clone() };
+        let outcome = group::apply(target, books, feed, plan, self.stop)?;
         // Even the line about a failure would be a change to the target.
-        while !self.gate.opens_soon() {
+        while !self.options.gate.opens_soon() {
             if self.stop.is_requested() {
                 return Ok(());
             }
@@ -176,7 +164,7 @@ impl Worker {
         match outcome {
             Outcome::Committed { has_replaced_rows } => {
                 if has_replaced_rows {
-                    orders::retry_parked(target, books, &self.stop)?;
+                    orders::retry_parked(target, books, self.stop)?;
                 }
                 self.report_progress(inbox, books)?;
             }
@@ -187,9 +175,9 @@ impl Worker {
                 lessons.verdict = Some(verdict);
             }
             Outcome::Failed(mut failure, None) => {
-                match target.run_awaited_ddl() {
-                    Ok(true) => return Ok(()),
-                    Ok(false) => {}
+                match target.run_pending_ddl() {
+                    Ok(1..) => return Ok(()),
+                    Ok(0) => {}
                     Err(error) => {
                         *failure = Failure { entry: failure.entry, table: failure.table, ..failure_of(&error) }
                     }
@@ -197,7 +185,7 @@ impl Worker {
                 feed.forget();
                 self.hold(inbox, target, books, &failure)?;
                 self.stop.wait(self.backoff.delay());
-                target.forget_tables();
+                target.clear_table_cache();
                 self.reread(inbox, target, books)?;
             }
             Outcome::Stopped => {}
@@ -214,7 +202,7 @@ impl Worker {
         feed: &mut Feed,
     ) -> Result<()> {
         let (at, by) = (books.checkpoint.position, &order.given_by);
-        let held = inbox.receipt(&self.stream)?.report.failure.filter(|failure| failure.entry == at.entry + 1);
+        let held = inbox.receipt(self.stream)?.report.failure.filter(|failure| failure.entry == at.entry + 1);
         match (&order.instruction, held) {
             (Instruction::Reset { to, is_over_fork }, _) => {
                 feed.forget();
@@ -224,15 +212,17 @@ impl Worker {
             (Instruction::Suspect { table }, _) => return orders::suspect(target, books, table),
             _ if at.entry > 0 && order.identity != at.identity => {}
             (accept, _) if *accept == Instruction::ACCEPT => return orders::accept(target, books, by),
-            (Instruction::Retry, _) => return orders::retry_parked(target, books, &self.stop),
+            (Instruction::Retry, _) => return orders::retry_parked(target, books, self.stop),
             (Instruction::Skip { entry }, _) if books.parking.all().contains_key(entry) => {
                 orders::skip_parked(target, books, *entry, by)?;
-                return orders::retry_parked(target, books, &self.stop);
+                return orders::retry_parked(target, books, self.stop);
             }
             (Instruction::Skip { entry }, held) if *entry == at.entry + 1 && feed.refresh()? >= *entry => {
                 let unknown = || Failure { entry: *entry, message: "it was held".to_owned(), ..Failure::default() };
-                let verdict = Verdict::SetAside(Box::new(Aside::parked(held.unwrap_or_else(unknown)).skipped(by)));
-                let plan = Plan { through: *entry, is_strict: true, verdict: Some(verdict), gate: Gate::opened() };
+                let verdict =
+                    Verdict::SetAside(Box::new(ParkedTransaction::parked(held.unwrap_or_else(unknown)).skipped(by)));
+                let plan =
+                    Plan { through: *entry, is_strict: true, verdict: Some(verdict), gate: CommitGate::opened() };
                 if let Outcome::Committed { .. } = group::apply(target, books, feed, plan, &Shutdown::default())? {
                     return self.report_progress(inbox, books);
                 }
@@ -301,10 +291,10 @@ impl Worker {
 
     /// Costs no write if the inbox already says the same.
     fn report(&self, inbox: &Inbox, edit: impl FnOnce(&mut ApplyReport)) -> Result<()> {
-        let known = inbox.receipt(&self.stream)?.report;
+        let known = inbox.receipt(self.stream)?.report;
         let mut report = known.clone();
         edit(&mut report);
-        if report == known { Ok(()) } else { inbox.report(&self.stream, &report) }
+        if report == known { Ok(()) } else { inbox.report(self.stream, &report) }
     }
 }
 

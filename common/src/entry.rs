@@ -29,6 +29,9 @@ impl Cell {
     }
 }
 
+/// The size of the pieces in which a large LOB is read and sent.
+pub const LOB_PIECE_BYTES: usize = 256 << 10;
+
 /// LOB offsets start at 0. Offsets and lengths count code points in text, and bytes in a BLOB.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Op {

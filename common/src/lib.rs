@@ -20,7 +20,8 @@ mod value;
 
 pub use advice::{route_command, shell_word, table_flag};
 pub use entry::{
-    Cell, Change, Chunk, ChunkPurpose, Commit, ControlEvent, DigestRun, Digests, Entry, Op, Transaction, Xid,
+    Cell, Change, Chunk, ChunkPurpose, Commit, ControlEvent, DigestRun, Digests, Entry, LOB_PIECE_BYTES, Op,
+    Transaction, Xid,
 };
 pub use environment::{Instant, random_id, unix_millis, unix_seconds};
 pub use error::{Class, Context, DatabaseCode, Error, ErrorKind, Result, printable};

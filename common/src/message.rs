@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Commit, Key, LogPosition, StreamPosition, TableId, TableName};
+use crate::{Commit, Error, ErrorKind, Key, LogPosition, StreamPosition, TableId, TableName};
 
 /// A destination's word on one stream. A newer receipt replaces an older one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,6 +100,17 @@ pub struct Failure {
     pub ora: Option<u32>,
     pub message: String,
     pub fix: String,
+}
+
+/// Users know a duplicate key as ORA-00001, whichever database or check found it.
+impl From<&Error> for Failure {
+    fn from(error: &Error) -> Self {
+        let (ora, message) = match (error.code(), error.kind()) {
+            (None, ErrorKind::DuplicateKey) => (Some(1), format!("ORA-00001: {}", error.message())),
+            _ => (error.ora(), error.message().to_owned()),
+        };
+        Self { ora, message, fix: error.next_step().unwrap_or_default().to_owned(), ..Self::default() }
+    }
 }
 
 impl Display for Failure {

@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use redoferry_common::{Change, Error, Op, admits};
+use redoferry_common::{Change, Error, admits};
 
 use super::RowWriter;
 use crate::fault::Fault;
-use crate::table::Table;
+use crate::target::Table;
 
 impl RowWriter<'_> {
     /// The row stays if this node is its new owner, or gets the new owner's rows. Anywhere else it goes.
@@ -18,9 +18,7 @@ impl RowWriter<'_> {
             is_covered && stays && table.whole_row(update).is_some() && !self.has_row(table, update.key.clone())?;
         match (is_covered && !is_lacking, stays) {
             (true, true) => self.put(table, update),
-            (true, false) => {
-                self.put(table, &Change { table: table.id, op: Op::Delete, key: update.key.clone(), set: Vec::new() })
-            }
+            (true, false) => self.put(table, &table.deletion(update.key.clone())),
             // A load was to bring the row, and won't now that it has left the filter.
             (false, true) => {
                 let fault = |refusal| Fault::in_row(table, update, refusal);

@@ -4,23 +4,21 @@ mod handover;
 mod patches;
 mod postponed;
 
-use std::borrow::Cow;
 use std::rc::Rc;
 
 use foldhash::HashSet;
 use redoferry_common::config::OnError;
-use redoferry_common::{Cell, Change, Error, Key, Op, Result, TableId};
+use redoferry_common::{Cell, Change, Error, ErrorKind, Key, Op, Result, TableId};
 
-use crate::coverage::Time;
+use crate::change_time::ChangeTime;
 use crate::fault::Fault;
-use crate::log::LogLine;
-use crate::table::{Table, malformed};
 use crate::tables::Tables;
-use crate::target::{Refusal, Target};
+use crate::target::LogLine;
+use crate::target::{RowError, Support, Target};
+use crate::target::{Table, malformed};
 use patches::OpenLob;
 use postponed::Postponed;
 
-const DUPLICATE_KEY: u32 = 1;
 /// In one table. Past this, a reload is cheaper than asking for each.
 const WANTED_ROWS_MAX: usize = 10_000;
 /// In one commit. The rest are only counted.
@@ -42,7 +40,7 @@ pub(crate) struct RowWriter<'a> {
     pub tables: &'a mut Tables,
     pub tally: Tally,
     /// Of the transaction or chunk that is being written.
-    pub time: Time,
+    pub time: ChangeTime,
     may_gather: bool,
     open: Option<OpenLob>,
     twin: Option<(Rc<Table>, Change)>,
@@ -69,7 +67,7 @@ impl<'a> RowWriter<'a> {
         for run in changes.chunk_by(|a, b| a.table == b.table) {
             let table = self.table(run[0].table)?;
             let takes_all = self.tables.coverage(table.id).is_none_or(|coverage| coverage.takes_all(self.time));
-            for change in run.iter().filter_map(|change| without_excluded(&table, change)) {
+            for change in run.iter().filter_map(|change| table.without_excluded(change)) {
                 match () {
                     () if table.is_handover(&change) => self.hand_over(&table, &change),
                     () if takes_all => self.put(&table, &change),
@@ -89,9 +87,7 @@ impl<'a> RowWriter<'a> {
         let after = table.key_after(change);
         match (self.covers(table, change, &table.key_before(change))?, self.covers(table, change, &after)?) {
             (true, true) => self.put(table, change),
-            (true, false) => {
-                self.put(table, &Change { table: table.id, op: Op::Delete, key: change.key.clone(), set: Vec::new() })
-            }
+            (true, false) => self.put(table, &table.deletion(change.key.clone())),
             // During a load the whole row follows at the transaction's end. Otherwise the origin is asked for it.
             (false, true) => {
                 self.want(table, after);
@@ -115,15 +111,14 @@ impl<'a> RowWriter<'a> {
             self.close_lob()?;
         }
         if change.op == Op::Insert && self.is_unseen_duplicate(table, change).map_err(fault)? {
-            let error = Error::failed("another row has this key")
-                .with_ora(DUPLICATE_KEY)
-                .with_kind(redoferry_common::ErrorKind::DuplicateKey);
+            let error = Error::new(ErrorKind::DuplicateKey, "another row has this key");
             return self.excuse_duplicate(table, change, error).map_err(|why| Fault::in_row(table, change, why));
         }
         self.doubt_replaced(table, change);
         if !self.postponed.is_empty() {
             self.make_way_for(table, change)?;
-        } else if self.is_routine(table, change) && self.target.gather(table, change).map_err(fault)? {
+        } else if self.is_routine(table, change) && self.target.enqueue(table, change).map_err(fault)? == Support::Taken
+        {
             self.tally.has_gathered = true;
             return Ok(());
         }
@@ -206,13 +201,13 @@ impl<'a> RowWriter<'a> {
 
     fn has_row(&mut self, table: &Table, key: Vec<Cell>) -> Result<bool> {
         match self.target.apply(table, &Change { table: table.id, op: Op::Update, key, set: Vec::new() }) {
-            Ok(()) | Err(Refusal::ManyRows) => Ok(true),
-            Err(Refusal::NoRow) => Ok(false),
-            Err(Refusal::Error(error)) => Err(error),
+            Ok(()) | Err(RowError::ManyRows) => Ok(true),
+            Err(RowError::NoRow) => Ok(false),
+            Err(RowError::Error(error)) => Err(error),
         }
     }
 
-    fn attempt(&mut self, table: &Rc<Table>, change: &Change) -> Result<(), Refusal> {
+    fn attempt(&mut self, table: &Rc<Table>, change: &Change) -> Result<(), RowError> {
         let outcome = if change.op.is_lob_patch() {
             self.patch(table, change)
         } else if change.moves_row(&table.schema) {
@@ -221,8 +216,8 @@ impl<'a> RowWriter<'a> {
             self.target.apply(table, change)
         };
         match outcome {
-            Err(Refusal::NoRow) if change.op != Op::Insert => self.excuse_missing_row(table, change),
-            Err(Refusal::Error(error)) if change.op == Op::Insert && error.ora() == Some(DUPLICATE_KEY) => {
+            Err(RowError::NoRow) if change.op != Op::Insert => self.excuse_missing_row(table, change),
+            Err(RowError::Error(error)) if change.op == Op::Insert && error.kind() == ErrorKind::DuplicateKey => {
                 self.excuse_duplicate(table, change, error)
             }
             other => other,
@@ -230,25 +225,26 @@ impl<'a> RowWriter<'a> {
     }
 
     /// Looks first: a deferred key would let two rows share it, and the next change would find both.
-    fn move_row(&mut self, table: &Table, change: &Change) -> Result<(), Refusal> {
+    fn move_row(&mut self, table: &Table, change: &Change) -> Result<(), RowError> {
         let key = table.key_after(change);
         let is_wanted = self.tables.coverage(table.id).is_some_and(|coverage| coverage.is_wanted(&key));
         if !is_wanted && !self.has_row(table, table.key_cells(&key))? {
             return self.target.apply(table, change);
         }
         if !self.has_row(table, change.key.clone())? {
-            return Err(Refusal::NoRow);
+            return Err(RowError::NoRow);
         }
         let place = table.schema.describe(&table.key_cells(&key));
-        Err(Error::failed(format!("ORA-00001: unique constraint violated: another row has its new key ({place})"))
-            .with_ora(DUPLICATE_KEY)
-            .with_kind(redoferry_common::ErrorKind::DuplicateKey)
-            .fix("remove or correct the row at the target that has that key; the stream goes on by itself")
-            .into())
+        Err(Error::new(
+            ErrorKind::DuplicateKey,
+            format!("unique constraint violated: another row has its new key ({place})"),
+        )
+        .fix("remove or correct the row at the target that has that key; the stream goes on by itself")
+        .into())
     }
 
     /// A policy without `insert` or `delete` makes the target differ on purpose, and `overwrite` lets the source win.
-    fn excuse_missing_row(&mut self, table: &Rc<Table>, change: &Change) -> Result<(), Refusal> {
+    fn excuse_missing_row(&mut self, table: &Rc<Table>, change: &Change) -> Result<(), RowError> {
         let is_known = self.is_wanted(table, change);
         let whole = table.whole_row(change).filter(|_| !change.moves_row(&table.schema));
         let can_be_had = change.op == Op::Delete || whole.is_some() || table.schema.is_ranged();
@@ -258,9 +254,9 @@ impl<'a> RowWriter<'a> {
             self.tally.missed += 1;
             return Ok(());
         } else if self.overwrites() && can_be_had {
-            self.note_overwritten(table, change, Refusal::NoRow);
+            self.note_overwritten(table, change, RowError::NoRow);
         } else {
-            return Err(Refusal::NoRow);
+            return Err(RowError::NoRow);
         }
         match whole {
             // It stays wanted if it has to be postponed.
@@ -277,13 +273,13 @@ impl<'a> RowWriter<'a> {
         }
     }
 
-    fn excuse_duplicate(&mut self, table: &Table, insert: &Change, error: Error) -> Result<(), Refusal> {
+    fn excuse_duplicate(&mut self, table: &Table, insert: &Change, error: Error) -> Result<(), RowError> {
         if !self.may_replace(table) {
             return Err(error.into());
         }
         match self.target.apply(table, &table.replacement(insert)) {
             // The duplicate is in another unique column than the key.
-            Err(Refusal::NoRow) => Err(error.into()),
+            Err(RowError::NoRow) => Err(error.into()),
             Ok(()) if table.rule.operations.delete => {
                 self.replaced.insert((table.id, table.key_before(insert)));
                 self.note_overwritten(table, insert, error.into());
@@ -297,22 +293,12 @@ impl<'a> RowWriter<'a> {
         self.tables.policy().on_error == OnError::Overwrite || self.tables.mend.is_under_way()
     }
 
-    fn note_overwritten(&mut self, table: &Table, change: &Change, refusal: Refusal) {
+    fn note_overwritten(&mut self, table: &Table, change: &Change, refusal: RowError) {
         self.leave_to_mend(table);
         self.tally.overwritten += 1;
         if self.tally.overwritten <= OVERWRITTEN_LINES_MAX {
             let failure = Fault::in_row(table, change, refusal).failure(self.time.entry, None);
-            self.tally.lines.push(LogLine::overwritten(&failure, self.time.scn));
+            self.tally.lines.push(LogLine::overwritten(&failure, self.time.log_position));
         }
     }
-}
-
-/// `None` if nothing is left of the change.
-pub(crate) fn without_excluded<'a>(table: &Table, change: &'a Change) -> Option<Cow<'a, Change>> {
-    if table.excluded.is_empty() {
-        return Some(Cow::Borrowed(change));
-    }
-    let kept = |cells: &[Cell]| cells.iter().filter(|cell| !table.excluded.contains(&cell.column)).cloned().collect();
-    let rest = Change { table: change.table, op: change.op, key: kept(&change.key), set: kept(&change.set) };
-    (!rest.set.is_empty() || change.set.is_empty() || change.op == Op::Insert).then_some(Cow::Owned(rest))
 }

@@ -2,14 +2,13 @@
 
 use std::rc::Rc;
 
-use redoferry_common::{Cell, Change, Op};
-use redoferry_oracle::values::LOB_PIECE_BYTES;
+use redoferry_common::{Cell, Change, LOB_PIECE_BYTES, Op};
 
 use super::RowWriter;
 use crate::fault::Fault;
 use crate::lob::Lob;
-use crate::table::{Table, malformed};
-use crate::target::Refusal;
+use crate::target::{RowError, Support};
+use crate::target::{Table, malformed};
 
 /// A LOB that stays in memory while patches to it keep coming, so that it is written once.
 pub(super) struct OpenLob {
@@ -50,15 +49,17 @@ impl RowWriter<'_> {
         })
     }
 
-    pub(super) fn patch(&mut self, table: &Rc<Table>, change: &Change) -> Result<(), Refusal> {
+    pub(super) fn patch(&mut self, table: &Rc<Table>, change: &Change) -> Result<(), RowError> {
         let [piece] = &change.set[..] else { return Err(malformed("a LOB patch doesn't name one column").into()) };
         let open = match &mut self.open {
             Some(open) => open,
-            None if change.op == Op::LobAppend && self.target.append_in_place(table, &change.key, piece)? => {
+            None if change.op == Op::LobAppend
+                && self.target.append_lob(table, &change.key, piece)? == Support::Taken =>
+            {
                 return Ok(());
             }
             None => {
-                let lob = Lob::new(self.target.read_value(table, &change.key, piece.column)?)?;
+                let lob = Lob::new(self.target.read_lob(table, &change.key, piece.column)?)?;
                 self.open.insert(OpenLob { table: table.clone(), key: change.key.clone(), column: piece.column, lob })
             }
         };

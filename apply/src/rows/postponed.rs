@@ -8,16 +8,13 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use redoferry_common::{Change, Class, Error, Key, Op, TableId};
+use redoferry_common::{Change, Class, ErrorKind, Key, Op, TableId};
 
-use super::{DUPLICATE_KEY, RowWriter};
+use super::RowWriter;
 use crate::fault::Fault;
-use crate::log::LogLine;
-use crate::table::Table;
-use crate::target::Refusal;
-
-const NO_PARENT: u32 = 2291;
-const HAS_CHILDREN: u32 = 2292;
+use crate::target::LogLine;
+use crate::target::RowError;
+use crate::target::Table;
 
 /// About a million key updates.
 const WEIGHT_MAX: usize = 256 << 20;
@@ -31,13 +28,13 @@ type RowName = (TableId, Key);
 struct Waiting {
     table: Rc<Table>,
     change: Change,
-    refusal: Refusal,
+    refusal: RowError,
 }
 
 impl Waiting {
     /// Whether it may be trading a unique value with other rows.
     fn is_tied(&self) -> bool {
-        self.change.op == Op::Update && code_of(&self.refusal) == Some(DUPLICATE_KEY)
+        self.change.op == Op::Update && self.refusal.kind() == ErrorKind::DuplicateKey
     }
 }
 
@@ -111,28 +108,22 @@ fn leaves_its_key(table: &Table, change: &Change) -> bool {
     change.op == Op::Delete || change.moves_row(&table.schema)
 }
 
-fn code_of(refusal: &Refusal) -> Option<u32> {
-    if let Refusal::Error(error) = refusal { error.ora() } else { None }
-}
-
-fn may_pass(refusal: &Refusal) -> bool {
-    matches!(code_of(refusal), Some(DUPLICATE_KEY | NO_PARENT | HAS_CHILDREN))
+fn may_pass(refusal: &RowError) -> bool {
+    matches!(refusal.kind(), ErrorKind::DuplicateKey | ErrorKind::MissingParent | ErrorKind::HasChildren)
 }
 
 /// Adds to a constraint's refusal that it might have passed but for a limit.
-fn past_limit(refusal: Refusal, limit: &str) -> Refusal {
-    let (Refusal::Error(error), Some(code)) = (&refusal, code_of(&refusal)) else { return refusal };
-    Error::failed(format!("{}; {limit}", error.message()))
-        .with_ora(code).with_kind(error.kind())
-        .fix("if the target's rows differ from the source's, correct them; else run `redoferry reload --to` this node at the origin")
-        .into()
+fn past_limit(refusal: RowError, limit: &str) -> RowError {
+    let RowError::Error(error) = refusal else { return refusal };
+    let fix = "if the target's rows differ from the source's, correct them; else run `redoferry reload --to` this node at the origin";
+    error.within(limit).replace_fix(fix).into()
 }
 
 impl RowWriter<'_> {
-    pub(super) fn postpone(&mut self, table: &Rc<Table>, change: &Change, refusal: Refusal) -> Result<(), Fault> {
+    pub(super) fn postpone(&mut self, table: &Rc<Table>, change: &Change, refusal: RowError) -> Result<(), Fault> {
         // No statement inserts a row and then removes the one in its way, unless it moves others too.
         let is_hopeless =
-            change.op == Op::Insert && code_of(&refusal) == Some(DUPLICATE_KEY) && self.postponed.is_empty();
+            change.op == Op::Insert && refusal.kind() == ErrorKind::DuplicateKey && self.postponed.is_empty();
         if !may_pass(&refusal) || is_hopeless {
             return Err(Fault::in_row(table, change, refusal));
         }
@@ -248,10 +239,10 @@ impl RowWriter<'_> {
             if !(2..=TOGETHER_MAX).contains(&knot.len()) || !knot.iter().zip(&updates).all(is_closed) {
                 continue;
             }
-            match self.target.update_together(&table, &updates) {
+            match self.target.update_at_once(&table, &updates) {
                 Ok(()) => knot.into_iter().for_each(|number| drop(self.postponed.remove(number))),
-                Err(Refusal::Error(error)) if error.class() != Class::Failed => return Err(error.into()),
-                Err(Refusal::Error(error)) if error.ora() != Some(DUPLICATE_KEY) => {
+                Err(RowError::Error(error)) if error.class() != Class::Failed => return Err(error.into()),
+                Err(RowError::Error(error)) if error.kind() != ErrorKind::DuplicateKey => {
                     return Err(Fault::in_row(&table, &waiting.change, error.into()));
                 }
                 Err(_) => return Err(Fault::in_row(&table, &waiting.change, waiting.refusal.clone())),
@@ -270,10 +261,10 @@ impl RowWriter<'_> {
             let key = table.key_after(&change);
             let was_wanted = self.tables.coverage(table.id).is_some_and(|coverage| coverage.is_wanted(&key));
             self.tables.edit_coverage(table.id).stop_wanting(&key);
-            let delete = Change { table: table.id, op: Op::Delete, key: table.key_cells(&key), set: Vec::new() };
+            let delete = table.deletion(table.key_cells(&key));
             match self.target.apply(&table, &delete) {
-                Err(Refusal::NoRow) if !was_wanted => continue,
-                Ok(()) | Err(Refusal::NoRow) => self.note_overwritten(&table, &change, refusal),
+                Err(RowError::NoRow) if !was_wanted => continue,
+                Ok(()) | Err(RowError::NoRow) => self.note_overwritten(&table, &change, refusal),
                 Err(refusal) => return Err(Fault::in_row(&table, &delete, refusal)),
             }
             has_evicted = true;

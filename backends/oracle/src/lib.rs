@@ -12,6 +12,7 @@ pub mod privileges;
 pub mod scan;
 mod select;
 mod session;
+pub mod target;
 mod thin;
 pub mod values;
 mod version;

@@ -1,11 +1,8 @@
 //! A fetched LOB, whose content is held to the length that the server gave for it.
 
-use redoferry_common::{DataType, Error, Result, Value};
+use redoferry_common::{DataType, Error, LOB_PIECE_BYTES, Result, Value};
 
 use crate::codes::invalid_text;
-
-/// The pieces in which a LOB is read and sent.
-pub const LOB_PIECE_BYTES: usize = 256 << 10;
 
 pub struct Lob {
     /// In bytes, or for text in UTF-16 units.

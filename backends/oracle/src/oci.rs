@@ -5,12 +5,12 @@ use std::io::Read;
 use oracle::sql_type::{Blob, Clob, Nclob, OracleType, ToSql};
 use oracle::{Connection, ErrorKind};
 use redoferry_common::config::OracleLogin;
-use redoferry_common::{DataType, Error, Result, Value, quoted};
+use redoferry_common::{DataType, Error, LOB_PIECE_BYTES, Result, Value, quoted};
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::codes::{RECONNECT_FIX, invalid_text, ora_error, ora_error_in};
 use crate::deadline::{self, Abandonable};
-use crate::lob::{LOB_PIECE_BYTES, Lob};
+use crate::lob::Lob;
 use crate::{Bind, Field, Flow, Row, Select, Session, Version};
 
 const FETCH_ROWS: u32 = 500;

@@ -7,7 +7,7 @@ use std::fmt::Write;
 
 use redoferry_common::{Cell, Column, ColumnType, DataType, Error, Result, TableSchema, Timestamp, Value, quoted};
 
-pub use crate::lob::{LOB_PIECE_BYTES, LobPieces};
+pub use crate::lob::LobPieces;
 use crate::{Bind, Field};
 
 const DATE_MASK: &str = "'SYYYY-MM-DD HH24:MI:SS'";

@@ -2,9 +2,9 @@
 
 use foldhash::HashMap;
 use memchr::memmem;
+use redoferry_common::LOB_PIECE_BYTES;
 use redoferry_common::{Cell, DataType, Error, LogPosition, Op, Result, TableId, Value};
 use redoferry_oracle::Session;
-use redoferry_oracle::values::LOB_PIECE_BYTES;
 
 use super::reselect;
 use super::view::View;

@@ -66,5 +66,7 @@ pub fn encode_tagged<T: Serialize + ?Sized>(state: &T) -> Vec<u8> {
 
 pub fn decode_tagged<T: DeserializeOwned>(framed: &[u8]) -> Result<T> {
     let [cbor] = decode(framed, TAGGED_VERSION, [RECORD_SECTION])?;
-    ciborium::from_reader(cbor.unwrap_or_default()).context(|| "damaged record")
+    let cbor = cbor.unwrap_or_default();
+    // Some types read a text only if it fits the buffer, and the default buffer has 4 KiB.
+    ciborium::de::from_reader_with_buffer(cbor, &mut vec![0; cbor.len()]).context(|| "damaged record")
 }

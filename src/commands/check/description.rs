@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use redoferry_apply::Description;
 use redoferry_common::config::{Config, Database, read_text_up_to};
 use redoferry_common::{Error, Result};
+use redoferry_oracle::target::SourceDescription;
 use redoferry_queue::Role;
 use serde_json::{Value, from_value, json};
 
@@ -27,7 +27,7 @@ pub(super) fn print(config: &Config) -> Result<()> {
     say(json!({ "version": VERSION, "origin": origin, "character_set": character_set, "shapes": schemas }))
 }
 
-pub(super) fn read(path: &Path, config: &Config) -> Result<Description> {
+pub(super) fn read(path: &Path, config: &Config) -> Result<SourceDescription> {
     let description = parse(&read_text_up_to(path, MIB_MAX)?).map_err(|cause| {
         Error::usage(format!("cannot use {}: {cause}", path.display()))
             .fix("save the output of `redoferry check --describe` at the origin, unchanged; upgrade this node if older")
@@ -39,12 +39,12 @@ pub(super) fn read(path: &Path, config: &Config) -> Result<Description> {
     Ok(description)
 }
 
-fn parse(text: &str) -> Result<Description, Box<dyn std::error::Error>> {
+fn parse(text: &str) -> Result<SourceDescription, Box<dyn std::error::Error>> {
     let file: Value = serde_json::from_str(text)?;
     if file["version"] != VERSION {
         return Err(format!("its version is {}, and this program reads {VERSION}", file["version"]).into());
     }
-    Ok(Description {
+    Ok(SourceDescription {
         origin: from_value(file["origin"].clone())?,
         character_set: from_value(file["character_set"].clone())?,
         schemas: from_value(file["shapes"].clone())?,

@@ -9,10 +9,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use redoferry_apply::Description;
 use redoferry_common::config::{Config, Database, MACHINE_FILE};
 use redoferry_common::{Error, Result};
 use redoferry_oracle::Version;
+use redoferry_oracle::target::SourceDescription;
 use redoferry_queue::{Role, Severity};
 
 use crate::process::say;
@@ -120,10 +120,10 @@ fn source(config: &Config) -> Result<Findings> {
     Ok(unmatched.map(|it| warning(format!("{}: the export describes no {}", it.place, it.pattern), fix)).collect())
 }
 
-fn target(config: &Config, sources: &[Description]) -> Result<Findings> {
+fn target(config: &Config, sources: &[SourceDescription]) -> Result<Findings> {
     match &config.apply.database {
         Some(Database::Oracle(login)) => {
-            redoferry_apply::check_target(config, login, sources).map_err(platform::offer_script)
+            redoferry_oracle::target::check_target(config, login, sources).map_err(platform::offer_script)
         }
         Some(Database::Sqlite(path)) => {
             let folder = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));

@@ -188,7 +188,7 @@ impl<'a> Script<'a> {
         self.own_tables();
         let config = self.config;
         for policy in config.routes_in().filter_map(|route| config.policy_named(&route.stream.policy)) {
-            let privileges = redoferry_apply::ddl_privileges(policy, &self.user);
+            let privileges = redoferry_oracle::target::ddl_privileges(policy, &self.user);
             if privileges.len() > 1 {
                 self.add(
                     "-- `create_tables` or `ddl = \"apply\"` in another's schema takes ANY; its owner needs none.",

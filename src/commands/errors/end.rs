@@ -1,11 +1,12 @@
 //! One route from this node's end of it. An origin knows what receipts say, and a destination can ask its target.
 
-use redoferry_apply::{Kept, SetAside, Skip};
+use redoferry_apply::{ParkedTransaction, Skip, TransactionPreview, parked_and_skipped, preview_transaction};
 use redoferry_common::config::{Config, Route};
 use redoferry_common::{ApplyReport, Error, Failure, Instruction, Order, Result, unix_seconds};
 use redoferry_queue::{Inbox, OutStream, Outbox, Role, RoleLock};
 
 use super::transaction;
+use crate::backends::target_connector;
 use crate::queues::{existing_inbox, existing_outbox};
 use crate::selection::operator_name;
 use crate::wording::{failure_as_error, lasted};
@@ -65,10 +66,10 @@ impl<'a> End<'a> {
         let held = failure.map(|failure| Case { state: State::Held, failure });
         let mut cases = Cases { listed: held.into_iter().collect(), unlisted_count: 0, unread: None };
         if matches!(self.side, Side::Destination(_)) {
-            match redoferry_apply::set_aside(self.config, &self.route.stream) {
+            match parked_and_skipped(&*target_connector(self.config), self.config, &self.route.stream) {
                 Ok(set_aside) => {
-                    cases.listed.extend(set_aside.into_iter().map(|SetAside { failure, skipped }| Case {
-                        state: skipped.map_or(State::Parked, State::Skipped),
+                    cases.listed.extend(set_aside.into_iter().map(|ParkedTransaction { failure, skip, .. }| Case {
+                        state: skip.map_or(State::Parked, State::Skipped),
                         failure,
                     }));
                     return Ok(cases);
@@ -81,7 +82,7 @@ impl<'a> End<'a> {
         Ok(cases)
     }
 
-    pub(super) fn transaction(&self, entry: u64, changes_max: usize) -> Result<Kept> {
+    pub(super) fn transaction(&self, entry: u64, changes_max: usize) -> Result<TransactionPreview> {
         let (found, other_end) = match &self.side {
             Side::Origin(outbox, stream) => {
                 let is_fork = outbox.delivery(stream.id, &self.route.to)?.is_fork;
@@ -89,7 +90,8 @@ impl<'a> End<'a> {
                 (found, &self.route.to)
             }
             Side::Destination(_) => {
-                let found = redoferry_apply::kept_transaction(self.config, &self.route.stream, entry, changes_max)?;
+                let target = target_connector(self.config);
+                let found = preview_transaction(&*target, self.config, &self.route.stream, entry, changes_max)?;
                 (found, &self.route.stream.origin)
             }
         };

@@ -1,6 +1,6 @@
 //! A transaction's changes, as people read them.
 
-use redoferry_apply::Kept;
+use redoferry_apply::TransactionPreview;
 use redoferry_common::{Cell, Change, Entry, Op, Result, TableSchema, Value};
 use redoferry_queue::{OutStream, Outbox};
 
@@ -10,9 +10,14 @@ use crate::wording::{count, grouped};
 const VALUE_CHARACTERS_MAX: usize = 200;
 
 /// The transaction that begins at `first`, unless it is cleaned up.
-pub(super) fn in_outbox(outbox: &Outbox, stream: &OutStream, first: u64, changes_max: usize) -> Result<Option<Kept>> {
+pub(super) fn in_outbox(
+    outbox: &Outbox,
+    stream: &OutStream,
+    first: u64,
+    changes_max: usize,
+) -> Result<Option<TransactionPreview>> {
     let schemas = redoferry_capture::schemas(outbox, &stream.policy)?;
-    let (mut kept, mut next) = (Kept { schemas, changes: Vec::new(), change_count: 0 }, first);
+    let (mut kept, mut next) = (TransactionPreview { schemas, changes: Vec::new(), change_count: 0 }, first);
     while let Some(batch) = outbox.batch_holding(stream.id, next)? {
         let numbered = (batch.after.entry + 1..).zip(batch.decode()?);
         for (_, entry) in numbered.filter(|(number, _)| *number >= first) {
@@ -28,7 +33,7 @@ pub(super) fn in_outbox(outbox: &Outbox, stream: &OutStream, first: u64, changes
     Ok(None)
 }
 
-pub(super) fn lines(Kept { schemas, changes, change_count }: &Kept) -> Vec<String> {
+pub(super) fn lines(TransactionPreview { schemas, changes, change_count }: &TransactionPreview) -> Vec<String> {
     let schema_of = |change: &Change| schemas.iter().find(|(id, _)| *id == change.table).map(|(_, schema)| schema);
     let mut lines = vec![String::new(), format!("{}:", count(*change_count, "change"))];
     lines.extend(changes.iter().map(|change| format!("  {}", describe(change, schema_of(change)))));

@@ -5,7 +5,7 @@ mod history;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use redoferry_apply::{Gate, is_ready_sqlite_target};
+use redoferry_apply::CommitGate;
 use redoferry_capture::{ExportSummary, advise_for_export, capture_export};
 use redoferry_common::{Class, Error, Result, Shutdown, printable};
 
@@ -38,9 +38,9 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let traffic = pair.dial(address)?;
 
     // Apply commits only after the whole export has been read, so that a bad one changes nothing.
-    let (gate, is_new) = (Gate::default(), !options.into.exists());
+    let (gate, is_new) = (CommitGate::default(), !options.into.exists());
     let history = History::read(&options.into)?;
-    let works_ahead = is_new || is_ready_sqlite_target(&options.into);
+    let works_ahead = is_new || redoferry_sqlite::is_ready_target(&options.into);
     if works_ahead {
         pair.start_apply_behind(gate.clone())?;
     }

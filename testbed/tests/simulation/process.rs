@@ -1,12 +1,15 @@
 //! A role's process: the product's own loops, each on a thread that runs only when the scheduler says so.
 
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use redoferry_common::config::LiveConfig;
+use redoferry_apply::{ApplyOptions, run_stream};
+use redoferry_common::config::{Database, LiveConfig};
 use redoferry_common::{Result, Shutdown, environment};
 use redoferry_queue::Role;
+use redoferry_sqlite::SqliteConnector;
 
 use crate::fate::{Baton, Crash, Fate, Seat};
 use crate::lines::Lines;
@@ -47,8 +50,13 @@ impl Process {
             }
             Role::Apply => {
                 for route in config.current().routes_in() {
-                    let (config, stream) = (config.clone(), route.stream.clone());
-                    self.spawn(Box::new(move || redoferry_apply::harness::run(config, stream)));
+                    let Some(Database::Sqlite(path)) = config.current().apply.database.clone() else {
+                        panic!("no target")
+                    };
+                    // A connector of its own, because a thread that waited for a shared write lock would never give way.
+                    let options = ApplyOptions::new(config.clone(), Arc::new(SqliteConnector::new(path)));
+                    let stream = route.stream.clone();
+                    self.spawn(Box::new(move || run_stream(&options, &stream, &Shutdown::default())));
                 }
             }
             Role::Transport => {

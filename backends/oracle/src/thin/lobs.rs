@@ -8,11 +8,11 @@ use std::io::{ErrorKind, Read};
 use std::sync::Arc;
 
 use oracledb::Cursor;
-use redoferry_common::{Column, DataType, Error, Result};
+use redoferry_common::{Column, DataType, Error, LOB_PIECE_BYTES, Result};
 
 use super::{Link, Thin};
 use crate::codes::{invalid_text, ora_error_in};
-use crate::lob::{LOB_PIECE_BYTES, Lob, LobPieces, units, wrong_length};
+use crate::lob::{Lob, LobPieces, units, wrong_length};
 use crate::values::{self, Sql};
 use crate::{Bind, Field, Flow, Row, Select, Session};
 

@@ -1,7 +1,7 @@
 //! Writes, trims and erases of a LOB, and the statement that each belongs to.
 
+use redoferry_common::LOB_PIECE_BYTES;
 use redoferry_common::{Cell, DataType, Result, Value};
-use redoferry_oracle::values::LOB_PIECE_BYTES;
 
 use super::{Context, Statement};
 use crate::journal::{Action, Link, OpenTransaction};

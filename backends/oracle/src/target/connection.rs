@@ -1,0 +1,221 @@
+//! One stream's session at an Oracle target.
+
+use std::collections::hash_map::Entry;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use redoferry_apply::target::{
+    Checkpoint, ControlTables, LogLine, PreviousTable, RecordKind, RowChanges, RowError, RowSet, RowSets, ScanMode,
+    SchemaChanges, Support, Table, Transactions,
+};
+use redoferry_common::config::DdlMode;
+use redoferry_common::{
+    Cell, Change, Error, Key, KeyRange, Result, StreamName, StreamPosition, TableId, TableName, Value, printable,
+};
+
+use super::array_dml::{self, ArrayDml};
+use super::charset_check::CharsetCheck;
+use super::control_tables::OracleControlTables;
+use super::dml::TableDml;
+use super::multi_row_update;
+use super::schema::{self, Layout, Mismatch};
+use crate::{Bind, Session};
+
+pub(super) struct OracleTarget {
+    session: Box<dyn Session>,
+    control_tables: OracleControlTables,
+    charset_check: CharsetCheck,
+    layouts: HashMap<TableId, Layout>,
+    array_dml: ArrayDml,
+    /// Whether the open transaction has deferred its constraints.
+    is_deferred: bool,
+    /// Oracle commits with each DDL statement, so DDL waits here until the transaction is rolled back.
+    pending_ddl: Vec<String>,
+    /// DDL that was just run is not run again, since it did not help.
+    last_ddl: Vec<String>,
+}
+
+impl OracleTarget {
+    pub(super) fn new(mut session: Box<dyn Session>, stream: &StreamName) -> Result<Self> {
+        let (control_tables, charset_check) =
+            (OracleControlTables::open(session.as_mut(), stream)?, CharsetCheck::read(session.as_mut())?);
+        let (layouts, array_dml, is_deferred, pending_ddl, last_ddl) = Default::default();
+        Ok(Self { session, control_tables, charset_check, layouts, array_dml, is_deferred, pending_ddl, last_ddl })
+    }
+
+    /// Applies the enqueued changes first, so that the next statement sees them.
+    fn dml<'a>(&'a mut self, table: &'a Table) -> Result<TableDml<'a>> {
+        self.array_dml.flush(self.session.as_mut())?;
+        self.dml_without_flush(table)
+    }
+
+    fn dml_without_flush<'a>(&'a mut self, table: &'a Table) -> Result<TableDml<'a>> {
+        let session = self.session.as_mut();
+        let layout = match self.layouts.entry(table.id) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => place.insert(schema::layout(session, None, table).map_err(|it| it.error)?),
+        };
+        // The source's transaction may have deferred its constraints, and redo doesn't say.
+        if layout.constraints.has_deferrable && !std::mem::replace(&mut self.is_deferred, true) {
+            session.execute("SET CONSTRAINTS ALL DEFERRED", &[])?;
+        }
+        Ok(TableDml { session, table, layout, charset_check: &mut self.charset_check })
+    }
+
+    fn keep_pending_ddl(&mut self, Mismatch { error, allowed_ddl }: Mismatch) -> Error {
+        self.pending_ddl = allowed_ddl;
+        error
+    }
+}
+
+impl Transactions for OracleTarget {
+    fn begin(&mut self, from: StreamPosition) -> Result<()> {
+        (self.is_deferred, self.pending_ddl) = Default::default();
+        self.control_tables.lock_checkpoint(self.session.as_mut(), from)
+    }
+
+    fn commit(&mut self, reached: Checkpoint) -> Result<()> {
+        self.array_dml.flush(self.session.as_mut())?;
+        self.control_tables.write_checkpoint(self.session.as_mut(), reached)?;
+        self.last_ddl.clear();
+        self.session.commit()
+    }
+
+    fn rollback(&mut self) -> Result<()> {
+        self.array_dml = ArrayDml::default();
+        self.session.rollback()
+    }
+}
+
+impl ControlTables for OracleTarget {
+    fn checkpoint(&mut self) -> Result<Checkpoint> {
+        self.control_tables.checkpoint(self.session.as_mut())
+    }
+
+    fn records(&mut self, kind: RecordKind, id: Option<u64>) -> Result<Vec<(u64, Vec<u8>)>> {
+        self.control_tables.records(self.session.as_mut(), kind, id)
+    }
+
+    fn save_record(&mut self, kind: RecordKind, id: u64, record: Option<&[u8]>) -> Result<()> {
+        self.control_tables.save_record(self.session.as_mut(), kind, id, record)
+    }
+
+    fn log(&mut self, lines: &[LogLine]) -> Result<()> {
+        self.control_tables.log(self.session.as_mut(), lines)
+    }
+
+    fn prune_log(&mut self, older_than: Duration) -> Result<()> {
+        self.control_tables.prune_log(self.session.as_mut(), older_than)
+    }
+}
+
+impl SchemaChanges for OracleTarget {
+    fn has_table(&mut self, name: &TableName) -> Result<bool> {
+        schema::exists(self.session.as_mut(), name)
+    }
+
+    fn ensure_table(&mut self, previous: Option<&PreviousTable>, table: &Table) -> Result<()> {
+        self.array_dml.flush(self.session.as_mut())?;
+        let layout = schema::layout(self.session.as_mut(), previous, table).map_err(|it| self.keep_pending_ddl(it))?;
+        self.layouts.insert(table.id, layout);
+        Ok(())
+    }
+
+    fn drop_table(&mut self, table: &Table) -> Result<()> {
+        if table.ddl != DdlMode::Ignore && self.has_table(&table.target)? {
+            // Under a `rows` filter other streams may have rows here, so it is enough that this one's are gone.
+            match (table.rule.rows.is_empty(), table.ddl) {
+                (false, DdlMode::Apply) => self.delete_rows(table, RowSet::owned(table))?,
+                (false, _) if !self.has_rows(table, RowSet::owned(table))? => {}
+                _ => return Err(self.keep_pending_ddl(Mismatch::not_dropped(table))),
+            }
+        }
+        self.layouts.remove(&table.id);
+        Ok(())
+    }
+
+    fn run_pending_ddl(&mut self) -> Result<usize> {
+        let statements = std::mem::take(&mut self.pending_ddl);
+        if statements.is_empty() || statements == std::mem::take(&mut self.last_ddl) {
+            return Ok(0);
+        }
+        self.layouts.clear();
+        for statement in &statements {
+            self.session.execute(statement, &[]).map_err(|error| {
+                error
+                    .within(format!("cannot run {statement}"))
+                    .fix("run it as a user who may; the stream goes on by itself")
+            })?;
+            tracing::info!("ran at the target: {}", printable(statement));
+        }
+        self.last_ddl = statements;
+        Ok(self.last_ddl.len())
+    }
+
+    fn enforces_key(&mut self, table: &Table) -> Result<bool> {
+        Ok(self.dml_without_flush(table)?.layout.constraints.has_unique_key)
+    }
+
+    fn clear_table_cache(&mut self) {
+        self.layouts.clear();
+    }
+}
+
+impl RowChanges for OracleTarget {
+    fn apply(&mut self, table: &Table, change: &Change) -> Result<(), RowError> {
+        self.dml(table)?.apply(change)
+    }
+
+    fn enqueue(&mut self, table: &Table, change: &Change) -> Result<Support> {
+        if self.array_dml.is_full() {
+            self.array_dml.flush(self.session.as_mut())?;
+        }
+        let mut dml = self.dml_without_flush(table)?;
+        if !array_dml::is_safe(&dml.layout.constraints, change.op) {
+            return Ok(Support::Declined);
+        }
+        let is_small = |bind: &Bind| !matches!(bind, Bind::Clob(_) | Bind::NClob(_) | Bind::Blob(_));
+        let Some(sql) = dml.statement(change)?.filter(|sql| sql.binds.iter().all(is_small)) else {
+            return Ok(Support::Declined);
+        };
+        self.array_dml.add(table, &self.layouts[&table.id].constraints, change, sql);
+        Ok(Support::Taken)
+    }
+
+    fn update_at_once(&mut self, table: &Table, updates: &[&Change]) -> Result<(), RowError> {
+        multi_row_update::apply(&mut self.dml(table)?, updates)
+    }
+
+    fn append_lob(&mut self, table: &Table, key: &[Cell], piece: &Cell) -> Result<Support, RowError> {
+        self.dml(table)?.append(key, piece)
+    }
+
+    fn read_lob(&mut self, table: &Table, key: &[Cell], column: u16) -> Result<Value, RowError> {
+        self.dml(table)?.read(key, column)
+    }
+}
+
+impl RowSets for OracleTarget {
+    fn has_rows(&mut self, table: &Table, rows: RowSet) -> Result<bool> {
+        self.dml(table)?.any(rows)
+    }
+
+    fn delete_rows(&mut self, table: &Table, rows: RowSet) -> Result<()> {
+        self.dml(table)?.delete(rows)
+    }
+
+    fn fill_owned_rows(&mut self, table: &Table, set: &[Cell]) -> Result<()> {
+        self.dml(table)?.fill_owned(set)
+    }
+
+    fn scan(&mut self, table: &Table, range: &KeyRange, mode: ScanMode, each: &mut dyn FnMut(Key, u64)) -> Result<()> {
+        self.dml(table)?.scan(range, mode, each)
+    }
+}
+
+impl Drop for OracleTarget {
+    /// Half a group must not be left to whatever a driver does on logging off.
+    fn drop(&mut self) {
+        let _a_lost_session_rolls_back_too = self.session.rollback();
+    }
+}

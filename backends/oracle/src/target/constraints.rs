@@ -1,0 +1,143 @@
+//! What the target itself does when a table's rows change: triggers, keys, defaults and collations.
+
+use redoferry_apply::target::Table;
+use redoferry_common::{Error, Result, TableName, quoted};
+
+use crate::{Bind, Row, Session, privileges};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum OnDelete {
+    Cascade,
+    SetNull,
+}
+
+#[derive(Default)]
+pub(super) struct Constraints {
+    pub has_triggers: bool,
+    /// Whether an index makes sure, at each statement, that no two rows share the stream's key.
+    pub has_unique_key: bool,
+    pub has_deferrable: bool,
+    pub parents: Vec<TableName>,
+    pub children: Vec<TableName>,
+    /// Whether deleting a parent row deletes rows here.
+    pub is_cascaded_into: bool,
+    /// The children that deleting a row here changes.
+    pub cascades: Vec<(TableName, OnDelete)>,
+    /// The columns that may be NULL at the source, and get a default for that here.
+    pub defaulted_on_null: Vec<u16>,
+    /// The columns whose own collation overrides the session's binary one.
+    pub collated: Vec<u16>,
+}
+
+impl Constraints {
+    pub(super) fn read(session: &mut dyn Session, table: &Table) -> Result<Self> {
+        let name: [Bind; 2] = [table.target.owner.as_str().into(), table.target.name.as_str().into()];
+        let triggers = enabled_triggers(session, &table.target)?;
+        if !table.may_have_triggers {
+            let triggers = triggers.as_ref().ok_or_else(|| triggers_hidden(table))?;
+            triggers
+                .first()
+                .map_or(Ok(()), |trigger| Err(trigger_would_fire(table, trigger.text(0), trigger.text(1))))?;
+        }
+        let query = "SELECT i.INDEX_NAME, k.COLUMN_NAME FROM ALL_INDEXES i \
+                     JOIN ALL_IND_COLUMNS k ON k.INDEX_OWNER = i.OWNER AND k.INDEX_NAME = i.INDEX_NAME \
+                     WHERE i.TABLE_OWNER = :1 AND i.TABLE_NAME = :2 AND i.UNIQUENESS = 'UNIQUE' ORDER BY i.INDEX_NAME";
+        let indexed = session.rows(query, &name)?;
+        // An index passes over rows whose columns are all NULL.
+        let is_in_key = |name: &str| {
+            table.schema.column_named(name).is_some_and(|it| table.schema.key.contains(&it.id) && !it.nullable)
+        };
+        let mut indexes = indexed.chunk_by(|a, b| a.text(0) == b.text(0));
+        let query = "SELECT CONSTRAINT_NAME FROM ALL_CONSTRAINTS \
+                     WHERE OWNER = :1 AND TABLE_NAME = :2 AND DEFERRABLE = 'DEFERRABLE'";
+        let mut constraints = Self {
+            has_triggers: triggers.is_none_or(|triggers| !triggers.is_empty()),
+            has_unique_key: indexes.any(|columns| columns.iter().all(|row| is_in_key(row.text(1)))),
+            has_deferrable: !session.rows(query, &name)?.is_empty(),
+            ..Self::default()
+        };
+        for (own, other) in [("c", "p"), ("p", "c")] {
+            let query = format!(
+                "SELECT {other}.OWNER, {other}.TABLE_NAME, c.DELETE_RULE, c.DEFERRABLE FROM DBA_CONSTRAINTS c \
+                 JOIN DBA_CONSTRAINTS p ON p.OWNER = c.R_OWNER AND p.CONSTRAINT_NAME = c.R_CONSTRAINT_NAME \
+                 WHERE {own}.OWNER = :1 AND {own}.TABLE_NAME = :2 AND c.CONSTRAINT_TYPE = 'R' AND c.STATUS = 'ENABLED'"
+            );
+            // A cascade also reaches the tables that ALL_CONSTRAINTS hides from this user.
+            let rows = match rows_if_granted(session, &query, &name)? {
+                Some(rows) => rows,
+                None => session.rows(&query.replace("DBA_", "ALL_"), &name)?,
+            };
+            for row in rows {
+                let related = TableName::new(row.text(0), row.text(1));
+                constraints.has_deferrable |= row.text(3) == "DEFERRABLE";
+                if own == "c" {
+                    constraints.is_cascaded_into |= row.text(2) == "CASCADE";
+                    constraints.parents.push(related);
+                } else {
+                    let on_delete = if row.text(2) == "CASCADE" { OnDelete::Cascade } else { OnDelete::SetNull };
+                    constraints.cascades.extend((row.text(2) != "NO ACTION").then(|| (related.clone(), on_delete)));
+                    constraints.children.push(related);
+                }
+            }
+        }
+        constraints.read_columns(session, table, &name)?;
+        Ok(constraints)
+    }
+
+    fn read_columns(&mut self, session: &mut dyn Session, table: &Table, name: &[Bind]) -> Result<()> {
+        if !session.version().has_identity_columns() {
+            return Ok(());
+        }
+        let collation = if session.version().has_collations() { "COLLATION" } else { "'BINARY'" };
+        let query = format!(
+            "SELECT COLUMN_NAME, DEFAULT_ON_NULL, {collation} FROM ALL_TAB_COLS WHERE OWNER = :1 AND TABLE_NAME = :2"
+        );
+        for row in session.rows(&query, name)? {
+            let Some(column) = table.schema.column_named(row.text(0)) else { continue };
+            self.defaulted_on_null.extend((row.text(1) == "YES" && column.nullable).then_some(column.id));
+            self.collated.extend((!matches!(row.text(2), "" | "BINARY" | "USING_NLS_COMP")).then_some(column.id));
+        }
+        Ok(())
+    }
+}
+
+fn rows_if_granted(session: &mut dyn Session, query: &str, binds: &[Bind]) -> Result<Option<Vec<Row>>> {
+    match session.rows(query, binds) {
+        Err(error) if matches!(error.ora(), Some(942 | 1031 | 41900)) => Ok(None),
+        rows => rows.map(Some),
+    }
+}
+
+/// Each with its owner and name, or `None` if the dictionary hides them from this user.
+pub(super) fn enabled_triggers(session: &mut dyn Session, table: &TableName) -> Result<Option<Vec<Row>>> {
+    let name: [Bind; 2] = [table.owner.as_str().into(), table.name.as_str().into()];
+    let query = "SELECT OWNER, TRIGGER_NAME FROM DBA_TRIGGERS \
+                 WHERE TABLE_OWNER = :1 AND TABLE_NAME = :2 AND STATUS = 'ENABLED' ORDER BY 1, 2";
+    if let Some(rows) = rows_if_granted(session, query, &name)? {
+        return Ok(Some(rows));
+    }
+    // No ANY TABLE privilege is enough for ALL_TRIGGERS.
+    let grants = "SELECT PRIVILEGE FROM ALL_TAB_PRIVS WHERE TABLE_SCHEMA = :1 AND TABLE_NAME = :2";
+    let is_shown = !session.rows(grants, &name)?.is_empty()
+        || privileges::user(session)? == table.owner
+        || privileges::held(session)?.contains("CREATE ANY TRIGGER");
+    is_shown.then(|| session.rows(&query.replace("DBA_", "ALL_"), &name)).transpose()
+}
+
+pub(super) fn triggers_hidden(table: &Table) -> Error {
+    Error::failed(format!("this user can't see whether {} has triggers", table.target))
+        .fix("GRANT SELECT ON SYS.DBA_TRIGGERS to this user, or grant it any right on that table by name")
+}
+
+pub(super) fn trigger_would_fire(table: &Table, owner: &str, trigger: &str) -> Error {
+    Error::failed(format!(
+        "the trigger {owner}.{trigger} on {} would fire again for changes that the source's triggers have already handled",
+        table.target
+    ))
+    .fix(format!(
+        "ALTER TRIGGER {}.{} DISABLE; or, if it is meant to fire or passes over this user, set `allow_triggers = true` \
+         in the policy",
+        quoted(owner),
+        quoted(trigger)
+    ))
+}

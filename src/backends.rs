@@ -1,0 +1,32 @@
+//! Chooses the backend for the database that the configuration names.
+
+use std::sync::Arc;
+
+use redoferry_apply::ApplyOptions;
+use redoferry_apply::target::{Connector, Work};
+use redoferry_common::config::{Config, Database, LiveConfig};
+use redoferry_common::{Error, Result, Shutdown, StreamName};
+use redoferry_oracle::target::OracleConnector;
+use redoferry_sqlite::SqliteConnector;
+
+pub fn apply_options(config: &LiveConfig) -> ApplyOptions {
+    ApplyOptions::new(config.clone(), target_connector(&config.current()))
+}
+
+pub fn target_connector(config: &Config) -> Arc<dyn Connector> {
+    match &config.apply.database {
+        Some(Database::Oracle(login)) => Arc::new(OracleConnector::new(login.clone())),
+        Some(Database::Sqlite(path)) => Arc::new(SqliteConnector::new(path.clone())),
+        Some(Database::Export(_)) | None => Arc::new(NoTarget),
+    }
+}
+
+/// A node needs no target until a stream is routed to it.
+struct NoTarget;
+
+impl Connector for NoTarget {
+    fn connect(&self, _: &Config, _: &StreamName, _: &Shutdown, _: Work) -> Result<()> {
+        Err(Error::usage("a stream is routed to this node, which has no database to apply it to")
+            .fix("give `connect` or `sqlite` under [apply.database] in redoferry.toml"))
+    }
+}
