@@ -47,7 +47,7 @@ impl<'a> Origin<'a> {
         if !self.is_running(role) {
             return Ok(Some(not_running(role)));
         }
-        let conditions = self.outbox.conditions()?;
+        let conditions = self.outbox.alerts()?;
         let stop = conditions.into_iter().find(|it| it.role == role.to_string() && it.severity == Severity::Error);
         Ok(stop.map(|stop| stop.to_error().within(role)))
     }

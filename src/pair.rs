@@ -134,7 +134,7 @@ impl Pair {
         if let Some(failure) = self.inbox.receipt(&self.stream)?.report.failure {
             return Err(failure_as_error(&failure));
         }
-        let mut conditions = self.outbox.conditions()?.into_iter().chain(self.inbox.conditions()?);
+        let mut conditions = self.outbox.alerts()?.into_iter().chain(self.inbox.alerts()?);
         if let Some(condition) = conditions.find(|condition| condition.severity == Severity::Error) {
             return Err(condition.to_error().within(condition.role));
         }

@@ -37,7 +37,7 @@ pub(crate) fn table_pattern(text: &str) -> Result<String> {
 
 impl Selection {
     pub(crate) fn admits(&self, route: &Route) -> bool {
-        self.policy.as_ref().is_none_or(|policy| Policy::is_meant_by(&route.stream.policy, policy))
+        self.policy.as_ref().is_none_or(|policy| Policy::matches_name(&route.stream.policy, policy))
             && self.to.as_ref().is_none_or(|to| *to == route.to)
     }
 

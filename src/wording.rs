@@ -93,19 +93,19 @@ pub(crate) fn known_differences(
 ) -> Vec<Error> {
     // Digests would wait behind whatever holds the stream.
     let can_repair = !is_one_way && report.failure.is_none();
-    let error = |Drift { message, cure }| {
+    let error = |Drift { message, remedy }| {
         let command = route_command(
-            if cure == DriftRemedy::Repair && can_repair { "verify --repair" } else { "reload" },
+            if remedy == DriftRemedy::Repair && can_repair { "verify --repair" } else { "reload" },
             &route.stream.policy,
             &route.to,
         );
-        let step = match cure {
+        let step = match remedy {
             DriftRemedy::SamePolicy => "give the origin the same `rows` as the destination".to_owned(),
             _ => format!("run `{command}` at the origin"),
         };
         Error::failed(message).fix(format!("{step}; to keep the rows as they are, run `redoferry errors accept`"))
     };
-    let drifts = Vec::from_iter(report.drifts().filter(|drift| drift.cure != DriftRemedy::Comparison).map(error));
+    let drifts = Vec::from_iter(report.drifts().filter(|drift| drift.remedy != DriftRemedy::Comparison).map(error));
     let verification = verification.filter(|_| !drifts.is_empty() || !unsynced.reports_drifts);
     drifts.into_iter().chain(verification.and_then(|it| differences_left(route, it))).collect()
 }

@@ -121,30 +121,31 @@ impl Books {
         };
         let differing = tables.drifts.all().iter().filter_map(|(id, drift)| {
             let (name, rule) = named(id)?;
-            let cure = match drift.cause {
+            let remedy = match drift.cause {
                 Cause::Uncompared => DriftRemedy::Comparison,
                 Cause::Incomparable => DriftRemedy::Reload,
                 _ if rule.operations.mirrors() => DriftRemedy::Repair,
                 _ => DriftRemedy::Reload,
             };
-            Some(Drift { message: format!("{name} {}", drift.cause.describe()), cure })
+            Some(Drift { message: format!("{name} {}", drift.cause.describe()), remedy })
         });
         let narrowed = tables.histories.all().iter().filter(|(_, history)| history.has_leftovers());
         let narrowed = narrowed.filter_map(|(id, _)| {
             Some(Drift {
                 message: format!("{} still has rows that have left `rows`", named(id)?.0),
-                cure: DriftRemedy::SamePolicy,
+                remedy: DriftRemedy::SamePolicy,
             })
         });
         let (uncompared, mut drifts): (Vec<_>, Vec<_>) =
-            differing.chain(narrowed).partition(|drift| drift.cure == DriftRemedy::Comparison);
+            differing.chain(narrowed).partition(|drift| drift.remedy == DriftRemedy::Comparison);
         if drifts.len() > DRIFTS_LISTED_MAX {
             let unlisted = drifts.split_off(DRIFTS_LISTED_MAX - 1);
-            drifts.push(Drift { message: format!("{} more tables differ", unlisted.len()), cure: unlisted[0].cure });
+            drifts
+                .push(Drift { message: format!("{} more tables differ", unlisted.len()), remedy: unlisted[0].remedy });
         }
         // Those that only wait their turn share one line, which stays the same as they pass, and so costs the link little.
         let message = "tables that had rows already have not been compared yet".to_owned();
-        drifts.extend((!uncompared.is_empty()).then_some(Drift { message, cure: DriftRemedy::Comparison }));
+        drifts.extend((!uncompared.is_empty()).then_some(Drift { message, remedy: DriftRemedy::Comparison }));
         drifts.into_iter().for_each(|drift| report.add_drift(drift));
     }
 }

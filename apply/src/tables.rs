@@ -153,10 +153,10 @@ impl Tables {
         if !table.owned_rows.is_empty() {
             let (config, node) = (&self.config, &self.config.node);
             let written = config.writers_of(node, &table.target).map(|(_, rule)| rule);
-            let rules = written.chain(config.shares_of(node, &table.target));
+            let rules = written.chain(config.owned_parts_of(node, &table.target));
             // A term on a column that this stream lacks can't be judged, and then any row may be that owner's.
             table.owners = rules.map(|rule| rule.row_filter(&table.schema).unwrap_or_default()).collect();
-            table.is_shared = config.shares_of(node, &table.target).next().is_some();
+            table.is_shared = config.owned_parts_of(node, &table.target).next().is_some();
         }
         Ok(table)
     }

@@ -26,11 +26,11 @@ impl BacklogWatch {
             let Some(stream) = outbox.stream(&route.stream.policy)? else { continue };
             let delivery = outbox.delivery(stream.id, &route.to)?;
             let reached = match config.is_one_way(route) {
-                true => outbox.dispatch(stream.id, &route.to)?.sent,
+                true => outbox.send_progress(stream.id, &route.to)?.sent,
                 false => delivery.applied(),
             };
-            if outbox.backlog(&stream, delivery.needless_through(&stream, reached))?.bytes > limit
-                && outbox.detach(&stream, &route.to, &format!("its `backlog_limit` of {limit} bytes"))?
+            if outbox.backlog(&stream, delivery.not_needed_through(&stream, reached))?.bytes > limit
+                && outbox.detach(&stream, &route.to, &format!("its `backlog_limit` of {limit} bytes"))?.is_changed()
                 && let Some(error) = outbox.delivery(stream.id, &route.to)?.obstacle(&stream)
             {
                 tracing::error!("{} to {}: {error}", route.stream, route.to);

@@ -91,7 +91,7 @@ impl Feedback {
             }
         };
         let warning = Error::failed(format!("cannot write the feedback table {table}: {}", error.message())).fix(fix);
-        if outbox.raise(Role::Capture, SUBJECT, Severity::Warning, &warning)? {
+        if outbox.raise(Role::Capture, SUBJECT, Severity::Warning, &warning)?.is_changed() {
             tracing::warn!("{warning}");
         }
         Ok(())

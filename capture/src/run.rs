@@ -41,7 +41,7 @@ pub(crate) fn run_from(config: &LiveConfig, shutdown: &Shutdown, open_source: Op
         let is_export = matches!(config.current().capture.database, Some(Database::Export(_)));
         let error = if is_export { crate::advise_for_export(error) } else { error };
         // A full disk can't take the report either, and is no reason to end.
-        if outbox.raise(Role::Capture, "stopped", Severity::Error, &error).unwrap_or(true) {
+        if outbox.raise(Role::Capture, "stopped", Severity::Error, &error).map_or(true, |raised| raised.is_changed()) {
             tracing::error!("capture has stopped, and will try again: {error}");
         }
         let pause = capture.backoff.delay();
@@ -109,7 +109,7 @@ impl Capture<'_> {
             backlogs.look(engine.config(), engine.outbox())?;
             check_room(engine)?;
             let is_current = engine.pass()?;
-            if engine.outbox().clear(Role::Capture, "stopped")? {
+            if engine.outbox().clear(Role::Capture, "stopped")?.is_changed() {
                 tracing::info!("capture is going again");
             }
             self.backoff.reset();
@@ -157,11 +157,13 @@ impl Capture<'_> {
             }
         }
         match problem {
-            Some(problem) if engine.outbox().raise(Role::Capture, "policies", Severity::Error, &problem)? => {
+            Some(problem)
+                if engine.outbox().raise(Role::Capture, "policies", Severity::Error, &problem)?.is_changed() =>
+            {
                 tracing::error!("{problem}");
             }
             Some(_) => {}
-            None => drop(engine.outbox().clear(Role::Capture, "policies")?),
+            None => engine.outbox().clear(Role::Capture, "policies").map(drop)?,
         }
         Ok(())
     }

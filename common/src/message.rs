@@ -24,9 +24,9 @@ pub struct Receipt {
 
 impl Receipt {
     /// Keeps a receipt small. One that lists this many spans in `stored_beyond` may have left out later ones.
-    pub const ISLANDS_MAX: usize = 64;
+    pub const SPANS_BEYOND_MAX: usize = 64;
 
-    pub fn edition(&self) -> ReceiptVersion {
+    pub fn version(&self) -> ReceiptVersion {
         let ApplyReport { applied, applied_through, .. } = self.report;
         ReceiptVersion { inbox: self.inbox, age: [self.revision, self.stored.entry, applied.entry, applied_through.0] }
     }

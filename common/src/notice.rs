@@ -12,7 +12,7 @@ const NOTICE: u64 = 0;
 pub struct Drift {
     /// Names the table and the cause.
     pub message: String,
-    pub cure: DriftRemedy,
+    pub remedy: DriftRemedy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,19 +26,19 @@ pub enum DriftRemedy {
 }
 
 impl ApplyReport {
-    pub fn add_drift(&mut self, Drift { message, cure }: Drift) {
-        self.findings.push(DigestResult { entry: NOTICE, differing: vec![cure as u16], obstacle: Some(message) });
+    pub fn add_drift(&mut self, Drift { message, remedy }: Drift) {
+        self.findings.push(DigestResult { entry: NOTICE, differing: vec![remedy as u16], obstacle: Some(message) });
     }
 
     pub fn drifts(&self) -> impl Iterator<Item = Drift> {
         self.notices().filter_map(|notice| {
-            let cure = match notice.differing.first() {
+            let remedy = match notice.differing.first() {
                 Some(0) => DriftRemedy::Comparison,
                 Some(1) => DriftRemedy::Repair,
                 Some(3) => DriftRemedy::SamePolicy,
                 _ => DriftRemedy::Reload,
             };
-            Some(Drift { message: notice.obstacle.clone()?, cure })
+            Some(Drift { message: notice.obstacle.clone()?, remedy })
         })
     }
 
@@ -83,7 +83,7 @@ mod tests {
         let findings = vec![DigestResult { entry: 7, differing: vec![1, 2], obstacle: Some("x".into()) }];
         let (mut report, drift) = (
             ApplyReport { findings, ..ApplyReport::default() },
-            Drift { message: "T".into(), cure: DriftRemedy::Repair },
+            Drift { message: "T".into(), remedy: DriftRemedy::Repair },
         );
         report.add_drift(drift.clone());
         report.add_empty_tables([0, 70_000].map(TableId).into_iter());

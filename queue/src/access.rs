@@ -7,7 +7,7 @@ use std::path::Path;
 
 use redoferry_common::{Context, Result};
 
-/// How the names begin of what belongs in a state folder, files that are still being written included.
+/// The name prefixes of the files that belong in a state folder, including files that are still being written.
 const OWN_FILES: [&str; 9] = [
     "outbox.db",
     "inbox.db",
@@ -22,12 +22,12 @@ const OWN_FILES: [&str; 9] = [
 /// The mode bit of a folder that all users share, such as /tmp.
 const STICKY: u32 = 0o1000;
 
-/// Who is shut out, as the mode bits to take away.
+/// Who keeps access. Each value is the mode bits that are taken away.
 #[derive(Clone, Copy)]
-pub(crate) enum Shut {
-    AllButOwner = 0o077,
+pub(crate) enum Access {
+    OwnerOnly = 0o077,
     /// The owner may have let a group in.
-    AllButGroup = 0o007,
+    OwnerAndGroup = 0o007,
 }
 
 pub(crate) fn create_state_folder(folder: &Path) -> Result<()> {
@@ -37,19 +37,19 @@ pub(crate) fn create_state_folder(folder: &Path) -> Result<()> {
         .map_err(|error| error.fix("check its permissions, or set `state` in redoferry.toml"))
 }
 
-/// Like [`File::create`], but a new file is its owner's alone.
+/// Like [`File::create`], but only its owner may open a new file.
 pub(crate) fn create_private(path: &Path) -> io::Result<File> {
     File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
 }
 
-/// Takes access to a queue away, and to its folder unless that serves other purposes too.
-pub(crate) fn restrict(folder: &Path, queue: &str, shut: Shut) {
+/// Restricts access to a queue's files, and to their folder unless the folder holds other files too.
+pub(crate) fn restrict(folder: &Path, queue: &str, access: Access) {
     let files = ["", "-wal", "-shm"].map(|suffix| folder.join(format!("{queue}{suffix}")));
     for path in files.iter().map(AsRef::as_ref).chain(holds_only_own_files(folder).then_some(folder)) {
         let Ok(mode) = Path::metadata(path).map(|metadata| metadata.permissions().mode()) else { continue };
-        if mode & shut as u32 != 0 && mode & STICKY == 0 {
+        if mode & access as u32 != 0 && mode & STICKY == 0 {
             // This fails where the mode is another user's to decide, or the file system has none.
-            let _left_as_it_is = fs::set_permissions(path, Permissions::from_mode(mode & !(shut as u32)));
+            let _left_as_it_is = fs::set_permissions(path, Permissions::from_mode(mode & !(access as u32)));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One instance of a role for each state folder.
+//! The locks that let only one instance of each role run on a state folder.
 
 use std::fmt::{self, Display};
 use std::fs::{File, TryLockError};
@@ -26,7 +26,7 @@ impl Display for Role {
     }
 }
 
-/// Held for as long as the role runs. The system lets go of it however the process ends.
+/// A role holds its lock for as long as it runs. The system releases the lock however the process ends.
 pub struct RoleLock {
     _file: File,
 }

@@ -32,7 +32,8 @@ pub(crate) fn run(folder: &Path, Options { node, policy }: Options) -> Result<()
         let outcome = match outbox.stream(policy)? {
             None => "not detached, since capture has not begun this stream".to_owned(),
             Some(stream) => {
-                let state = if outbox.detach(&stream, &route.to, &by)? { "detached" } else { "already detached" };
+                let state =
+                    if outbox.detach(&stream, &route.to, &by)?.is_changed() { "detached" } else { "already detached" };
                 format!("{state}; `{}` brings it back", route_command("mend", policy, &route.to))
             }
         };

@@ -14,7 +14,7 @@ pub(crate) fn pause(folder: &Path, streams: &Streams) -> Result<()> {
     let config = Config::load(folder)?;
     let by = operator_name(&config);
     for_each_chosen(&config, streams, |queue, route| {
-        let is_new = queue.pause(&route.stream, &route.to, &by)?;
+        let is_new = queue.pause(&route.stream, &route.to, &by)?.is_changed();
         let state = if is_new { "paused" } else { "already paused" };
         Ok(format!("{state} until `{}`", resume_command(route, &config.node)))
     })
@@ -22,7 +22,7 @@ pub(crate) fn pause(folder: &Path, streams: &Streams) -> Result<()> {
 
 pub(crate) fn resume(folder: &Path, streams: &Streams) -> Result<()> {
     for_each_chosen(&Config::load(folder)?, streams, |queue, route| {
-        Ok(if queue.resume(&route.stream, &route.to)? { "resumed" } else { "not paused" }.to_owned())
+        Ok(if queue.resume(&route.stream, &route.to)?.is_changed() { "resumed" } else { "not paused" }.to_owned())
     })
 }
 

@@ -32,7 +32,7 @@ fn span(text: &str) -> Result<(u64, u64)> {
 
 pub(crate) fn run(folder: &Path, Options { policy, to, entries }: &Options) -> Result<()> {
     let config = Config::load(folder)?;
-    let route = config.routes_out().find(|route| Policy::is_meant_by(&route.stream.policy, policy) && route.to == *to);
+    let route = config.routes_out().find(|route| Policy::matches_name(&route.stream.policy, policy) && route.to == *to);
     let route = route.ok_or_else(|| no_such_route(config.routes_out()))?;
     if !route.via.is_empty() {
         return Err(Error::usage(format!(

@@ -4,7 +4,7 @@
 
 use redoferry_common::config::Route;
 use redoferry_common::{Batch, Error, Order, Receipt, ReceiptVersion, Result, StreamName};
-use redoferry_queue::{Delivery, Inbox, OutStream, Outbox};
+use redoferry_queue::{Delivery, Inbox, OutStream, Outbox, WriteOutcome};
 
 use crate::setup::Setup;
 
@@ -78,7 +78,7 @@ impl Supply<'_> {
     pub(crate) fn orders(&self, stream: &OutStream) -> Result<Vec<Order>> {
         match self.source(stream)? {
             (Source::Own(id), to) => self.outbox.orders(id, to),
-            (Source::Passing(lane), _) => self.inbox.passing_orders(&lane),
+            (Source::Passing(lane), _) => self.inbox.relayed_orders(&lane),
         }
     }
 
@@ -101,7 +101,7 @@ impl Supply<'_> {
         stream: &OutStream,
         receipt: &Receipt,
         follows: Option<ReceiptVersion>,
-    ) -> Result<bool> {
+    ) -> Result<WriteOutcome> {
         match self.source(stream)? {
             (Source::Own(id), to) => self.outbox.record_carried_receipt(id, to, receipt, follows),
             (Source::Passing(lane), _) => self.inbox.record_carried_onward_receipt(&lane, receipt, follows),
@@ -111,7 +111,7 @@ impl Supply<'_> {
     /// Keeps an order from the peer for apply, or on a lane for the next hop.
     pub(crate) fn store_order(&self, name: &StreamName, order: &Order) -> Result<()> {
         match self.setup.config.routes_through().any(|route| route.lane() == *name) {
-            true => self.inbox.store_passing_order(name, order),
+            true => self.inbox.store_relayed_order(name, order),
             false => self.inbox.store_order(name, order),
         }
     }

@@ -74,7 +74,7 @@ impl Engine {
     fn note_setback(&mut self, subject: String, error: Error) -> Result<()> {
         let is_passing = error.class() == Class::Transient || matches!(error.ora(), Some(1466 | 1555 | 8181));
         let (severity, error) = (if is_passing { Severity::Warning } else { Severity::Error }, error.within(&subject));
-        if self.outbox().raise(Role::Capture, &subject, severity, &error)? {
+        if self.outbox().raise(Role::Capture, &subject, severity, &error)?.is_changed() {
             tracing::warn!("{error}");
         }
         let first = || Setback { backoff: Backoff::up_to(RETRY_PAUSE_MAX), retry_at: Instant::now() };

@@ -296,7 +296,7 @@ impl Engine {
     /// Shows trouble in `redoferry status`, or takes it back.
     fn show(&self, subject: &str, severity: Severity, trouble: Option<&Error>) -> Result<()> {
         let Some(trouble) = trouble else { return self.outbox().clear(Role::Capture, subject).map(drop) };
-        if self.outbox().raise(Role::Capture, subject, severity, trouble)? {
+        if self.outbox().raise(Role::Capture, subject, severity, trouble)?.is_changed() {
             tracing::warn!("{trouble}");
         }
         Ok(())

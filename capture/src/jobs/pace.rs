@@ -32,7 +32,7 @@ impl Routing {
         let mut routing = Self { backlog_bytes_max: config.queue.outbox_limit_bytes / 2, ..Self::default() };
         for route in config.routes_out().filter(|route| route.stream.policy == policy) {
             let mut links = route.hops().flat_map(|(from, to)| config.links_between(from, to));
-            if links.any(Link::is_for_loads) || config.is_by_bundle(route) {
+            if links.any(Link::is_for_loads) || config.uses_bundles(route) {
                 routing.by_bundle.push(route.to.clone());
                 // Or else the load itself would detach it.
                 routing.backlog_bytes_max =
@@ -66,7 +66,7 @@ impl Routing {
     ) -> Result<Vec<String>> {
         let mut backed_up = Vec::new();
         for delivery in deliveries.iter().filter(|it| self.by_bundle.contains(&it.destination)) {
-            if outbox.backlog(stream, delivery.needless_through(stream, delivery.applied()))?.bytes
+            if outbox.backlog(stream, delivery.not_needed_through(stream, delivery.applied()))?.bytes
                 >= self.backlog_bytes_max.max(1)
             {
                 backed_up.push(delivery.destination.clone());

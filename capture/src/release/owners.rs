@@ -29,7 +29,7 @@ impl Owners {
             return Self::default();
         };
         let target = rule.target_of(name);
-        let shares = destinations.iter().flat_map(|to| config.shares_of(to, &target));
+        let shares = destinations.iter().flat_map(|to| config.owned_parts_of(to, &target));
         let heirs = shares.filter_map(|share| share.row_filter(&view.schema).ok()).collect();
         let inbound = |(route, rule): (&Route, &TableRule)| {
             let routes = config.routes.iter().filter(|other| other.stream == route.stream);

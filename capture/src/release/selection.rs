@@ -14,7 +14,7 @@ impl Selection {
         let (policy, to) = (policy.map(str::to_lowercase), to.map(str::to_lowercase));
         let is_addressed = |name: &String| {
             let mut routes = config.routes_out().filter(|route| route.stream.policy == *name);
-            policy.as_ref().is_none_or(|only| Policy::is_meant_by(name, only))
+            policy.as_ref().is_none_or(|only| Policy::matches_name(name, only))
                 && to.as_ref().is_none_or(|to| routes.any(|it| it.to == *to))
         };
         let policies: Vec<_> = config.captured_policies().map(|it| it.name.clone()).filter(is_addressed).collect();

@@ -38,7 +38,7 @@ impl Strays {
 }
 
 fn differs(delivery: &Delivery) -> bool {
-    delivery.receipt.report.drifts().any(|drift| drift.cure != DriftRemedy::Comparison)
+    delivery.receipt.report.drifts().any(|drift| drift.remedy != DriftRemedy::Comparison)
 }
 
 impl Streams {

@@ -29,7 +29,7 @@ impl Rig {
     }
 
     fn conditions(&self, severity: Severity) -> String {
-        let conditions = self.node.outbox().conditions().unwrap();
+        let conditions = self.node.outbox().alerts().unwrap();
         conditions.iter().filter(|it| it.severity == severity).map(|it| it.to_error().to_string()).collect()
     }
 

@@ -56,11 +56,11 @@ fn the_feedback_table_is_a_warning_until_it_can_be_created_and_then_shows_the_fa
         Some(Failure { entry: 7, ora: Some(2291), message: "no parent".into(), ..Failure::default() });
     replica.confirm(&outbox);
     Feedback::default().update(&config, &outbox, &mut source).unwrap();
-    assert_eq!(outbox.conditions().unwrap()[0].severity, Severity::Warning);
+    assert_eq!(outbox.alerts().unwrap()[0].severity, Severity::Warning);
 
     source.may_create = true;
     Feedback::default().update(&config, &outbox, &mut source).unwrap();
     let [row] = &source.inserted[..] else { panic!("{:?}", source.inserted) };
     assert_eq!([0, 1, 6, 10, 11].map(|at| row[at].clone()), ["p", "b", "7", "2291", "no parent"].map(Bind::from));
-    assert_eq!(outbox.conditions().unwrap(), []);
+    assert_eq!(outbox.alerts().unwrap(), []);
 }

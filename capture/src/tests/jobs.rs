@@ -1,7 +1,7 @@
 //! Loads, verifications and the other things that an operator asks for.
 
 use redoferry_common::{ControlEvent, Entry, Failure, Instruction, LogPosition, StreamPosition, TableId, Value};
-use redoferry_queue::{Outbox, Severity, Standing};
+use redoferry_queue::{Attachment, Outbox, Severity};
 use redoferry_testbed::{OBJECT_ID, Shared};
 
 use super::replica::{Replica, key};
@@ -136,14 +136,14 @@ fn a_chunk_that_cannot_be_read_is_a_warning_and_changes_still_flow() {
     rig.shared.server().scan_error = Some(1555);
     rig.commit(code::DELETE, "delete from T where ID = '1'");
     rig.work();
-    let condition = rig.outbox.conditions().unwrap().remove(0);
+    let condition = rig.outbox.alerts().unwrap().remove(0);
     assert!(condition.severity == Severity::Warning && condition.fix.unwrap().contains("UNDO_RETENTION"));
     assert_eq!(rig.node.lines().last().unwrap(), "Delete [ID = 1]");
     rig.shared.server().scan_error = None;
     while !rig.is_equal() {
         rig.settle();
     }
-    assert!(rig.outbox.conditions().unwrap().is_empty());
+    assert!(rig.outbox.alerts().unwrap().is_empty());
 }
 
 #[test]
@@ -151,7 +151,7 @@ fn a_load_waits_if_its_key_is_far_from_unique() {
     let mut rig = Rig::new("", &format!("{LOADED_T}\nkey = ['V']\noperations = ['insert', 'delete']"), 0);
     rig.shared.server().rows = (1..20_000).map(|id| (id, "same".to_owned())).collect();
     rig.work();
-    let condition = rig.outbox.conditions().unwrap().remove(0);
+    let condition = rig.outbox.alerts().unwrap().remove(0);
     assert!(condition.message.contains("1000 rows or more have the same key"), "{}", condition.message);
     assert!(condition.fix.unwrap().contains("unique `key`"));
     assert_eq!(rig.chunks(), 0);
@@ -374,7 +374,7 @@ fn a_route_that_was_out_while_its_load_was_given_up_is_loaded_again() {
     rig.engine.adopt(rig.node.config().into()).unwrap();
     rig.work();
     let stream = rig.outbox.stream("p").unwrap().unwrap();
-    assert!(matches!(rig.outbox.delivery(stream.id, "b").unwrap().standing, Standing::Resetting { .. }));
+    assert!(matches!(rig.outbox.delivery(stream.id, "b").unwrap().attachment, Attachment::Resetting { .. }));
 }
 
 #[test]

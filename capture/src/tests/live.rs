@@ -126,7 +126,7 @@ fn noarchivelog_is_an_opt_in_that_warns_and_then_notices_an_overrun() {
     rig.insert(INSERT_1);
     rig.switch(2);
     assert_eq!(rig.catch_up().unwrap().len(), 1);
-    assert!(rig.node.outbox().conditions().unwrap()[0].message.contains("one more log switch"));
+    assert!(rig.node.outbox().alerts().unwrap()[0].message.contains("one more log switch"));
     rig.switch(3);
     assert!(rig.stop().contains("overrun: redo of thread 1"));
 }

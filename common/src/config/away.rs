@@ -64,7 +64,7 @@ impl KeptPolicies {
     /// Notes the files of a configuration that is in force.
     pub(super) fn keep(&mut self, config: &Config, files: PolicyFiles) {
         let is_enabled =
-            |name: &str| config.policies.iter().any(|it| it.enabled && Policy::is_meant_by(&it.name, name));
+            |name: &str| config.policies.iter().any(|it| it.enabled && Policy::matches_name(&it.name, name));
         self.edit(|kept| {
             let keep = |(name, file): (String, SourceFile)| {
                 let away_since_unix_seconds = kept.get(&name).and_then(|it| it.away_since_unix_seconds);

@@ -152,7 +152,7 @@ impl Config {
     }
 
     /// Whether some hop of this route holds no session, so that word may take days.
-    pub fn is_by_bundle(&self, route: &Route) -> bool {
+    pub fn uses_bundles(&self, route: &Route) -> bool {
         route.hops().any(|(from, to)| self.links_between(from, to).map(|link| !link.is_session()).min() == Some(true))
     }
 

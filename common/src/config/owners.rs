@@ -34,7 +34,7 @@ impl Config {
     }
 
     /// The rules by which `node` owns some of this table's rows, and sends them to others.
-    pub fn shares_of<'a>(&'a self, node: &'a str, table: &'a TableName) -> impl Iterator<Item = &'a TableRule> {
+    pub fn owned_parts_of<'a>(&'a self, node: &'a str, table: &'a TableName) -> impl Iterator<Item = &'a TableRule> {
         let own = self.routes.iter().filter(move |route| route.stream.origin == node);
         let policies = BTreeSet::from_iter(own.map(|route| route.stream.policy.as_str()));
         let rules = policies.into_iter().filter_map(move |name| self.policy_named(name)?.rule_for(table));

@@ -83,7 +83,7 @@ pub struct Policy {
 
 impl Policy {
     /// Whether an operator who writes `name` means the policy, or slice, that is called `own`.
-    pub fn is_meant_by(own: &str, name: &str) -> bool {
+    pub fn matches_name(own: &str, name: &str) -> bool {
         own == name || own.split_once('@').is_some_and(|(whole, _)| whole == name)
     }
 
@@ -237,7 +237,7 @@ pub(super) fn parse_into(file: &SourceFile, config: &mut Config) -> Result<Strin
     if config
         .policies
         .iter()
-        .any(|other| Policy::is_meant_by(&other.name, &policy.name) || other.id.is_some() && other.id == policy.id)
+        .any(|other| Policy::matches_name(&other.name, &policy.name) || other.id.is_some() && other.id == policy.id)
     {
         return refuse("another policy file has the same name or id", "give each policy its own, or remove the copy");
     }

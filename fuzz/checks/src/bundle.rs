@@ -190,12 +190,12 @@ pub fn bundle_seeds() -> Vec<(&'static str, Vec<u8>)> {
         name: name("hq"),
         head: 12,
         purged: 0,
-        heard: Some(Receipt { inbox: OWN, ..Receipt::default() }.edition()),
+        heard: Some(Receipt { inbox: OWN, ..Receipt::default() }.version()),
         orders: vec![order(1, Instruction::Retry), order(2, Instruction::Reset { to: at(4), is_over_fork: true })],
         batches: [(4, 2), (0, 3), (2, 2), (9, 1)].map(|(after, count)| heartbeats(at(after), count).into()).into(),
     };
     let offered = Content { offers: vec![offer], ..Content::default() };
-    let answers = vec![Answer { name: name("ship"), follows: Some(receipt.edition()), receipt }];
+    let answers = vec![Answer { name: name("ship"), follows: Some(receipt.version()), receipt }];
     vec![
         ("altered", vec![ALTERED, 0, 0, 0, 0]),
         ("signed", [[ALTERED_AND_SIGNED].as_slice(), &[0; 100]].concat()),

@@ -32,7 +32,7 @@ pub(super) fn check(config: &Config) -> Findings {
 }
 
 fn conditions(config: &Config) -> Result<Findings> {
-    let conditions = existing_outbox(config)?.map_or(Ok(Vec::new()), |outbox| outbox.conditions())?;
+    let conditions = existing_outbox(config)?.map_or(Ok(Vec::new()), |outbox| outbox.alerts())?;
     let own = conditions.into_iter().filter(|condition| condition.role == Role::Transport.to_string());
     Ok(own.map(|it| (it.severity, it.to_error())).collect())
 }

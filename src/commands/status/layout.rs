@@ -19,7 +19,7 @@ impl Survey {
         let leg = |(route, direction): (&Route, _)| Leg {
             is_enabled: config.policy_named(&route.stream.policy).is_some_and(|policy| policy.enabled),
             is_one_way: config.is_one_way(route),
-            is_by_bundle: config.is_by_bundle(route),
+            uses_bundles: config.uses_bundles(route),
             bits_per_second: (config.links.iter())
                 .filter(|link| link.between.iter().all(|end| route.path().any(|node| node == end)))
                 .filter_map(|link| link.rate_bits_per_second)

@@ -59,7 +59,7 @@ pub(super) fn find(survey: &Survey, figures: &Report) -> Vec<Problem> {
         let is_undrained = stream.lag_seconds > UNDRAINED_SECONDS_MAX && stream.seconds_to_drain.is_none();
         if let Some((severity, error)) = stalls::of_stream(survey, leg) {
             found.add(severity, [placed(error)]);
-        } else if is_undrained && stream.state.is_well() && !leg.is_by_bundle {
+        } else if is_undrained && stream.state.is_well() && !leg.uses_bundles {
             let error = Error::failed(format!("it is {} behind, and not catching up", lasted(stream.lag_seconds)))
                 .fix("changes come faster than the link or the target takes them; check the link's `rate`, and the target's load");
             found.add(Severity::Warning, [placed(error)]);
@@ -117,7 +117,7 @@ fn incomplete(leg: &Leg) -> Option<Error> {
         false => ("the target is not known to have all rows until it is loaded or compared", "verify"),
     };
     let command = route_command(command, &route.stream.policy, &route.to);
-    let fix = match leg.is_by_bundle && !leg.is_one_way {
+    let fix = match leg.uses_bundles && !leg.is_one_way {
         true => "this ends by itself once the bundles have gone there and back".to_owned(),
         false => format!(
             "this ends by itself; if it stands still and no other cause is shown, run `{command}` at the origin"

@@ -72,7 +72,7 @@ fn unapplied(survey: &Survey, leg: &Leg) -> Option<(Severity, Error)> {
         return Some((Severity::Error, error));
     }
     let mut seconds = survey.seconds_since(since);
-    if leg.direction == Direction::Out && leg.is_by_bundle {
+    if leg.direction == Direction::Out && leg.uses_bundles {
         // A disk tells only how things stood when it was written.
         seconds = seconds.saturating_sub(survey.seconds_since(leg.heard_at_unix_seconds?));
     }
@@ -109,7 +109,7 @@ fn silence(survey: &Survey, leg: &Leg) -> Option<(Severity, Error)> {
     }
     let waiting_since = leg.backlog.oldest_unix_seconds?;
     // Elsewhere word alone is no progress: a link may connect again and again, and carry nothing.
-    let counts_word = leg.is_by_bundle || !leg.receipt.stored_beyond.is_empty();
+    let counts_word = leg.uses_bundles || !leg.receipt.stored_beyond.is_empty();
     let moved_at = match leg.direction {
         Direction::Out => (leg.pace.stored_at_unix_seconds.max(leg.pace.applied_at_unix_seconds))
             .max(leg.heard_at_unix_seconds.filter(|_| counts_word)),
@@ -128,7 +128,7 @@ fn silence(survey: &Survey, leg: &Leg) -> Option<(Severity, Error)> {
     let error = Error::failed(format!("entries have waited for {} with no progress", lasted(seconds)));
     let fix = format!("check the link, and `redoferry status` at {}; they are kept until then", leg.peer(&survey.node));
     // A disk on its way is no fault.
-    Some((if leg.is_by_bundle && !leg.is_one_way { Severity::Warning } else { Severity::Error }, error.fix(fix)))
+    Some((if leg.uses_bundles && !leg.is_one_way { Severity::Warning } else { Severity::Error }, error.fix(fix)))
 }
 
 /// Waiting that began "in the future" would never look long.

@@ -6,7 +6,7 @@ use std::path::Path;
 use redoferry_capture::{LoadProgress, Mending, Progress, Unsynced, Verification};
 use redoferry_common::config::{QueueSettings, Route};
 use redoferry_common::{DriftRemedy, Error, Receipt, Result, unix_seconds};
-use redoferry_queue::{Backlog, Condition, Inbox, OutStream, Outbox, Pace, Pause, Role, RoleLock};
+use redoferry_queue::{Alert, Backlog, Inbox, OutStream, Outbox, Pause, Role, RoleLock};
 
 use super::report::Direction;
 use crate::roles::ROLES;
@@ -30,7 +30,7 @@ pub(super) struct Survey {
     pub(super) inbox_bytes: u64,
     pub(super) legs: Vec<Leg>,
     pub(super) neighbours: Vec<Neighbour>,
-    pub(super) conditions: Vec<Condition>,
+    pub(super) conditions: Vec<Alert>,
 }
 
 pub(super) struct Neighbour {
@@ -46,7 +46,7 @@ pub(super) struct Leg {
     pub(super) is_enabled: bool,
     pub(super) is_one_way: bool,
     /// Whether some hop holds no session, so that word may take days.
-    pub(super) is_by_bundle: bool,
+    pub(super) uses_bundles: bool,
     /// The lowest `rate` among the links on its way.
     pub(super) bits_per_second: Option<u64>,
     pub(super) captured: u64,
@@ -56,7 +56,7 @@ pub(super) struct Leg {
     pub(super) heard_at_unix_seconds: Option<i64>,
     /// What the destination has not confirmed applied, or on a one-way route what has not left.
     pub(super) backlog: Backlog,
-    pub(super) pace: Pace,
+    pub(super) pace: redoferry_queue::Progress,
     pub(super) inflow_bytes_per_second: f64,
     pub(super) pause: Option<Pause>,
     pub(super) is_detached: bool,
@@ -74,7 +74,7 @@ impl Survey {
         self.capture_started_at_unix_seconds = RoleLock::taken_at_unix_seconds(state, Role::Capture);
         if let Some(outbox) = outbox {
             self.capture = redoferry_capture::progress(outbox)?;
-            self.conditions.extend(outbox.conditions()?);
+            self.conditions.extend(outbox.alerts()?);
             self.outbox_bytes = outbox.used_bytes()?;
             for leg in self.legs.iter_mut().filter(|leg| leg.direction == Direction::Out) {
                 leg.pause = outbox.pause_of(&leg.route.stream, &leg.route.to)?;
@@ -82,7 +82,7 @@ impl Survey {
             outbox.streams()?.iter().try_for_each(|stream| self.read_outgoing(outbox, stream))?;
         }
         if let Some(inbox) = inbox {
-            self.conditions.extend(inbox.conditions()?);
+            self.conditions.extend(inbox.alerts()?);
             self.inbox_bytes = inbox.used_bytes()?;
             self.read_incoming(inbox)?;
         }
@@ -102,13 +102,13 @@ impl Survey {
         for leg in self.legs.iter_mut().filter(is_its_own) {
             let to = &leg.route.to;
             let delivery = outbox.delivery(stream.id, to)?;
-            leg.sent = leg.is_one_way.then(|| outbox.dispatch(stream.id, to)).transpose()?.map(|it| it.sent);
-            let reached = delivery.needless_through(stream, leg.sent.unwrap_or(delivery.applied()));
+            leg.sent = leg.is_one_way.then(|| outbox.send_progress(stream.id, to)).transpose()?.map(|it| it.sent);
+            let reached = delivery.not_needed_through(stream, leg.sent.unwrap_or(delivery.applied()));
             leg.is_detached = delivery.is_detached();
             leg.obstacle = delivery.obstacle(stream).filter(|_| !leg.is_one_way || leg.is_detached);
             (leg.receipt, leg.heard_at_unix_seconds) = (delivery.receipt, delivery.heard_at_unix_seconds);
             (leg.captured, leg.inflow_bytes_per_second) = (stream.head.entry, inflow);
-            leg.pace = outbox.pace(stream.id, to)?;
+            leg.pace = outbox.progress(stream.id, to)?;
             leg.loads = loads.iter().filter(|it| it.audience.as_ref().is_none_or(|only| only == to)).cloned().collect();
             leg.unsynced = Unsynced::of(&unsynced, to);
             leg.verification = verifications.iter().find(|it| it.destination == *to).cloned();
@@ -144,7 +144,7 @@ impl Survey {
             leg.is_detached = leg.receipt.report.is_detached;
             if let Some(&id) = ids.get(&name) {
                 leg.backlog = inbox.backlog_between(id, leg.receipt.report.applied.entry, i64::MAX as u64)?;
-                leg.pace = inbox.pace(id, "")?;
+                leg.pace = inbox.progress(id, "")?;
                 leg.inflow_bytes_per_second = inbox.inflow_bytes_per_second(id, self.now_unix_seconds)?;
             }
             leg.heard_at_unix_seconds = leg.pace.stored_at_unix_seconds;
@@ -184,14 +184,14 @@ impl Leg {
             direction,
             is_enabled: true,
             is_one_way: false,
-            is_by_bundle: false,
+            uses_bundles: false,
             bits_per_second: None,
             captured: 0,
             sent: None,
             receipt: Receipt::default(),
             heard_at_unix_seconds: None,
             backlog: Backlog::default(),
-            pace: Pace::default(),
+            pace: redoferry_queue::Progress::default(),
             inflow_bytes_per_second: 0.0,
             pause: None,
             is_detached: false,
@@ -211,7 +211,7 @@ impl Leg {
     /// Whether the destination is known to lack rows that a load will bring, or may.
     pub(super) fn is_incomplete(&self) -> bool {
         let reached = self.sent.filter(|_| self.is_blind()).unwrap_or(self.receipt.report.applied.entry);
-        let awaits_comparison = self.receipt.report.drifts().any(|drift| drift.cure == DriftRemedy::Comparison);
+        let awaits_comparison = self.receipt.report.drifts().any(|drift| drift.remedy == DriftRemedy::Comparison);
         self.receipt.report.loading > 0
             || !self.loads.is_empty()
             || self.unsynced.tables > 0

@@ -1,7 +1,7 @@
 use redoferry_capture::{LoadProgress, Progress, Verification};
 use redoferry_common::config::{QueueSettings, Route};
 use redoferry_common::{Error, Failure, StreamName};
-use redoferry_queue::{Backlog, Condition, Role, Severity};
+use redoferry_queue::{Alert, Backlog, Role, Severity};
 
 use super::figures::report;
 use super::report::{Direction, State};
@@ -62,7 +62,7 @@ fn entries_that_wait_with_no_progress_are_unhealthy_even_if_the_destination_answ
 #[test]
 fn silence_only_warns_where_disks_carry_receipts_but_a_diode_must_send() {
     let survey = |is_one_way| {
-        origin(|leg| (leg.backlog.oldest_unix_seconds, leg.is_by_bundle, leg.is_one_way) = (Some(0), true, is_one_way))
+        origin(|leg| (leg.backlog.oldest_unix_seconds, leg.uses_bundles, leg.is_one_way) = (Some(0), true, is_one_way))
     };
     assert_says(&survey(false), &["hq: healthy", "stored 0", "warning: "]);
     assert_says(&survey(true), &["UNHEALTHY", "sent 0", "one-way route"]);
@@ -161,7 +161,7 @@ fn a_hub_sums_up_its_destinations_and_lists_the_worst() {
 #[test]
 fn a_warning_is_not_unhealthy() {
     let mut survey = origin(|_| ());
-    survey.conditions.push(Condition {
+    survey.conditions.push(Alert {
         role: "transport".to_owned(),
         subject: "ship".to_owned(),
         severity: Severity::Warning,

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use redoferry_capture::{MendStage, Mending, Request};
 use redoferry_common::DriftRemedy;
-use redoferry_queue::{Role, Standing};
+use redoferry_queue::{Attachment, Role};
 use redoferry_testbed::TABLES;
 
 use crate::topology::{EDITED_TABLE, NODES, TARGET};
@@ -166,7 +166,7 @@ impl World {
             message.contains("APP.D")
                 && ["01466", "00942"].iter().any(|it| message.ends_with(&format!("its commit: ORA-{it}")))
         };
-        if route.policy == 0 && outbox.conditions().unwrap().iter().any(|it| is_overtaken(&it.message)) {
+        if route.policy == 0 && outbox.alerts().unwrap().iter().any(|it| is_overtaken(&it.message)) {
             let (tables, given_by) = (Vec::new(), "dba".to_owned());
             let reload = |policy, _| Request::Reload { policy, tables, to: None, from_now: false, given_by };
             return self.ask(index, "reloads after DDL", reload);
@@ -175,7 +175,7 @@ impl World {
         // An order is confirmed once it is in the inbox, and is lost with that.
         let may_lack_order = self.fate.state().tally.contains_key("inboxes lost or restored");
         let checker = &mut self.checkers[index];
-        checker.may_need_mending |= may_lack_order && matches!(delivery.standing, Standing::Resetting { .. });
+        checker.may_need_mending |= may_lack_order && matches!(delivery.attachment, Attachment::Resetting { .. });
         let report = &delivery.receipt.report;
         let is_held = report.failure.as_ref().is_some_and(|failure| failure.entry > 0);
         let mendings = redoferry_capture::mendings(&outbox, policy.name).unwrap();
@@ -191,7 +191,7 @@ impl World {
             let has_found_differences = verifications
                 .iter()
                 .any(|it| it.destination == NODES[route.to] && it.is_finished && it.unrepaired_count > 0);
-            if has_found_differences && report.drifts().any(|drift| drift.cure == DriftRemedy::Repair) {
+            if has_found_differences && report.drifts().any(|drift| drift.remedy == DriftRemedy::Repair) {
                 self.ask(index, "repairs that status asks for", verify_and_repair);
             }
             return;

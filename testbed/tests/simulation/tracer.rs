@@ -29,9 +29,9 @@ impl Tracer {
                 println!("         {} entry {number}: {:.200}", policy.stream(), describe(entry));
             }
             let delivery = outbox.delivery(stream.id, NODES[route.to]).unwrap();
-            let (report, standing) = (&delivery.receipt.report, &delivery.standing);
+            let (report, attachment) = (&delivery.receipt.report, &delivery.attachment);
             let state = format!(
-                "{standing:?}, purged {}, stored {}, applied {}, loading {}, mending {}",
+                "{attachment:?}, purged {}, stored {}, applied {}, loading {}, mending {}",
                 stream.purged, delivery.receipt.stored.entry, report.applied.entry, report.loading, report.is_mending
             );
             if self.deliveries.insert(index, state.clone()).as_ref() != Some(&state) {

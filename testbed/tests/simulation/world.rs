@@ -91,7 +91,7 @@ impl World {
                 }
             }
         }
-        let conditions = Vec::from_iter((0..NODES.len()).map(|node| self.topology.outbox(node).conditions().unwrap()));
+        let conditions = Vec::from_iter((0..NODES.len()).map(|node| self.topology.outbox(node).alerts().unwrap()));
         Err(format!("{}\n  conditions: {conditions:?}", unfinished.unwrap_or_default()))
     }
 

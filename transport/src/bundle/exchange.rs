@@ -97,7 +97,7 @@ impl Exchange {
             orders.drain(..orders.len().saturating_sub(ORDERS_MAX));
         }
         orders.truncate(ORDERS_MAX);
-        let (head, purged, heard) = (stream.head.entry, stream.purged, delivery.edition());
+        let (head, purged, heard) = (stream.head.entry, stream.purged, delivery.receipt_version());
         Ok(Offer { name: name.clone(), head, purged, heard, orders, batches: Vec::new() })
     }
 
@@ -156,7 +156,8 @@ impl Exchange {
             } else if !is_in_range(receipt) {
                 taken.refuse(malformed("a receipt's numbers are out of range"));
             } else if let Some(stream) = self.supply().stream(name)? {
-                taken.had_stale_receipt |= !self.supply().record_carried_receipt(&stream, receipt, *follows)?;
+                taken.had_stale_receipt |=
+                    !self.supply().record_carried_receipt(&stream, receipt, *follows)?.is_changed();
                 self.board.note_news();
             }
         }
@@ -167,7 +168,7 @@ impl Exchange {
         let name = &offer.name;
         let own = self.inbox.receipt(name)?;
         if let Some(heard) = offer.heard {
-            self.note_heard(name, heard, own.edition())?;
+            self.note_heard(name, heard, own.version())?;
         }
         // An inbox knows which orders it has had, and its successor doesn't: there a replayed one would count again.
         let is_meant = |order: &&Order| match offer.heard {

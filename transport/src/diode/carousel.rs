@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use redoferry_queue::Dispatch;
+use redoferry_queue::SendProgress;
 use serde::{Deserialize, Serialize};
 
 use crate::bundle::Span;
@@ -37,8 +37,8 @@ pub(super) enum Reason {
 pub(super) type Due = Option<(Reason, Span)>;
 
 impl Carousel {
-    pub(super) fn dispatch(&self) -> Dispatch {
-        Dispatch { sent: self.sent, released: self.released }
+    pub(super) fn dispatch(&self) -> SendProgress {
+        SendProgress { sent: self.sent, released: self.released }
     }
 
     /// Lets go of what has been retained for long enough.

@@ -114,7 +114,7 @@ impl Receiver {
 
 fn lack(name: &StreamName, node: &str, lacking: &[Span], is_gone: bool) -> Error {
     // Beyond the spans that a receipt lists, gaps would be guesses.
-    const { assert!(SPANS_NAMED_MAX < Receipt::ISLANDS_MAX) };
+    const { assert!(SPANS_NAMED_MAX < Receipt::SPANS_BEYOND_MAX) };
     let text = |(first, last): &Span| if first == last { first.to_string() } else { format!("{first}-{last}") };
     let spans = lacking.iter().take(SPANS_NAMED_MAX).map(text).collect::<Vec<_>>().join(" ");
     let more = if lacking.len() > SPANS_NAMED_MAX { " and later ones" } else { "" };

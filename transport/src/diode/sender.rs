@@ -204,7 +204,7 @@ impl Sender {
         let mut after = before.clone();
         change(&mut after);
         if after.dispatch() != before.dispatch() {
-            exchange.outbox.note_dispatch(stream, &exchange.peer, after.dispatch())?;
+            exchange.outbox.save_send_progress(stream, &exchange.peer, after.dispatch())?;
         }
         if after.dispatch().released > before.dispatch().released {
             exchange.note_release();

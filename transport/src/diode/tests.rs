@@ -122,7 +122,7 @@ fn entries_outlive_a_restart_and_are_purged_once_retained_for_long_enough() {
     assert!(line.run(3, 1.0) > 20_000);
     line.sender = Sender::new(TERMS, "", HEADER_BYTES).unwrap();
     assert!(line.run(3, 1.0) < 5000);
-    let purge = |line: &Line| line.hq.outbox.purge(stream.id, &[], &["ship"], Duration::ZERO).unwrap();
+    let purge = |line: &Line| line.hq.outbox.purge(stream.id, &[], &["ship"], Duration::ZERO).unwrap().is_changed();
     line.run(880, 1.0);
     assert!(!purge(&line));
     line.run(30, 1.0);

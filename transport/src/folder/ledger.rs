@@ -110,6 +110,6 @@ impl Ledger {
 }
 
 fn is_known_to_lack(receipt: &Receipt, span: Span) -> bool {
-    let known_through = receipt.stored_beyond.get(Receipt::ISLANDS_MAX - 1).map_or(u64::MAX, |island| island.1);
+    let known_through = receipt.stored_beyond.get(Receipt::SPANS_BEYOND_MAX - 1).map_or(u64::MAX, |island| island.1);
     gaps(span, receipt, []).first().is_some_and(|gap| gap.0 <= known_through)
 }

@@ -46,7 +46,7 @@ fn save(troubles: &Troubles, outbox: &Outbox) -> Result<()> {
     for (subject, (severity, error)) in troubles {
         outbox.raise(Role::Transport, subject, *severity, error)?;
     }
-    let own = outbox.conditions()?.into_iter().filter(|condition| condition.role == Role::Transport.to_string());
+    let own = outbox.alerts()?.into_iter().filter(|condition| condition.role == Role::Transport.to_string());
     let subjects: BTreeSet<_> = own.map(|condition| condition.subject).collect();
     for subject in subjects.iter().filter(|subject| !troubles.contains_key(*subject)) {
         outbox.clear(Role::Transport, subject)?;

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use redoferry_common::config::LiveConfig;
 use redoferry_common::{Error, Result, Shutdown};
-use redoferry_queue::{Severity, poll_pause};
+use redoferry_queue::{Severity, poll_interval};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -91,7 +91,7 @@ impl Hub {
     pub(crate) fn run(mut self, shutdown: &Shutdown) -> Result<()> {
         let mut worked_at = Instant::now();
         while !shutdown.is_requested() {
-            if self.turn(poll_pause(&self.setup.config, worked_at.elapsed()))? {
+            if self.turn(poll_interval(&self.setup.config, worked_at.elapsed()))? {
                 worked_at = Instant::now();
             }
         }

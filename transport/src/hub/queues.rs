@@ -44,8 +44,8 @@ impl Queues {
     /// Removes what every destination has applied, if it is time to look.
     pub(super) fn purge(&mut self, config: &Config) -> Result<()> {
         const PAUSE_MAX: Duration = Duration::from_secs(60);
-        self.outbox.erase_if_due();
-        self.inbox.erase_if_due();
+        self.outbox.scrub_if_due();
+        self.inbox.scrub_if_due();
         if config.routes_out().next().is_none() {
             return Ok(());
         }
@@ -64,7 +64,7 @@ impl Queues {
             let routes = config.routes_out().filter(|route| route.stream.policy == stream.policy);
             let (one_way, two_way): (Vec<_>, Vec<_>) = routes.partition(|route| config.is_one_way(route));
             let [one_way, two_way] = [one_way, two_way].map(|it| Vec::from_iter(it.iter().map(|it| it.to.as_str())));
-            may_have_more |= self.outbox.purge(stream.id, &two_way, &one_way, grace)?;
+            may_have_more |= self.outbox.purge(stream.id, &two_way, &one_way, grace)?.is_changed();
         }
         self.has_news.set(false);
         self.purged_at = (!may_have_more).then(Instant::now);

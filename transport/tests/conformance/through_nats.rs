@@ -124,7 +124,7 @@ fn credentials_come_from_a_file_that_can_be_mended_without_a_restart() {
     for (text, words) in [("hunter2", "holds no credentials"), ("ferry:hunter22", "authorization violation")] {
         std::fs::write(two.hq.path("nats.creds"), text).unwrap();
         two.hq.wait_for_condition(words);
-        assert!(two.hq.outbox.conditions().unwrap().iter().all(|it| !it.message.contains("hunter2")));
+        assert!(two.hq.outbox.alerts().unwrap().iter().all(|it| !it.message.contains("hunter2")));
     }
     std::fs::write(two.hq.path("nats.creds"), "\u{feff}\r\nferry:hunter2\r\n\r\n").unwrap();
     two.await_arrival(&two.hq.capture("stock", 1, 10));

@@ -39,7 +39,7 @@ pub(crate) fn both_ends_change_their_keys_while_entries_flow(kind: Kind) {
         fs::rename(next_key_file(&file), file).unwrap();
     }
     for site in sites {
-        let conditions = site.outbox.conditions().unwrap();
+        let conditions = site.outbox.alerts().unwrap();
         assert!(!conditions.iter().any(|it| it.message.contains("not listed")), "{conditions:?}");
     }
 }
@@ -130,7 +130,7 @@ pub(crate) fn a_node_that_poses_as_a_relay_can_neither_send_nor_read(kind: Kind)
     let (forged, batch) = (name("base", "pay>ship"), two.hq.outbox.batch_holding(secret.id, 1).unwrap().unwrap());
     let order = Order { id: 1, identity: secret.head.identity, instruction: Instruction::Retry, given_by: "x".into() };
     two.hq.inbox.store(&forged, &[batch], u64::MAX).unwrap();
-    two.hq.inbox.store_passing_order(&forged, &order).unwrap();
+    two.hq.inbox.store_relayed_order(&forged, &order).unwrap();
 
     two.start();
     two.await_arrival(&two.hq.capture("stock", 1, 10));

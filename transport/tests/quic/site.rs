@@ -155,14 +155,12 @@ impl Site {
 
     #[track_caller]
     pub(crate) fn wait_for_condition(&self, words: &str) {
-        wait_until(|| {
-            self.outbox.conditions().unwrap().iter().any(|it| it.message.contains(words) && it.fix.is_some())
-        });
+        wait_until(|| self.outbox.alerts().unwrap().iter().any(|it| it.message.contains(words) && it.fix.is_some()));
     }
 
     #[track_caller]
     pub(crate) fn wait_for_health(&self) {
-        wait_until(|| self.outbox.conditions().unwrap().is_empty());
+        wait_until(|| self.outbox.alerts().unwrap().is_empty());
     }
 }
 

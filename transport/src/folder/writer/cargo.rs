@@ -22,7 +22,7 @@ impl Writer {
         if std::mem::replace(&mut self.is_divided, exchange.has_link_for_loads()) != self.is_divided {
             self.passed_over.clear();
         }
-        let is_blocked = delivery.edition().is_some() && delivery.obstacle(stream).is_some();
+        let is_blocked = delivery.receipt_version().is_some() && delivery.obstacle(stream).is_some();
         if outgoing.is_paused || delivery.is_detached() || is_blocked {
             return Vec::new();
         }

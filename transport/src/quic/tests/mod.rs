@@ -207,5 +207,5 @@ async fn a_pair_with_only_a_folder_link_is_neither_dialled_nor_missed() {
     pair.capture("bulk", 10);
     pair.run_for(seconds(60)).await;
     assert_eq!(pair.air.offered_bytes(HQ), 0);
-    assert!(pair.outbox.conditions().unwrap().iter().all(|it| !it.message.contains("cannot reach")));
+    assert!(pair.outbox.alerts().unwrap().iter().all(|it| !it.message.contains("cannot reach")));
 }

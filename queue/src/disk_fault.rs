@@ -1,11 +1,15 @@
-//! A full disk can't take a condition, but it can take an empty file. That lies beside the queue while writes fail.
+//! Marks a queue that can't be written with an empty file beside it, because a full disk has no room for an alert.
 
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-/// Outlasts the longest pause between two tries. A write that nobody tries again must not leave a node unhealthy.
+pub(crate) const FIX: &str =
+    "free some space on that disk, or check it for faults; nothing is lost, and work resumes by itself";
+
+/// A mark lasts longer than the longest delay between two tries. It then expires, because a write that nobody tries
+/// again must not leave a node unhealthy.
 const MARK_LASTS: Duration = Duration::from_secs(15);
 
 fn mark_of(queue: &Path) -> PathBuf {

@@ -1,6 +1,13 @@
+//! The outbox and the inbox, used as the roles use them.
+
+mod damage;
+mod migration;
+mod scrub;
+
 use std::time::Duration;
 
 use redoferry_common::*;
+use tempfile::TempDir;
 
 use crate::*;
 
@@ -10,16 +17,16 @@ fn name() -> StreamName {
     StreamName { origin: "hq".into(), policy: "stock".into() }
 }
 
-pub(crate) fn at(identity: u64, run: u64, entry: u64) -> StreamPosition {
+fn at(identity: u64, run: u64, entry: u64) -> StreamPosition {
     StreamPosition { identity, run: if entry == 0 { 0 } else { run }, entry }
 }
 
 /// Entries `after + 1..=last`, of which the last `unfinished` go on in the next batch.
-pub(crate) fn batch(after: StreamPosition, run: u64, last: u64, unfinished: u64) -> Batch {
+fn batch(after: StreamPosition, run: u64, last: u64, unfinished: u64) -> Batch {
     let entry = |number| {
         let continues = number > last - unfinished;
         Entry::Transaction(Transaction {
-            commit: Commit { position: redoferry_common::LogPosition(number), ..Commit::default() },
+            commit: Commit { position: LogPosition(number), ..Commit::default() },
             continues,
             changes: vec![],
         })
@@ -31,8 +38,14 @@ fn applied(position: StreamPosition) -> ApplyReport {
     ApplyReport { applied: position, ..ApplyReport::default() }
 }
 
-fn outbox_with_two_batches(folder: &std::path::Path) -> (Outbox, OutStream) {
-    let outbox = Outbox::open(folder).unwrap();
+fn empty_inbox() -> (TempDir, Inbox) {
+    let folder = tempfile::tempdir().unwrap();
+    Inbox::open(folder.path()).map(|inbox| (folder, inbox)).unwrap()
+}
+
+fn outbox_with_two_batches() -> (TempDir, Outbox, OutStream) {
+    let folder = tempfile::tempdir().unwrap();
+    let outbox = Outbox::open(folder.path()).unwrap();
     let stream = outbox.open_stream("stock").unwrap();
     let first = batch(stream.head, 7, 2, 0);
     let second = batch(first.end(), 7, 4, 0);
@@ -41,13 +54,12 @@ fn outbox_with_two_batches(folder: &std::path::Path) -> (Outbox, OutStream) {
     pass.batches = vec![(stream.id, first), (stream.id, second)];
     outbox.commit_pass(&pass).unwrap();
     let stream = outbox.stream("stock").unwrap().unwrap();
-    (outbox, stream)
+    (folder, outbox, stream)
 }
 
 #[test]
 fn staged_work_is_unseen_and_gone_after_a_crash() {
-    let folder = tempfile::tempdir().unwrap();
-    let (outbox, stream) = outbox_with_two_batches(folder.path());
+    let (_folder, outbox, stream) = outbox_with_two_batches();
     let mut pass = PassCommit::default();
     pass.batches.push((stream.id, batch(stream.head, 8, 9, 0)));
     pass.segments.push((1, vec![1]));
@@ -65,8 +77,7 @@ fn staged_work_is_unseen_and_gone_after_a_crash() {
 
 #[test]
 fn entries_stay_until_every_destination_has_applied_them_and_the_grace_is_over() {
-    let folder = tempfile::tempdir().unwrap();
-    let (outbox, stream) = outbox_with_two_batches(folder.path());
+    let (_folder, outbox, stream) = outbox_with_two_batches();
     let confirm = |destination, entry| {
         let receipt = Receipt {
             stored: stream.head,
@@ -75,7 +86,7 @@ fn entries_stay_until_every_destination_has_applied_them_and_the_grace_is_over()
         };
         assert!(!outbox.record_receipt(stream.id, destination, &receipt).unwrap().is_fork);
     };
-    let purge = |grace| outbox.purge(stream.id, &["a", "b"], &[], Duration::from_secs(grace)).unwrap();
+    let purge = |grace| outbox.purge(stream.id, &["a", "b"], &[], Duration::from_secs(grace)).unwrap().is_changed();
     confirm("a", 4);
     assert!(!purge(0));
     confirm("b", 3);
@@ -89,9 +100,8 @@ fn entries_stay_until_every_destination_has_applied_them_and_the_grace_is_over()
 }
 
 #[test]
-fn a_newcomer_keeps_its_entries_until_the_clean_up_has_had_time_to_learn_of_its_route() {
-    let folder = tempfile::tempdir().unwrap();
-    let (outbox, stream) = outbox_with_two_batches(folder.path());
+fn a_newcomer_keeps_its_entries_until_the_purge_has_had_time_to_learn_of_its_route() {
+    let (_folder, outbox, stream) = outbox_with_two_batches();
     let reset = Instruction::Reset { to: StreamPosition { entry: 2, ..stream.head }, is_over_fork: false };
     outbox.add_order(&stream, "newcomer", reset, "dba").unwrap();
     outbox.detach(&stream, "a", "dba").unwrap();
@@ -100,26 +110,24 @@ fn a_newcomer_keeps_its_entries_until_the_clean_up_has_had_time_to_learn_of_its_
         outbox.stream("stock").unwrap().unwrap().purged
     };
     assert_eq!(purged(), 2);
-    outbox.write(|sql| Ok(sql.execute("UPDATE standings SET since = since - 61", [])?)).unwrap();
+    outbox.execute("UPDATE standings SET since = since - 61", []).unwrap();
     assert_eq!(purged(), 4);
 }
 
 #[test]
 fn a_receipt_from_another_history_is_a_fork_and_frees_nothing() {
-    let folder = tempfile::tempdir().unwrap();
-    let (outbox, stream) = outbox_with_two_batches(folder.path());
+    let (_folder, outbox, stream) = outbox_with_two_batches();
     let own = stream.head.identity;
     for foreign in [at(own + 1, 7, 4), at(own, 8, 4), at(own, 7, 5)] {
         let receipt = Receipt { stored: foreign, report: applied(foreign), ..Receipt::default() };
         assert!(outbox.record_receipt(stream.id, "a", &receipt).unwrap().is_fork);
-        assert!(!outbox.purge(stream.id, &["a"], &[], Duration::ZERO).unwrap());
+        assert!(!outbox.purge(stream.id, &["a"], &[], Duration::ZERO).unwrap().is_changed());
     }
 }
 
 #[test]
 fn batches_may_arrive_doubled_reordered_and_cut_differently() {
-    let folder = tempfile::tempdir().unwrap();
-    let inbox = Inbox::open(folder.path()).unwrap();
+    let (_folder, inbox) = empty_inbox();
     let store = |after, last, unfinished| {
         inbox.store(&name(), &[batch(at(1, 7, after), 7, last, unfinished)], NO_LIMIT).unwrap()[0]
     };
@@ -137,8 +145,7 @@ fn batches_may_arrive_doubled_reordered_and_cut_differently() {
 
 #[test]
 fn the_inbox_refuses_another_history() {
-    let folder = tempfile::tempdir().unwrap();
-    let inbox = Inbox::open(folder.path()).unwrap();
+    let (_folder, inbox) = empty_inbox();
     let batches = [
         batch(at(1, 7, 0), 7, 4, 0),
         batch(at(2, 7, 0), 7, 1, 0),
@@ -153,8 +160,7 @@ fn the_inbox_refuses_another_history() {
 
 #[test]
 fn a_full_inbox_still_admits_the_head_transaction() {
-    let folder = tempfile::tempdir().unwrap();
-    let inbox = Inbox::open(folder.path()).unwrap();
+    let (_folder, inbox) = empty_inbox();
     let batches = [batch(at(1, 7, 0), 7, 2, 2), batch(at(1, 7, 2), 7, 4, 0), batch(at(1, 7, 4), 7, 6, 0)];
     assert_eq!(inbox.store(&name(), &batches, 0).unwrap(), [Arrival::Stored, Arrival::Stored, Arrival::NoRoom]);
     inbox.report(&name(), &applied(at(1, 7, 4))).unwrap();
@@ -163,8 +169,7 @@ fn a_full_inbox_still_admits_the_head_transaction() {
 
 #[test]
 fn the_checkpoint_decides_what_is_asked_for() {
-    let folder = tempfile::tempdir().unwrap();
-    let inbox = Inbox::open(folder.path()).unwrap();
+    let (_folder, inbox) = empty_inbox();
     inbox.report(&name(), &applied(at(1, 7, 4))).unwrap();
     inbox.store(&name(), &[batch(at(1, 7, 4), 7, 6, 0)], NO_LIMIT).unwrap();
     assert_eq!(inbox.ready_through(&name()).unwrap(), 6);
@@ -186,10 +191,9 @@ fn a_role_runs_once_for_each_folder() {
 
 #[test]
 fn apply_is_awaited_only_while_a_whole_transaction_is_stored() {
-    let folder = tempfile::tempdir().unwrap();
-    let inbox = Inbox::open(folder.path()).unwrap();
+    let (_folder, inbox) = empty_inbox();
     let is_awaited =
-        || inbox.pace(inbox.streams().unwrap()[0].0, "").unwrap().apply_awaited_since_unix_seconds.is_some();
+        || inbox.progress(inbox.streams().unwrap()[0].0, "").unwrap().apply_awaited_since_unix_seconds.is_some();
     inbox.store(&name(), &[batch(at(1, 7, 0), 7, 2, 2)], NO_LIMIT).unwrap();
     assert!(!is_awaited());
     inbox.store(&name(), &[batch(at(1, 7, 2), 7, 4, 0)], NO_LIMIT).unwrap();
@@ -200,23 +204,22 @@ fn apply_is_awaited_only_while_a_whole_transaction_is_stored() {
 
 #[test]
 fn an_origin_knows_from_receipts_that_apply_is_awaited() {
-    let folder = tempfile::tempdir().unwrap();
-    let (outbox, stream) = outbox_with_two_batches(folder.path());
+    let (_folder, outbox, stream) = outbox_with_two_batches();
     for (through, expected) in [(0, true), (2, true), (4, false)] {
         let report = applied(at(stream.head.identity, 7, through));
         outbox
             .record_receipt(stream.id, "ship", &Receipt { stored: stream.head, report, ..Receipt::default() })
             .unwrap();
-        assert_eq!(outbox.pace(stream.id, "ship").unwrap().apply_awaited_since_unix_seconds.is_some(), expected);
+        assert_eq!(outbox.progress(stream.id, "ship").unwrap().apply_awaited_since_unix_seconds.is_some(), expected);
     }
 }
 
 #[test]
 fn a_rate_leaves_out_times_of_rest_and_ends_with_the_work() {
-    let mut pace = Pace::default();
-    pace.drain(5, 0);
-    (10_000..=10_500).for_each(|second| pace.drain(100, second));
-    assert_eq!([10_500, 11_000, 9_000].map(|now| pace.bytes_per_second(now)), [100.0, 0.0, 0.0]);
+    let mut progress = Progress::default();
+    progress.drain(5, 0);
+    (10_000..=10_500).for_each(|second| progress.drain(100, second));
+    assert_eq!([10_500, 11_000, 9_000].map(|now| progress.bytes_per_second(now)), [100.0, 0.0, 0.0]);
 }
 
 #[test]
@@ -230,4 +233,18 @@ fn a_copy_that_has_lost_wal_mode_gets_it_back() {
     assert_eq!(mode("PRAGMA journal_mode = DELETE"), "delete");
     drop(Outbox::open(folder.path()).unwrap());
     assert_eq!(mode("PRAGMA journal_mode"), "wal");
+}
+
+#[test]
+fn the_pieces_of_a_partial_batch_add_up_until_another_batch_begins_or_theirs_is_stored() {
+    let (_folder, inbox) = empty_inbox();
+    let partial = |last, bytes: &[u8]| Partial { after: at(1, 7, 0), last, bytes: bytes.to_vec() };
+    for (partial, start) in [(partial(1, b"ab"), 0), (partial(1, b"abcd"), 2), (partial(2, b"x"), 0)] {
+        inbox.keep_partial(&name(), &partial, start).unwrap();
+        assert_eq!(inbox.partial(&name()).unwrap(), Some(partial));
+    }
+    for (last, is_kept) in [(1, true), (2, false)] {
+        inbox.store(&name(), &[batch(at(1, 7, last - 1), 7, last, 0)], NO_LIMIT).unwrap();
+        assert_eq!(inbox.partial(&name()).unwrap().is_some(), is_kept);
+    }
 }

@@ -8,9 +8,8 @@ use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
 use redoferry_common::*;
-use rusqlite::Connection;
 
-use crate::tests::at;
+use super::{applied, at};
 use crate::*;
 
 const PIECE_BYTES: usize = 16;
@@ -44,10 +43,6 @@ fn pieces_found(folder: &Path, secrets: &[Vec<u8>]) -> usize {
     count - pieces.len()
 }
 
-fn applied(position: StreamPosition) -> ApplyReport {
-    ApplyReport { applied: position, ..ApplyReport::default() }
-}
-
 #[test]
 fn applied_batches_and_partial_ones_vanish_from_among_those_that_still_wait() {
     let mut seeds_with_gaps = 0;
@@ -74,14 +69,14 @@ fn applied_batches_and_partial_ones_vanish_from_among_those_that_still_wait() {
         }
         assert!(pieces_found(folder.path(), &secrets[149..]) > 0);
         inbox.report(&flowing, &applied(at(1, 7, 150))).unwrap();
-        inbox.erase();
+        scrub::now(&inbox.connection);
         let in_gaps = pieces_found(folder.path(), &secrets);
         assert!(in_gaps < 100, "seed {seed}: {in_gaps}");
         seeds_with_gaps += u32::from(in_gaps > 0);
 
         let mark = fs::File::open(folder.path().join("inbox.db.leftovers")).unwrap();
         mark.set_modified(SystemTime::now() - Duration::from_secs(3600)).unwrap();
-        inbox.erase();
+        scrub::now(&inbox.connection);
         assert_eq!(pieces_found(folder.path(), &secrets), 0, "seed {seed}");
     }
     assert!(seeds_with_gaps > 0, "no seed needs the rewrite");
@@ -112,26 +107,24 @@ fn purged_and_staged_batches_spent_segments_and_old_state_vanish_when_a_writer_s
     outbox
         .record_receipt(stream.id, "ship", &Receipt { stored: head, report: applied(head), ..Receipt::default() })
         .unwrap();
-    assert!(outbox.purge(stream.id, &["ship"], &[], Duration::ZERO).unwrap());
+    assert!(outbox.purge(stream.id, &["ship"], &[], Duration::ZERO).unwrap().is_changed());
     drop(outbox);
     assert_eq!(pieces_found(folder.path(), &secrets), 0);
 }
 
 /// Leaves an outbox of version 1 that has removed the secrets and still holds `kept_bytes` in segment 1.
-fn outbox_with_leftovers(folder: &Path, kept_bytes: usize) -> [Vec<u8>; 2] {
-    drop(Outbox::open(folder).unwrap());
-    let (old, mut random) = (Connection::open(folder.join("outbox.db")).unwrap(), Rng::with_seed(1));
+fn outbox_with_leftovers(kept_bytes: usize) -> (tempfile::TempDir, [Vec<u8>; 2]) {
+    let ((folder, old), mut random) = (super::migration::version_1(), Rng::with_seed(1));
     let secrets = [100, 50_000].map(|bytes| secret(&mut random, bytes));
     old.execute("INSERT INTO journal VALUES (1, zeroblob(?))", [kept_bytes as i64]).unwrap();
     old.execute("INSERT INTO journal VALUES (2, ?), (3, ?)", [&secrets[0], &secrets[1]]).unwrap();
-    old.execute_batch("DELETE FROM journal WHERE id > 1; PRAGMA user_version = 1").unwrap();
-    secrets
+    old.execute_batch("DELETE FROM journal WHERE id > 1").unwrap();
+    (folder, secrets)
 }
 
 #[test]
 fn what_version_1_removed_vanishes_at_the_conversion() {
-    let folder = tempfile::tempdir().unwrap();
-    let secrets = outbox_with_leftovers(folder.path(), 10);
+    let (folder, secrets) = outbox_with_leftovers(10);
     let _status = Outbox::open_unconverted(folder.path()).unwrap();
     assert!(secrets.chunks(1).all(|secret| pieces_found(folder.path(), secret) > 0));
     let _role = Outbox::open(folder.path()).unwrap();
@@ -140,19 +133,19 @@ fn what_version_1_removed_vanishes_at_the_conversion() {
 
 #[test]
 fn a_large_queue_of_version_1_is_rewritten_once_it_has_drained() {
-    let folder = tempfile::tempdir().unwrap();
-    let (secrets, mark) = (outbox_with_leftovers(folder.path(), 17 << 20), folder.path().join("outbox.db.leftovers"));
+    let (folder, secrets) = outbox_with_leftovers(17 << 20);
+    let mark = folder.path().join("outbox.db.leftovers");
     drop(Outbox::open(folder.path()).unwrap());
     assert!(mark.exists());
     let outbox = Outbox::open(folder.path()).unwrap();
     outbox.discard_staged().unwrap();
-    outbox.erase();
+    scrub::now(&outbox.connection);
     assert_eq!((pieces_found(folder.path(), &secrets), mark.exists()), (0, false));
 }
 
 #[test]
 fn other_users_are_shut_out_and_a_group_only_until_the_owner_lets_it_in() {
-    let folder = tempfile::tempdir().unwrap();
+    let (folder, _) = outbox_with_leftovers(10);
     let paths = [folder.path().to_owned(), folder.path().join("outbox.db")];
     let modes_after = |modes: [u32; 2]| {
         paths
@@ -162,7 +155,6 @@ fn other_users_are_shut_out_and_a_group_only_until_the_owner_lets_it_in() {
         drop(Outbox::open(folder.path()).unwrap());
         paths.each_ref().map(|path| path.metadata().unwrap().permissions().mode() & 0o777)
     };
-    outbox_with_leftovers(folder.path(), 10);
     assert_eq!(modes_after([0o755, 0o644]), [0o700, 0o600]);
     assert_eq!(modes_after([0o775, 0o664]), [0o770, 0o660]);
     fs::write(folder.path().join("redoferry.toml"), "").unwrap();

@@ -1,0 +1,57 @@
+//! The problems that roles report, for `redoferry status` to show.
+
+use std::path::Path;
+
+use redoferry_common::{Error, unix_seconds};
+use rusqlite::Connection;
+
+use crate::disk_fault;
+use crate::sql::{SqlResult, all};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    /// The operator should know, but data still flows.
+    Warning,
+    Error,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Alert {
+    pub role: String,
+    /// What the alert is about, such as a peer or a table. A role has at most one alert for each subject.
+    pub subject: String,
+    pub severity: Severity,
+    pub message: String,
+    pub fix: Option<String>,
+    pub since_unix_seconds: i64,
+}
+
+impl Alert {
+    pub fn to_error(&self) -> Error {
+        self.fix.iter().fold(Error::failed(&self.message), Error::fix)
+    }
+}
+
+/// The alerts that the roles have raised, after one for a disk that keeps them from raising any.
+pub(crate) fn read_all(sql: &Connection, queue: &Path) -> SqlResult<Vec<Alert>> {
+    let of_disk = disk_fault::since(queue).map(|since| Alert {
+        role: "disk".to_owned(),
+        subject: "unwritable".to_owned(),
+        severity: Severity::Error,
+        message: format!("{} can't be written: its disk is full or faulty", queue.display()),
+        fix: Some(disk_fault::FIX.to_owned()),
+        since_unix_seconds: unix_seconds() - since.elapsed().unwrap_or_default().as_secs() as i64,
+    });
+    let raised =
+        all(sql, "SELECT role, subject, is_error, message, fix, since FROM conditions ORDER BY 1, 2", [], |row| {
+            Ok(Alert {
+                role: row.get(0)?,
+                subject: row.get(1)?,
+                severity: if row.get(2)? { Severity::Error } else { Severity::Warning },
+                message: row.get(3)?,
+                fix: row.get(4)?,
+                since_unix_seconds: row.get(5)?,
+            })
+        })?;
+    Ok(of_disk.into_iter().chain(raised).collect())
+}
