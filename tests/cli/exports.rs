@@ -9,13 +9,12 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::*;
-use crate::two::Two;
 
 const TABLE: &str = r#"{"owner":"APP","name":"T","columns":[{"name":"ID","type":"NUMBER"},{"name":"V","type":"VARCHAR2(20)"}],"key":null}"#;
 const VALUE: &str = "é \"}]\n {";
 
 /// A folder with the export `redo/`, whose one table has no key.
-struct Site(TempDir);
+struct Spool(TempDir);
 
 /// The START, insert and COMMIT of each transaction.
 fn rows(ids: impl IntoIterator<Item = u32>) -> Vec<Value> {
@@ -36,12 +35,12 @@ fn joined(rows: &[Value], between: &str) -> String {
     Vec::from_iter(rows.iter().map(Value::to_string)).join(between)
 }
 
-impl Site {
+impl Spool {
     fn with(redo: &str) -> Self {
-        let site = Self(tempfile::tempdir().unwrap());
-        fs::create_dir(site.path("redo")).unwrap();
-        site.write("tables.json", &format!("[{TABLE}]")).write("1.jsonl", redo);
-        site
+        let spool = Self(tempfile::tempdir().unwrap());
+        fs::create_dir(spool.path("redo")).unwrap();
+        spool.write("tables.json", &format!("[{TABLE}]")).write("1.jsonl", redo);
+        spool
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -97,10 +96,10 @@ fn a_spool_is_taken_as_sqlplus_and_sqlcl_leave_it() {
         format!("{:#}", json!({"results": [{"columns": [{"name": "SCN"}], "items": rows}]})),
         json!(rows).to_string(),
     ] {
-        let site = Site::with(&text);
-        site.write("tables.json", &format!("SQL> /\n{}  \n\n1 row selected.\n", TABLE.replace("},{", "},\n{")));
-        site.write("2.jsonl", "\nno rows selected\n\n").replay().says(&["Applied 2 transactions"]);
-        site.holds(1..=2);
+        let spool = Spool::with(&text);
+        spool.write("tables.json", &format!("SQL> /\n{}  \n\n1 row selected.\n", TABLE.replace("},{", "},\n{")));
+        spool.write("2.jsonl", "\nno rows selected\n\n").replay().says(&["Applied 2 transactions"]);
+        spool.holds(1..=2);
     }
 }
 
@@ -123,9 +122,9 @@ fn a_spool_that_lacks_rows_is_refused() {
         ("something else\n".to_owned(), "1.jsonl:1: this line is no JSON object"),
         (format!("[{}", joined(&rows(1..=2), ",\n")), "ends in the middle"),
     ] {
-        let site = Site::with(&text);
-        site.replay().fails(1, &[cause, "fix: "]);
-        assert!(!site.path("out.db").exists());
+        let spool = Spool::with(&text);
+        spool.replay().fails(1, &[cause, "fix: "]);
+        assert!(!spool.path("out.db").exists());
     }
 }
 
@@ -143,68 +142,65 @@ fn an_export_whose_changes_would_all_be_passed_over_is_refused() {
         (without(&[]).replace(":\"T\"", ":\"t\""), "tables.json lists APP.T"),
         (without(&[]).replace(":\"T\"", ":\"U\""), "doesn't list: APP.U"),
     ] {
-        Site::with(&text).replay().fails(1, &[cause, "fix: "]);
+        Spool::with(&text).replay().fails(1, &[cause, "fix: "]);
     }
-    Site::with("").write("1.jsonl.part", &without(&[])).replay().fails(1, &["1.jsonl.part would be passed over"]);
+    Spool::with("").write("1.jsonl.part", &without(&[])).replay().fails(1, &["1.jsonl.part would be passed over"]);
 }
 
 #[test]
 fn what_a_valid_export_holds_and_replay_leaves_out_is_reported() {
     let mut rows = rows(1..=3);
     rows[4]["TABLE_NAME"] = json!("U");
-    let site = Site::with(&joined(&rows[..8], "\n"));
-    site.replay().says(&["1 transaction still open at the end of the export: 1.3.1", "1 change of tables", "APP.U"]);
-    site.holds([1]);
-    Site::with("").replay().says(&["the export has no rows"]);
+    let spool = Spool::with(&joined(&rows[..8], "\n"));
+    spool.replay().says(&["1 transaction still open at the end of the export: 1.3.1", "1 change of tables", "APP.U"]);
+    spool.holds([1]);
+    Spool::with("").replay().says(&["the export has no rows"]);
 }
 
 #[test]
 fn a_stop_never_advises_a_command_that_an_export_refuses() {
-    let ran = Site::with(&joined(&rows([1]), "\n").replace("('1'", "('1x'")).replay();
+    let ran = Spool::with(&joined(&rows([1]), "\n").replace("('1'", "('1x'")).replay();
     assert!(!ran.stderr.contains("`redoferry"), "{}", ran.stderr);
     ran.fails(1, &["APP.T", "docs/guides/exports.md#when-capture-stops"]);
 }
 
 #[test]
 fn no_transaction_is_replayed_twice_into_one_file() {
-    let site = Site::with(&joined(&rows(1..=3), "\n"));
-    site.replay().succeeds();
+    let spool = Spool::with(&joined(&rows(1..=3), "\n"));
+    spool.replay().succeeds();
     for ids in [1..=3, 2..=2, 3..=4] {
-        site.write("1.jsonl", &json!(rows(ids)).to_string()).replay().fails(1, &["an earlier replay", "is unchanged"]);
+        spool.write("1.jsonl", &json!(rows(ids)).to_string()).replay().fails(1, &["an earlier replay", "is unchanged"]);
     }
-    site.write("1.jsonl", &joined(&rows([4]), "\n")).replay().succeeds();
+    spool.write("1.jsonl", &joined(&rows([4]), "\n")).replay().succeeds();
     // Another database may have the same SCNs and XIDs.
-    site.write("1.jsonl", &joined(&rows([4]), "\n").replace("('4'", "('5'")).replay().succeeds();
+    spool.write("1.jsonl", &joined(&rows([4]), "\n").replace("('4'", "('5'")).replay().succeeds();
 
-    let target = rusqlite::Connection::open(site.path("out.db")).unwrap();
+    let target = rusqlite::Connection::open(spool.path("out.db")).unwrap();
     target.execute("DELETE FROM REDOFERRY_RECORDS WHERE KIND = 'REPLAYED'", []).unwrap();
-    site.write("1.jsonl", &joined(&rows(1..=3), "\n")).replay().fails(1, &["applied 3 transactions"]);
-    site.holds(1..=5);
+    spool.write("1.jsonl", &joined(&rows(1..=3), "\n")).replay().fails(1, &["applied 3 transactions"]);
+    spool.holds(1..=5);
 }
 
 #[test]
 fn only_its_owner_may_look_into_replays_temporary_folder() {
-    let site = Site::with(&joined(&rows([1]), "\n"));
-    fs::create_dir(site.path("tmp")).unwrap();
+    let spool = Spool::with(&joined(&rows([1]), "\n"));
+    fs::create_dir(spool.path("tmp")).unwrap();
     // The lock keeps replay from ending.
-    let target = rusqlite::Connection::open(site.path("out.db")).unwrap();
+    let target = rusqlite::Connection::open(spool.path("out.db")).unwrap();
     target.execute_batch("BEGIN EXCLUSIVE").unwrap();
-    let mut replay = site.command().env("TMPDIR", site.path("tmp")).spawn().unwrap();
-    let folder = eventually(|| site.path("tmp").read_dir().unwrap().next().ok_or("no folder yet".to_owned()));
+    let _replay = Running(spool.command().env("TMPDIR", spool.path("tmp")).spawn().unwrap());
+    let folder = eventually(|| spool.path("tmp").read_dir().unwrap().next().ok_or("no folder yet".to_owned()));
     let mode = folder.unwrap().metadata().unwrap().permissions().mode();
-    replay.kill().and_then(|()| replay.wait()).unwrap();
     assert_eq!(mode & 0o777, 0o700);
 }
 
 #[test]
 fn a_node_is_not_healthy_while_a_file_of_its_export_is_passed_over() {
-    let mut two = Two::new();
-    two.start();
-    two.await_all_rows();
-    two.hq.write("redo/0000.jsonl", &joined(&rows([1]), "\n"));
-    two.hq.await_status(1, &["0000.jsonl:1", "come twice, or late"]);
-    fs::remove_file(two.hq.path("redo/0000.jsonl")).unwrap();
-    two.source.advance(100).unwrap();
-    two.await_all_rows();
-    two.hq.await_status(0, &[]);
+    let mut pair = Pair::simulated().replicating();
+    pair.hq.write("redo/0000.jsonl", &joined(&rows([1]), "\n"));
+    pair.hq.await_status(1, &["0000.jsonl:1", "come twice, or late"]);
+    fs::remove_file(pair.hq.path("redo/0000.jsonl")).unwrap();
+    pair.source.advance(100).unwrap();
+    pair.await_all_rows();
+    pair.hq.await_status(0, &[]);
 }

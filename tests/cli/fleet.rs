@@ -1,7 +1,6 @@
 //! The example layouts under `policies/`.
 
 use redoferry_common::config::Config;
-use redoferry_sim::SimulatedSource;
 
 use crate::support::example::{example_folder, use_example};
 use crate::support::*;
@@ -33,20 +32,13 @@ fn every_example_layout_loads_at_each_of_its_nodes() {
 #[test]
 fn the_relay_example_carries_rows_to_the_ship_and_receipts_back() {
     let root = tempfile::tempdir().unwrap();
-    let mut hq = Node::init(root.path(), "hq", true, "[database]\nexport = 'redo'\n[capture]\nstart = 'earliest'");
+    let mut hq = Node::init(root.path(), "hq", true, FROM_EXPORT);
     let mut port = Node::init(root.path(), "port", false, "");
-    let mut ship = Node::init(root.path(), "ship-7", false, "[database]\nsqlite = 'replica.db'");
+    let mut ship = Node::init(root.path(), "ship-7", false, TO_SQLITE);
     let disk = tempfile::tempdir().unwrap();
     use_example("relay", &[&hq, &port, &ship], &[("/media/courier", disk.path().to_str().unwrap())]);
-    let mut source = SimulatedSource::create(&hq.path("redo"), 1).unwrap();
-    source.advance(300).unwrap();
+    let source = export::simulate(&hq.path("redo"));
     [&mut hq, &mut port, &mut ship].into_iter().for_each(|node| node.start(OPERATOR));
-
-    let show = |row: &Vec<Option<String>>| Vec::from_iter(row.iter().flatten().cloned()).join(" ");
-    let expected = Vec::from_iter(source.committed_tables()[0].rows.iter().map(show));
-    eventually(|| {
-        let found = ship.sqlite_rows("SELECT ID, ITEM, QUANTITY, PRICE FROM \"APP.STOCK\" ORDER BY ID + 0")?;
-        if found == expected { Ok(()) } else { Err(format!("{found:?}")) }
-    });
+    export::await_stock(&source, &ship);
     hq.await_status(0, &["backlog       none"]);
 }

@@ -71,7 +71,7 @@ fn the_command_reference_is_what_help_says() {
     }
     assert!(
         read("docs/reference/commands.md") == page,
-        "run `REDOFERRY_UPDATE_DOCS=1 cargo test --test cli command_reference`"
+        "run `REDOFERRY_UPDATE_DOCS=1 cargo test --test programs command_reference`"
     );
 }
 
@@ -224,9 +224,9 @@ fn every_command_has_a_man_page_and_is_completed() {
 
 #[test]
 fn json_logs_are_json_to_the_last_line() {
-    let two = crate::two::Two::new();
-    two.hq.write("policies/p.toml", &crate::two::POLICY.replace("app.stock", "app.stok"));
-    let ran = two.hq.run_program(CAPTURE, &["--log-format", "json"]);
+    let pair = Pair::simulated();
+    pair.hq.write("policies/p.toml", &POLICY.replace("app.stock", "app.stok"));
+    let ran = pair.hq.run_program(CAPTURE, &["--log-format", "json"]);
     let lines: Vec<serde_json::Value> = ran.stderr.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let [first, .., last] = &lines[..] else { panic!("{ran:?}") };
     assert_eq!((ran.code, first["level"].as_str(), last["level"].as_str()), (Some(2), Some("INFO"), Some("ERROR")));

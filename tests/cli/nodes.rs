@@ -1,63 +1,61 @@
 //! Nodes that are set up with `init`, and started as an operator would.
 
 use crate::support::*;
-use crate::two::{POLICY, Two};
 
 #[test]
 fn nodes_replicate_stop_cleanly_and_run_only_once() {
-    let mut two = Two::new();
-    two.hq.await_status(1, &["capture is not running"]);
-    two.start();
-    two.await_all_rows();
-    two.hq.await_status(0, &["healthy", "backlog       none"]);
-    two.hq.run_program(CAPTURE, &[]).fails(1, &["capture is already running"]);
-    two.ship.run(&["run"]).fails(1, &["is already running"]);
-    two.hq.stop(OPERATOR);
-    two.ship.stop(OPERATOR);
+    let mut pair = Pair::simulated();
+    pair.hq.await_status(1, &["capture is not running"]);
+    pair.start();
+    pair.await_all_rows();
+    pair.hq.await_status(0, &["healthy", "backlog       none"]);
+    pair.hq.run_program(CAPTURE, &[]).fails(1, &["capture is already running"]);
+    pair.ship.run(&["run"]).fails(1, &["is already running"]);
+    pair.hq.stop(OPERATOR);
+    pair.ship.stop(OPERATOR);
 
-    two.source.advance(300).unwrap();
-    two.start();
-    two.await_all_rows();
-    assert_eq!(two.ship.sqlite_rows("SELECT name FROM sqlite_schema WHERE name LIKE 'APP.%'").unwrap(), ["APP.STOCK"]);
+    pair.source.advance(300).unwrap();
+    pair.start();
+    pair.await_all_rows();
+    assert_eq!(pair.ship.sqlite_rows("SELECT name FROM sqlite_schema WHERE name LIKE 'APP.%'").unwrap(), ["APP.STOCK"]);
 }
 
 #[test]
 fn a_peer_with_an_unlisted_key_is_refused_until_it_is_listed() {
-    let mut two = Two::new();
-    let stranger = Node::init(&two.root.path().join("other"), "hq", false, "");
-    two.ship.write("policies/nodes.toml", &format!("{}{}", stranger.block, two.ship.block));
-    two.start();
-    two.hq.await_status(1, &["key", "fix:"]);
-    assert_eq!(two.ship.sqlite_rows("SELECT count(*) FROM REDOFERRY_RECORDS").unwrap_or(vec!["0".into()]), ["0"]);
-    introduce(&[&two.hq, &two.ship]);
-    two.await_all_rows();
+    let mut pair = Pair::simulated();
+    let stranger = Node::init(&pair.root.path().join("other"), "hq", false, "");
+    pair.ship.write("policies/nodes.toml", &format!("{}{}", stranger.block, pair.ship.block));
+    pair.start();
+    pair.hq.await_status(1, &["key", "fix:"]);
+    assert_eq!(pair.ship.sqlite_rows("SELECT count(*) FROM REDOFERRY_RECORDS").unwrap_or(vec!["0".into()]), ["0"]);
+    introduce(&[&pair.hq, &pair.ship]);
+    pair.await_all_rows();
 }
 
 #[test]
 fn a_mistyped_key_is_named_with_its_line_and_changes_nothing() {
-    let two = Two::new();
-    two.hq.write("policies/p.toml", &POLICY.replace("cycle", "cycel"));
-    two.hq.run(&["run"]).fails(2, &["p.toml:2", "unknown key `cycel`", "did you mean `cycle`"]);
-    assert!(!two.hq.path("state").exists());
+    let pair = Pair::simulated();
+    pair.hq.write("policies/p.toml", &POLICY.replace("cycle", "cycel"));
+    pair.hq.run(&["run"]).fails(2, &["p.toml:2", "unknown key `cycel`", "did you mean `cycle`"]);
+    assert!(!pair.hq.path("state").exists());
 }
 
 #[test]
 fn a_missing_table_is_named_with_its_line_and_captures_nothing() {
-    let two = Two::new();
-    two.hq.write("policies/p.toml", &POLICY.replace("app.stock", "app.stok"));
-    two.hq.run_program(CAPTURE, &[]).fails(2, &["p.toml:4", "APP.STOK"]);
-    two.hq.await_status(1, &["no position saved yet", "captured 0"]);
+    let pair = Pair::simulated();
+    pair.hq.write("policies/p.toml", &POLICY.replace("app.stock", "app.stok"));
+    pair.hq.run_program(CAPTURE, &[]).fails(2, &["p.toml:4", "APP.STOK"]);
+    pair.hq.await_status(1, &["no position saved yet", "captured 0"]);
 }
 
 #[test]
 fn oci_without_instant_client_says_what_to_install() {
-    let two = Two::new();
-    two.hq.write("db.password", "secret");
-    two.hq.set_machine(
+    let pair = Pair::simulated();
+    pair.hq.write("db.password", "secret");
+    pair.hq.set_machine(
         "[database]\nconnect = '127.0.0.1:1/X'\nuser = 'U'\npassword_file = 'db.password'\ndriver = 'oci'",
     );
-    let mut capture = std::process::Command::new(CAPTURE);
-    Ran::of(capture.arg("--dir").arg(two.hq.path("")).env_remove("LD_LIBRARY_PATH").env_remove("ORACLE_HOME"))
+    Ran::of(pair.hq.command(CAPTURE).env_remove("LD_LIBRARY_PATH").env_remove("ORACLE_HOME"))
         .fails(2, &["install Oracle Instant Client"]);
 }
 

@@ -5,10 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use serde_json::json;
-
 use crate::support::*;
-use crate::two::POLICY;
 
 fn mode(path: &Path) -> u32 {
     path.metadata().unwrap().permissions().mode() & 0o777
@@ -19,19 +16,7 @@ fn export_secret(folder: &Path) -> Vec<u8> {
     let mut random = fastrand::Rng::with_seed(1);
     let secret = Vec::from_iter(std::iter::repeat_with(|| random.u8(..)).take(2000));
     let hex = String::from_iter(secret.iter().map(|byte| format!("{byte:02X}")));
-    let columns = json!([{"name": "SECRET", "type": "RAW(2000)"}]);
-    let insert = format!("insert into \"APP\".\"STOCK\"(\"SECRET\") values (HEXTORAW('{hex}'));");
-    let row = |(scn, code): (u8, u8)| {
-        let mut row = json!({"SCN": scn, "XID": "0100010001000000", "OPERATION_CODE": code});
-        if code == 1 {
-            (row["SEG_OWNER"], row["TABLE_NAME"], row["SQL_REDO"]) = (json!("APP"), json!("STOCK"), json!(insert));
-        }
-        format!("{row}\n")
-    };
-    fs::create_dir(folder).unwrap();
-    let tables = json!([{"owner": "APP", "name": "STOCK", "key": [], "columns": columns}]);
-    fs::write(folder.join("tables.json"), tables.to_string()).unwrap();
-    fs::write(folder.join("1.jsonl"), [(1, 6), (2, 1), (3, 7)].map(row).concat()).unwrap();
+    export::write_stock(folder, "SECRET RAW(2000)", [format!("(\"SECRET\") values (HEXTORAW('{hex}'));")]);
     secret
 }
 
@@ -62,25 +47,20 @@ fn a_new_target_is_its_owners_alone_and_one_that_was_made_beforehand_keeps_its_m
 
 #[test]
 fn running_nodes_keep_their_files_private_and_no_delivered_value_in_their_queues() {
-    let root = tempfile::tempdir().unwrap();
-    let origin = "[database]\nexport = 'redo'\n[capture]\nstart = 'earliest'\n[queue]\ngrace = '0s'";
-    let mut hq = Node::init(root.path(), "hq", false, origin);
-    let mut ship = Node::init(root.path(), "ship", true, "[database]\nsqlite = 'replica.db'");
-    introduce(&[&hq, &ship]);
-    for node in [&hq, &ship] {
-        node.write("policies/p.toml", POLICY);
+    let Pair { hq, ship, .. } = &mut Pair::new(&[FROM_EXPORT, NO_GRACE].concat(), TO_SQLITE);
+    for node in [&*hq, ship] {
         fs::create_dir(node.path("state")).unwrap();
         fs::set_permissions(node.path("state"), Permissions::from_mode(0o755)).unwrap();
     }
     let secret = export_secret(&hq.path("redo"));
     [CAPTURE, TRANSPORT].into_iter().for_each(|program| hq.start(program));
     ship.start(TRANSPORT);
-    for node in [&hq, &ship] {
+    for node in [&*hq, ship] {
         eventually(|| files_holding(&secret, node).pop().ok_or(format!("nothing is queued at {}", node.name)));
     }
 
     ship.start(APPLY);
-    for node in [&hq, &ship] {
+    for node in [&*hq, ship] {
         eventually(|| files_holding(&secret, node).pop().map_or(Ok(()), Err));
         assert_eq!(mode(&node.path("state")), 0o700);
     }
@@ -94,5 +74,5 @@ fn running_nodes_keep_their_files_private_and_no_delivered_value_in_their_queues
     hq.stop(TRANSPORT);
     fs::set_permissions(hq.path("state"), Permissions::from_mode(0o755)).unwrap();
     hq.start(TRANSPORT);
-    eventually(|| (mode(&hq.path("state")) == 0o750).then_some(()).ok_or("other users can look inside".to_owned()));
+    await_value(0o750, || Ok(mode(&hq.path("state"))));
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use redoferry_sim::SimulatedSource;
 
-use crate::support::{OPERATOR, Ran, sqlite_rows};
+use crate::support::*;
 
 fn replay(folder: &Path) -> Ran {
     Ran::of(Command::new(OPERATOR).current_dir(folder).args(["replay", "redo", "--into", "out.db", "--json"]))
@@ -40,13 +40,8 @@ fn replay_applies_what_committed_even_from_a_file_saved_on_windows() {
     let facts: serde_json::Value = serde_json::from_str(&replay(folder.path()).succeeds()).unwrap();
     assert_eq!([&facts["transactions"], &facts["changes"]], [source.totals().commits, source.totals().changes]);
     assert!(facts["link_bytes"].as_u64() > Some(0) && facts["seconds"].is_f64());
-    for table in source.committed_tables() {
-        let line = |row: &Vec<Option<String>>| {
-            row.iter().map(|value| value.as_deref().unwrap_or("NULL")).collect::<Vec<_>>().join(" ")
-        };
-        let found =
-            sqlite_rows(&folder.path().join("out.db"), &format!("SELECT * FROM \"{}\" ORDER BY ID", table.name));
-        assert_eq!(found.unwrap(), table.rows.iter().map(line).collect::<Vec<_>>());
+    for (query, rows) in export::expected_rows(&source) {
+        assert_eq!(sqlite_rows(&folder.path().join("out.db"), &query).unwrap(), rows);
     }
 }
 

@@ -3,11 +3,9 @@
 use std::fs;
 
 use redoferry_common::config::Config;
-use redoferry_sim::SimulatedSource;
 use tempfile::TempDir;
 
 use crate::support::*;
-use crate::two::{POLICY, Two};
 
 const MACHINE: (&str, &str) = ("redoferry.toml", "node = 'hq'\n# 总部\n[queue]\noutbox_limit = '2 GiB'\n");
 const NODES: (&str, &str) = (
@@ -68,12 +66,12 @@ fn line_ends_and_byte_order_marks_change_nothing() {
 
 #[test]
 fn a_description_may_be_saved_by_any_shell() {
-    let two = crate::two::Two::new();
+    let pair = Pair::simulated();
     let text = "{\"version\": 1, \"origin\": \"船\", \"character_set\": \"\", \"shapes\": {}}\r\n";
     for bytes in [utf16(text, u16::to_le_bytes), format!("\u{feff}{text}").into_bytes()] {
-        let path = two.ship.path("hq.json");
+        let path = pair.ship.path("hq.json");
         fs::write(&path, bytes).unwrap();
-        two.ship.run(&["check", "--against", path.to_str().unwrap()]).fails(2, &["describes 船, which has no route"]);
+        pair.ship.run(&["check", "--against", path.to_str().unwrap()]).fails(2, &["describes 船, which has no route"]);
     }
 }
 
@@ -121,17 +119,13 @@ fn gbk_is_refused_at_its_line() {
 #[test]
 fn nodes_and_a_policy_with_chinese_names_replicate() {
     let root = tempfile::tempdir().unwrap();
-    let hq = Node::init(root.path(), "总部", false, "[database]\nexport = '日志'\n[capture]\nstart = 'earliest'");
-    let ship = Node::init(root.path(), "海洋7", true, "[database]\nsqlite = 'replica.db'");
+    let hq = Node::init(root.path(), "总部", false, &FROM_EXPORT.replace("redo", "日志"));
+    let ship = Node::init(root.path(), "海洋7", true, TO_SQLITE);
     introduce(&[&hq, &ship]);
     let policy = POLICY.replace("'p'", "'后勤'").replace("hq", "总部").replace("ship", "海洋7").replace('\n', "\r\n");
     for node in [&hq, &ship] {
         fs::write(node.path("policies/后勤.TOML"), utf16(&policy, u16::to_le_bytes)).unwrap();
     }
-    let mut source = SimulatedSource::create(&hq.path("日志"), 1).unwrap();
-    source.advance(300).unwrap();
-    let mut two = Two { hq, ship, source, root };
-    two.start();
-    two.await_all_rows();
-    two.hq.await_status(0, &["总部/后勤 to 海洋7"]);
+    let pair = Pair { source: export::simulate(&hq.path("日志")), hq, ship, root }.replicating();
+    pair.hq.await_status(0, &["总部/后勤 to 海洋7"]);
 }

@@ -1,17 +1,15 @@
 //! A damaged queue stops loudly, and the advice of docs/guides/runbook.md ends with equal tables.
 
-use redoferry_queue::Outbox;
-
-use crate::pair::Pair;
 use crate::support::damage::Damage::{Emptied, Flipped, Halved, HeaderOverwritten};
 use crate::support::damage::{await_complaint_and_remove, fill_outbox, remove_starting_with};
+use crate::support::workload::Workload;
 use crate::support::*;
 
-fn under_way() -> Pair {
-    let mut pair = Pair::new();
-    pair.workload.write(20);
-    pair.start();
-    pair.workload.assert_all_arrives();
+fn under_way() -> Pair<Workload> {
+    let mut pair = Pair::with_workload();
+    pair.source.write(20);
+    pair.start_roles();
+    pair.source.assert_all_arrives();
     pair
 }
 
@@ -22,8 +20,8 @@ fn a_damaged_inbox_is_named_and_refilled_once_it_is_deleted() {
     for damage in [Emptied, Halved, HeaderOverwritten].into_iter().chain(columns.map(|it| Flipped(it.0, it.1))) {
         println!("{damage:?}");
         pair.ship.kill(APPLY);
-        fill_outbox(&pair.hq, &pair.workload);
-        let outbox = Outbox::open(&pair.hq.path("state")).unwrap();
+        fill_outbox(&pair.hq, &pair.source);
+        let outbox = pair.hq.outbox();
         let stream = outbox.stream("p").unwrap().unwrap();
         eventually(|| match outbox.delivery(stream.id, "ship").unwrap().receipt.stored {
             stored if stored.entry >= stream.head.entry => Ok(()),
@@ -31,10 +29,10 @@ fn a_damaged_inbox_is_named_and_refilled_once_it_is_deleted() {
         });
         damage.strike(&mut pair.ship, "inbox.db");
         pair.ship.write("log", "");
-        pair.start();
+        pair.start_roles();
         await_complaint_and_remove(&mut pair.ship, "inbox.db");
-        eventually(|| pair.workload.look());
-        pair.start();
+        eventually(|| pair.source.look());
+        pair.start_roles();
         pair.assert_equal_and_healthy();
     }
 }
@@ -53,18 +51,18 @@ fn a_damaged_outbox_is_named_and_an_export_is_then_sent_anew() {
     for damage in [Emptied, Halved, HeaderOverwritten].into_iter().chain(columns.map(|it| Flipped(it.0, it.1))) {
         println!("{damage:?}");
         pair.hq.kill(TRANSPORT);
-        fill_outbox(&pair.hq, &pair.workload);
+        fill_outbox(&pair.hq, &pair.source);
         damage.strike(&mut pair.hq, "outbox.db");
         pair.hq.write("log", "");
-        pair.workload.commit_open();
-        pair.start();
+        pair.source.commit_open();
+        pair.start_roles();
         await_complaint_and_remove(&mut pair.hq, "outbox.db");
         pair.ship.end_all();
-        eventually(|| pair.workload.look());
+        eventually(|| pair.source.look());
         remove_starting_with(&pair.ship, "state", "inbox.db");
         remove_starting_with(&pair.ship, "target", "replica.db");
-        pair.workload.watch_from_the_start();
-        pair.start();
+        pair.source.watch_from_the_start();
+        pair.start_roles();
         pair.assert_equal_and_healthy();
     }
 }

@@ -5,19 +5,19 @@ use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::pair::Pair;
+use crate::support::workload::Workload;
 use crate::support::*;
 
 const IS_INSIDE: &str = "REDOFERRY_TEST_NAMESPACE";
 
-/// Has this program run the named test again in new user and mount namespaces, where `test` is called.
-fn in_own_namespace(name: &str, test: impl FnOnce()) {
+/// Runs the calling test again in new user and mount namespaces, where `test` is called.
+fn in_own_namespace(test: impl FnOnce()) {
     if std::env::var_os(IS_INSIDE).is_some() {
         return test();
     }
     let mut unshare = Command::new("unshare");
     unshare.args(["--map-root-user", "--mount"]).arg(std::env::current_exe().unwrap()).env(IS_INSIDE, "1");
-    let output = unshare.args(["--ignored", "--exact", &format!("disks::{name}")]).output().unwrap();
+    let output = unshare.args(["--ignored", "--exact", std::thread::current().name().unwrap()]).output().unwrap();
     let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() && said.contains("1 passed"), "{said}");
 }
@@ -56,19 +56,19 @@ impl Drop for Disk {
 }
 
 /// The disk is full when the node first starts, again while it works, and still when it is restarted.
-fn outlasts_a_full_disk(node: fn(&Pair) -> &Node, folder: &str, parts: &[&str]) {
-    let mut pair = Pair::new();
+fn outlasts_a_full_disk(node: fn(&Pair<Workload>) -> &Node, folder: &str, parts: &[&str]) {
+    let mut pair = Pair::with_workload();
     let disk = Disk::mount(node(&pair).path(folder));
     for is_running in [false, true] {
         node(&pair).write("log", "");
         if is_running {
-            pair.workload.during(|| {
-                pair.workload.await_flow();
+            pair.source.during(|| {
+                pair.source.await_flow();
                 disk.fill();
                 node(&pair).await_log(parts);
                 node(&pair).await_status(1, parts);
                 disk.make_room();
-                pair.workload.await_flow();
+                pair.source.await_flow();
                 disk.fill();
                 node(&pair).await_status(1, parts);
             });
@@ -77,8 +77,8 @@ fn outlasts_a_full_disk(node: fn(&Pair) -> &Node, folder: &str, parts: &[&str]) 
         pair.hq.end_all();
         pair.ship.end_all();
         disk.fill();
-        pair.start();
-        pair.workload.write(20);
+        pair.start_roles();
+        pair.source.write(20);
         node(&pair).await_log(parts);
         disk.make_room();
         pair.assert_equal_and_healthy();
@@ -88,7 +88,7 @@ fn outlasts_a_full_disk(node: fn(&Pair) -> &Node, folder: &str, parts: &[&str]) 
 #[test]
 #[ignore = "needs user namespaces"]
 fn a_full_disk_under_the_outbox_is_named_and_outlasted() {
-    in_own_namespace("a_full_disk_under_the_outbox_is_named_and_outlasted", || {
+    in_own_namespace(|| {
         outlasts_a_full_disk(|pair| &pair.hq, "state", &["outbox.db", "free some space on that disk"]);
     });
 }
@@ -96,7 +96,7 @@ fn a_full_disk_under_the_outbox_is_named_and_outlasted() {
 #[test]
 #[ignore = "needs user namespaces"]
 fn a_full_disk_under_the_inbox_is_named_and_outlasted() {
-    in_own_namespace("a_full_disk_under_the_inbox_is_named_and_outlasted", || {
+    in_own_namespace(|| {
         outlasts_a_full_disk(|pair| &pair.ship, "state", &["inbox.db", "free some space on that disk"]);
     });
 }
@@ -104,7 +104,7 @@ fn a_full_disk_under_the_inbox_is_named_and_outlasted() {
 #[test]
 #[ignore = "needs user namespaces"]
 fn a_full_disk_under_the_target_is_named_and_outlasted() {
-    in_own_namespace("a_full_disk_under_the_target_is_named_and_outlasted", || {
+    in_own_namespace(|| {
         outlasts_a_full_disk(|pair| &pair.ship, "target", &["held", "free some disk space"]);
     });
 }
@@ -112,12 +112,12 @@ fn a_full_disk_under_the_target_is_named_and_outlasted() {
 #[test]
 #[ignore = "needs user namespaces"]
 fn a_full_or_read_only_medium_is_named_and_outlasted() {
-    in_own_namespace("a_full_or_read_only_medium_is_named_and_outlasted", || {
-        let mut pair = Pair::new();
+    in_own_namespace(|| {
+        let mut pair = Pair::with_workload();
         let disk = Disk::mount(pair.root.path().join("medium"));
-        link(&pair.hq, &pair.ship, &format!("kind = 'folder'\npath = '{}'", disk.0.display()));
-        pair.start();
-        let Pair { hq, workload, .. } = &pair;
+        pair.link(&folder_at(&disk.0));
+        pair.start_roles();
+        let Pair { hq, source: workload, .. } = &pair;
         workload.during(|| {
             workload.await_flow();
             eventually(|| {

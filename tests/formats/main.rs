@@ -2,10 +2,7 @@
 //! rules.
 
 mod authored;
-mod fixture;
 mod newer;
-#[path = "../support/peer.rs"]
-mod peer;
 mod samples;
 mod sent;
 mod stored;

@@ -2,14 +2,13 @@
 
 use std::fs;
 use std::io::Write;
-use std::net::UdpSocket;
 use std::path::Path;
 
 use redoferry_common::codec::frame;
 use rusqlite::config::DbConfig;
 
-use crate::fixture::*;
-use crate::peer::{dial, in_records};
+use crate::support::peer::{dial, in_records};
+use crate::support::version_1::*;
 use crate::support::*;
 
 const UPGRADE: &str = "fix: upgrade";
@@ -23,34 +22,34 @@ fn with_its_log(file: &Path) -> [Vec<u8>; 2] {
 }
 
 /// As after a crash, the change is still in the write-ahead log.
-fn mark(sites: &Sites, name: &str, statement: &str) -> [Vec<u8>; 2] {
-    let file = sites.edit(name);
+fn mark(pair: &Version1, name: &str, statement: &str) -> [Vec<u8>; 2] {
+    let file = pair.edit(name);
     file.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).unwrap();
     file.execute_batch(statement).unwrap();
-    with_its_log(&sites.file(name))
+    with_its_log(&pair.file(name))
 }
 
 #[test]
 fn a_queue() {
-    let sites = Sites::pending();
-    for (name, node) in [("outbox", &sites.hq), ("inbox", &sites.ship)] {
-        let before = mark(&sites, name, "PRAGMA user_version = 3");
+    let pair = Version1::pending();
+    for (name, node) in [("outbox", &pair.hq), ("inbox", &pair.ship)] {
+        let before = mark(&pair, name, "PRAGMA user_version = 3");
         ["run", "status", "pause"].iter().for_each(|command| node.run(&[command]).fails(1, &[name, UPGRADE]));
-        assert!(with_its_log(&sites.file(name)) == before, "{name}");
+        assert!(with_its_log(&pair.file(name)) == before, "{name}");
     }
 }
 
 #[test]
 fn a_target() {
-    let mut sites = Sites::pending();
-    sites.inbox().resume(&stream(), "ship").unwrap();
-    let before = mark(&sites, "target", "UPDATE REDOFERRY_CHECKPOINT SET FORMAT_VERSION = 3; DROP TABLE REDOFERRY_LOG");
-    sites.ship.start(APPLY);
-    sites.ship.await_log(&[UPGRADE]);
-    sites.ship.stop(APPLY);
-    sites.ship.run(&["errors"]).fails(1, &["REDOFERRY_CHECKPOINT", UPGRADE]);
-    let (export, target) = (fixture("export"), sites.file("target"));
-    sites.ship.run(&["replay", export.to_str().unwrap(), "--into", target.to_str().unwrap()]).fails(1, &[UPGRADE]);
+    let mut pair = Version1::pending();
+    pair.ship.inbox().resume(&stream(), "ship").unwrap();
+    let before = mark(&pair, "target", "UPDATE REDOFERRY_CHECKPOINT SET FORMAT_VERSION = 3; DROP TABLE REDOFERRY_LOG");
+    pair.ship.start(APPLY);
+    pair.ship.await_log(&[UPGRADE]);
+    pair.ship.stop(APPLY);
+    pair.ship.run(&["errors"]).fails(1, &["REDOFERRY_CHECKPOINT", UPGRADE]);
+    let (export, target) = (fixture("export"), pair.file("target"));
+    pair.ship.run(&["replay", export.to_str().unwrap(), "--into", target.to_str().unwrap()]).fails(1, &[UPGRADE]);
     assert!(with_its_log(&target) == before);
 }
 
@@ -77,15 +76,15 @@ fn a_record_or_batch_in_a_file_of_this_version() {
         ("inbox", "streams", "report", "true", APPLY),
         ("target", "REDOFERRY_RECORDS", "CONTENT", "KIND = 'TABLE'", APPLY),
     ] {
-        let mut sites = Sites::pending();
-        sites.inbox().resume(&stream(), "ship").unwrap();
-        let file = sites.edit(name);
+        let mut pair = Version1::pending();
+        pair.ship.inbox().resume(&stream(), "ship").unwrap();
+        let file = pair.edit(name);
         let set = |rows: &str| file.execute(&format!("UPDATE {table} SET {column} = ?1 WHERE {rows}"), [version_2()]);
-        let (outbox, marks) = (sites.edit("outbox"), marks_of_state(&sites.edit("outbox")));
+        let (outbox, marks) = (pair.edit("outbox"), marks_of_state(&pair.edit("outbox")));
         let count = set(rows).unwrap();
         let change = marks ^ marks_of_state(&outbox);
         outbox.execute("UPDATE journal_head SET tally = (tally | ?1) - (tally & ?1)", [change]).unwrap();
-        let node = if name == "outbox" { &mut sites.hq } else { &mut sites.ship };
+        let node = if name == "outbox" { &mut pair.hq } else { &mut pair.ship };
         node.start(program);
         node.await_log(&[UPGRADE]);
         node.kill(program);
@@ -95,33 +94,33 @@ fn a_record_or_batch_in_a_file_of_this_version() {
 
 #[test]
 fn a_bundle() {
-    let mut sites = Sites::new(FOLDER);
+    let mut pair = Version1::new(FOLDER);
     let bundle = [b"RFBUNDLE", &(version_2().len() as u16).to_le_bytes()[..], &version_2(), b"anything"].concat();
-    let path = sites.root.path().join("disk/1.bundle");
+    let path = pair.root.path().join("disk/1.bundle");
     fs::write(&path, &bundle).unwrap();
-    sites.ship.start(TRANSPORT);
-    sites.ship.await_log(&[UPGRADE]);
+    pair.ship.start(TRANSPORT);
+    pair.ship.await_log(&[UPGRADE]);
     assert_eq!(fs::read(path).unwrap(), bundle);
 }
 
 #[test]
 fn a_packet() {
     let keys = diode();
-    let (mut sites, socket) = (Sites::new(&keys), UdpSocket::bind("127.0.0.1:0").unwrap());
-    sites.ship.start(TRANSPORT);
+    let mut pair = Version1::new(&keys);
+    pair.ship.start(TRANSPORT);
     await_that("the log says to upgrade", || {
-        socket.send_to(&version_2(), keys.rsplit('\'').nth(1).unwrap()).unwrap();
-        sites.ship.log().contains(UPGRADE)
+        send_to_diode(&keys, &version_2());
+        pair.ship.log().contains(UPGRADE)
     });
 }
 
 #[test]
 fn a_greeting() {
-    let mut sites = Sites::new(TCP);
-    sites.ship.start(TRANSPORT);
-    let mut peer = dial(&sites.hq, &sites.ship);
+    let mut pair = Version1::new(TCP);
+    pair.ship.start(TRANSPORT);
+    let mut peer = dial(&pair.hq, &pair.ship);
     peer.write_all(&in_records(&[1, 1, 2])).unwrap();
-    sites.ship.await_log(&[UPGRADE]);
+    pair.ship.await_log(&[UPGRADE]);
 }
 
 #[test]
@@ -136,12 +135,12 @@ fn a_key_a_configuration_an_export_or_a_description() {
         ("redo/source.json", "\"version\": 1", "\"version\": 2, \"tables_as_of_scn\": []", replay, 1),
         ("hq.json", "", "{\"version\": 2}", &["check", "--against", "hq.json"], 2),
     ] {
-        let sites = Sites::new("");
-        sites.export(1..=4);
-        let text = fs::read_to_string(sites.hq.path(name)).unwrap_or_default().replacen(from, to, 1);
-        sites.hq.write(name, &text);
+        let pair = Version1::new("");
+        pair.export(1..=4);
+        let text = pair.hq.read(name).replacen(from, to, 1);
+        pair.hq.write(name, &text);
         let mut command = std::process::Command::new(OPERATOR);
-        Ran::of(command.current_dir(sites.hq.path("")).args(arguments)).fails(code, &[name, "upgrade"]);
-        assert_eq!(fs::read_to_string(sites.hq.path(name)).unwrap(), text);
+        Ran::of(command.current_dir(pair.hq.path("")).args(arguments)).fails(code, &[name, "upgrade"]);
+        assert_eq!(pair.hq.read(name), text);
     }
 }

@@ -3,9 +3,8 @@
 use redoferry_common::codec::{self, frame};
 use redoferry_common::*;
 use redoferry_common::{LogPosition, TableId};
-use redoferry_queue::Inbox;
 
-use crate::capped::{POLICY, Site, varints};
+use super::capped::{POLICY, await_refusal, capped_pair, varints};
 use crate::support::APPLY;
 
 const PLAIN: u64 = 3;
@@ -13,13 +12,13 @@ const COMPRESSED: u64 = 5;
 
 #[track_caller]
 fn assert_held(on_error: &str, payload: Vec<u8>, cause: &str) {
-    let mut site = Site::new("");
-    site.ship.write("policies/p.toml", &format!("on_error = '{on_error}'\n{POLICY}"));
+    let mut pair = capped_pair("");
+    pair.ship.write("policies/p.toml", &format!("on_error = '{on_error}'\n{POLICY}"));
     let batch = Batch::from_payload(StreamPosition { identity: 1, run: 0, entry: 0 }, 1, payload).unwrap();
     let stream = StreamName { origin: "hq".into(), policy: "p".into() };
-    Inbox::open(&site.ship.path("state")).unwrap().store(&stream, &[batch], u64::MAX).unwrap();
-    site.start(APPLY);
-    site.await_refusal(cause);
+    pair.ship.inbox().store(&stream, &[batch], u64::MAX).unwrap();
+    pair.ship.start(APPLY);
+    await_refusal(&mut pair.ship, cause);
 }
 
 fn payload(entries: u64, changes: u64, section: u64, body: &[u8]) -> Vec<u8> {

@@ -2,9 +2,7 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::process::{Child, Command};
-
-use tempfile::TempDir;
+use std::process::Command;
 
 use crate::support::*;
 
@@ -38,51 +36,24 @@ pub(crate) fn varints(numbers: &[u64]) -> Vec<u8> {
     bytes
 }
 
-/// Only ship ever runs. The test speaks for hq.
-pub(crate) struct Site {
-    running: Option<Child>,
-    pub hq: Node,
-    pub ship: Node,
-    _root: TempDir,
+/// Only ship ever runs, under the usual caps. The test speaks for hq.
+pub(crate) fn capped_pair(link_keys: &str) -> Pair {
+    let mut pair = Pair::listening(TO_SQLITE, TO_SQLITE);
+    pair.link(link_keys);
+    pair.set_policy(POLICY);
+    pair.ship.launcher = |program| capped(program, USUAL_MIB);
+    pair
 }
 
-impl Site {
-    pub(crate) fn new(link_keys: &str) -> Self {
-        let root = tempfile::tempdir().unwrap();
-        let machine = "listen = '127.0.0.1:0'\n[database]\nsqlite = 'replica.db'";
-        let [hq, ship] = ["hq", "ship"].map(|name| Node::init(root.path(), name, false, machine));
-        link(&hq, &ship, link_keys);
-        [&hq, &ship].iter().for_each(|node| node.write("policies/p.toml", POLICY));
-        Self { running: None, hq, ship, _root: root }
-    }
-
-    pub(crate) fn command(&self, program: &str) -> Command {
-        let mut command = capped(program, USUAL_MIB);
-        command.arg("--dir").arg(self.ship.path(""));
-        command
-    }
-
-    pub(crate) fn start(&mut self, program: &str) {
-        let log = File::create(self.ship.path("log")).unwrap();
-        self.running = Some(self.command(program).env_remove("RUST_LOG").stderr(log).spawn().unwrap());
-    }
-
-    /// Whether the program has logged this cause with a next step. It must not have ended.
-    pub(crate) fn refusal(&mut self, cause: &str) -> Result<(), String> {
-        let log = self.ship.log();
-        assert_eq!(self.running.as_mut().unwrap().try_wait().unwrap(), None, "{log}");
-        let next_line = log.split_once(cause).and_then(|(_, rest)| rest.lines().nth(1));
-        if next_line.is_some_and(|line| line.starts_with("  fix: ")) { Ok(()) } else { Err(format!("no {cause:?}")) }
-    }
-
-    #[track_caller]
-    pub(crate) fn await_refusal(&mut self, cause: &str) {
-        eventually(|| self.refusal(cause));
-    }
+/// Succeeds if the node has logged this cause with a next step. Its program must not have ended.
+pub(crate) fn refusal(node: &mut Node, cause: &str) -> Result<(), String> {
+    let log = node.log();
+    node.assert_none_has_ended();
+    let next_line = log.split_once(cause).and_then(|(_, rest)| rest.lines().nth(1));
+    if next_line.is_some_and(|line| line.starts_with("  fix: ")) { Ok(()) } else { Err(format!("no {cause:?}")) }
 }
 
-impl Drop for Site {
-    fn drop(&mut self) {
-        self.running.iter_mut().for_each(|child| drop(child.kill().and_then(|()| child.wait())));
-    }
+#[track_caller]
+pub(crate) fn await_refusal(node: &mut Node, cause: &str) {
+    eventually(|| refusal(node, cause));
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::capped::{USUAL_MIB, capped, inflate};
+use super::capped::{USUAL_MIB, capped, inflate};
 use crate::support::*;
 
 const PIECE_BYTES: usize = 4 << 20;
@@ -39,15 +39,13 @@ impl Export {
     /// It has one transaction begun.
     fn new() -> Self {
         let mut export = Self { folder: tempfile::tempdir().unwrap(), files: 0 };
-        let columns = [["ID", "NUMBER"], ["V", "VARCHAR2(4000)"], ["C", "CLOB"], ["X", "XMLTYPE"]];
-        export.set_columns(columns.map(|[name, column_type]| json!({"name": name, "type": column_type})).into());
+        export.set_columns("ID NUMBER PRIMARY KEY, V VARCHAR2(4000), C CLOB, X XMLTYPE");
         export.add(1, &row(6, ""));
         export
     }
 
-    fn set_columns(&self, columns: Vec<Value>) {
-        let tables = json!([{"owner": "APP", "name": "T", "key": ["ID"], "columns": columns}]);
-        fs::write(self.path("tables.json"), tables.to_string()).unwrap();
+    fn set_columns(&self, columns: &str) {
+        export::write_tables(self.folder.path(), &[&format!("T ({columns})")]);
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -112,7 +110,7 @@ fn deep_nesting_overflows_no_stack() {
 #[test]
 fn too_many_columns_or_digits_are_refused() {
     let mut export = Export::new();
-    export.set_columns((0..4097).map(|number| json!({"name": format!("C{number}"), "type": "DATE"})).collect());
+    export.set_columns(&Vec::from_iter((0..4097).map(|number| format!("C{number} DATE"))).join(", "));
     export.is_refused(USUAL_MIB, "1 to 4096 columns");
     let key = row(5, &format!("alter table T add primary key ({}ID)", "V,".repeat(32)));
     Export::new().add(1, &key).is_refused(USUAL_MIB, "a key of at most 32 columns");

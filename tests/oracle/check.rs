@@ -7,7 +7,7 @@ use crate::support::*;
 /// Joined by a folder, so that no check waits for a peer.
 fn rig(tables: &[&str], policy: &str) -> Rig {
     let rig = Rig::new(tables, policy);
-    link(&rig.hq, &rig.ship, &format!("kind = 'folder'\npath = '{}'", rig.root.path().display()));
+    link(&rig.hq, &rig.ship, &folder_at(rig.root.path()));
     rig
 }
 

@@ -25,6 +25,11 @@ pub(crate) fn section(database: &str) -> String {
     format!("[database]\nconnect = '{connect}'\nuser = '{user}'\npassword_env = '{PASSWORD}'\n")
 }
 
+/// A name for a schema that no other test has.
+pub(crate) fn new_schema() -> String {
+    format!("T{}", redoferry_common::random_id().unwrap())
+}
+
 /// In statements, `#` stands for the test's own schema.
 pub(crate) struct Database {
     pub session: Box<dyn Session>,
@@ -35,6 +40,21 @@ impl Database {
     pub(crate) fn connect(database: &str, schema: &str) -> Self {
         let login = OracleLogin::with_password_env(&setting(database), &setting("REDOFERRY_TEST_USER"), PASSWORD);
         Self { session: redoferry_oracle::connect(&login).unwrap(), schema: schema.to_owned() }
+    }
+
+    /// Creates the schema, with tables that log all their columns.
+    pub(crate) fn with_tables(database: &str, schema: &str, tables: &[&str]) -> Self {
+        let mut database = Self::connect(database, schema);
+        database.create_schema(schema);
+        tables.iter().for_each(|table| database.create_logged(table, "ALL"));
+        database
+    }
+
+    /// `table` is `NAME (columns)`, and `logged` names the columns of its supplemental logging.
+    pub(crate) fn create_logged(&mut self, table: &str, logged: &str) {
+        let (name, _) = table.split_once(' ').unwrap();
+        self.run(&format!("CREATE TABLE #.{table}"));
+        self.run(&format!("ALTER TABLE #.{name} ADD SUPPLEMENTAL LOG DATA ({logged}) COLUMNS"));
     }
 
     pub(crate) fn create_schema(&mut self, name: &str) {

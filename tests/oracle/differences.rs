@@ -21,8 +21,8 @@ fn hold(rig: &mut Rig, table: &str) -> String {
     rig.target.run(&format!("ALTER TABLE #.{table} ADD CONSTRAINT NO_TWO CHECK (ID <> 2)"));
     rig.source.commit(&[&format!("INSERT INTO #.{table} SELECT LEVEL, 'new' FROM DUAL CONNECT BY LEVEL <= 2")]);
     rig.hq.await_status(1, &["HELD"]);
-    let stream = rig.outbox().stream(&rig.policy()).unwrap().unwrap();
-    rig.outbox().delivery(stream.id, "ship").unwrap().receipt.report.failure.unwrap().entry.to_string()
+    let stream = rig.hq.outbox().stream(&rig.policy()).unwrap().unwrap();
+    rig.hq.outbox().delivery(stream.id, "ship").unwrap().receipt.report.failure.unwrap().entry.to_string()
 }
 
 #[test]

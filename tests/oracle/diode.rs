@@ -8,14 +8,11 @@ use crate::support::*;
 fn a_load_crosses_a_diode_and_the_destination_logs_what_differs() {
     let mut rig = Rig::new(&[PLAIN], &format!("initial_sync = true\n{EVERY_TABLE}"));
     link(&rig.hq, &rig.ship, &diode());
-    rig.ship.set_machine("[database]\nsqlite = 'replica.db'");
+    rig.ship.set_machine(TO_SQLITE);
     rig.source.commit(&["INSERT INTO #.T SELECT LEVEL, RPAD('old', 40) FROM DUAL CONNECT BY LEVEL <= 3000"]);
     rig.start();
     let table = format!("\"{}.T\"", rig.schema);
-    let await_count = |rows: &str, count: &str| {
-        let found = || rig.ship.sqlite_rows(&format!("SELECT count(*) FROM {rows}")).map(|found| found.concat());
-        eventually(|| found().and_then(|found| if found == count { Ok(()) } else { Err(found) }));
-    };
+    let await_count = |rows: &str, count| rig.ship.await_rows(&format!("SELECT count(*) FROM {rows}"), &[count]);
     await_count(&table, "3000");
 
     let replica = rusqlite::Connection::open(rig.ship.path("replica.db")).unwrap();

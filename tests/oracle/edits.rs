@@ -1,7 +1,6 @@
 //! Policies are edited under running nodes.
 
 use crate::rig::{OTHER, PLAIN, Rig};
-use crate::support::*;
 
 const ONE_TABLE: &str = "initial_sync = true\n[[table]]\nname = '#.T'";
 
@@ -50,7 +49,7 @@ fn a_broken_edit_leaves_the_old_policy_running_and_says_so() {
     rig.wait();
     rig.set_policy(&format!("operatons = ['insert']\n{ONE_TABLE}"));
     for node in [&rig.hq, &rig.ship] {
-        eventually(|| Some(()).filter(|()| node.log().contains("the old policies stay in force")).ok_or(node.log()));
+        node.await_log(&["the old policies stay in force"]);
         node.run(&["status"]).fails(2, &["p.toml:3", "did you mean `operations`"]);
     }
     rig.source.commit(&["INSERT INTO #.T VALUES (1, 'a')", "UPDATE #.T SET NAME = 'b'"]);

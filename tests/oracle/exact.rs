@@ -134,7 +134,7 @@ fn savepoints_failed_statements_and_awkward_tables_end_equal() {
 #[ignore = "needs Oracle or the lab"]
 fn redo_from_before_ddl_that_ran_while_capture_was_down_is_decoded() {
     let mut rig = Rig::new(&["T (ID NUMBER PRIMARY KEY, GONE DATE, NAME VARCHAR2(9))"], EVERY_TABLE);
-    rig.ship.set_machine("[database]\nsqlite = 'replica.db'");
+    rig.ship.set_machine(TO_SQLITE);
     rig.start();
     rig.hq.stop(CAPTURE);
     rig.source.commit(&[
@@ -153,10 +153,7 @@ fn redo_from_before_ddl_that_ran_while_capture_was_down_is_decoded() {
     ]);
     rig.hq.start(CAPTURE);
     let query = format!("SELECT ID, TITLE, PRICE FROM \"{}.U\" ORDER BY ID", rig.schema);
-    eventually(|| match rig.ship.sqlite_rows(&query)? {
-        rows if rows == ["1 船 12.25", "3 a longer title 3"] => Ok(()),
-        rows => Err(format!("{rows:?}")),
-    });
+    rig.ship.await_rows(&query, &["1 船 12.25", "3 a longer title 3"]);
 }
 
 #[test]

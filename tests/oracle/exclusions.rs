@@ -7,7 +7,7 @@ const STAFF: &str = "T (ID NUMBER(9) PRIMARY KEY, NAME VARCHAR2(40), SALARY VARC
 
 fn start(pattern: &str) -> Rig {
     let mut rig = Rig::new(&[STAFF], &format!("[[table]]\nname = '#.{pattern}'\nexclude_columns = ['salary']"));
-    rig.ship.set_machine("[database]\nsqlite = 'replica.db'");
+    rig.ship.set_machine(TO_SQLITE);
     rig.source.commit(&["INSERT INTO #.T VALUES (1, 'old', 'secret')"]);
     rig.start();
     rig.wait();
@@ -49,7 +49,8 @@ fn a_rename_that_capture_never_saw_leaks_nothing() {
     let mut rig = start("*");
     rig.hq.kill(CAPTURE);
     rig.source.run("ALTER TABLE #.T RENAME COLUMN SALARY TO PAY");
-    rig.outbox()
+    rig.hq
+        .outbox()
         .add_request(&redoferry_capture::Request::Reload {
             policy: None,
             tables: Vec::new(),
@@ -68,7 +69,7 @@ fn a_destinations_own_exclusion_follows_its_column_too() {
     let mut rig = Rig::new(&[STAFF], "[[table]]\nname = '#.T'\nexclude_columns = ['salary']");
     let policy = std::fs::read_to_string(rig.hq.path("policies/p.toml")).unwrap();
     rig.hq.write("policies/p.toml", &policy.replace("exclude_columns", "# "));
-    rig.ship.set_machine("[database]\nsqlite = 'replica.db'");
+    rig.ship.set_machine(TO_SQLITE);
     rig.start();
     rig.wait();
     rig.source.run("ALTER TABLE #.T RENAME COLUMN SALARY TO PAY");

@@ -17,7 +17,7 @@ fn with_a_duplicate_in_mid_group(on_error: &str) -> Rig {
     (1..=TRANSACTIONS).for_each(|id| rig.source.commit(&[&format!("INSERT INTO #.T VALUES ({id}, 'new')")]));
     rig.source.commit(&["UPDATE #.T SET NAME = 'later' WHERE ID = 200"]);
     eventually(|| {
-        let (batches, outbox) = (rig.batches(), rig.outbox());
+        let (batches, outbox) = (rig.batches(), rig.hq.outbox());
         let stream = outbox.stream(&rig.policy()).unwrap().unwrap();
         let changes: u64 = batches.iter().map(|batch| batch.summary().changes).sum();
         let stored = outbox.delivery(stream.id, "ship").unwrap().receipt.stored;
@@ -143,7 +143,7 @@ fn the_feedback_table_shows_a_failure_and_its_end_in_the_source() {
     let mut careless = rig.another_writer();
     careless.run(&format!("UPDATE {table} SET MESSAGE = 'seen'"));
     rig.source.commit(&["INSERT INTO #.T VALUES (2, 'new')"]);
-    eventually(|| Some(rig.hq.log()).filter(|log| log.contains("has locked its rows")).ok_or_else(|| rig.hq.log()));
+    rig.hq.await_log(&["has locked its rows"]);
     rig.source.commit(&["INSERT INTO #.T VALUES (3, 'new')"]);
     rig.await_equal(&["T"]);
 }

@@ -65,7 +65,7 @@ fn mend_after(damage: Damage, rig: &mut Rig, workload: &Workload) {
     rig.ship.end_all();
     rig.start();
     eventually(|| {
-        let (outbox, unheard) = (rig.outbox(), || "the ship has not been heard from".to_owned());
+        let (outbox, unheard) = (rig.hq.outbox(), || "the ship has not been heard from".to_owned());
         let stream = outbox.stream(&rig.policy()).unwrap().ok_or_else(unheard)?;
         outbox.delivery(stream.id, "ship").unwrap().heard_at_unix_seconds.ok_or_else(unheard)
     });

@@ -5,11 +5,9 @@ use crate::rig::*;
 use crate::support::*;
 
 const OLD_ROWS: &str = "INSERT INTO #.T SELECT LEVEL, 'old' FROM DUAL CONNECT BY LEVEL <= 107";
-const SQLITE: &str = "[database]\nsqlite = 'replica.db'";
 
 fn await_count(node: &Node, schema: &str, expected: &str) {
-    let found = || node.sqlite_rows(&format!("SELECT count(*) FROM \"{schema}.T\"")).map(|found| found.concat());
-    eventually(|| found().and_then(|found| if found == expected { Ok(()) } else { Err(found) }));
+    node.await_rows(&format!("SELECT count(*) FROM \"{schema}.T\""), &[expected]);
 }
 
 #[test]
@@ -96,7 +94,7 @@ fn initial_sync_that_is_set_later_takes_effect_also_on_a_held_stream() {
 #[ignore = "needs Oracle or the lab"]
 fn by_default_a_site_that_joins_later_is_loaded() {
     let mut rig = Rig::new(&[PLAIN], EVERY_TABLE);
-    let mut tug = Node::init(rig.root.path(), "tug", true, SQLITE);
+    let mut tug = Node::init(rig.root.path(), "tug", true, TO_SQLITE);
     introduce(&[&rig.hq, &rig.ship, &tug]);
     rig.source.commit(&[OLD_ROWS]);
     rig.start();
@@ -133,7 +131,7 @@ fn neither_end_is_healthy_while_a_load_waits_for_a_carried_disk() {
         std::fs::create_dir(folder).unwrap();
     }
     link(&rig.hq, &rig.ship, "[[link]]\nbetween = ['hq', 'ship']\nkind = 'folder'\npath = 'disk'\ncarries = 'loads'");
-    rig.ship.set_machine(SQLITE);
+    rig.ship.set_machine(TO_SQLITE);
     rig.source.commit(&[OLD_ROWS]);
     rig.start();
     for node in [&rig.hq, &rig.ship] {

@@ -2,28 +2,26 @@
 
 use std::time::Duration;
 
-use redoferry_common::random_id;
 use redoferry_oracle::Bind;
-use redoferry_queue::Outbox;
 use tempfile::TempDir;
 
-use crate::database::{Database, SOURCE, TARGET, section};
+use crate::database::{Database, SOURCE, TARGET, new_schema, section};
 use crate::support::example::use_example;
 use crate::support::*;
 
 /// A schema of the test's own in both databases, which stands for the examples' APP. FLEET is that with an F.
-struct Ground {
+struct Example {
     schema: String,
     root: TempDir,
 }
 
-impl Ground {
+impl Example {
     fn new() -> Self {
-        Self { schema: format!("T{}", random_id().unwrap()), root: tempfile::tempdir().unwrap() }
+        Self { schema: new_schema(), root: tempfile::tempdir().unwrap() }
     }
 
     fn databases(&self, tables: &[&str]) -> [Database; 2] {
-        [SOURCE, TARGET].map(|name| database_with(name, &self.schema, tables))
+        [SOURCE, TARGET].map(|name| Database::with_tables(name, &self.schema, tables))
     }
 
     /// Policies are named after the schema too, since a database keeps the checkpoints of earlier runs.
@@ -39,32 +37,18 @@ impl Ground {
     }
 }
 
-pub(crate) fn database_with(name: &str, schema: &str, tables: &[&str]) -> Database {
-    let mut database = Database::connect(name, schema);
-    database.create_schema(schema);
-    for table in tables {
-        let (name, _) = table.split_once(' ').unwrap();
-        database.run(&format!("CREATE TABLE #.{table}"));
-        database.run(&format!("ALTER TABLE #.{name} ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS"));
-    }
-    database
-}
-
 /// Returns once all that is committed at this origin has been applied everywhere.
 #[track_caller]
 pub(crate) fn wait(origin: &Node) {
-    eventually(|| {
-        let status = origin.run(&["status"]).stdout;
-        if status.contains("; at SCN") { Ok(()) } else { Err(status) }
-    });
+    origin.await_capture_position();
     origin.run(&["wait"]).says(&["applied through SCN"]);
 }
 
 #[test]
 #[ignore = "needs Oracle or the lab"]
 fn each_ship_gets_its_slice_and_a_row_that_changes_site_moves() {
-    let ground = Ground::new();
-    let [mut at_hq, mut at_7] = ground.databases(&[
+    let example = Example::new();
+    let [mut at_hq, mut at_7] = example.databases(&[
         "ORDERS (ID NUMBER(9) PRIMARY KEY, SITE VARCHAR2(20), NAME VARCHAR2(40))",
         "STOCK (ID NUMBER(9) PRIMARY KEY, NAME VARCHAR2(40))",
     ]);
@@ -73,12 +57,11 @@ fn each_ship_gets_its_slice_and_a_row_that_changes_site_moves() {
         "INSERT INTO #.ORDERS VALUES (2, 'ship-8', 'fuel')",
         "INSERT INTO #.ORDERS VALUES (3, NULL, 'paint')",
     ]);
-    let sqlite = "[database]\nsqlite = 'replica.db'";
-    let machines = [("hq", &*section(SOURCE)), ("ship-7", &section(TARGET)), ("ship-8", sqlite)];
-    let nodes = ground.start("fan-out", ["orders", "stock"], &machines);
+    let machines = [("hq", &*section(SOURCE)), ("ship-7", &section(TARGET)), ("ship-8", TO_SQLITE)];
+    let nodes = example.start("fan-out", ["orders", "stock"], &machines);
     let mut assert_ships_hold = |table: &str, expected: [&str; 2]| {
         wait(&nodes[0]);
-        let query = format!("SELECT ID, NAME FROM \"{}.{table}\" ORDER BY ID", ground.schema.to_uppercase());
+        let query = format!("SELECT ID, NAME FROM \"{}.{table}\" ORDER BY ID", example.schema.to_uppercase());
         assert_eq!([at_7.names(table), nodes[2].sqlite_rows(&query).unwrap().join(", ")], expected);
     };
     assert_ships_hold("ORDERS", ["1 rope", "2 fuel"]);
@@ -97,14 +80,14 @@ fn each_ship_gets_its_slice_and_a_row_that_changes_site_moves() {
 #[test]
 #[ignore = "needs Oracle or the lab"]
 fn one_ships_truncate_or_reload_leaves_the_rows_of_the_other() {
-    let ground = Ground::new();
+    let example = Example::new();
     let table = "REPORT (SITE VARCHAR2(20), ID NUMBER(9), NAME VARCHAR2(40), PRIMARY KEY (SITE, ID))";
-    let [mut at_7, mut at_8] = ground.databases(&[table]);
-    let mut at_hq = database_with(TARGET, &format!("{}F", ground.schema), &[table]);
+    let [mut at_7, mut at_8] = example.databases(&[table]);
+    let mut at_hq = Database::with_tables(TARGET, &format!("{}F", example.schema), &[table]);
     at_7.commit(&["INSERT INTO #.REPORT VALUES ('ship-7', 1, 'calm')"]);
     at_8.commit(&["INSERT INTO #.REPORT VALUES ('ship-8', 1, 'gale')"]);
     let machines = [("hq", &*section(TARGET)), ("ship-7", &section(SOURCE)), ("ship-8", &section(TARGET))];
-    let nodes = ground.start("fan-in", ["reports"], &machines);
+    let nodes = example.start("fan-in", ["reports"], &machines);
     let reports = |at_hq: &mut Database| {
         nodes[1..].iter().for_each(wait);
         at_hq.texts("SELECT SITE || ' ' || NAME FROM #.REPORT ORDER BY SITE, ID")
@@ -150,20 +133,20 @@ fn write_own_rows(database: &mut Database, schema: &str, site: &str, ids: std::o
 #[test]
 #[ignore = "needs Oracle or the lab"]
 fn two_nodes_write_their_own_rows_of_one_table_end_equal_and_fall_quiet() {
-    let ground = Ground::new();
-    let mut databases = ground.databases(&[
+    let example = Example::new();
+    let mut databases = example.databases(&[
         "TASK (SITE VARCHAR2(20), ID NUMBER(9), NAME VARCHAR2(40), NOTE CLOB, DATA BLOB, PRIMARY KEY (SITE, ID))",
     ]);
     let write_at_once = |databases: &mut [Database; 2], ids: std::ops::Range<u32>| {
         std::thread::scope(|scope| {
             for (database, site) in databases.iter_mut().zip(["hq", "ship-7"]) {
-                scope.spawn(|| write_own_rows(database, &ground.schema, site, ids.clone()));
+                scope.spawn(|| write_own_rows(database, &example.schema, site, ids.clone()));
             }
         });
     };
     write_at_once(&mut databases, 0..8);
     let nodes =
-        ground.start("two-way", ["from-hq", "from-ship"], &[("hq", &section(SOURCE)), ("ship-7", &section(TARGET))]);
+        example.start("two-way", ["from-hq", "from-ship"], &[("hq", &section(SOURCE)), ("ship-7", &section(TARGET))]);
     // The first round meets the loads, and the second is sure to come after them.
     for ids in [8..24, 24..40] {
         write_at_once(&mut databases, ids);
@@ -176,14 +159,14 @@ fn two_nodes_write_their_own_rows_of_one_table_end_equal_and_fall_quiet() {
     // Each `wait` makes capture read all that apply has written, so an echo would add entries in every round.
     let heads = || {
         nodes.iter().for_each(wait);
-        Vec::from_iter(nodes.iter().map(|node| Outbox::open(&node.path("state")).unwrap().streams().unwrap()[0].head))
+        Vec::from_iter(nodes.iter().map(|node| node.outbox().streams().unwrap()[0].head))
     };
     let settled = heads();
     assert_eq!([heads(), heads()], [settled.clone(), settled]);
 
     // Nor does a single echo come: what hq writes adds nothing to the ship's stream.
     let before = heads();
-    write_own_rows(&mut databases[0], &ground.schema, "hq", 40..44);
+    write_own_rows(&mut databases[0], &example.schema, "hq", 40..44);
     let after = heads();
     assert!(after[0] != before[0] && after[1] == before[1], "{before:?} became {after:?}");
 }

@@ -1,20 +1,15 @@
 //! Version 1 of apply's own tables in Oracle. `tests/formats` has every other format.
 
-#[path = "../formats/fixture.rs"]
-mod fixture;
-
-use redoferry_common::random_id;
-
-use crate::database::{Database, TARGET, section};
+use crate::database::{Database, TARGET, new_schema, section};
+use crate::support::version_1::{Version1, stream, text_of};
 use crate::support::*;
-use fixture::{Sites, stream, text_of};
 
 const OWN_TABLES: [&str; 4] = ["REDOFERRY_CHECKPOINT", "REDOFERRY_RECORDS", "REDOFERRY_LOG", "STOCK"];
 
 #[test]
 #[ignore = "needs Oracle or the lab"]
 fn a_target_of_version_1_finishes_its_pending_work_and_a_newer_one_is_left_alone() {
-    let (mut sites, user) = (Sites::pending(), format!("T{}", random_id().unwrap()));
+    let (mut pair, user) = (Version1::pending(), new_schema());
     let mut target = Database::connect(TARGET, &user);
     let [login, password] = ["REDOFERRY_TEST_USER", "REDOFERRY_TEST_PASSWORD"].map(|it| std::env::var(it).unwrap());
     target.run(&format!("CREATE USER {user} IDENTIFIED BY \"{password}\""));
@@ -22,27 +17,24 @@ fn a_target_of_version_1_finishes_its_pending_work_and_a_newer_one_is_left_alone
     let script = text_of("oracle.sql") + &text_of("generated/pending-oracle.sql");
     target.commit(&Vec::from_iter(script.split_terminator(";\n")));
     let database = section(TARGET).replace(&format!("'{login}'"), &format!("'{user}'"));
-    sites.ship.set_machine(&format!("{database}[apply]\nlog_retention = '36500d'"));
+    pair.ship.set_machine(&format!("{database}[apply]\nlog_retention = '36500d'"));
     let policy = text_of("stock.toml").replace("[[route]]", &format!("target = '{user}.STOCK'\n[[route]]"));
-    sites.ship.write("policies/p.toml", &policy);
-    sites.inbox().resume(&stream(), "ship").unwrap();
+    pair.ship.write("policies/p.toml", &policy);
+    pair.ship.inbox().resume(&stream(), "ship").unwrap();
 
     target.commit(&["UPDATE #.REDOFERRY_CHECKPOINT SET FORMAT_VERSION = 3"]);
     let before = OWN_TABLES.map(|table| target.content(table));
-    sites.ship.start(OPERATOR);
-    sites.ship.await_log(&["fix: upgrade"]);
+    pair.ship.start(OPERATOR);
+    pair.ship.await_log(&["fix: upgrade"]);
     assert_eq!(OWN_TABLES.map(|table| target.content(table)), before);
 
     target.commit(&["UPDATE #.REDOFERRY_CHECKPOINT SET FORMAT_VERSION = 1"]);
-    sites.hq.start(OPERATOR);
+    pair.hq.start(OPERATOR);
     let query = "SELECT ID || ' ' || SUBSTR(NAME, 1, 13) || TO_CHAR(PRICE * 100) FROM #.STOCK ORDER BY ID";
     let expected =
         "1 bolt75, 3 spring washer, 4 local, 5 local, 10 long chain 10, 11 long chain 11, 13 补给, 20 manual";
-    eventually(|| {
-        let found = target.texts(query).join(", ");
-        if found == expected { Ok(()) } else { Err(found) }
-    });
-    sites.await_delivery(|stream, it| it.applied() == stream.head.entry && it.receipt.report.parked_count == 0);
+    await_value(expected, || Ok(target.texts(query).join(", ")));
+    pair.await_delivery(|stream, it| it.applied() == stream.head.entry && it.receipt.report.parked_count == 0);
     let events =
         target.texts("SELECT EVENT FROM #.REDOFERRY_LOG WHERE EVENT NOT IN ('APPLIED', 'PARKED') ORDER BY EVENT");
     assert_eq!(events.join(" "), "RETRIED RETRIED SKIPPED SKIPPED");

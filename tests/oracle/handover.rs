@@ -1,11 +1,10 @@
 //! Rows that change their owner, between nodes that write one table.
 
-use redoferry_common::{StreamPosition, random_id};
-use redoferry_queue::Outbox;
+use redoferry_common::StreamPosition;
 use tempfile::TempDir;
 
-use crate::database::{Database, SOURCE, TARGET, section};
-use crate::fleet::{database_with, wait};
+use crate::database::{Database, SOURCE, TARGET, new_schema, section};
+use crate::fleet::wait;
 use crate::support::*;
 
 const COLUMNS: &str = "ID NUMBER(9), SITE VARCHAR2(20), NAME VARCHAR2(40), NOTE CLOB";
@@ -22,11 +21,10 @@ struct Star {
 
 impl Star {
     fn new(key: &str) -> Self {
-        let (root, schema) = (tempfile::tempdir().unwrap(), format!("T{}", random_id().unwrap()));
+        let (root, schema) = (tempfile::tempdir().unwrap(), new_schema());
         let [at_hq, at_ship] =
-            [SOURCE, TARGET].map(|name| database_with(name, &schema, &[&format!("T ({COLUMNS}{key})")]));
-        let machines =
-            [("hq", section(SOURCE)), ("ship", section(TARGET)), ("tug", "[database]\nsqlite = 'replica.db'".into())];
+            [SOURCE, TARGET].map(|name| Database::with_tables(name, &schema, &[&format!("T ({COLUMNS}{key})")]));
+        let machines = [("hq", section(SOURCE)), ("ship", section(TARGET)), ("tug", TO_SQLITE.into())];
         let nodes = machines.map(|(name, machine)| Node::init(root.path(), name, name == "hq", &machine));
         introduce(&nodes.each_ref());
         let star = Self { nodes, at_hq, at_ship, schema, _root: root };
@@ -51,7 +49,7 @@ impl Star {
     /// Returns the heads of both streams, once each node has captured and sent all that it has applied.
     fn settle(&self) -> [StreamPosition; 2] {
         [0, 1, 0, 1].iter().for_each(|node| wait(&self.nodes[*node]));
-        [0, 1].map(|node| Outbox::open(&self.nodes[node].path("state")).unwrap().streams().unwrap()[0].head)
+        [0, 1].map(|node| self.nodes[node].outbox().streams().unwrap()[0].head)
     }
 
     #[track_caller]
@@ -131,7 +129,7 @@ fn another_name_for_the_database_does_not_let_rows_echo() {
     star.settle();
     star.at_hq.commit(&["INSERT INTO #.T VALUES (1, 'hq', 'new', NULL)"]);
     star.nodes[1].await_status(1, &["would send back to hq", "one owner"]);
-    let outbox = Outbox::open(&star.nodes[1].path("state")).unwrap();
+    let outbox = star.nodes[1].outbox();
     let stream = outbox.streams().unwrap().remove(0);
     assert_eq!(outbox.backlog(&stream, 0).unwrap().changes, 0);
 }

@@ -28,7 +28,7 @@ impl Fleet {
     /// Only ship has a route so far, and has applied row 1.
     fn new(settings: &'static str, grace: &str) -> Self {
         let mut rig = Rig::new(&[PLAIN], &format!("{settings}\n[[table]]\nname = '#.T'"));
-        let tug = Node::init(rig.root.path(), "tug", true, "[database]\nsqlite = 'replica.db'\n");
+        let tug = Node::init(rig.root.path(), "tug", true, TO_SQLITE);
         introduce(&[&rig.hq, &rig.ship, &tug]);
         rig.hq.set_machine(&format!("{}[queue]\ngrace = '{grace}'", section(SOURCE)));
         rig.start();
@@ -66,7 +66,7 @@ impl Fleet {
     #[track_caller]
     fn await_clean_up(&self) {
         self.rig.hq.run(&["wait", "--to", "ship"]).succeeds();
-        eventually(|| match self.rig.outbox().stream(&self.rig.policy()).unwrap().unwrap() {
+        eventually(|| match self.rig.hq.outbox().stream(&self.rig.policy()).unwrap().unwrap() {
             stream if stream.purged == stream.head.entry => Ok(()),
             stream => Err(format!("{stream:?} is not cleaned up")),
         });
@@ -177,7 +177,7 @@ fn a_target_restored_within_the_grace_period_is_refilled_unasked() {
     let mut fleet = Fleet::joined("1h", "");
     fleet.restore_target(|_| ());
     let expected = fleet.rig.source.names("T");
-    eventually(|| fleet.rows_at_tug().and_then(|rows| if rows == expected { Ok(()) } else { Err(rows) }));
+    await_value(expected, || fleet.rows_at_tug());
     fleet.assert_equal();
 }
 

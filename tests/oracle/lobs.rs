@@ -5,6 +5,7 @@ use rusqlite::types::ValueRef;
 
 use crate::database::{Database, is_lab};
 use crate::rig::{EVERY_TABLE, Rig};
+use crate::support::TO_SQLITE;
 
 const TABLE: &str = "T (ID NUMBER(9) PRIMARY KEY, B BLOB, C CLOB, N NCLOB)";
 /// The content of a LOB that fills one of the lab's packets. The driver doubles a read of up to 40 bytes less.
@@ -116,7 +117,7 @@ fn replicate(rig: &mut Rig, rows: &[Lobs]) {
 fn arrive_exact_in_sqlite(release: u32, rows: &[Lobs]) {
     let _protocol = Protocol::of_release(release);
     let mut rig = Rig::new(&[TABLE], &format!("initial_sync = true\n{EVERY_TABLE}"));
-    rig.ship.set_machine("[database]\nsqlite = 'replica.db'");
+    rig.ship.set_machine(TO_SQLITE);
     replicate(&mut rig, rows);
     let replica = rusqlite::Connection::open(rig.ship.path("replica.db")).unwrap();
     for (id, expected) in rows.iter().chain(rows).enumerate() {

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use redoferry_common::StreamName;
-use redoferry_queue::Inbox;
 
 use crate::database::{SOURCE, section};
 use crate::rig::{EVERY_TABLE, OTHER, PLAIN, Rig};
@@ -50,7 +49,7 @@ fn sync_mode_sends_nothing_more_until_what_it_sent_is_applied() {
     rig.start();
     rig.wait();
     rig.ship.stop(APPLY);
-    let (outbox, inbox) = (rig.outbox(), Inbox::open(&rig.ship.path("state")).unwrap());
+    let (outbox, inbox) = (rig.hq.outbox(), rig.ship.inbox());
     let policies = [rig.policy(), rig.policy() + "-u"];
     let head = |policy: &String| outbox.stream(policy).unwrap().unwrap().head.entry;
     let stored = |policy: &String| {
@@ -99,8 +98,7 @@ fn a_copy_as_of_an_scn_is_not_loaded_again() {
 #[ignore = "needs Oracle or the lab"]
 fn node_type_routes_to_every_node_of_that_type_and_one_can_be_reloaded_alone() {
     let mut rig = Rig::new(&[PLAIN], EVERY_TABLE);
-    let [mut tender, mut depot] =
-        ["tender", "depot"].map(|name| Node::init(rig.root.path(), name, true, "[database]\nsqlite = 'replica.db'"));
+    let [mut tender, mut depot] = ["tender", "depot"].map(|name| Node::init(rig.root.path(), name, true, TO_SQLITE));
     for (node, node_type) in [(&mut rig.ship, "vessel"), (&mut tender, "vessel"), (&mut depot, "shore")] {
         node.block += &format!("type = '{node_type}'\n");
     }

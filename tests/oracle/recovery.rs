@@ -101,7 +101,7 @@ fn a_reload_brings_back_a_destination_that_is_too_far_behind() {
     rig.start();
     rig.source.commit(&["INSERT INTO #.T VALUES (1, 'before')"]);
     rig.wait();
-    let purged = || rig.outbox().stream(&rig.policy()).unwrap().unwrap().purged;
+    let purged = || rig.hq.outbox().stream(&rig.policy()).unwrap().unwrap().purged;
     eventually(|| if purged() > 0 { Ok(()) } else { Err("nothing is cleaned up".to_owned()) });
     // As a restore from a backup that is older than the stream would leave it.
     rig.ship.stop(APPLY);
@@ -134,7 +134,7 @@ fn loaded() -> (Rig, usize) {
 }
 
 fn head(rig: &Rig) -> u64 {
-    rig.outbox().stream(&rig.policy()).unwrap().unwrap().head.entry
+    rig.hq.outbox().stream(&rig.policy()).unwrap().unwrap().head.entry
 }
 
 fn bytes_after(rig: &Rig, entry: u64) -> usize {
@@ -249,7 +249,7 @@ fn a_mend_outlasts_constraints_and_names_the_table_that_it_cannot_compare() {
     // With no digest answered, the child that follows reaches the target before its parent's repair.
     rig.ship.stop(APPLY);
     let mend = Request::Mend { policy: None, to: Some("ship".to_owned()), from_now: false, given_by: "me".to_owned() };
-    rig.outbox().add_request(&mend).unwrap();
+    rig.hq.outbox().add_request(&mend).unwrap();
     rig.hq.await_status(1, &["being mended"]);
     let before = head(&rig);
     rig.source.commit(&["INSERT INTO #.C VALUES (1, 1)"]);

@@ -27,7 +27,7 @@ fn a_site_behind_a_relay_and_a_disk_converges_and_its_failure_is_skipped_from_he
     rig.source.commit(&["INSERT INTO #.T VALUES (601, 'behind it')"]);
     rig.hq.await_status(1, &["held", "ORA-00001", "row (ID = 600)"]);
     relay.await_status(0, &["through this node", "passed on", "ORA-00001"]);
-    let outbox = rig.outbox();
+    let outbox = rig.hq.outbox();
     let stream = outbox.stream(&rig.policy()).unwrap().unwrap();
     let entry = outbox.delivery(stream.id, "ship").unwrap().receipt.report.failure.unwrap().entry;
     rig.hq.run(&["errors", "skip", &entry.to_string()]).succeeds();

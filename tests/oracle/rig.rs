@@ -5,11 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use fastrand::Rng;
-use redoferry_common::{Batch, random_id};
-use redoferry_queue::Outbox;
+use redoferry_common::Batch;
 use tempfile::TempDir;
 
-use crate::database::{Database, SOURCE, TARGET, section};
+use crate::database::{Database, SOURCE, TARGET, new_schema, section};
 use crate::support::*;
 
 pub(crate) const EVERY_TABLE: &str = "[[table]]\nname = '#.*'";
@@ -30,15 +29,8 @@ pub(crate) struct Rig {
 impl Rig {
     /// Each of `tables` is `NAME (columns)`, and is created at both ends.
     pub(crate) fn new(tables: &[&str], policy: &str) -> Self {
-        let (root, schema) = (tempfile::tempdir().unwrap(), format!("T{}", random_id().unwrap()));
-        let hq = Node::init(root.path(), "hq", false, &section(SOURCE));
-        let ship = Node::init(root.path(), "ship", true, &section(TARGET));
-        introduce(&[&hq, &ship]);
-        let [source, target] = [SOURCE, TARGET].map(|name| {
-            let mut database = Database::connect(name, &schema);
-            database.create_schema(&schema);
-            database
-        });
+        let (Pair { hq, ship, root, .. }, schema) = (Pair::new(&section(SOURCE), &section(TARGET)), new_schema());
+        let [source, target] = [SOURCE, TARGET].map(|name| Database::with_tables(name, &schema, &[]));
         let mut rig = Self { hq, ship, source, target, schema, root };
         for table in tables {
             rig.create_at_source(table);
@@ -49,9 +41,7 @@ impl Rig {
     }
 
     pub(crate) fn create_at_source(&mut self, table: &str) {
-        let (name, _) = table.split_once(' ').unwrap();
-        self.source.run(&format!("CREATE TABLE #.{table}"));
-        self.source.run(&format!("ALTER TABLE #.{name} ADD SUPPLEMENTAL LOG DATA (PRIMARY KEY) COLUMNS"));
+        self.source.create_logged(table, "PRIMARY KEY");
     }
 
     /// `body` lies between the policy's name and its route. `#` stands for the schema.
@@ -77,7 +67,7 @@ impl Rig {
         let taken = || (self.hq.log() + &self.ship.log()).matches("the edited policies are now in force").count();
         let expected = taken() + 4;
         self.set_policy(body);
-        eventually(|| if taken() >= expected { Ok(()) } else { Err("a process has not taken the edit".to_owned()) });
+        await_that("each process has taken the edit", || taken() >= expected);
     }
 
     /// The first policy's name, as the programs write it.
@@ -115,10 +105,7 @@ impl Rig {
     pub(crate) fn start(&mut self) {
         [APPLY, TRANSPORT].into_iter().for_each(|program| self.ship.start(program));
         [TRANSPORT, CAPTURE].into_iter().for_each(|program| self.hq.start(program));
-        eventually(|| {
-            let status = self.hq.run(&["status"]).stdout;
-            if status.contains("; at SCN") { Ok(()) } else { Err(status) }
-        });
+        self.hq.await_capture_position();
     }
 
     /// Runs `redoferry wait`, after which the target can be looked at with no polling.
@@ -138,13 +125,9 @@ impl Rig {
         }
     }
 
-    pub(crate) fn outbox(&self) -> Outbox {
-        Outbox::open(&self.hq.path("state")).unwrap()
-    }
-
     /// Every batch of the first policy's stream.
     pub(crate) fn batches(&self) -> Vec<Batch> {
-        let outbox = self.outbox();
+        let outbox = self.hq.outbox();
         let stream = outbox.stream(&self.policy()).unwrap().unwrap();
         let holding = |entry| outbox.batch_holding(stream.id, entry).unwrap();
         std::iter::successors(holding(1), |batch| holding(batch.end().entry + 1)).collect()

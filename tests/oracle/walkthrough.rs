@@ -1,26 +1,15 @@
 //! `docs/start/first-replication.md`, run block by block as it is written, and what its commands show on a terminal.
 
 use std::fs::{self, File};
-use std::net::UdpSocket;
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::Command;
 use std::{env, iter};
 
-use redoferry_common::random_id;
-
-use crate::database::{Database, SOURCE, TARGET};
+use crate::database::{Database, SOURCE, TARGET, new_schema};
 use crate::rig::*;
 use crate::support::*;
 
 const PAGE: &str = include_str!("../../docs/start/first-replication.md");
-
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        drop(self.0.kill().and_then(|()| self.0.wait()));
-    }
-}
 
 /// The page, with this run's own names in place of the examples.
 fn page_for(schema: &str, stick: &Path) -> String {
@@ -31,7 +20,7 @@ fn page_for(schema: &str, stick: &Path) -> String {
         ("\"FERRY\"", format!("\"{}\"", setting("REDOFERRY_TEST_USER"))),
         ("db1.example:1521/ORCLPDB1", setting(SOURCE)),
         ("db2.example:1521/FLEET", setting(TARGET)),
-        ("hq.example:7840", UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()),
+        ("hq.example:7840", free_address().to_string()),
         ("/media/usb", stick.display().to_string()),
     ];
     let page = names.iter().fold(PAGE.to_owned(), |page, (example, real)| page.replace(example, real));
@@ -53,7 +42,7 @@ fn shell(folder: &Path, typed: &Path, script: &str) -> Command {
 #[test]
 #[ignore = "needs the lab or Oracle"]
 fn the_walk_through_replicates_a_row() {
-    let (root, schema) = (tempfile::tempdir().unwrap(), format!("T{}", random_id().unwrap()));
+    let (root, schema) = (tempfile::tempdir().unwrap(), new_schema());
     let [mut source, mut target] = [SOURCE, TARGET].map(|name| Database::connect(name, &schema));
     let password = root.path().join("typed");
     fs::write(&password, env::var("REDOFERRY_TEST_PASSWORD").unwrap() + "\n").unwrap();

@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use redoferry_queue::Outbox;
 use rusqlite::Connection;
 
 use super::workload::Workload;
@@ -60,7 +59,7 @@ fn flip(connection: &Connection, table: &str, column: &str) {
 /// Has capture put new batches and a journal segment into the outbox.
 pub(crate) fn fill_outbox(hq: &Node, workload: &Workload) {
     workload.write(20);
-    let (scn, outbox) = (workload.leave_open(), Outbox::open(&hq.path("state")).unwrap());
+    let (scn, outbox) = (workload.leave_open(), hq.outbox());
     eventually(|| match redoferry_capture::progress(&outbox).unwrap() {
         Some(progress) if progress.scn.0 >= scn => Ok(()),
         _ => Err("capture is behind".to_owned()),

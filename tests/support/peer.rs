@@ -1,7 +1,7 @@
 //! A test in the place of a node's peer, on a `tcp` link.
 
 use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::TcpStream;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,22 +10,13 @@ use redoferry_transport::Setup;
 use redoferry_transport::tls::Gate;
 use rustls::{ClientConnection, StreamOwned};
 
-use crate::support::{Node, eventually};
-
-/// Waits for the node to log these words, and returns the address that follows them.
-pub(crate) fn address_after(node: &Node, words: &str) -> SocketAddr {
-    eventually(|| {
-        let log = node.log();
-        let address = log.rsplit_once(words).and_then(|(_, rest)| rest.split_once(['\n', '/'])?.0.parse().ok());
-        address.ok_or(log)
-    })
-}
+use super::Node;
 
 /// Connects with the key of `caller`. A read gives up quickly.
 pub(crate) fn dial(caller: &Node, listener: &Node) -> impl Read + Write + use<> {
     let config = LiveConfig::load(&caller.path("")).unwrap();
     let tls = Gate::new(Arc::new(Setup::load(config.current()).unwrap()), None).client_config().unwrap();
-    let address = address_after(listener, "listening on TCP ");
+    let address = listener.await_address("listening on TCP ");
     let mut connection = ClientConnection::new(Arc::new(tls), address.ip().into()).unwrap();
     let mut socket = TcpStream::connect(address).unwrap();
     connection.complete_io(&mut socket).unwrap();

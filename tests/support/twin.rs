@@ -3,10 +3,9 @@
 use std::fs;
 
 use redoferry_common::StreamName;
-use redoferry_queue::{Inbox, Outbox};
 
 use super::workload::Workload;
-use super::{APPLY, Node, TRANSPORT, eventually};
+use super::{APPLY, Node, TRANSPORT, await_that, eventually};
 
 const COMPLAINT: [&str; 2] = ["the checkpoint in the target is not where this node left it", "stop the other node"];
 
@@ -29,7 +28,7 @@ pub(crate) fn race_two_applies(hq: &Node, ship: &mut Node, database: &str, polic
         fs::remove_file(ship.path("state/apply.lock")).unwrap();
         ship.write("log", "");
         twin.start(APPLY);
-        eventually(|| (twin.log() + &ship.log()).contains(COMPLAINT[0]).then_some(()).ok_or("no clash".to_owned()));
+        await_that("the two copies clash", || (twin.log() + &ship.log()).contains(COMPLAINT[0]));
         (0..5).for_each(|_| workload.await_flow());
         ship.kill(APPLY);
         workload.await_flow();
@@ -40,7 +39,7 @@ pub(crate) fn race_two_applies(hq: &Node, ship: &mut Node, database: &str, polic
 
 /// The test is the twin's transport. Each inbox is starved in turn, so that both copies win and lose.
 fn race_from_two_folders(hq: &Node, ship: &mut Node, twin: &mut Node, policy: &str, workload: &Workload) {
-    let (outbox, inbox) = (Outbox::open(&hq.path("state")).unwrap(), Inbox::open(&twin.path("state")).unwrap());
+    let (outbox, inbox) = (hq.outbox(), twin.inbox());
     let name = StreamName { origin: "hq".to_owned(), policy: policy.to_owned() };
     let stream = outbox.stream(policy).unwrap().unwrap().id;
     let feed_twin_until_it_flows = || {

@@ -2,8 +2,4 @@
 
 mod damage;
 mod disks;
-mod export;
-mod pair;
 mod processes;
-#[path = "../support/mod.rs"]
-mod support;

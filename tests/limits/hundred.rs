@@ -1,16 +1,9 @@
-//! One origin and many destinations, each a process. It is a suite of its own since it keeps every core busy.
-
-#![cfg(target_os = "linux")]
-
-#[path = "support/mod.rs"]
-mod support;
+//! One origin and many destinations, each a process.
 
 use std::fs;
 
-use redoferry_queue::Outbox;
-use serde_json::json;
-use support::example::example_folder;
-use support::*;
+use crate::support::example::example_folder;
+use crate::support::*;
 
 const ORIGIN_MIB_MAX: u64 = 256;
 const APPLYING_AT_ONCE: usize = 10;
@@ -20,24 +13,11 @@ const USUAL_MEGABYTES: usize = 3;
 
 /// Writes random bytes, which can't be compressed, and returns each row's in hex.
 fn write_export(hq: &Node, rows: usize) -> Vec<String> {
-    let columns = json!([{ "name": "ID", "type": "NUMBER(10)" }, { "name": "DATA", "type": "RAW(2000)" }]);
-    let tables = json!([{ "owner": "APP", "name": "STOCK", "key": ["ID"], "columns": columns }]);
     let mut random = fastrand::Rng::with_seed(1);
     let mut row = || String::from_iter((0..ROW_BYTES / 16).map(|_| format!("{:032X}", random.u128(..))));
-    let (values, mut redo) = (Vec::from_iter((0..rows).map(|_| row())), String::new());
-    for (id, hex) in values.iter().enumerate() {
-        let insert = format!("insert into \"APP\".\"STOCK\"(\"ID\",\"DATA\") values ('{id}',HEXTORAW('{hex}'))");
-        for (step, (code, sql)) in [(6, "set transaction read write"), (1, &insert), (7, "commit")].iter().enumerate() {
-            let line = json!({
-                "SCN": 1 + 3 * id + step, "XID": format!("01000100{:08X}", id + 1), "OPERATION_CODE": code,
-                "SEG_OWNER": "APP", "TABLE_NAME": "STOCK", "SQL_REDO": sql,
-            });
-            redo += &format!("{line}\n");
-        }
-    }
-    fs::create_dir(hq.path("redo")).unwrap();
-    hq.write("redo/tables.json", &tables.to_string());
-    hq.write("redo/0001.jsonl", &redo);
+    let values = Vec::from_iter((0..rows).map(|_| row()));
+    let inserts = values.iter().enumerate().map(|(id, hex)| format!("(ID,DATA) values ('{id}',HEXTORAW('{hex}'))"));
+    export::write_stock(&hq.path("redo"), "ID NUMBER(10) PRIMARY KEY, DATA RAW(2000)", inserts);
     values
 }
 
@@ -54,9 +34,8 @@ fn usage(process_id: u32) -> (u64, f64) {
 fn serve(destinations: usize, megabytes: usize) {
     let root = tempfile::tempdir().unwrap();
     // With no grace, only the dead destination keeps the entries in the outbox.
-    let machine = "[database]\nexport = 'redo'\n[capture]\nstart = 'earliest'\n[queue]\ngrace = '0s'";
-    let mut hq = Node::init(root.path(), "hq", true, machine);
-    let ship = |number| Node::init(root.path(), &format!("ship-{number}"), false, "[database]\nsqlite = 'replica.db'");
+    let mut hq = Node::init(root.path(), "hq", true, &[FROM_EXPORT, NO_GRACE].concat());
+    let ship = |number| Node::init(root.path(), &format!("ship-{number}"), false, TO_SQLITE);
     let mut ships = Vec::from_iter((0..destinations).map(ship));
     ships.iter_mut().for_each(|ship| ship.block += "type = 'ship'\n");
     let all = Vec::from_iter(ships.iter().chain([&hq]));
@@ -72,25 +51,20 @@ fn serve(destinations: usize, megabytes: usize) {
     hq.start(OPERATOR);
     let (dead, living) = ships.split_first_mut().unwrap();
     living.iter_mut().for_each(|ship| ship.start(TRANSPORT));
-    for ship in &*living {
-        eventually(|| ship.log().contains("connected to hq").then_some(()).ok_or_else(|| ship.log()));
-    }
+    living.iter().for_each(|ship| ship.await_log(&["connected to hq"]));
     fs::rename(hq.path("withheld"), hq.path("redo/0001.jsonl")).unwrap();
 
     // Apply runs at a few at a time, since a hundred idle ones would take a small machine's cores from the origin.
     for few in living.chunks_mut(APPLYING_AT_ONCE) {
         few.iter_mut().for_each(|ship| ship.start(APPLY));
         for ship in few {
-            eventually(|| match ship.sqlite_rows("SELECT count(*) FROM \"APP.STOCK\"")?.concat() {
-                count if count == expected.len().to_string() => Ok(()),
-                count => Err(format!("{} has {count} rows", ship.name)),
-            });
+            ship.await_rows("SELECT count(*) FROM \"APP.STOCK\"", &[&expected.len().to_string()]);
             ship.kill(APPLY);
         }
     }
     living.iter_mut().for_each(|ship| ship.kill(TRANSPORT));
     let (peak_mib, seconds) = usage(hq.process_id(OPERATOR));
-    let outbox_bytes = Outbox::open(&hq.path("state")).unwrap().used_bytes().unwrap() as f64;
+    let outbox_bytes = hq.outbox().used_bytes().unwrap() as f64;
     println!(
         "{destinations} destinations, {megabytes} MB: origin {peak_mib} MiB at peak, {seconds:.1} s of CPU, outbox {:.1} MB",
         outbox_bytes / 1e6

@@ -1,4 +1,4 @@
-//! The programs from the outside, with exports for a source and SQLite for a target.
+//! The commands, as an operator uses them.
 
 mod bundles;
 mod check;
@@ -11,8 +11,5 @@ mod nodes;
 mod privacy;
 mod replay;
 mod status;
-#[path = "../support/mod.rs"]
-mod support;
-mod two;
 mod variants;
 mod web;

@@ -1,21 +1,16 @@
 //! The nodes of `tests/fixtures/v1`, set up in a temporary folder.
 
-#![allow(dead_code, reason = "the Oracle suite uses only a part")]
-
 use std::fs;
-use std::net::UdpSocket;
-use std::ops::RangeInclusive;
+use std::ops::{Deref, DerefMut, RangeInclusive};
 use std::path::{Path, PathBuf};
 
 use redoferry_common::StreamName;
 use redoferry_common::config::LiveConfig;
-use redoferry_queue::{Delivery, Inbox, OutStream, Outbox};
+use redoferry_queue::{Delivery, OutStream};
 use redoferry_testbed::Shared;
-use tempfile::TempDir;
 
-use crate::support::*;
+use super::*;
 
-pub(crate) const TCP: &str = "kind = 'tcp'";
 pub(crate) const FOLDER: &str = "kind = 'folder'\npath = '../disk'";
 pub(crate) const STOCK: &str =
     "SELECT ID, substr(NAME, 1, 13), length(NAME), NOTE, PRICE, SEEN FROM \"APP.STOCK\" ORDER BY ID";
@@ -54,54 +49,55 @@ pub(crate) fn stream() -> StreamName {
     StreamName { origin: "hq".into(), policy: "stock".into() }
 }
 
-#[track_caller]
-pub(crate) fn await_that(what: &str, mut is_so: impl FnMut() -> bool) {
-    eventually(|| if is_so() { Ok(()) } else { Err(what.to_owned()) });
+/// A pair with the keys and the policy of the fixtures.
+pub(crate) struct Version1(Pair);
+
+impl Deref for Version1 {
+    type Target = Pair;
+
+    fn deref(&self) -> &Pair {
+        &self.0
+    }
 }
 
-pub(crate) struct Sites {
-    pub hq: Node,
-    pub ship: Node,
-    pub root: TempDir,
+impl DerefMut for Version1 {
+    fn deref_mut(&mut self) -> &mut Pair {
+        &mut self.0
+    }
 }
 
-impl Sites {
+impl Version1 {
     /// Both listen, and only over QUIC does one know where the other is.
     pub(crate) fn new(link_keys: &str) -> Self {
-        let root = tempfile::tempdir().unwrap();
-        let listen = if link_keys.is_empty() { "" } else { "listen = '127.0.0.1:0'" };
-        let databases =
-            [("hq", "export = 'redo'"), ("ship", "sqlite = 'replica.db'\n[apply]\nlog_retention = '36500d'")];
-        let [hq, mut ship] = databases.map(|(name, database)| {
-            let mut node = Node::init(root.path(), name, false, &format!("{listen}\n[database]\n{database}"));
-            node.write("node.key", &text_of(&format!("generated/{name}.TEST-ONLY.key")));
-            node.write("policies/p.toml", &text_of("stock.toml"));
-            node.block = text_of(&format!("generated/{name}.toml"));
-            node
-        });
+        let (hq, ship) = ("[database]\nexport = 'redo'", &format!("{TO_SQLITE}[apply]\nlog_retention = '36500d'"));
+        let mut pair = if link_keys.is_empty() { Pair::new(hq, ship) } else { Pair::listening(hq, ship) };
+        for node in [&mut pair.hq, &mut pair.ship] {
+            node.write("node.key", &text_of(&format!("generated/{}.TEST-ONLY.key", node.name)));
+            node.block = text_of(&format!("generated/{}.toml", node.name));
+            fs::create_dir_all(node.path("state")).unwrap();
+        }
         if link_keys.is_empty() {
-            ship.block += &format!("address = '{}'\n", UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+            pair.ship.block += &format!("address = '{}'\n", free_address());
         }
-        link(&hq, &ship, link_keys);
-        for folder in [root.path().join("disk"), hq.path("redo"), hq.path("state"), ship.path("state")] {
-            fs::create_dir_all(folder).unwrap();
-        }
-        Self { hq, ship, root }
+        pair.link(link_keys);
+        pair.set_policy(&text_of("stock.toml"));
+        [pair.root.path().join("disk"), pair.hq.path("redo")].iter().for_each(|it| fs::create_dir(it).unwrap());
+        Self(pair)
     }
 
     /// As they were stopped with work pending, and with the rest of the export written since.
     pub(crate) fn pending() -> Self {
-        let sites = Self::new("");
-        sites.restore("pending");
-        sites.export(1..=4);
-        sites
+        let pair = Self::new("");
+        pair.restore("pending");
+        pair.export(1..=4);
+        pair
     }
 
     /// With a policy that loads a table.
     pub(crate) fn loading() -> Self {
-        let sites = Self::new("");
-        [&sites.hq, &sites.ship].iter().for_each(|node| node.write("policies/p.toml", &text_of("load.toml")));
-        sites
+        let pair = Self::new("");
+        pair.set_policy(&text_of("load.toml"));
+        pair
     }
 
     /// Sends the route through a third node.
@@ -160,28 +156,14 @@ impl Sites {
         self.edit("relay").query_row(query, [entry as i64], read).unwrap()
     }
 
-    pub(crate) fn outbox(&self) -> Outbox {
-        Outbox::open(&self.hq.path("state")).unwrap()
-    }
-
-    pub(crate) fn inbox(&self) -> Inbox {
-        Inbox::open(&self.ship.path("state")).unwrap()
-    }
-
     /// Waits until the one stream, and what hq has heard of it, are as wanted.
     #[track_caller]
     pub(crate) fn await_delivery(&self, is_wanted: impl Fn(&OutStream, &Delivery) -> bool) {
-        let outbox = self.outbox();
+        let outbox = self.hq.outbox();
         eventually(|| {
             let stream = outbox.streams().unwrap().pop().ok_or("there is no stream")?;
             let delivery = outbox.delivery(stream.id, "ship").unwrap();
             if is_wanted(&stream, &delivery) { Ok(()) } else { Err(format!("{stream:?}, {delivery:?}")) }
         });
-    }
-
-    pub(crate) fn has_rows(&self, expected: &[&str]) -> Result<(), String> {
-        self.ship
-            .sqlite_rows(STOCK)
-            .and_then(|found| if found == expected { Ok(()) } else { Err(format!("{found:?}")) })
     }
 }

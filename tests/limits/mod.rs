@@ -4,9 +4,7 @@
 mod batches;
 mod capped;
 mod files;
-#[path = "../support/peer.rs"]
-mod peer;
+#[cfg(target_os = "linux")]
+mod hundred;
 mod peers;
 mod redo;
-#[path = "../support/mod.rs"]
-mod support;

@@ -1,0 +1,64 @@
+//! The programs under test, and the processes that a test starts.
+
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
+
+use super::PATIENCE;
+
+pub(crate) const OPERATOR: &str = env!("CARGO_BIN_EXE_redoferry");
+pub(crate) const CAPTURE: &str = env!("CARGO_BIN_EXE_redoferry-capture");
+pub(crate) const TRANSPORT: &str = env!("CARGO_BIN_EXE_redoferry-transport");
+pub(crate) const APPLY: &str = env!("CARGO_BIN_EXE_redoferry-apply");
+
+pub(crate) fn terminate(process_id: u32) {
+    assert!(Command::new("sh").args(["-c", "kill $0", &process_id.to_string()]).status().unwrap().success());
+}
+
+/// A process that is killed when this is dropped.
+pub(crate) struct Running(pub Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        drop(self.0.kill().and_then(|()| self.0.wait()));
+    }
+}
+
+/// The exit code and the output of a process that has ended.
+#[derive(Debug)]
+pub(crate) struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    pub(crate) fn of(command: &mut Command) -> Self {
+        command.env_remove("RUST_LOG").env_remove("SUDO_USER").env("USER", "tester");
+        let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let (id, (sender, ended)) = (child.id(), mpsc::channel());
+        std::thread::spawn(move || sender.send(child.wait_with_output().unwrap()));
+        let output = ended.recv_timeout(PATIENCE).unwrap_or_else(|_| {
+            terminate(id);
+            panic!("gave up waiting for {command:?}: {:?}", ended.recv().unwrap())
+        });
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
+    #[track_caller]
+    pub(crate) fn succeeds(self) -> String {
+        assert_eq!(self.code, Some(0), "{}{}", self.stdout, self.stderr);
+        self.stdout
+    }
+
+    #[track_caller]
+    pub(crate) fn says(self, parts: &[&str]) {
+        self.fails(0, parts);
+    }
+
+    #[track_caller]
+    pub(crate) fn fails(self, code: i32, parts: &[&str]) {
+        let said = self.stdout + &self.stderr;
+        assert!(self.code == Some(code) && parts.iter().all(|part| said.contains(part)), "{:?}: {said}", self.code);
+    }
+}
