@@ -3,7 +3,7 @@
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::environment::simulated;
+use crate::environment::{random_id, simulated};
 
 /// A request to stop, shared by every thread of a process.
 #[derive(Clone, Default)]
@@ -27,27 +27,47 @@ impl Shutdown {
     }
 }
 
-/// Delays that double from a quarter of a second up to a ceiling.
+/// Delays that double up to a ceiling. Jitter takes up to a quarter off each, so that nodes do not retry in step.
 #[derive(Clone, Debug)]
 pub struct Backoff {
+    first: Duration,
     next: Duration,
     ceiling: Duration,
 }
 
 impl Backoff {
-    const FIRST: Duration = Duration::from_millis(250);
+    pub fn between(first: Duration, ceiling: Duration) -> Self {
+        Self { first, next: first, ceiling }
+    }
 
     pub fn up_to(ceiling: Duration) -> Self {
-        Self { next: Self::FIRST, ceiling }
+        Self::between(Duration::from_millis(250), ceiling)
     }
 
     pub fn delay(&mut self) -> Duration {
         let delay = self.next.min(self.ceiling);
         self.next = delay * 2;
-        delay
+        // The randomness comes from the environment, so a simulation still follows from its seed.
+        delay - delay / 1000 * (random_id().unwrap_or(0) % 250) as u32
     }
 
     pub fn reset(&mut self) {
-        self.next = Self::FIRST;
+        self.next = self.first;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn delays_double_up_to_the_ceiling_with_jitter() {
+        let mut backoff = Backoff::up_to(Duration::from_secs(1));
+        for millis in [250, 500, 1000, 1000] {
+            assert!((millis * 3 / 4..=millis).contains(&backoff.delay().as_millis()));
+        }
+        assert!((0..100).any(|_| backoff.delay() != backoff.delay()));
+        backoff.reset();
+        assert!(backoff.delay() <= Duration::from_millis(250));
     }
 }

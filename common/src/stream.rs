@@ -8,7 +8,7 @@ use crate::codec::{self, Summary};
 use crate::{ControlEvent, Entry, Error, LogPosition, Result};
 
 /// One policy's output at one origin.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct StreamName {
     pub origin: String,
     pub policy: String,

@@ -10,7 +10,7 @@ fn a_folder_is_awaited_and_then_carries_rows_one_way_and_receipts_the_other() {
     let disk = pair.root.path().join("disk");
     pair.link(&folder_at(&disk));
     pair.start();
-    pair.hq.await_status(0, &["it is absent, and entries of hq/p wait for it"]);
+    pair.hq.await_status(0, &["the folder is absent, and entries of hq/p are waiting"]);
     std::fs::create_dir(&disk).unwrap();
     pair.await_all_rows();
     pair.hq.await_status(0, &["backlog       none"]);

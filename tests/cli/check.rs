@@ -9,8 +9,8 @@ fn a_peer_is_greeted_and_no_data_moves() {
     let mut pair = Pair::simulated();
     pair.hq.start(CAPTURE);
     pair.hq.await_status(1, &["; at SCN"]);
-    pair.hq.run(&["check"]).fails(1, &["cannot reach ship", "fix: check the line"]);
-    pair.ship.run(&["check"]).says(&["the link to hq was not tested", "0 errors, 1 warning"]);
+    pair.hq.run(&["check"]).fails(1, &["cannot reach ship", "fix: check the link"]);
+    pair.ship.run(&["check"]).says(&["hq did not connect during the check", "0 errors, 1 warning"]);
     assert!(!pair.ship.path("replica.db").exists());
     pair.ship.start(OPERATOR);
     pair.ship.await_status(1, &["cannot reach hq"]);

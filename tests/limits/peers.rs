@@ -54,7 +54,7 @@ fn strangers_get_a_few_places_and_one_handshakes_worth_of_bytes() {
     let mut pair = capped_pair(TCP);
     pair.ship.start(TRANSPORT);
     let address = pair.ship.await_address("listening on TCP ");
-    crowd(&mut pair, address, 256, "256 handshakes are under way");
+    crowd(&mut pair, address, 256, "256 handshakes are in progress");
     // A ClientHello of 16 MiB, in full records.
     let record = |start: &[u8]| [&[22, 3, 1, 0x40, 0], start, &[0; 0x4000 - 4]].concat();
     assert!(is_cut_off(&mut TcpStream::connect(address).unwrap(), &record(&[1, 0xff, 0xff, 0xff]), &record(&[0; 4])));
@@ -104,6 +104,6 @@ fn a_packet_of_a_huge_bundle_starts_no_assembly() {
     let packet = frame::encode(1, &[(1, &place.to_le_bytes()), (3, &[0; 1200])]);
     eventually(|| {
         send_to_diode(&keys, &packet);
-        refusal(&mut pair.ship, "of too large a bundle")
+        refusal(&mut pair.ship, "a bundle that is too large")
     });
 }

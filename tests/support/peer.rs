@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use redoferry_common::config::LiveConfig;
 use redoferry_transport::Setup;
-use redoferry_transport::tls::Gate;
+use redoferry_transport::tls::PeerVerifier;
 use rustls::{ClientConnection, StreamOwned};
 
 use super::Node;
@@ -15,7 +15,7 @@ use super::Node;
 /// Connects with the key of `caller`. A read gives up quickly.
 pub(crate) fn dial(caller: &Node, listener: &Node) -> impl Read + Write + use<> {
     let config = LiveConfig::load(&caller.path("")).unwrap();
-    let tls = Gate::new(Arc::new(Setup::load(config.current()).unwrap()), None).client_config().unwrap();
+    let tls = PeerVerifier::new(Arc::new(Setup::load(config.current()).unwrap()), None).client_config().unwrap();
     let address = listener.await_address("listening on TCP ");
     let mut connection = ClientConnection::new(Arc::new(tls), address.ip().into()).unwrap();
     let mut socket = TcpStream::connect(address).unwrap();

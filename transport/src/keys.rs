@@ -13,26 +13,29 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use redoferry_common::config::read_text;
 use redoferry_common::{Class, Context, Error, Result};
 use rustls::crypto::hpke::HpkePrivateKey;
+use zeroize::Zeroizing;
 
 const PUBLIC_PREFIX: &str = "rf1-";
 const SECRET_PREFIX: &str = "redoferry-secret-1-";
 const CHECKSUM_BYTES: usize = 5;
 
-type Halves = [[u8; 32]; 2];
+/// The signing half and the encryption half. Memory is wiped on drop, because the same code handles private keys.
+type Halves = Zeroizing<[[u8; 32]; 2]>;
 
 /// Writes a new private key that only its owner can read, and returns the public key for `nodes.toml`.
 pub fn generate_key(path: &Path) -> Result<String> {
     let mut secret = Halves::default();
     rand::fill(secret.as_flattened_mut()).context(|| "cannot get random bytes from the system")?;
-    let public = NodeKey::from_secret(secret)?.public;
+    let public = NodeKey::from_secret(secret.clone())?.public;
     let unwritable = |cause: std::io::Error| match cause.kind() {
-        ErrorKind::AlreadyExists => Error::usage(format!("{} already exists", path.display()))
-            .fix("keep it, since peers know this node by it; or move it away first"),
+        ErrorKind::AlreadyExists => Error::usage(format!("{} already exists", path.display())).fix(
+            "keep the file, because peers know this node by that key; to make a new key, move the file away first",
+        ),
         _ => Error::failed(format!("cannot write {}: {cause}", path.display()))
             .fix("check that its folder exists, is writable and has room"),
     };
     let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path).map_err(unwritable)?;
-    if let Err(cause) = writeln!(file, "{}", to_text(SECRET_PREFIX, &secret)).and_then(|()| file.sync_all()) {
+    if let Err(cause) = writeln!(file, "{}", *to_text(SECRET_PREFIX, &secret)).and_then(|()| file.sync_all()) {
         // Half a key would make the next attempt refuse to overwrite it.
         let _ = std::fs::remove_file(path);
         return Err(unwritable(cause));
@@ -45,18 +48,18 @@ pub fn public_key(path: &Path) -> Result<String> {
     Ok(NodeKey::read(path)?.public.to_string())
 }
 
-/// Where the key waits that will take over from the one in `key_file`.
+/// Returns the path of the key that replaces the one in `key_file` during a rotation.
 pub fn next_key_file(key_file: &Path) -> PathBuf {
     let mut name = key_file.as_os_str().to_owned();
     name.push(".new");
     name.into()
 }
 
-/// The half of a public key that a handshake shows.
+/// The half of a public key that a peer presents in a handshake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SigningKey(pub(crate) [u8; 32]);
 
-/// Shows how the whole key starts, which is enough to find it in `nodes.toml`.
+/// Shows the start of the whole public key, which is enough to find the key in `nodes.toml`.
 impl Display for SigningKey {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{PUBLIC_PREFIX}{}...", URL_SAFE_NO_PAD.encode(&self.0[..12]))
@@ -76,7 +79,7 @@ impl PublicKey {
             return Err(Error::usage("it is a private key")
                 .fix("remove it, give that node a new key, and list the public key that `redoferry init` prints"));
         }
-        let [signing, encryption] = from_text(PUBLIC_PREFIX, text)
+        let [signing, encryption] = *from_text(PUBLIC_PREFIX, text)
             .map_err(|error| error.fix("copy the whole key again, as `redoferry init` printed it on that node"))?;
         Ok(Self { signing: SigningKey(signing), encryption })
     }
@@ -98,7 +101,7 @@ pub struct NodeKey {
 impl NodeKey {
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let fix = "restore the key file, correct `key_file` in redoferry.toml, or make a key with `redoferry init`";
-        let text = read_text(path).map_err(|error| Error::usage(error.message()).fix(fix))?;
+        let text = read_text(path).map(Zeroizing::new).map_err(|error| Error::usage(error.message()).fix(fix))?;
         let key = from_text(SECRET_PREFIX, text.trim()).and_then(Self::from_secret);
         key.map_err(|error| error.within(format!("{} is not a private key", path.display())).fix(fix))
     }
@@ -118,17 +121,21 @@ impl NodeKey {
         self.secret[1].to_vec().into()
     }
 
-    /// A key for one `purpose` that is the same after a restart.
+    /// Derives a key for one `purpose` that is the same after a restart.
+    ///
+    /// This is HKDF-Extract with the private key as the salt. The `hkdf` module of aws-lc-rs hands out only expanded
+    /// keys, which would differ from the key that earlier releases use.
     pub(crate) fn derive(&self, purpose: &str) -> hmac::Key {
         let root = hmac::Key::new(hmac::HMAC_SHA256, self.secret.as_flattened());
         hmac::Key::new(hmac::HMAC_SHA256, hmac::sign(&root, purpose.as_bytes()).as_ref())
     }
 }
 
-fn to_text(prefix: &str, halves: &Halves) -> String {
-    let checksum = digest::digest(&digest::SHA256, &[prefix.as_bytes(), halves.as_flattened()].concat());
-    let bytes = [halves.as_flattened(), &checksum.as_ref()[..CHECKSUM_BYTES]].concat();
-    format!("{prefix}{}", URL_SAFE_NO_PAD.encode(bytes))
+fn to_text(prefix: &str, halves: &[[u8; 32]; 2]) -> Zeroizing<String> {
+    let checked = Zeroizing::new([prefix.as_bytes(), halves.as_flattened()].concat());
+    let checksum = digest::digest(&digest::SHA256, &checked);
+    let bytes = Zeroizing::new([halves.as_flattened(), &checksum.as_ref()[..CHECKSUM_BYTES]].concat());
+    Zeroizing::new([prefix, &Zeroizing::new(URL_SAFE_NO_PAD.encode(&bytes))].concat())
 }
 
 fn from_text(prefix: &str, text: &str) -> Result<Halves> {
@@ -137,8 +144,8 @@ fn from_text(prefix: &str, text: &str) -> Result<Halves> {
         return Err(Error::newer(format!("key version {newer}")).with_class(Class::Usage));
     }
     let encoded = text.strip_prefix(prefix).ok_or_else(|| Error::usage(format!("it does not start with {prefix}")))?;
-    match URL_SAFE_NO_PAD.decode(encoded).unwrap_or_default().as_chunks() {
-        (&[first, second], _) if to_text(prefix, &[first, second]) == text => Ok([first, second]),
+    match Zeroizing::new(URL_SAFE_NO_PAD.decode(encoded).unwrap_or_default()).as_chunks() {
+        (&[first, second], _) if *to_text(prefix, &[first, second]) == text => Ok([first, second].into()),
         _ => Err(Error::usage("it is mistyped or cut short: its checksum doesn't match")),
     }
 }
@@ -161,7 +168,7 @@ mod tests {
 
     #[test]
     fn any_typo_in_a_public_key_is_caught() {
-        let public = NodeKey::from_secret([[1; 32], [2; 32]]).unwrap().public;
+        let public = NodeKey::from_secret([[1; 32], [2; 32]].into()).unwrap().public;
         let text = public.to_string();
         assert_eq!(PublicKey::parse(&text).unwrap(), public);
         assert!(text.starts_with(public.signing.to_string().trim_end_matches('.')));

@@ -9,17 +9,17 @@ use redoferry_common::config::{Config, Mode, Route};
 use redoferry_common::{Error, Result, StreamName};
 
 use crate::keys::{NodeKey, PublicKey, SigningKey, next_key_file};
-use crate::session::{Plan, Sending};
+use crate::session::{OutboundStream, RoutePlan};
 
 pub struct Setup {
     pub config: Arc<Config>,
     pub key: Arc<NodeKey>,
-    /// `key`, and during a rotation the other one. Either opens a bundle.
+    /// `key`, and during a rotation the other key too. Either key opens a bundle.
     pub(crate) own_keys: Vec<Arc<NodeKey>>,
     /// The relayed routes that leave this node.
-    lanes: HashMap<i64, Route>,
+    relayed_routes: HashMap<i64, Route>,
     owners: HashMap<SigningKey, String>,
-    /// The first thing wrong with the keys. The others still count, so that a typo can't hold up a revocation.
+    /// The first error in the listed keys. The valid keys still apply, so that a typo cannot delay a revocation.
     pub(crate) problem: Option<Error>,
 }
 
@@ -30,7 +30,7 @@ impl Setup {
         setup.problem.clone().map_or(Ok(setup), Err)
     }
 
-    /// Follows an edit, and looks at the key files again.
+    /// Returns the setup for an edited configuration. The key files are read again.
     pub(crate) fn edited(&self, config: Arc<Config>) -> Self {
         let mut keys: Vec<_> =
             NodeKey::read(&config.key_file).into_iter().chain(next_key(&config)).map(Arc::new).collect();
@@ -40,17 +40,19 @@ impl Setup {
         Self::new(config, keys)
     }
 
-    /// Speaks with the first of `own_keys` that is listed. There is at least one key.
+    /// Uses the first of `own_keys` that is listed in `nodes.toml`. `own_keys` must not be empty.
     fn new(config: Arc<Config>, own_keys: Vec<Arc<NodeKey>>) -> Self {
         let (mut owners, mut problem) = (HashMap::new(), None);
         for node in &config.nodes {
             for (index, text) in node.keys.iter().enumerate() {
-                let listed = PublicKey::parse(text).and_then(|key| {
-                    match owners.entry(key.signing).or_insert_with(|| node.name.clone()) {
-                        owner if *owner == node.name => Ok(()),
-                        owner => Err(Error::usage(format!("it is {owner}'s")).fix("give each node its own key")),
-                    }
-                });
+                let listed =
+                    PublicKey::parse(text).and_then(|key| {
+                        match owners.entry(key.signing).or_insert_with(|| node.name.clone()) {
+                            owner if *owner == node.name => Ok(()),
+                            owner => Err(Error::usage(format!("it is also listed for {owner}"))
+                                .fix("give each node its own key")),
+                        }
+                    });
                 let place = || format!("{}: key {} of {}", node.place, index + 1, node.name);
                 problem = problem.or(listed.err().map(|error| error.within(place())));
             }
@@ -58,8 +60,8 @@ impl Setup {
         let is_listed = |key: &&Arc<NodeKey>| owners.get(&key.public.signing) == Some(&config.node);
         let key = own_keys.iter().find(is_listed).unwrap_or(&own_keys[0]).clone();
         let relayed = config.routes.iter().filter(|it| !it.via.is_empty() && it.hop_after(&config.node).is_some());
-        let lanes = relayed.map(|route| (lane_id(&route.lane()), route.clone())).collect();
-        let mut setup = Self { config, key, own_keys, lanes, owners, problem };
+        let relayed_routes = relayed.map(|route| (relayed_stream_id(&route.lane()), route.clone())).collect();
+        let mut setup = Self { config, key, own_keys, relayed_routes, owners, problem };
         if setup.problem.is_none() && !setup.lists_own_key() {
             let Config { node, key_file, .. } = &*setup.config;
             let error = Error::usage(format!("nodes.toml doesn't list the key in {} for {node}", key_file.display()));
@@ -81,26 +83,28 @@ impl Setup {
         self.owners.values().any(|owner| owner == node)
     }
 
-    /// For a peer that broke off the handshake at this node's key.
+    /// Returns the error for a peer that ended the handshake because it does not list this node's key.
     pub(crate) fn key_refused_by(&self, peer: &str) -> Error {
         let (key, node) = (self.key.public, &self.config.node);
-        Error::failed("it refused this node's key, which is not listed in its nodes.toml")
+        Error::failed(format!("{peer} refused this node's key, which is not listed in its nodes.toml"))
             .fix(format!("at {peer}, add \"{key}\" to the `keys` of {node} in nodes.toml"))
     }
 
     /// The relayed route that this id stands for.
-    pub(crate) fn lane(&self, id: i64) -> Option<&Route> {
-        self.lanes.get(&id)
+    pub(crate) fn relayed_route(&self, id: i64) -> Option<&Route> {
+        self.relayed_routes.get(&id)
     }
 
     /// The relayed route that goes to `peer` under this name, with its id.
-    pub(crate) fn lane_sent_as(&self, name: &StreamName, peer: &str) -> Option<(i64, &Route)> {
+    pub(crate) fn relayed_route_sent_as(&self, name: &StreamName, peer: &str) -> Option<(i64, &Route)> {
         let last_hop = StreamName { origin: name.origin.clone(), policy: format!("{}>{peer}", name.policy) };
-        let mut found = [name, &last_hop].into_iter().map(lane_id).filter_map(|id| Some((id, self.lane(id)?)));
+        let mut found =
+            [name, &last_hop].into_iter().map(relayed_stream_id).filter_map(|id| Some((id, self.relayed_route(id)?)));
         found.find(|(_, route)| route.hop_after(&self.config.node) == Some(peer))
     }
 
-    /// Where `node` can be dialled. Port 0 lets a node listen anywhere, and so tells nobody where.
+    /// Returns the address at which `node` can be dialled. Port 0 lets a node listen on any port, so it cannot be
+    /// dialled.
     pub(crate) fn address_of(&self, node: &str) -> Option<&str> {
         self.config.node_named(node)?.address.as_deref().filter(|address| !address.ends_with(":0"))
     }
@@ -114,29 +118,35 @@ impl Setup {
         stated.unwrap_or(USUAL).clamp(RANGE[0], RANGE[1])
     }
 
-    pub(crate) fn plan_for(&self, peer: &str) -> Plan {
+    pub(crate) fn plan_for(&self, peer: &str) -> RoutePlan {
         let config = &self.config;
-        let leaves_loads = config.links_to(peer).any(|link| link.is_for_loads());
+        let skips_loads = config.links_to(peer).any(|link| link.is_for_loads());
         let onward = config.routes.iter().filter(|route| route.hop_after(&config.node) == Some(peer));
         let sends = onward.map(|route| {
             // The origin alone waits in sync mode, for the destination's receipts.
             let policy = config.policy_named(&route.stream.policy).filter(|_| route.stream.origin == config.node);
             let mode = policy.map_or(Mode::Async, |policy| policy.mode);
-            Sending { name: route.name_at(peer), rank: route.rank, mode, leaves_loads }
+            OutboundStream { name: route.name_at(peer), rank: route.rank, mode, skips_loads }
         });
         let arriving = config.routes.iter().filter(|route| route.hop_before(&config.node) == Some(peer));
-        let takes = arriving.map(|route| route.name_at(&config.node));
-        Plan { node: config.node.clone(), peer: peer.to_owned(), sends: sends.collect(), takes: takes.collect() }
+        let receives = arriving.map(|route| route.name_at(&config.node));
+        RoutePlan {
+            node: config.node.clone(),
+            peer: peer.to_owned(),
+            sends: sends.collect(),
+            receives: receives.collect(),
+        }
     }
 }
 
-/// One that can't be read shows as an unlisted key, once the old one is no longer listed.
+/// Reads the key for the next rotation. An unreadable file shows as an unlisted key once the old key is removed.
 fn next_key(config: &Config) -> Option<NodeKey> {
     NodeKey::read(&next_key_file(&config.key_file)).ok()
 }
 
-/// Negative, unlike a stream's id in the outbox, and the same at every start, since links keep books by it.
-fn lane_id(lane: &StreamName) -> i64 {
+/// Returns the id of a relayed stream. The id is negative, so it differs from every id in the outbox, and it is the
+/// same at every start, because links store their state under it.
+fn relayed_stream_id(lane: &StreamName) -> i64 {
     let hash = digest(&SHA256, lane.to_string().as_bytes());
     hash.as_ref().first_chunk().map_or(0, |start| i64::from_le_bytes(*start)) | i64::MIN
 }

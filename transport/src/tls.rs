@@ -20,32 +20,38 @@ const PROTOCOL_NAME: &[u8] = b"redoferry";
 /// What precedes an Ed25519 key in a SubjectPublicKeyInfo (RFC 8410).
 const KEY_INFO_PREFIX: [u8; 12] = [0x30, 0x2a, 0x30, 0x05, 0x06, 0x03, 0x2b, 0x65, 0x70, 0x03, 0x21, 0x00];
 
-/// Decides on the other end's key in one handshake, and remembers it.
-pub struct Gate {
+/// Checks the peer's key in one handshake, and remembers the key.
+pub struct PeerVerifier {
     setup: Arc<Setup>,
-    /// The node that was dialled. A caller may be any other listed node.
-    wanted: Option<String>,
+    /// The node that was dialled. A listener has `None`, and accepts any other listed node.
+    expected: Option<String>,
     provider: Arc<CryptoProvider>,
     shown: OnceLock<SigningKey>,
 }
 
-impl Gate {
-    pub fn new(setup: Arc<Setup>, wanted: Option<&str>) -> Arc<Self> {
+impl PeerVerifier {
+    pub fn new(setup: Arc<Setup>, expected: Option<&str>) -> Arc<Self> {
         // The default post-quantum exchange would add more than 2 KB to each handshake.
         let provider = CryptoProvider { kx_groups: vec![provider::kx_group::X25519], ..provider::default_provider() };
-        Arc::new(Self { setup, wanted: wanted.map(str::to_owned), provider: provider.into(), shown: OnceLock::new() })
+        Arc::new(Self {
+            setup,
+            expected: expected.map(str::to_owned),
+            provider: provider.into(),
+            shown: OnceLock::new(),
+        })
     }
 
-    /// The other end's node and key. They are proven only once the handshake has succeeded.
-    pub(crate) fn admitted(&self) -> Option<(&str, SigningKey)> {
+    /// Returns the peer's name and key. They are authenticated only once the handshake has succeeded.
+    pub(crate) fn accepted_peer(&self) -> Option<(&str, SigningKey)> {
         let key = *self.shown.get()?;
         let owner = self.setup.owner_of(key)?;
-        let is_welcome = owner != self.setup.config.node && self.wanted.as_ref().is_none_or(|wanted| wanted == owner);
-        is_welcome.then_some((owner, key))
+        let is_expected =
+            owner != self.setup.config.node && self.expected.as_ref().is_none_or(|expected| expected == owner);
+        is_expected.then_some((owner, key))
     }
 
-    pub(crate) fn refused(&self) -> Option<SigningKey> {
-        self.shown.get().copied().filter(|_| self.admitted().is_none())
+    pub(crate) fn refused_key(&self) -> Option<SigningKey> {
+        self.shown.get().copied().filter(|_| self.accepted_peer().is_none())
     }
 
     pub fn client_config(self: &Arc<Self>) -> Result<rustls::ClientConfig> {
@@ -85,26 +91,26 @@ impl Gate {
     fn check_key(&self, key_info: &[u8]) -> Result<(), rustls::Error> {
         let key = key_info.strip_prefix(&KEY_INFO_PREFIX).and_then(|key| key.try_into().ok());
         let key = SigningKey(key.ok_or(CertificateError::BadEncoding)?);
-        // The other end gets this as the alert `access_denied`.
-        let is_admitted = self.shown.set(key).is_ok() && self.admitted().is_some();
+        // The peer receives a refusal as the alert `access_denied`.
+        let is_admitted = self.shown.set(key).is_ok() && self.accepted_peer().is_some();
         is_admitted.then_some(()).ok_or(CertificateError::ApplicationVerificationFailure.into())
     }
 
-    fn check_signature(&self, message: &[u8], key_info: &[u8], signed: &DigitallySignedStruct) -> Verdict {
+    fn check_signature(&self, message: &[u8], key_info: &[u8], signed: &DigitallySignedStruct) -> SignatureCheck {
         let algorithms = &self.provider.signature_verification_algorithms;
         verify_tls13_signature_with_raw_key(message, &SubjectPublicKeyInfoDer::from(key_info), signed, algorithms)
     }
 }
 
-type Verdict = Result<HandshakeSignatureValid, rustls::Error>;
+type SignatureCheck = Result<HandshakeSignatureValid, rustls::Error>;
 
-impl fmt::Debug for Gate {
+impl fmt::Debug for PeerVerifier {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Gate").field("wanted", &self.wanted).finish_non_exhaustive()
+        out.debug_struct("Gate").field("expected", &self.expected).finish_non_exhaustive()
     }
 }
 
-impl ServerCertVerifier for Gate {
+impl ServerCertVerifier for PeerVerifier {
     fn verify_server_cert(
         &self,
         key_info: &CertificateDer,
@@ -116,11 +122,16 @@ impl ServerCertVerifier for Gate {
         self.check_key(key_info).map(|()| ServerCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(&self, _: &[u8], _: &CertificateDer, _: &DigitallySignedStruct) -> Verdict {
+    fn verify_tls12_signature(&self, _: &[u8], _: &CertificateDer, _: &DigitallySignedStruct) -> SignatureCheck {
         Err(rustls::PeerIncompatible::Tls12NotOffered.into())
     }
 
-    fn verify_tls13_signature(&self, message: &[u8], key: &CertificateDer, signed: &DigitallySignedStruct) -> Verdict {
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        key: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> SignatureCheck {
         self.check_signature(message, key, signed)
     }
 
@@ -133,7 +144,7 @@ impl ServerCertVerifier for Gate {
     }
 }
 
-impl ClientCertVerifier for Gate {
+impl ClientCertVerifier for PeerVerifier {
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
     }
@@ -147,11 +158,16 @@ impl ClientCertVerifier for Gate {
         self.check_key(key_info).map(|()| ClientCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(&self, _: &[u8], _: &CertificateDer, _: &DigitallySignedStruct) -> Verdict {
+    fn verify_tls12_signature(&self, _: &[u8], _: &CertificateDer, _: &DigitallySignedStruct) -> SignatureCheck {
         Err(rustls::PeerIncompatible::Tls12NotOffered.into())
     }
 
-    fn verify_tls13_signature(&self, message: &[u8], key: &CertificateDer, signed: &DigitallySignedStruct) -> Verdict {
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        key: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> SignatureCheck {
         self.check_signature(message, key, signed)
     }
 

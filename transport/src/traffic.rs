@@ -1,6 +1,5 @@
-//! What a node has cost its links.
+//! Counts the bytes that a node has sent and received on its links.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -30,9 +29,4 @@ impl Traffic {
     pub(crate) fn count_received(&self, bytes: usize) {
         self.0.received.fetch_add(bytes as u64, Relaxed);
     }
-}
-
-/// What IP and UDP add to each datagram.
-pub(crate) fn header_bytes(other_end: SocketAddr) -> usize {
-    if other_end.ip().to_canonical().is_ipv4() { 28 } else { 48 }
 }

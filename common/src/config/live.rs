@@ -22,6 +22,7 @@ struct State {
     candidate: Option<Config>,
     problem: Option<Error>,
     looked_at: Instant,
+    look_every: Duration,
 }
 
 impl LiveConfig {
@@ -32,20 +33,27 @@ impl LiveConfig {
         Ok(Self::new(Some((folder.to_owned(), kept)), config))
     }
 
+    /// Sets how often the files are read again, so that a test need not wait seconds for each edit.
+    pub fn polling_every(self, interval: Duration) -> Self {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).look_every = interval;
+        self
+    }
+
     pub fn fixed(config: Config) -> Self {
         Self::new(None, config)
     }
 
     fn new(files: Option<(PathBuf, KeptPolicies)>, config: Config) -> Self {
         let problem = files.as_ref().and_then(|(_, kept)| kept.problem());
-        let state = State { files, current: Arc::new(config), candidate: None, problem, looked_at: Instant::now() };
+        let (looked_at, look_every) = (Instant::now(), LOOK_EVERY);
+        let state = State { files, current: Arc::new(config), candidate: None, problem, looked_at, look_every };
         Self(Arc::new(Mutex::new(state)))
     }
 
     /// The last valid configuration. It is the same `Arc` for as long as the policies and nodes are unchanged.
     pub fn current(&self) -> Arc<Config> {
         let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if state.looked_at.elapsed() >= LOOK_EVERY {
+        if state.looked_at.elapsed() >= state.look_every {
             state.look_again();
         }
         state.current.clone()

@@ -32,10 +32,11 @@ impl Operations {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
     /// A cycle's transactions leave at once, and the next wait until those are confirmed applied.
     Sync,
+    #[default]
     Async,
 }
 

@@ -14,7 +14,7 @@ use redoferry_common::{
 };
 use redoferry_queue::PassCommit;
 use redoferry_transport::bundle::seal::{self, Header, MAGIC, SIGNATURE_BYTES};
-use redoferry_transport::bundle::{Answer, Board, Content, Exchange, Offer, gaps};
+use redoferry_transport::bundle::{Carries, Content, Endpoint, LinkStatus, StreamOffer, StreamReceipt, gaps};
 use redoferry_transport::{Setup, generate_key};
 
 use crate::bytes::fix_checksum;
@@ -85,14 +85,14 @@ impl Nodes {
         let folder = tempfile::tempdir().unwrap();
         let [hq, ship] = set_up(folder.path());
         let ship = Arc::new(ship);
-        let exchange = Exchange::open(ship.clone(), "hq", Board::default()).unwrap();
-        let (stream, mut pass) = (exchange.outbox.open_stream("of-ship").unwrap(), PassCommit::default());
+        let endpoint = Endpoint::open(ship.clone(), "hq", LinkStatus::default()).unwrap();
+        let (stream, mut pass) = (endpoint.outbox.open_stream("of-ship").unwrap(), PassCommit::default());
         let batch = heartbeats(stream.head, 9);
         pass.heads.push((stream.id, batch.end()));
         pass.batches.push((stream.id, batch));
-        exchange.outbox.commit_pass(&pass).unwrap();
-        let (stream_identity, inbox_identity) = (stream.head.identity, exchange.answers().unwrap()[0].receipt.inbox);
-        drop(exchange);
+        endpoint.outbox.commit_pass(&pass).unwrap();
+        let (stream_identity, inbox_identity) = (stream.head.identity, endpoint.receipts().unwrap()[0].receipt.inbox);
+        drop(endpoint);
         let paths = ship.config.state_folder.read_dir().unwrap().map(|file| file.unwrap().path());
         let files = paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect();
         let genuine = seal::seal(&hq, "ship", &Content::default()).unwrap();
@@ -117,10 +117,10 @@ impl Nodes {
     fn plain(&self, packed: &[u8]) -> Option<Vec<u8>> {
         let mut content: Content = unpack(packed).ok()?;
         for offer in &mut content.offers {
-            offer.batches.iter_mut().for_each(|parcel| fix_checksum(&mut parcel.payload));
+            offer.batches.iter_mut().for_each(|batch| fix_checksum(&mut batch.payload));
             offer.heard.iter_mut().filter(|it| it.inbox == OWN).for_each(|it| it.inbox = self.inbox_identity);
         }
-        for Answer { receipt, .. } in &mut content.answers {
+        for StreamReceipt { receipt, .. } in &mut content.receipts {
             let positions = [&mut receipt.stored, &mut receipt.report.applied].into_iter();
             positions.filter(|it| it.identity == OWN).for_each(|it| it.identity = self.stream_identity);
         }
@@ -146,17 +146,17 @@ impl Nodes {
         let record = frame::encode_record(&content);
         assert!(mode == ENVELOPE || record == plain);
         assert_eq!(frame::encode_record(&frame::decode_record::<Content>(&record).unwrap()), record);
-        Some(self.take(&mut content))
+        Some(self.ingest(&mut content))
     }
 
-    fn take(&self, content: &mut Content) -> bool {
+    fn ingest(&self, content: &mut Content) -> bool {
         self.files.iter().for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
-        let ship = Exchange::open(self.ship.clone(), "hq", Board::default()).unwrap();
+        let ship = Endpoint::open(self.ship.clone(), "hq", LinkStatus::default()).unwrap();
         let sent: Vec<_> = content.offers.iter().flat_map(|it| &it.batches).map(|it| it.payload.clone()).collect();
-        let taken = ship.take(content).expect("an error would be the queues', and they are sound");
+        let ingested = ship.ingest(content).expect("an error would be the queues', and they are sound");
 
         assert!(ship.inbox.streams().unwrap().iter().all(|(_, stream)| *stream == name("hq")));
-        let (receipt, mut entry) = (ship.answers().unwrap().remove(0).receipt, 0);
+        let (receipt, mut entry) = (ship.receipts().unwrap().remove(0).receipt, 0);
         while entry < receipt.stored.entry {
             let batch = ship.inbox.batch_holding(&name("hq"), entry + 1).unwrap().expect("the receipt covers it");
             assert!(sent.iter().any(|payload| payload == batch.payload()));
@@ -168,10 +168,10 @@ impl Nodes {
         for outgoing in ship.outgoing().unwrap() {
             ship.offer(&outgoing).unwrap();
             for span in gaps((1, outgoing.stream.head.entry), &outgoing.delivery.receipt, []) {
-                assert!(ship.haul(&outgoing.stream, span, 1000, false).unwrap().through >= span.1);
+                assert!(ship.read_batches(&outgoing.stream, span, 1000, Carries::Changes).unwrap().through >= span.1);
             }
         }
-        taken.refusals.is_empty()
+        ingested.refusals.is_empty()
     }
 }
 
@@ -186,7 +186,7 @@ pub fn bundle_seeds() -> Vec<(&'static str, Vec<u8>)> {
     receipt.report.failure = Some(Failure { entry: 3, message: "no such row".into(), ..Failure::default() });
     receipt.report.wanted = vec![(TableId(1), Key(vec![Value::integer(5), Value::text("é")]))];
     let order = |id, instruction| Order { id, identity: OWN, instruction, given_by: "me@hq".into() };
-    let offer = Offer {
+    let offer = StreamOffer {
         name: name("hq"),
         head: 12,
         purged: 0,
@@ -195,12 +195,12 @@ pub fn bundle_seeds() -> Vec<(&'static str, Vec<u8>)> {
         batches: [(4, 2), (0, 3), (2, 2), (9, 1)].map(|(after, count)| heartbeats(at(after), count).into()).into(),
     };
     let offered = Content { offers: vec![offer], ..Content::default() };
-    let answers = vec![Answer { name: name("ship"), follows: Some(receipt.version()), receipt }];
+    let receipts = vec![StreamReceipt { name: name("ship"), follows: Some(receipt.version()), receipt }];
     vec![
         ("altered", vec![ALTERED, 0, 0, 0, 0]),
         ("signed", [[ALTERED_AND_SIGNED].as_slice(), &[0; 100]].concat()),
         ("envelope", [vec![ENVELOPE], frame::encode_record(&Content::default())].concat()),
         ("offer", [vec![CONTENT], pack(&offered)].concat()),
-        ("answer", [vec![CONTENT], pack(&Content { answers, ..Content::default() })].concat()),
+        ("answer", [vec![CONTENT], pack(&Content { receipts, ..Content::default() })].concat()),
     ]
 }

@@ -4,7 +4,7 @@
 
 use std::sync::LazyLock;
 
-use redoferry_transport::diode::packet::{Assembler, Packets, Place, Received, Shape};
+use redoferry_transport::links::diode::packet::{BlockLayout, Packets, Reassembler, Received, SymbolId};
 
 use crate::bytes::{fix_checksum, noise};
 
@@ -36,8 +36,8 @@ static GENUINES: LazyLock<Vec<Genuine>> = LazyLock::new(|| {
 });
 
 #[derive(Default)]
-struct Line {
-    assembler: Assembler,
+struct Rig {
+    reassembler: Reassembler,
     packets: usize,
     is_begun: [bool; GENUINE_BYTES.len()],
     has_arrived: [bool; GENUINE_BYTES.len()],
@@ -48,7 +48,7 @@ fn number<const BYTES: usize>(input: &mut &[u8]) -> Option<usize> {
     Some(input.split_off(..BYTES)?.iter().rev().fold(0, |number, byte| number << 8 | usize::from(*byte)))
 }
 
-impl Line {
+impl Rig {
     fn step(&mut self, input: &mut &[u8]) -> Option<()> {
         match input.split_off_first()? % 4 {
             kind @ (RAW | CHECKSUMMED) => {
@@ -65,9 +65,10 @@ impl Line {
                 let (bundle, bundle_bytes) = (number::<1>(input)? as u64, number::<4>(input)? as u32);
                 let (block, first) = (number::<2>(input)? as u16, number::<2>(input)?);
                 let (count, stride) = (number::<2>(input)? % 300, number::<1>(input)?);
-                let content = noise(Shape::of(bundle_bytes as usize, block).map_or(0, |shape| shape.symbol_bytes));
+                let content =
+                    noise(BlockLayout::of(bundle_bytes as usize, block).map_or(0, |layout| layout.symbol_bytes));
                 for symbol in (0..count).map(|index| (first + index * stride) as u16) {
-                    let packet = Place { bundle, bundle_bytes, block, symbol }.packet(&content);
+                    let packet = SymbolId { bundle, bundle_bytes, block, symbol }.packet(&content);
                     if let Received::Bundle(bundle) = self.receive(&packet) {
                         assert_eq!(bundle.len(), bundle_bytes as usize);
                     }
@@ -83,7 +84,7 @@ impl Line {
     }
 
     fn receive(&mut self, packet: &[u8]) -> Received {
-        let received = self.assembler.receive(packet);
+        let received = self.reassembler.receive(packet);
         self.packets += 1;
         self.has_invalid |= received == Received::Invalid;
         received
@@ -94,7 +95,7 @@ impl Line {
         self.is_begun[which] = true;
         match self.receive(&packets[index % packets.len()]) {
             Received::Invalid => panic!("a genuine packet was refused"),
-            Received::Part => {}
+            Received::Incomplete => {}
             Received::Bundle(whole) => {
                 assert!(whole == *bundle);
                 self.has_arrived[which] = true;
@@ -104,16 +105,16 @@ impl Line {
 }
 
 pub fn diode(mut input: &[u8]) -> bool {
-    let mut line = Line::default();
-    while line.step(&mut input).is_some() {}
+    let mut rig = Rig::default();
+    while rig.step(&mut input).is_some() {}
     // Whatever came before, a bundle that is sent twice more without loss must arrive.
     for which in 0..GENUINE_BYTES.len() {
         let mut indexes = 0..2 * GENUINES[which].packets.len();
-        while line.is_begun[which] && !line.has_arrived[which] {
-            line.receive_genuine(which, indexes.next().expect("a genuine bundle never arrives"));
+        while rig.is_begun[which] && !rig.has_arrived[which] {
+            rig.receive_genuine(which, indexes.next().expect("a genuine bundle never arrives"));
         }
     }
-    line.packets > 0 && !line.has_invalid
+    rig.packets > 0 && !rig.has_invalid
 }
 
 pub fn diode_seeds() -> Vec<(&'static str, Vec<u8>)> {

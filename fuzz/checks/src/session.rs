@@ -10,8 +10,8 @@ use redoferry_common::{
     StreamName, StreamPosition, TableId, Value,
 };
 use redoferry_queue::{Arrival, Delivery, OutStream, Partial};
-use redoferry_transport::session::frame::{Complaint, Frame, FromReceiver, FromSender, first_frame};
-use redoferry_transport::session::{Plan, Sending, Session, Store};
+use redoferry_transport::session::frame::{Frame, FromReceiver, FromSender, RemoteError, first_frame};
+use redoferry_transport::session::{KeepPartials, OutboundStream, RoutePlan, Session, SessionStore};
 
 use crate::bytes::{fix_checksum, noise};
 
@@ -62,7 +62,7 @@ fn assert_storable(numbers: impl IntoIterator<Item = u64>) {
     assert!(numbers.into_iter().all(|number| number < i64::MAX as u64));
 }
 
-impl Store for Queues {
+impl SessionStore for Queues {
     fn out_stream(&self, name: &StreamName) -> Result<Option<OutStream>> {
         Ok(WRITTEN.last().map(|last| OutStream { id: 0, policy: name.policy.clone(), head: last.end(), purged: 0 }))
     }
@@ -126,11 +126,11 @@ impl Store for Queues {
 /// An end that holds most of each stream's first batch from an earlier session.
 fn end(node: &str, peer: &str, flags: u8) -> (Session, Queues) {
     let names = |origin: &str| POLICIES.map(|policy| StreamName { origin: origin.into(), policy: policy.into() });
-    let sending = |(name, mode)| Sending { name, rank: 1, mode, leaves_loads: mode == Mode::Async };
-    let sends = names(node).into_iter().zip([Mode::Async, Mode::Sync]).map(sending).collect();
+    let outbound = |(name, mode)| OutboundStream { name, rank: 1, mode, skips_loads: mode == Mode::Async };
+    let sends = names(node).into_iter().zip([Mode::Async, Mode::Sync]).map(outbound).collect();
     let partial = Partial { after: START, last: 1, bytes: WRITTEN[0].payload()[..4190].to_vec() };
     let inbox = RefCell::new(names(peer).map(|name| (name, (Receipt::default(), Some(partial.clone())))).into());
-    let plan = Plan { node: node.into(), peer: peer.into(), sends, takes: names(peer).into() };
+    let plan = RoutePlan { node: node.into(), peer: peer.into(), sends, receives: names(peer).into() };
     (Session::new(plan), Queues { flags, inbox })
 }
 
@@ -142,8 +142,8 @@ fn written(frame: &Frame) -> Vec<u8> {
 
 /// Whatever it has heard, a session says only what its peer can read.
 fn answer(session: &mut Session, queues: &Queues) -> Vec<u8> {
-    session.settle(queues);
-    session.keep_partials(queues, false);
+    session.sync_queues(queues);
+    session.keep_partials(queues, KeepPartials::Slow);
     let sent = session.transmit(queues, if queues.flags & IS_SLOW == 0 { 100_000 } else { 500 });
     let mut rest = sent.as_slice();
     while !rest.is_empty() {
@@ -184,9 +184,9 @@ pub fn session(input: &[u8]) -> bool {
     ship.outbox_changed();
     ship.inbox_changed();
     assert!((0..100).any(|_| answer(&mut ship, &queues).is_empty()), "the link never falls quiet");
-    ship.keep_partials(&queues, true);
-    assert!(ship.troubles().all(|(_, error)| error.to_string().len() < 64 << 10));
-    ship.is_greeted()
+    ship.keep_partials(&queues, KeepPartials::All);
+    assert!(ship.alerts().all(|(_, error)| error.to_string().len() < 64 << 10));
+    ship.has_peer_hello()
 }
 
 pub fn session_seeds() -> Vec<(&'static str, Vec<u8>)> {
@@ -198,18 +198,18 @@ pub fn session_seeds() -> Vec<(&'static str, Vec<u8>)> {
         ship.receive(&said).unwrap();
         conversation.extend(said);
     }
-    let complaint = || Some(Complaint::of(&Error::failed("no").fix("yes")));
+    let remote_error = || Some(RemoteError::of(&Error::failed("no").fix("yes")));
     let slice = |bytes, is_last| Frame::FromSender(0, FromSender::Slice { bytes, is_last });
     let (start, rest) = WRITTEN[1].payload().split_at(5);
     let frames = [
         Frame::FromReceiver(1, FromReceiver::Receipt { settled: 0, receipt: Box::default() }),
-        Frame::FromReceiver(0, FromReceiver::Refusal(complaint())),
-        Frame::FromSender(1, FromSender::Obstacle(complaint())),
-        Frame::FromSender(0, FromSender::Place { after: START, run: 1 }),
+        Frame::FromReceiver(0, FromReceiver::Refusal(remote_error())),
+        Frame::FromSender(1, FromSender::Obstacle(remote_error())),
+        Frame::FromSender(0, FromSender::Position { after: START, run: 1 }),
         slice(start, false),
         slice(rest, true),
     ];
-    let troubled = [hq.greeting(), frames.iter().flat_map(written).collect()].concat();
+    let troubled = [hq.hello(), frames.iter().flat_map(written).collect()].concat();
     vec![
         ("conversation", [vec![FIXES_CHECKSUMS], conversation].concat()),
         ("troubled", [vec![0x10 | HAS_NO_ROOM | IS_SLOW], troubled].concat()),

@@ -14,7 +14,7 @@ use crate::queues::existing_outbox;
 pub(super) fn check(config: &Config) -> Findings {
     let found = match RoleLock::is_held(&config.state_folder, Role::Transport) {
         true => conditions(config),
-        false => redoferry_transport::greet_peers(Arc::new(config.clone())),
+        false => redoferry_transport::check_peers(Arc::new(config.clone())),
     };
     let mut findings = found.unwrap_or_else(|error| vec![(Severity::Error, error)]);
     for peer in config.peers() {

@@ -7,11 +7,11 @@ use rustls::crypto::aws_lc_rs::hpke::DH_KEM_X25519_HKDF_SHA256_CHACHA20_POLY1305
 use rustls::crypto::hpke::{EncapsulatedSecret, Hpke, HpkePublicKey};
 use serde::{Deserialize, Serialize};
 
-use super::Content;
+use super::content::Content;
 use crate::keys::{PublicKey, SigningKey};
 use crate::setup::Setup;
 
-/// Also keeps a bundle's signature from passing for a TLS one, which the same key makes.
+/// The prefix also keeps a bundle's signature from being used as a TLS signature, which the same key makes.
 pub const MAGIC: &[u8; 8] = b"RFBUNDLE";
 pub const SIGNATURE_BYTES: usize = 64;
 const ENCAPSULATION_BYTES: usize = 32;
@@ -20,7 +20,7 @@ const CONTENT_BYTES_MAX: usize = BATCH_WEIGHT_MAX + (4 << 20);
 pub const HEADER_BYTES_MAX: usize = 1024;
 pub const BUNDLE_BYTES_MAX: usize = COPIES_MAX * CONTENT_BYTES_MAX + 2 * HEADER_BYTES_MAX;
 
-/// Until the signature is checked, this is only a claim.
+/// A bundle's header. It cannot be trusted until the signature is checked.
 #[derive(Serialize, Deserialize)]
 pub struct Header {
     pub from: String,
@@ -32,7 +32,7 @@ pub struct Header {
 impl Header {
     /// Returns the header and where it ends.
     pub fn read(bundle: &[u8]) -> Result<(Self, usize)> {
-        let cut = || Error::failed("it is cut short or altered, or is no bundle");
+        let cut = || Error::failed("it is truncated or altered, or is not a bundle");
         let (length, rest) = bundle.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk).ok_or_else(cut)?;
         let length = usize::from(u16::from_le_bytes(*length));
         let end = MAGIC.len() + 2 + length;
@@ -51,7 +51,7 @@ pub fn keys_of(setup: &Setup, peer: &str) -> Result<Vec<PublicKey>> {
             .fix(format!("add the public key that `redoferry init` printed at {peer} to its `keys` in nodes.toml"))),
         1..=COPIES_MAX => Ok(keys),
         _ => Err(Error::failed(format!("{peer} has more than {COPIES_MAX} keys"))
-            .fix("remove from nodes.toml those that it no longer uses")),
+            .fix("remove the keys that it no longer uses from nodes.toml")),
     }
 }
 
@@ -70,7 +70,7 @@ pub fn seal_bytes(setup: &Setup, peer: &str, plain: &[u8]) -> Result<Vec<u8>> {
     }
     let mut bundle = header.clone();
     for key in keys {
-        // With the header bound in, no other node can put its own name and signature on this content.
+        // The header is bound to the ciphertext, so no other node can put its own name and signature on this content.
         let copy = SUITE.seal(&header, &[], plain, &HpkePublicKey(key.encryption.to_vec()));
         let (encapsulation, ciphertext) = copy.context(|| format!("cannot encrypt to a key of {peer}"))?;
         bundle.extend(encapsulation.0);
@@ -90,15 +90,16 @@ pub fn open(setup: &Setup, peer: &str, bundle: &[u8]) -> Result<Content> {
             .fix(format!("this link joins {peer} to {node}; check the [[link]] blocks in nodes.toml")));
     }
     if setup.owner_of(SigningKey(signer)) != Some(peer) {
-        return Err(Error::failed(format!("its key {} is not listed for {peer}", SigningKey(signer)))
-            .fix(format!("if {peer} has a new key, add it to its `keys` in nodes.toml; else find out who sent this")));
+        return Err(Error::failed(format!("its key {} is not listed for {peer}", SigningKey(signer))).fix(format!(
+            "if {peer} has a new key, add it to its `keys` in nodes.toml; otherwise find out who sent the bundle"
+        )));
     }
     let verifier = UnparsedPublicKey::new(&ED25519, signer);
     let parts = bundle.split_last_chunk::<SIGNATURE_BYTES>();
     let verified = parts.filter(|(signed, signature)| verifier.verify(signed, *signature).is_ok());
     let (header, body) = verified
         .and_then(|(signed, _)| signed.split_at_checked(header_end))
-        .ok_or_else(|| Error::failed("it is cut short or altered: its signature doesn't match"))?;
+        .ok_or_else(|| Error::failed("it is truncated or altered: its signature does not match"))?;
 
     let own_keys: Vec<_> = setup.own_keys.iter().map(|key| key.decryption_key()).collect();
     let decrypt = |copy: &[u8]| {

@@ -7,18 +7,18 @@ use redoferry_common::config::Config;
 use redoferry_common::{Batch, Instant, Order, Receipt, Result, StreamName};
 use redoferry_queue::{Arrival, Delivery, Inbox, OutStream, Outbox, Partial};
 
-use crate::bundle::Board;
-use crate::session::Store;
+use crate::bundle::LinkStatus;
+use crate::send_source::SendSource;
+use crate::session::SessionStore;
 use crate::setup::Setup;
-use crate::supply::Supply;
 
 pub(crate) struct Queues {
     pub(super) outbox: Outbox,
     pub(super) inbox: Inbox,
-    pub(crate) board: Board,
+    pub(crate) link_status: LinkStatus,
     inbox_limit_bytes: u64,
     /// Whether a receipt has been recorded since the last clean-up.
-    has_news: Cell<bool>,
+    is_purge_wanted: Cell<bool>,
     /// Whether a session has written something that another may have to pass on.
     pub(super) has_stored: Cell<bool>,
     purged_at: Option<Instant>,
@@ -30,15 +30,15 @@ impl Queues {
             outbox: Outbox::open(&config.state_folder)?,
             inbox: Inbox::open(&config.state_folder)?,
             inbox_limit_bytes: config.queue.inbox_limit_bytes,
-            board: Board::default(),
-            has_news: Cell::new(false),
+            link_status: LinkStatus::default(),
+            is_purge_wanted: Cell::new(false),
             has_stored: Cell::new(false),
             purged_at: None,
         })
     }
 
-    pub(crate) fn for_peer<'a>(&'a self, setup: &'a Setup, peer: &'a str) -> impl Store + 'a {
-        PeerQueues { queues: self, supply: Supply { setup, outbox: &self.outbox, inbox: &self.inbox, peer } }
+    pub(crate) fn for_peer<'a>(&'a self, setup: &'a Setup, peer: &'a str) -> impl SessionStore + 'a {
+        PeerQueues { queues: self, source: SendSource { setup, outbox: &self.outbox, inbox: &self.inbox, peer } }
     }
 
     /// Removes what every destination has applied, if it is time to look.
@@ -49,12 +49,12 @@ impl Queues {
         if config.routes_out().next().is_none() {
             return Ok(());
         }
-        self.has_news.set(self.has_news.get() | self.board.take_news());
+        self.is_purge_wanted.set(self.is_purge_wanted.get() | self.link_status.take_purge_request());
         // Giving up the grace a little early keeps capture from pausing for entries that nobody needs.
         let is_full = self.outbox.used_bytes()? >= config.queue.outbox_limit_bytes / 10 * 9;
         let grace = if is_full { Duration::ZERO } else { config.queue.grace };
-        // Each look after a receipt costs a write, and a long grace needs no precision.
-        let pause = if self.has_news.get() { grace / 100 } else { (grace / 4).max(Duration::from_secs(1)) };
+        // Each purge after a receipt costs a write, and a long grace period needs no precision.
+        let pause = if self.is_purge_wanted.get() { grace / 100 } else { (grace / 4).max(Duration::from_secs(1)) };
         if self.purged_at.is_some_and(|at| at.elapsed() < pause.min(PAUSE_MAX)) {
             return Ok(());
         }
@@ -66,7 +66,7 @@ impl Queues {
             let [one_way, two_way] = [one_way, two_way].map(|it| Vec::from_iter(it.iter().map(|it| it.to.as_str())));
             may_have_more |= self.outbox.purge(stream.id, &two_way, &one_way, grace)?.is_changed();
         }
-        self.has_news.set(false);
+        self.is_purge_wanted.set(false);
         self.purged_at = (!may_have_more).then(Instant::now);
         Ok(())
     }
@@ -74,29 +74,29 @@ impl Queues {
 
 struct PeerQueues<'a> {
     queues: &'a Queues,
-    supply: Supply<'a>,
+    source: SendSource<'a>,
 }
 
-impl Store for PeerQueues<'_> {
+impl SessionStore for PeerQueues<'_> {
     fn out_stream(&self, name: &StreamName) -> Result<Option<OutStream>> {
-        self.supply.stream(name)
+        self.source.stream(name)
     }
 
     fn batch_holding(&self, stream: &OutStream, entry: u64) -> Result<Option<Batch>> {
-        self.supply.batch_holding(stream, entry)
+        self.source.batch_holding(stream, entry)
     }
 
     fn is_paused(&self, stream: &OutStream) -> Result<bool> {
-        self.supply.is_paused(stream)
+        self.source.is_paused(stream)
     }
 
     fn orders(&self, stream: &OutStream) -> Result<Vec<Order>> {
-        self.supply.orders(stream)
+        self.source.orders(stream)
     }
 
     fn record_receipt(&self, stream: &OutStream, receipt: &Receipt) -> Result<Delivery> {
-        self.queues.has_news.set(true);
-        self.supply.record_receipt(stream, receipt).inspect(|_| self.queues.has_stored.set(true))
+        self.queues.is_purge_wanted.set(true);
+        self.source.record_receipt(stream, receipt).inspect(|_| self.queues.has_stored.set(true))
     }
 
     fn receipt(&self, name: &StreamName) -> Result<Receipt> {
@@ -110,7 +110,7 @@ impl Store for PeerQueues<'_> {
     }
 
     fn store_order(&self, name: &StreamName, order: &Order) -> Result<()> {
-        self.supply.store_order(name, order).inspect(|()| self.queues.has_stored.set(true))
+        self.source.store_order(name, order).inspect(|()| self.queues.has_stored.set(true))
     }
 
     fn partial(&self, name: &StreamName) -> Result<Option<Partial>> {

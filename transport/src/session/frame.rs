@@ -2,21 +2,20 @@
 //!
 //! A reader must understand a frame with an odd tag, and passes over one with an even tag that it doesn't know.
 
+use aws_lc_rs::digest::{SHA256, digest};
 use redoferry_common::packing::{pack, unpack};
-use redoferry_common::{Error, Order, Receipt, Result, StreamName, StreamPosition, printable};
+use redoferry_common::{Batch, Error, Order, Receipt, Result, StreamName, StreamPosition, printable};
 use serde::{Deserialize, Serialize};
-
-use super::resume::Held;
 
 const VERSION: u8 = 1;
 /// Keeps a corrupt length field from exhausting memory.
 pub const BODY_BYTES_MAX: usize = 1 << 20;
-const COMPLAINT_CHARACTERS_MAX: usize = 600;
+const REMOTE_TEXT_CHARACTERS_MAX: usize = 600;
 
 const HELLO: u64 = 1;
 const OBSTACLE: u64 = 2;
-const PLACE: u64 = 3;
-const HELD: u64 = 4;
+const POSITION: u64 = 3;
+const PARTIAL_BATCH: u64 = 4;
 const SLICE: u64 = 5;
 const LAST_SLICE: u64 = 7;
 const RECEIPT: u64 = 9;
@@ -25,7 +24,7 @@ const ORDER: u64 = 13;
 const REFUSAL: u64 = 15;
 const ANNOUNCEMENT: u64 = 17;
 
-/// Stands for a stream in one direction of one session: its index in the receiver's [`Hello::takes`].
+/// Identifies a stream in one direction of one session. It is the stream's index in the receiver's [`Hello::receives`].
 pub type Handle = u64;
 
 #[derive(Debug, PartialEq)]
@@ -37,17 +36,17 @@ pub enum Frame<'a> {
     Unknown,
 }
 
-/// The streams that the writer's own routes pass between the two nodes.
+/// The streams that the writer of this frame routes to and from the reader.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hello {
     pub sends: Vec<StreamName>,
-    pub takes: Vec<StreamName>,
+    pub receives: Vec<StreamName>,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum FromSender<'a> {
-    /// Where the next batch belongs, when it doesn't simply follow the last one in the same run.
-    Place {
+    /// The position of the next batch, unless that batch follows the last one in the same run.
+    Position {
         after: StreamPosition,
         run: u64,
     },
@@ -61,11 +60,11 @@ pub enum FromSender<'a> {
         is_last: bool,
     },
     Order(Order),
-    /// Why nothing can be sent, or that it can again.
-    Obstacle(Option<Complaint>),
+    /// Why nothing can be sent, or `None` once the stream can be sent again.
+    Obstacle(Option<RemoteError>),
 }
 
-/// `settled` counts the batches that the receiver has let go of since its last such frame, stored or not.
+/// `settled` counts the batches that the receiver has dropped from memory since its last such frame, stored or not.
 #[derive(Debug, PartialEq)]
 pub enum FromReceiver {
     Receipt {
@@ -76,12 +75,12 @@ pub enum FromReceiver {
         settled: u64,
         progress: Progress,
     },
-    /// Why batches are not wanted, or that they are again.
-    Refusal(Option<Complaint>),
-    Held(Held),
+    /// Why the receiver refuses batches, or `None` once it accepts them again.
+    Refusal(Option<RemoteError>),
+    PartialBatch(PartialBatch),
 }
 
-/// The usual receipt: the last one with three numbers gone up.
+/// A short form of the usual receipt, which differs from the last one only in three numbers that have grown.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     stored: u64,
@@ -108,14 +107,37 @@ impl Progress {
     }
 }
 
-/// An error on its way to the other end, so that both show it.
+/// Describes the start of a batch that the receiver kept from an earlier session.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Complaint {
+pub struct PartialBatch {
+    pub(super) after: StreamPosition,
+    pub(super) last: u64,
+    length: u64,
+    hash: [u8; 32],
+}
+
+impl PartialBatch {
+    pub(super) fn of(after: StreamPosition, last: u64, bytes: &[u8]) -> Self {
+        let mut hash = [0; 32];
+        hash.copy_from_slice(digest(&SHA256, bytes).as_ref());
+        Self { after, last, length: bytes.len() as u64, hash }
+    }
+
+    /// Returns how many of the payload's first bytes the receiver already has.
+    pub(super) fn shared_bytes(&self, batch: &Batch) -> usize {
+        let start = usize::try_from(self.length).ok().and_then(|length| batch.payload().get(..length));
+        start.filter(|start| Self::of(batch.after, batch.end().entry, start) == *self).map_or(0, <[u8]>::len)
+    }
+}
+
+/// An error that is sent to the peer, so that both ends show it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RemoteError {
     message: String,
     fix: String,
 }
 
-impl Complaint {
+impl RemoteError {
     pub fn of(error: &Error) -> Self {
         Self { message: shortened(error.message()), fix: shortened(error.next_step().unwrap_or("see its log")) }
     }
@@ -125,17 +147,17 @@ impl Complaint {
     }
 }
 
-/// Makes text from another node fit to store and show.
+/// Shortens text from another node and removes control characters, so that the text is safe to store and show.
 pub fn shortened(text: &str) -> String {
-    printable(&text.chars().take(COMPLAINT_CHARACTERS_MAX).collect::<String>())
+    printable(&text.chars().take(REMOTE_TEXT_CHARACTERS_MAX).collect::<String>())
 }
 
-pub fn violation(what: &str) -> Error {
-    Error::failed(format!("the link protocol was broken: {what}"))
+pub fn protocol_error(what: &str) -> Error {
+    Error::failed(format!("link protocol error: {what}"))
         .fix("run the same version of Redoferry at both ends; if they already do, report this as a bug")
 }
 
-fn from_the_future(what: String) -> Error {
+fn unknown_to_this_version(what: String) -> Error {
     Error::failed(format!("{what} of the link protocol is unknown")).fix("upgrade the older Redoferry of the two")
 }
 
@@ -155,22 +177,22 @@ impl<'a> Frame<'a> {
         match self {
             Self::Hello(hello) => put(HELLO, &[VERSION], &pack(hello)),
             Self::FromSender(handle, frame) => match frame {
-                FromSender::Place { after, run } => put(PLACE, &varint(handle), &pack(&(after, run))),
+                FromSender::Position { after, run } => put(POSITION, &varint(handle), &pack(&(after, run))),
                 FromSender::Slice { bytes, is_last: false } => put(SLICE, &varint(handle), bytes),
                 FromSender::Slice { bytes, is_last: true } => put(LAST_SLICE, &varint(handle), bytes),
                 FromSender::Announcement { entries, skipped_bytes } => {
                     put(ANNOUNCEMENT, &varint(handle), &pack(&(entries, skipped_bytes)));
                 }
                 FromSender::Order(order) => put(ORDER, &varint(handle), &pack(order)),
-                FromSender::Obstacle(complaint) => put(OBSTACLE, &varint(handle), &pack(complaint)),
+                FromSender::Obstacle(remote_error) => put(OBSTACLE, &varint(handle), &pack(remote_error)),
             },
             Self::FromReceiver(handle, frame) => match frame {
                 FromReceiver::Receipt { settled, receipt } => put(RECEIPT, &varint(handle), &pack(&(settled, receipt))),
                 FromReceiver::Progress { settled, progress } => {
                     put(PROGRESS, &varint(handle), &pack(&(settled, progress)));
                 }
-                FromReceiver::Held(held) => put(HELD, &varint(handle), &pack(held)),
-                FromReceiver::Refusal(complaint) => put(REFUSAL, &varint(handle), &pack(complaint)),
+                FromReceiver::PartialBatch(peer_partial) => put(PARTIAL_BATCH, &varint(handle), &pack(peer_partial)),
+                FromReceiver::Refusal(remote_error) => put(REFUSAL, &varint(handle), &pack(remote_error)),
             },
             Self::Unknown => {}
         }
@@ -182,7 +204,7 @@ impl<'a> Frame<'a> {
         let Some(tag) = read_varint(&mut rest)? else { return Ok(None) };
         let Some(length) = read_varint(&mut rest)? else { return Ok(None) };
         if length > BODY_BYTES_MAX as u64 {
-            return Err(violation("a frame is too long"));
+            return Err(protocol_error("a frame is too long"));
         }
         let Some(body) = rest.split_off(..length as usize) else { return Ok(None) };
         *input = rest;
@@ -190,13 +212,15 @@ impl<'a> Frame<'a> {
     }
 
     fn parse(tag: u64, mut body: &'a [u8]) -> Result<Self> {
-        let mut handle = || read_varint(&mut body)?.ok_or_else(|| violation("a frame names no stream"));
+        let mut handle = || read_varint(&mut body)?.ok_or_else(|| protocol_error("a frame names no stream"));
         Ok(match tag {
             HELLO => match body {
                 [VERSION, hello @ ..] => Self::Hello(fields(hello)?),
-                _ => return Err(from_the_future(format!("version {}", body.first().unwrap_or(&0)))),
+                _ => return Err(unknown_to_this_version(format!("version {}", body.first().unwrap_or(&0)))),
             },
-            PLACE => Self::FromSender(handle()?, fields(body).map(|(after, run)| FromSender::Place { after, run })?),
+            POSITION => {
+                Self::FromSender(handle()?, fields(body).map(|(after, run)| FromSender::Position { after, run })?)
+            }
             SLICE | LAST_SLICE => {
                 Self::FromSender(handle()?, FromSender::Slice { bytes: body, is_last: tag == LAST_SLICE })
             }
@@ -204,7 +228,7 @@ impl<'a> Frame<'a> {
                 handle()?,
                 fields(body).map(|(entries, skipped_bytes)| FromSender::Announcement { entries, skipped_bytes })?,
             ),
-            HELD => Self::FromReceiver(handle()?, FromReceiver::Held(fields(body)?)),
+            PARTIAL_BATCH => Self::FromReceiver(handle()?, FromReceiver::PartialBatch(fields(body)?)),
             ORDER => Self::FromSender(handle()?, FromSender::Order(fields(body)?)),
             OBSTACLE => Self::FromSender(handle()?, FromSender::Obstacle(fields(body)?)),
             RECEIPT => Self::FromReceiver(
@@ -217,14 +241,14 @@ impl<'a> Frame<'a> {
             ),
             REFUSAL => Self::FromReceiver(handle()?, FromReceiver::Refusal(fields(body)?)),
             _ if tag.is_multiple_of(2) => Self::Unknown,
-            _ => return Err(from_the_future(format!("frame {tag}"))),
+            _ => return Err(unknown_to_this_version(format!("frame {tag}"))),
         })
     }
 }
 
-/// The length of the frame at the front of `bytes` if all of it is there, and its handle if a sender wrote it.
+/// Returns the length of the first frame in `bytes` if that frame is complete, and its handle if a sender wrote it.
 ///
-/// Bytes that are no frame count as one, so that a session gets to refuse them.
+/// Invalid bytes count as one frame, so that they reach the session, which refuses them.
 pub fn first_frame(bytes: &[u8]) -> Option<(usize, Option<Handle>)> {
     let mut rest = bytes;
     let handle = match Frame::read(&mut rest) {
@@ -237,7 +261,7 @@ pub fn first_frame(bytes: &[u8]) -> Option<(usize, Option<Handle>)> {
 }
 
 fn fields<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T> {
-    unpack(body).map_err(|error| violation(error.message()))
+    unpack(body).map_err(|error| protocol_error(error.message()))
 }
 
 fn write_varint(out: &mut Vec<u8>, mut number: u64) {
@@ -257,5 +281,5 @@ fn read_varint(input: &mut &[u8]) -> Result<Option<u64>> {
             return Ok(Some(number));
         }
     }
-    Err(violation("a number is too long"))
+    Err(protocol_error("a number is too long"))
 }

@@ -4,9 +4,9 @@ use redoferry_common::codec::BATCH_WEIGHT_USUAL;
 use redoferry_common::{Batch, Result};
 use redoferry_queue::OutStream;
 
-use super::Store;
+use super::store::SessionStore;
 
-/// Batches past these gain too little to pay for decoding them.
+/// Larger batches gain too little from merging to pay for decoding them.
 const SMALL_BYTES_MAX: usize = 32 << 10;
 const SMALL_WEIGHT_KIB_MAX: u64 = BATCH_WEIGHT_USUAL as u64 / 4096;
 /// Nothing of a merged batch is applied until all of it has arrived.
@@ -17,10 +17,10 @@ fn is_small(batch: &Batch) -> bool {
     batch.payload().len() <= SMALL_BYTES_MAX && batch.summary().weight_kib <= SMALL_WEIGHT_KIB_MAX
 }
 
-/// `first` with the small batches that follow it, up to entry `last` at most.
+/// Merges `first` with the small batches that follow it, up to entry `last` at most.
 ///
-/// Asked again with the `last` of its result, it gives the same bytes, which lets a cut batch be resumed.
-pub(super) fn with_followers(store: &impl Store, stream: &OutStream, first: Batch, last: u64) -> Result<Batch> {
+/// A second call with the last entry of the result gives the same bytes, which lets an interrupted batch be resumed.
+pub(super) fn with_followers(store: &impl SessionStore, stream: &OutStream, first: Batch, last: u64) -> Result<Batch> {
     if !is_small(&first) {
         return Ok(first);
     }

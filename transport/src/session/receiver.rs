@@ -9,79 +9,64 @@ use redoferry_common::{Batch, Error, Order, Receipt, Result, StreamName, StreamP
 use redoferry_queue::Arrival;
 
 use super::frame::{
-    BODY_BYTES_MAX, Complaint, Frame, FromReceiver, FromSender, Handle, Progress, shortened, violation,
+    BODY_BYTES_MAX, Frame, FromReceiver, FromSender, Handle, Progress, RemoteError, protocol_error, shortened,
 };
-use super::resume::Arriving;
-use super::{ORDERS_MAX, Store, WINDOW_BYTES, window_cost};
+use super::limits::{ORDERS_MAX, WINDOW_BYTES, window_cost};
+use super::resume::{IncomingBatch, KeepPartials};
+use super::store::SessionStore;
 
+#[derive(Default)]
 pub(super) struct Receiver {
     pub(super) handle: Handle,
     name: StreamName,
-    /// Where the batch that is arriving belongs, and its run.
-    place: Option<(StreamPosition, u64)>,
-    arriving: Arriving,
+    /// The position and the run of the incoming batch.
+    position: Option<(StreamPosition, u64)>,
+    incoming: IncomingBatch,
     waiting: Vec<Batch>,
     waiting_cost: usize,
     orders: Vec<Order>,
     must_store: bool,
 
-    /// Batches let go of since the last receipt.
+    /// The number of batches that were dropped from memory since the last receipt.
     settled: u64,
-    receipt_told: Option<Receipt>,
-    must_look: bool,
+    receipt_sent: Option<Receipt>,
+    needs_refresh: bool,
 
     refusal: Option<Refusal>,
-    refusal_told: Option<Complaint>,
-    obstacle: Option<Complaint>,
+    refusal_sent: Option<RemoteError>,
+    obstacle: Option<RemoteError>,
     write_error: Option<Error>,
     read_error: Option<Error>,
 }
 
 struct Refusal {
     error: Error,
-    /// It is lifted when the inbox stands elsewhere. Without this it lasts for the session.
+    /// The refusal ends when the inbox's position differs from this one. With `None` it lasts for the session.
     while_stored: Option<StreamPosition>,
 }
 
 impl Receiver {
     pub(super) fn new(handle: Handle, name: StreamName) -> Self {
-        Self {
-            handle,
-            name,
-            place: None,
-            arriving: Arriving::default(),
-            waiting: Vec::new(),
-            waiting_cost: 0,
-            orders: Vec::new(),
-            must_store: false,
-            settled: 0,
-            receipt_told: None,
-            must_look: true,
-            refusal: None,
-            refusal_told: None,
-            obstacle: None,
-            write_error: None,
-            read_error: None,
-        }
+        Self { handle, name, needs_refresh: true, ..Self::default() }
     }
 
     pub(super) fn inbox_changed(&mut self) {
-        (self.must_store, self.must_look) = (true, true);
+        (self.must_store, self.needs_refresh) = (true, true);
     }
 
     pub(super) fn on_frame(&mut self, frame: FromSender) -> Result<()> {
         match frame {
-            FromSender::Place { .. } | FromSender::Announcement { .. } if self.arriving.len() > 0 => {
-                return Err(violation("a batch was left unended"));
+            FromSender::Position { .. } | FromSender::Announcement { .. } if self.incoming.len() > 0 => {
+                return Err(protocol_error("a new batch started before the last one ended"));
             }
-            FromSender::Place { after, run } => self.place = Some((after, run)),
+            FromSender::Position { after, run } => self.position = Some((after, run)),
             FromSender::Announcement { entries, skipped_bytes } => {
-                let (after, _) = self.place()?;
-                self.arriving.announce(after, after.entry.saturating_add(entries), skipped_bytes)?;
+                let (after, _) = self.position()?;
+                self.incoming.announce(after, after.entry.saturating_add(entries), skipped_bytes)?;
             }
             FromSender::Slice { bytes, is_last } => self.on_slice(bytes, is_last)?,
             FromSender::Order(order) if self.orders.len() >= ORDERS_MAX || order.id >= i64::MAX as u64 => {
-                return Err(violation("too many orders"));
+                return Err(protocol_error("too many orders"));
             }
             FromSender::Order(order) => {
                 self.orders.push(order);
@@ -92,22 +77,22 @@ impl Receiver {
         Ok(())
     }
 
-    fn place(&self) -> Result<(StreamPosition, u64)> {
-        self.place.ok_or_else(|| violation("a batch without a place"))
+    fn position(&self) -> Result<(StreamPosition, u64)> {
+        self.position.ok_or_else(|| protocol_error("a batch came without its position"))
     }
 
     fn on_slice(&mut self, bytes: &[u8], is_last: bool) -> Result<()> {
-        let (after, run) = self.place()?;
-        if self.waiting_cost >= WINDOW_BYTES || self.arriving.len() + bytes.len() > BATCH_WEIGHT_MAX {
-            return Err(violation("more was sent than the window allows"));
+        let (after, run) = self.position()?;
+        if self.waiting_cost >= WINDOW_BYTES || self.incoming.len() + bytes.len() > BATCH_WEIGHT_MAX {
+            return Err(protocol_error("more was sent than the window allows"));
         }
-        self.arriving.extend(bytes);
+        self.incoming.extend(bytes);
         if !is_last {
             return Ok(());
         }
-        match Batch::from_payload(after, run, self.arriving.finish()) {
+        match Batch::from_payload(after, run, self.incoming.finish()) {
             Ok(batch) => {
-                self.place = Some((batch.end(), run));
+                self.position = Some((batch.end(), run));
                 if self.refusal.is_none() {
                     self.waiting_cost += window_cost(&batch);
                     self.waiting.push(batch);
@@ -115,42 +100,43 @@ impl Receiver {
                     return Ok(());
                 }
             }
-            // Later batches can't be placed without this one's length, so this refusal is never lifted.
+            // The position of later batches depends on this batch's entry count, so this refusal never ends.
             Err(error) => {
-                self.arriving.disown();
+                self.incoming.discard();
                 self.refuse(error.fix("check the origin's disk and memory, then restart its transport"), None)
             }
         }
         self.settled += 1;
-        self.must_look = true;
+        self.needs_refresh = true;
         Ok(())
     }
 
     fn refuse(&mut self, error: Error, while_stored: Option<StreamPosition>) {
         self.refusal = Some(Refusal { error, while_stored });
-        self.let_go(self.waiting.len());
+        self.settle_waiting(self.waiting.len());
     }
 
-    fn let_go(&mut self, count: usize) {
+    fn settle_waiting(&mut self, count: usize) {
         self.waiting_cost -= self.waiting.drain(..count).map(|batch| window_cost(&batch)).sum::<usize>();
         self.settled += count as u64;
     }
 
-    pub(super) fn settle(&mut self, store: &impl Store) {
+    pub(super) fn sync_queues(&mut self, store: &impl SessionStore) {
         if std::mem::take(&mut self.must_store) {
-            self.must_look = true;
+            self.needs_refresh = true;
             self.write_error = self.store_orders(store).and_then(|()| self.store_batches(store)).err();
         }
     }
 
-    /// A failure costs only a resend, and the batch's own write reports the disk.
-    pub(super) fn keep_partial(&mut self, store: &impl Store, is_last_chance: bool) {
-        if let Err(error) = self.arriving.keep(store, &self.name, is_last_chance) {
+    /// Saves the incoming part of a batch. A failure is not reported, because it costs only a resend, and storing the
+    /// whole batch reports the same disk error.
+    pub(super) fn keep_partial(&mut self, store: &impl SessionStore, which: KeepPartials) {
+        if let Err(error) = self.incoming.keep(store, &self.name, which) {
             tracing::debug!("cannot keep part of a batch of {}: {error}", self.name);
         }
     }
 
-    fn store_orders(&mut self, store: &impl Store) -> Result<()> {
+    fn store_orders(&mut self, store: &impl SessionStore) -> Result<()> {
         while let Some(order) = self.orders.first() {
             store.store_order(&self.name, order)?;
             self.orders.remove(0);
@@ -158,15 +144,19 @@ impl Receiver {
         Ok(())
     }
 
-    fn store_batches(&mut self, store: &impl Store) -> Result<()> {
+    fn store_batches(&mut self, store: &impl SessionStore) -> Result<()> {
         if self.waiting.is_empty() {
             return Ok(());
         }
-        // Read first: apply may jump at any moment, and a refusal that was tied to where it lands would never lift.
+        // The position is read first. Apply may jump at any moment, and a refusal tied to the new position would never
+        // end.
         let before = store.receipt(&self.name)?.stored;
         let arrivals = store.store(&self.name, &self.waiting)?;
         if arrivals.contains(&Arrival::Fork) {
-            let message = format!("its batches don't continue the history here, which ends at entry {}", before.entry);
+            let message = format!(
+                "the batches that arrive do not follow this node's entries, which end at entry {}",
+                before.entry
+            );
             let origin = &self.name.origin;
             let fix = format!(
                 "run `redoferry mend` for this policy and node at {origin}; see \"A fork\" in docs/guides/runbook.md"
@@ -175,56 +165,60 @@ impl Receiver {
             return Ok(());
         }
         let stored = store.receipt(&self.name)?.stored;
-        // One that lies beyond a hole must not wait: it would keep the window shut against what fills the hole.
+        // A batch beyond a gap must not wait, because it would keep the window closed to the batch that fills the gap.
         let must_wait =
             |(batch, arrival): (&Batch, &Arrival)| *arrival == Arrival::NoRoom && batch.after.entry <= stored.entry;
-        self.let_go(self.waiting.iter().zip(&arrivals).position(must_wait).unwrap_or(self.waiting.len()));
+        self.settle_waiting(self.waiting.iter().zip(&arrivals).position(must_wait).unwrap_or(self.waiting.len()));
         Ok(())
     }
 
-    /// The receipt is read only when the link has room for it, which merges the changes since the last one.
-    pub(super) fn write_control(&mut self, store: &impl Store, out: &mut Vec<u8>) {
-        if !std::mem::take(&mut self.must_look) {
+    /// Writes a receipt if anything has changed. The inbox is read only when the link has room, so several changes
+    /// share one receipt.
+    pub(super) fn write_control(&mut self, store: &impl SessionStore, out: &mut Vec<u8>) {
+        if !std::mem::take(&mut self.needs_refresh) {
             return;
         }
-        let receipt = self.arriving.recall(store, &self.name).and_then(|held| {
-            held.into_iter().for_each(|held| Frame::FromReceiver(self.handle, FromReceiver::Held(held)).write(out));
+        let receipt = self.incoming.load_saved(store, &self.name).and_then(|peer_partial| {
+            peer_partial.into_iter().for_each(|peer_partial| {
+                Frame::FromReceiver(self.handle, FromReceiver::PartialBatch(peer_partial)).write(out)
+            });
             store.receipt(&self.name)
         });
         self.read_error = receipt.as_ref().err().cloned();
         let Ok(receipt) = receipt.map(fitted_to_a_frame) else { return };
 
         self.refusal.take_if(|refusal| refusal.while_stored.is_some_and(|stored| stored != receipt.stored));
-        let refusal = self.refusal.as_ref().map(|refusal| Complaint::of(&refusal.error));
-        if refusal != self.refusal_told {
-            self.refusal_told.clone_from(&refusal);
+        let refusal = self.refusal.as_ref().map(|refusal| RemoteError::of(&refusal.error));
+        if refusal != self.refusal_sent {
+            self.refusal_sent.clone_from(&refusal);
             Frame::FromReceiver(self.handle, FromReceiver::Refusal(refusal)).write(out);
         }
-        if self.settled == 0 && self.receipt_told.as_ref() == Some(&receipt) {
+        if self.settled == 0 && self.receipt_sent.as_ref() == Some(&receipt) {
             return;
         }
         let settled = std::mem::take(&mut self.settled);
-        let frame = match self.receipt_told.as_ref().and_then(|told| Progress::between(told, &receipt)) {
+        let frame = match self.receipt_sent.as_ref().and_then(|sent| Progress::between(sent, &receipt)) {
             Some(progress) => FromReceiver::Progress { settled, progress },
             None => FromReceiver::Receipt { settled, receipt: Box::new(receipt.clone()) },
         };
         Frame::FromReceiver(self.handle, frame).write(out);
-        self.receipt_told = Some(receipt);
+        self.receipt_sent = Some(receipt);
     }
 
     pub(super) fn has_store_error(&self) -> bool {
         self.write_error.is_some() || self.read_error.is_some()
     }
 
-    pub(super) fn trouble(&self, peer: &str) -> Option<(String, Error)> {
+    pub(super) fn alert(&self, peer: &str) -> Option<(String, Error)> {
         let own = [self.write_error.as_ref(), self.read_error.as_ref(), self.refusal.as_ref().map(|it| &it.error)];
-        let obstacle = || Some(self.obstacle.as_ref()?.to_error(peer).within(format!("{peer} says of this node")));
+        let obstacle = || Some(self.obstacle.as_ref()?.to_error(peer).within(format!("{peer} reports")));
         let error = own.into_iter().flatten().next().cloned().or_else(obstacle)?;
         Some((format!("receiving {}", self.name), error.within(format!("cannot receive {}", self.name))))
     }
 }
 
-/// Gives up detail, but never the fact that something failed or differs.
+/// Shortens a receipt that is too large for a frame. Details are lost, but never the fact that something failed or
+/// differs.
 fn fitted_to_a_frame(mut receipt: Receipt) -> Receipt {
     if pack(&receipt).len() > BODY_BYTES_MAX / 2 {
         let report = &mut receipt.report;

@@ -1,7 +1,7 @@
 //! The sending end of one stream in one session.
 //!
-//! It sends the lowest entry that is neither in the newest receipt nor on its way. That one rule starts a session,
-//! fills holes, and sends again after a receipt that went lower.
+//! The sender sends the lowest entry that is neither in the newest receipt nor in flight. That one rule starts a
+//! session, fills gaps, and sends entries again after a receipt that went backwards.
 
 use std::collections::VecDeque;
 
@@ -9,41 +9,48 @@ use redoferry_common::config::Mode;
 use redoferry_common::{Batch, Error, Order, Receipt, Result, StreamPosition};
 use redoferry_queue::{Delivery, OutStream};
 
-use super::frame::{Complaint, Frame, FromReceiver, FromSender, Handle, violation};
-use super::resume::{Held, WORTH_KEEPING_BYTES};
-use super::slicing::Slicing;
-use super::{ORDERS_MAX, Sending, Store, is_in_range, merge, window_cost};
+use super::frame::{Frame, FromReceiver, FromSender, Handle, PartialBatch, RemoteError, protocol_error};
+use super::limits::{ORDERS_MAX, is_in_range, window_cost};
+use super::merge;
+use super::plan::OutboundStream;
+use super::resume::WORTH_KEEPING_BYTES;
+use super::slicing::OutgoingBatch;
+use super::store::SessionStore;
+use crate::activity::Activity;
 
-/// The longest that a more urgent stream waits for its turn.
+/// A more urgent stream waits for at most one slice of this size.
 const SLICE_BYTES_MAX: usize = 16 << 10;
 const SLICE_FRAMING_BYTES: usize = 4;
 
+#[derive(Default)]
 pub(super) struct Sender {
     pub(super) handle: Handle,
-    sending: Sending,
-    /// Bytes sent, as weighed against the other streams of its rank.
+    outbound: OutboundStream,
+    /// The bytes that were sent, for sharing the link fairly with the other streams of this rank.
     pub(super) share_bytes: u64,
     stream: Option<OutStream>,
-    /// The newest receipt, and what the outbox made of it. Nothing is begun until it has been checked there.
+    /// The newest receipt, and the outbox's verdict on it. No batch is started until the outbox has checked the
+    /// receipt.
     receipt: Option<Receipt>,
     delivery: Option<Delivery>,
-    must_look: bool,
+    needs_refresh: bool,
     is_paused: bool,
 
-    unsettled: VecDeque<Flight>,
+    unsettled: VecDeque<InFlight>,
     free_window_bytes: isize,
     /// Entries up to here need no sending, nor do the spans in `covered_beyond`, of which the lowest is last.
     covered: u64,
     covered_beyond: Vec<(u64, u64)>,
-    /// From the first load that was left to another link, up to the newest entry that was sent or left since.
+    /// The span from the first load batch that was left to another link, up to the newest entry that was sent or
+    /// skipped.
     ///
-    /// Until that hole is filled nothing behind it is sent twice, though the inbox may have had no room for it.
-    passed: Option<(u64, u64)>,
-    held: Option<Held>,
-    current: Option<Slicing>,
-    /// A batch that was being sliced, or was refused, has left the queue, so only a new session can go on.
-    pub(super) is_cut_short: bool,
-    /// Where the receiver takes the next batch to start.
+    /// Until that gap is filled, no later entry is sent twice, even if the inbox had no room for the entry.
+    skipped: Option<(u64, u64)>,
+    peer_partial: Option<PartialBatch>,
+    current: Option<OutgoingBatch>,
+    /// A batch that was being sent, or was refused, has left the queue, so only a new session can continue.
+    pub(super) needs_restart: bool,
+    /// The position at which the receiver expects the next batch.
     expected_after: Option<StreamPosition>,
     /// In sync mode, the head when the present round began.
     round_end: u64,
@@ -52,53 +59,27 @@ pub(super) struct Sender {
     due_orders: Vec<Order>,
     last_order_sent: u64,
     obstacle: Option<Error>,
-    obstacle_told: Option<Complaint>,
-    refusal: Option<Complaint>,
+    obstacle_sent: Option<RemoteError>,
+    refusal: Option<RemoteError>,
     store_error: Option<Error>,
 }
 
-struct Flight {
+struct InFlight {
     span: (u64, u64),
     cost: isize,
 }
 
 impl Sender {
-    pub(super) fn new(handle: Handle, sending: Sending, window_bytes: usize) -> Self {
-        Self {
-            handle,
-            sending,
-            share_bytes: 0,
-            stream: None,
-            receipt: None,
-            delivery: None,
-            must_look: false,
-            is_paused: false,
-            unsettled: VecDeque::new(),
-            free_window_bytes: window_bytes as isize,
-            covered: 0,
-            covered_beyond: Vec::new(),
-            passed: None,
-            held: None,
-            current: None,
-            is_cut_short: false,
-            expected_after: None,
-            round_end: 0,
-            awaits_apply: false,
-            due_orders: Vec::new(),
-            last_order_sent: 0,
-            obstacle: None,
-            obstacle_told: None,
-            refusal: None,
-            store_error: None,
-        }
+    pub(super) fn new(handle: Handle, outbound: OutboundStream, window_bytes: usize) -> Self {
+        Self { handle, outbound, free_window_bytes: window_bytes as isize, ..Self::default() }
     }
 
     pub(super) fn rank(&self) -> u8 {
-        self.sending.rank
+        self.outbound.rank
     }
 
     pub(super) fn outbox_changed(&mut self) {
-        self.must_look = true;
+        self.needs_refresh = true;
     }
 
     pub(super) fn on_frame(&mut self, frame: FromReceiver) -> Result<()> {
@@ -106,40 +87,40 @@ impl Sender {
             FromReceiver::Receipt { settled, receipt } => (settled, *receipt),
             FromReceiver::Progress { settled, progress } => {
                 let receipt = self.receipt.as_ref().and_then(|receipt| progress.added_to(receipt));
-                (settled, receipt.ok_or_else(|| violation("progress that fits no receipt"))?)
+                (settled, receipt.ok_or_else(|| protocol_error("a progress frame does not match the last receipt"))?)
             }
-            FromReceiver::Held(held) => {
-                self.held = Some(held);
+            FromReceiver::PartialBatch(peer_partial) => {
+                self.peer_partial = Some(peer_partial);
                 return Ok(());
             }
             FromReceiver::Refusal(refusal) => {
-                (self.refusal, self.must_look) = (refusal, true);
+                (self.refusal, self.needs_refresh) = (refusal, true);
                 return Ok(());
             }
         };
         if settled > (self.unsettled.len() - usize::from(self.current.is_some())) as u64 {
-            return Err(violation("a receipt for batches that were not sent"));
+            return Err(protocol_error("a receipt for batches that were not sent"));
         }
         if !is_in_range(&receipt) {
-            return Err(violation("a receipt's numbers are out of range"));
+            return Err(protocol_error("a receipt's numbers are out of range"));
         }
         self.free_window_bytes += self.unsettled.drain(..settled as usize).map(|flight| flight.cost).sum::<isize>();
         if self.receipt.as_ref() != Some(&receipt) {
             (self.receipt, self.delivery, self.awaits_apply) = (Some(receipt), None, false);
         }
-        self.must_look = true;
+        self.needs_refresh = true;
         Ok(())
     }
 
-    pub(super) fn settle(&mut self, store: &impl Store) {
-        if std::mem::take(&mut self.must_look) {
-            self.store_error = self.look(store).err();
+    pub(super) fn sync_queues(&mut self, store: &impl SessionStore) {
+        if std::mem::take(&mut self.needs_refresh) {
+            self.store_error = self.refresh(store).err();
         }
     }
 
-    fn look(&mut self, store: &impl Store) -> Result<()> {
+    fn refresh(&mut self, store: &impl SessionStore) -> Result<()> {
         let Some(receipt) = &self.receipt else { return Ok(()) };
-        self.stream = store.out_stream(&self.sending.name)?;
+        self.stream = store.out_stream(&self.outbound.name)?;
         // Until capture has created the stream there is nothing to send, and nowhere to keep a receipt.
         let Some(stream) = &mut self.stream else { return Ok(()) };
         let delivery = match self.delivery.take() {
@@ -147,24 +128,25 @@ impl Sender {
             None => {
                 let delivery = store.record_receipt(stream, receipt)?;
                 // At a relay a receipt moves both ends of what there is to send.
-                *stream = store.out_stream(&self.sending.name)?.unwrap_or_else(|| stream.clone());
+                *stream = store.out_stream(&self.outbound.name)?.unwrap_or_else(|| stream.clone());
                 delivery
             }
         };
         self.obstacle = delivery.obstacle(stream);
         self.delivery = Some(delivery);
         self.is_paused = store.is_paused(stream)?;
-        // A relay may have sent a former history's batches, whose refusal would hold those that have replaced them.
+        // A relay may have sent batches of an earlier history. Their refusal would also stop the batches that replaced
+        // them.
         if let Some(sent) = self.expected_after.filter(|_| self.refusal.is_some()) {
             let kept = store.batch_holding(stream, sent.entry)?;
-            self.is_cut_short |= kept.is_none_or(|batch| batch.position_at(sent.entry) != sent);
+            self.needs_restart |= kept.is_none_or(|batch| batch.position_at(sent.entry) != sent);
         }
 
         self.covered = receipt.stored.entry;
         self.covered_beyond.clone_from(&receipt.stored_beyond);
         self.covered_beyond.extend(self.unsettled.iter().map(|flight| flight.span));
-        self.passed.take_if(|(first, _)| *first <= receipt.stored.entry);
-        self.covered_beyond.extend(self.passed);
+        self.skipped.take_if(|(first, _)| *first <= receipt.stored.entry);
+        self.covered_beyond.extend(self.skipped);
         self.covered_beyond.sort_unstable_by(|a, b| b.cmp(a));
 
         let unconfirmed = store.orders(stream)?.into_iter().take(ORDERS_MAX);
@@ -177,52 +159,60 @@ impl Sender {
             self.last_order_sent = order.id;
             self.write(FromSender::Order(order), out);
         }
-        let obstacle = self.obstacle.as_ref().map(Complaint::of);
-        if obstacle != self.obstacle_told {
-            self.obstacle_told.clone_from(&obstacle);
+        let obstacle = self.obstacle.as_ref().map(RemoteError::of);
+        if obstacle != self.obstacle_sent {
+            self.obstacle_sent.clone_from(&obstacle);
             self.write(FromSender::Obstacle(obstacle), out);
         }
     }
 
-    /// Writes one slice, which fills `out` to about `room` bytes at most, and says whether there was one.
-    pub(super) fn write_slice(&mut self, store: &impl Store, room: usize, memory: usize, out: &mut Vec<u8>) -> bool {
+    /// Writes one slice if there is one, so that `out` grows to about `room` bytes at most.
+    pub(super) fn write_slice(
+        &mut self,
+        store: &impl SessionStore,
+        room: usize,
+        memory: usize,
+        out: &mut Vec<u8>,
+    ) -> Activity {
         if let Err(error) = self.fill(store, memory, out) {
             self.store_error = Some(error);
         }
-        let Some(mut current) = self.current.take_if(|current| !current.is_dry()) else { return false };
+        let Some(mut current) = self.current.take_if(|current| !current.needs_refill()) else { return Activity::Idle };
         let most = room.saturating_sub(out.len() + SLICE_FRAMING_BYTES).clamp(1, SLICE_BYTES_MAX);
-        let (bytes, is_last) = current.next_slice(most);
+        let unsent_bytes = current.unsent_bytes();
+        let bytes = current.next_slice(most);
+        let is_last = bytes.len() == unsent_bytes;
         self.write(FromSender::Slice { bytes, is_last }, out);
         self.share_bytes += bytes.len() as u64;
         self.current = (!is_last).then_some(current);
-        true
+        Activity::Busy
     }
 
-    /// Begins the next batch, or reads on in the present one, keeping about `memory` bytes at most.
-    fn fill(&mut self, store: &impl Store, memory: usize, out: &mut Vec<u8>) -> Result<()> {
+    /// Starts the next batch, or reads more of the current one. About `memory` bytes are kept at most.
+    fn fill(&mut self, store: &impl SessionStore, memory: usize, out: &mut Vec<u8>) -> Result<()> {
         let Some(current) = &self.current else {
             if let Some(batch) = self.next_batch(store)? {
                 self.begin(batch, memory, out);
             }
             return Ok(());
         };
-        if current.is_dry() && self.store_error.is_none() && !self.is_cut_short {
+        if current.needs_refill() && self.store_error.is_none() && !self.needs_restart {
             let batch = self.stream.as_ref().map_or(Ok(None), |it| store.batch_holding(it, current.end.entry))?;
             match batch.and_then(|batch| current.refilled(&batch, memory)) {
                 Some(refilled) => self.current = Some(refilled),
-                None => self.is_cut_short = true,
+                None => self.needs_restart = true,
             }
         }
         Ok(())
     }
 
-    fn next_batch(&mut self, store: &impl Store) -> Result<Option<Batch>> {
+    fn next_batch(&mut self, store: &impl SessionStore) -> Result<Option<Batch>> {
         while let Some(batch) = self.lowest_uncovered(store)? {
-            if !(self.sending.leaves_loads && batch.summary().is_load) {
+            if !(self.outbound.skips_loads && batch.summary().is_load) {
                 return self.merged(store, batch).map(Some);
             }
             let entry = self.covered + 1;
-            self.passed = Some(self.passed.map_or((entry, entry), |(first, last)| (first.min(entry), last)));
+            self.skipped = Some(self.skipped.map_or((entry, entry), |(first, last)| (first.min(entry), last)));
             self.cover(&batch);
         }
         Ok(None)
@@ -230,26 +220,29 @@ impl Sender {
 
     fn cover(&mut self, batch: &Batch) {
         self.covered = batch.end().entry;
-        if let Some((_, last)) = &mut self.passed {
+        if let Some((_, last)) = &mut self.skipped {
             *last = self.covered.max(*last);
         }
     }
 
-    /// A link that keeps up never finds a second batch waiting, and so merges nothing.
-    fn merged(&self, store: &impl Store, first: Batch) -> Result<Batch> {
+    /// Merges `first` with the batches that wait behind it. A link that keeps up has none waiting, and merges nothing.
+    fn merged(&self, store: &impl SessionStore, first: Batch) -> Result<Batch> {
         let Some(stream) = &self.stream else { return Ok(first) };
         let limits = [
-            (self.sending.mode == Mode::Sync).then_some(self.round_end),
+            (self.outbound.mode == Mode::Sync).then_some(self.round_end),
             self.covered_beyond.last().map(|(first, _)| first.saturating_sub(1)),
-            self.held.as_ref().filter(|held| held.after == first.after).map(|held| held.last),
+            self.peer_partial
+                .as_ref()
+                .filter(|peer_partial| peer_partial.after == first.after)
+                .map(|peer_partial| peer_partial.last),
         ];
         merge::with_followers(store, stream, first, limits.into_iter().flatten().fold(stream.head.entry, u64::min))
     }
 
-    fn lowest_uncovered(&mut self, store: &impl Store) -> Result<Option<Batch>> {
+    fn lowest_uncovered(&mut self, store: &impl SessionStore) -> Result<Option<Batch>> {
         let (Some(stream), Some(delivery)) = (&self.stream, &self.delivery) else { return Ok(None) };
         let is_held = self.obstacle.is_some() || self.refusal.is_some() || self.store_error.is_some();
-        if is_held || self.is_paused || self.must_look || self.free_window_bytes <= 0 {
+        if is_held || self.is_paused || self.needs_refresh || self.free_window_bytes <= 0 {
             return Ok(None);
         }
         while let Some((_, last)) = self.covered_beyond.pop_if(|(first, _)| first.saturating_sub(1) <= self.covered) {
@@ -258,7 +251,7 @@ impl Sender {
         if self.covered >= stream.head.entry {
             return Ok(None);
         }
-        if self.sending.mode == Mode::Sync && self.covered >= self.round_end {
+        if self.outbound.mode == Mode::Sync && self.covered >= self.round_end {
             if self.awaits_apply || !self.unsettled.is_empty() {
                 return Ok(None);
             }
@@ -278,19 +271,19 @@ impl Sender {
 
     fn begin(&mut self, batch: Batch, memory: usize, out: &mut Vec<u8>) {
         if self.expected_after != Some(batch.after) || batch.run != batch.after.run {
-            self.write(FromSender::Place { after: batch.after, run: batch.run }, out);
+            self.write(FromSender::Position { after: batch.after, run: batch.run }, out);
         }
-        let skipped_bytes = self.held.take().map_or(0, |held| held.share_of(&batch));
+        let skipped_bytes = self.peer_partial.take().map_or(0, |peer_partial| peer_partial.shared_bytes(&batch));
         if skipped_bytes > 0 || batch.payload().len() > 2 * WORTH_KEEPING_BYTES {
             let entries = batch.summary().entries;
             self.write(FromSender::Announcement { entries, skipped_bytes: skipped_bytes as u64 }, out);
         }
-        let flight = Flight { span: (batch.after.entry + 1, batch.end().entry), cost: window_cost(&batch) as isize };
+        let flight = InFlight { span: (batch.after.entry + 1, batch.end().entry), cost: window_cost(&batch) as isize };
         self.free_window_bytes -= flight.cost;
         self.unsettled.push_back(flight);
         self.cover(&batch);
         self.expected_after = Some(batch.end());
-        self.current = Some(Slicing::new(&batch, skipped_bytes, memory));
+        self.current = Some(OutgoingBatch::new(&batch, skipped_bytes, memory));
     }
 
     fn write(&self, frame: FromSender, out: &mut Vec<u8>) {
@@ -301,16 +294,18 @@ impl Sender {
         self.store_error.is_some()
     }
 
-    pub(super) fn trouble(&self, peer: &str) -> Option<(String, Error)> {
-        let refusal = || self.refusal.as_ref().map(|refusal| refusal.to_error(peer).within("it is refused there"));
+    pub(super) fn alert(&self, peer: &str) -> Option<(String, Error)> {
+        let refusal =
+            || self.refusal.as_ref().map(|refusal| refusal.to_error(peer).within("the peer refuses the stream"));
         let error = self.store_error.clone().or_else(|| self.obstacle.clone()).or_else(refusal)?;
-        let name = &self.sending.name;
+        let name = &self.outbound.name;
         Some((format!("sending {name} to {peer}"), error.within(format!("cannot send {name} to {peer}"))))
     }
 }
 
-/// Waiting for the parts of an unfinished transaction to be applied would be waiting for ever.
-fn has_whole_transaction_to_apply(store: &impl Store, stream: &OutStream, receipt: &Receipt) -> Result<bool> {
+/// Whether the destination has stored a whole transaction that it has not applied. Sync mode waits only for such a
+/// transaction, because the parts of an unfinished one cannot be applied.
+fn has_whole_transaction_to_apply(store: &impl SessionStore, stream: &OutStream, receipt: &Receipt) -> Result<bool> {
     let (mut entry, applied) = (receipt.stored.entry, receipt.report.applied.entry);
     while entry > applied {
         let Some(batch) = store.batch_holding(stream, entry)? else { break };

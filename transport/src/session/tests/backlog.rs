@@ -1,20 +1,17 @@
 //! Merging, resuming, sharing a rank, and leaving loads to another link.
 
+use redoferry_common::Entry;
 use redoferry_common::config::Mode;
-use redoferry_common::{Chunk, ChunkPurpose, Entry, LogPosition};
 
-use super::world::{HQ, Stream, World};
-use super::write;
+use super::world::{HQ, Stream, World, write};
+use crate::tests::entries::load_chunk;
 
 fn write_load(stream: &mut Stream) {
-    let (table, range, purpose) = (Default::default(), Default::default(), ChunkPurpose::Load { id: 1 });
-    let chunk =
-        Chunk { table, purpose, as_of: LogPosition(1), range, audience: None, continues: false, changes: vec![] };
-    stream.append(Entry::Chunk(Box::new(chunk)));
+    stream.append(Entry::Chunk(Box::new(load_chunk(Vec::new()))));
 }
 
 /// Stops with some 20 KB at the receiver.
-fn cut_short(world: &mut World) {
+fn stuck(world: &mut World) {
     (0..48).for_each(|step| _ = world.step(step % 2, 1000));
     assert!(world.stream("a").partial.as_ref().is_some_and(|partial| partial.bytes.len() > 15_000));
     world.reconnect();
@@ -36,7 +33,7 @@ fn small_batches_are_merged_but_not_with_large_ones_or_loads() {
 fn a_merged_batch_is_resumed_though_the_backlog_has_grown() {
     let mut world = World::new(Mode::Async, &[("a", 5)]);
     write(&mut world, "a", 30, 1000);
-    cut_short(&mut world);
+    stuck(&mut world);
     write(&mut world, "a", 2, 10);
     world.run_until_quiet();
     assert_eq!(world.stream("a").spans_arrived, [(1, 30), (31, 32)]);
@@ -47,7 +44,7 @@ fn a_merged_batch_is_resumed_though_the_backlog_has_grown() {
 fn kept_bytes_that_differ_from_the_senders_are_not_built_on() {
     let mut world = World::new(Mode::Async, &[("a", 5)]);
     write(&mut world, "a", 1, 40_000);
-    cut_short(&mut world);
+    stuck(&mut world);
     world.change("a", |stream| stream.partial.as_mut().unwrap().bytes[500] ^= 1);
     world.run_until_quiet();
     assert!(world.stream("a").inbox[&1] == world.stream("a").written[0] && world.sent_bytes[HQ] > 40_000);
@@ -62,7 +59,7 @@ fn a_batch_past_the_sessions_memory_is_read_in_stretches_and_missed_if_it_leaves
         (0..4).for_each(|step| _ = world.step(step % 2, 100_000));
         world.change("a", |stream| stream.written.retain(|_| !is_removed));
         world.run_until_quiet();
-        assert_eq!(world.sessions[HQ].is_cut_short(), is_removed);
+        assert_eq!(world.sessions[HQ].needs_restart(), is_removed);
         assert!(world.stream("a").inbox.values().eq(&world.stream("a").written));
     }
 }
@@ -85,7 +82,7 @@ fn equal_ranks_share_by_bytes_and_not_by_batches() {
 fn loads_are_left_to_a_folder_and_the_rest_goes_once_past_the_hole() {
     for (mode, room) in [(Mode::Async, usize::MAX), (Mode::Sync, usize::MAX), (Mode::Async, 0)] {
         let mut world = World::new(mode, &[("a", 5)]);
-        world.plans[HQ].sends[0].leaves_loads = true;
+        world.plans[HQ].sends[0].skips_loads = true;
         world.reconnect();
         world.change("a", |stream| stream.room = room);
         for _ in 0..2 {
@@ -94,7 +91,7 @@ fn loads_are_left_to_a_folder_and_the_rest_goes_once_past_the_hole() {
             world.run_until_quiet();
         }
         assert_eq!(world.stream("a").spans_arrived, [(2, 2), (4, 4)]);
-        assert_eq!(world.troubles(HQ), "");
+        assert_eq!(world.alerts(HQ), "");
         world.change("a", |stream| {
             stream.room = usize::MAX;
             stream.inbox.extend([1, 3].map(|entry| (entry, stream.written[entry as usize - 1].clone())));

@@ -1,20 +1,14 @@
+//! Sessions in memory: faults, ranks, windows and forks.
+
 mod backlog;
 mod wire;
 mod world;
 
 use redoferry_common::config::Mode;
-use redoferry_common::{Instruction, Order};
 
-use super::WINDOW_BYTES;
-use world::{HQ, SHIP, Stream, World};
+use world::{HQ, SHIP, Stream, World, give_order, write};
 
-fn give_order(stream: &mut Stream, id: u64) {
-    stream.orders.push(Order { id, identity: 1, instruction: Instruction::Retry, given_by: "dba@hq".into() });
-}
-
-fn write(world: &mut World, policy: &str, batches: usize, bytes: usize) {
-    world.change(policy, |stream| (0..batches).for_each(|_| stream.write(bytes, false)));
-}
+use super::limits::WINDOW_BYTES;
 
 #[test]
 fn everything_arrives_through_cuts_restores_and_full_disks() {
@@ -53,7 +47,7 @@ fn everything_arrives_through_cuts_restores_and_full_disks() {
             assert!(stream.orders.is_empty(), "seed {seed}");
         }
         assert_eq!(world.stream("a").orders_arrived.len() as u64, orders_given, "seed {seed}");
-        assert_eq!(world.troubles(HQ) + &world.troubles(SHIP), "", "seed {seed}");
+        assert_eq!(world.alerts(HQ) + &world.alerts(SHIP), "", "seed {seed}");
     }
 }
 
@@ -137,10 +131,10 @@ fn a_fork_stops_the_stream_at_both_ends_until_the_inbox_moves() {
     world.change("a", |stream| stream.is_forked = true);
     write(&mut world, "a", 3, 10);
     world.run_until_quiet();
-    assert!(world.troubles(HQ).contains("A fork") && world.troubles(SHIP).contains("A fork"));
+    assert!(world.alerts(HQ).contains("A fork") && world.alerts(SHIP).contains("A fork"));
     world.change("a", |stream| (stream.is_forked, stream.applied) = (false, stream.written[..1].to_vec()));
     world.run_until_quiet();
-    assert_eq!((world.stored("a"), world.troubles(HQ) + &world.troubles(SHIP)), (3, String::new()));
+    assert_eq!((world.stored("a"), world.alerts(HQ) + &world.alerts(SHIP)), (3, String::new()));
 }
 
 #[test]
@@ -150,7 +144,7 @@ fn entries_that_are_cleaned_up_are_missed_at_both_ends() {
     world.change("a", |stream| stream.purged = 2);
     world.run_until_quiet();
     assert!(world.stream("a").inbox.is_empty());
-    assert!([HQ, SHIP].iter().all(|end| world.troubles(*end).contains("entries 1 to 2")));
+    assert!([HQ, SHIP].iter().all(|end| world.alerts(*end).contains("entries 1 to 2")));
 }
 
 #[test]
@@ -158,14 +152,14 @@ fn a_route_that_one_end_lacks_carries_nothing_and_shows_at_both() {
     for (end, lacking) in [(HQ, "hq"), (SHIP, "ship")] {
         let mut world = World::new(Mode::Async, &[("agreed", 5), ("secret", 5)]);
         world.plans[end].sends.truncate(1);
-        world.plans[end].takes.truncate(1);
+        world.plans[end].receives.truncate(1);
         world.reconnect();
         write(&mut world, "agreed", 1, 10);
         write(&mut world, "secret", 1, 10);
         world.run_until_quiet();
         assert_eq!([world.stored("agreed"), world.stored("secret")], [1, 0]);
         let expected = format!("{lacking} has no route for hq/secret to ship");
-        assert!(world.troubles(HQ).contains(&expected) && world.troubles(SHIP).contains(&expected));
+        assert!(world.alerts(HQ).contains(&expected) && world.alerts(SHIP).contains(&expected));
     }
 }
 
@@ -184,8 +178,8 @@ fn a_session_ends_once_what_was_refused_has_left_the_queue() {
     world.change("a", |stream| stream.is_forked = true);
     write(&mut world, "a", 3, 10);
     world.run_until_quiet();
-    assert!(!world.sessions[HQ].is_cut_short());
+    assert!(!world.sessions[HQ].needs_restart());
     world.change("a", |stream| stream.written.truncate(1));
     world.run_until_quiet();
-    assert!(world.sessions[HQ].is_cut_short());
+    assert!(world.sessions[HQ].needs_restart());
 }

@@ -3,11 +3,10 @@
 use redoferry_common::config::Mode;
 use redoferry_common::{Receipt, StreamPosition};
 
-use super::world::{HQ, SHIP, World};
-use super::{give_order, write};
+use super::world::{HQ, SHIP, World, give_order, write};
 use crate::session::frame::{Frame, FromReceiver, FromSender};
 
-fn greeted() -> World {
+fn reached() -> World {
     let mut world = World::new(Mode::Async, &[("a", 5)]);
     write(&mut world, "a", 1, 10);
     world.run_until_quiet();
@@ -21,7 +20,7 @@ fn bytes_of(frame: Frame) -> Vec<u8> {
 }
 
 fn refusal(end: usize, bytes: &[u8]) -> String {
-    greeted().sessions[end].receive(bytes).unwrap_err().to_string()
+    reached().sessions[end].receive(bytes).unwrap_err().to_string()
 }
 
 #[test]
@@ -33,7 +32,7 @@ fn the_greeting_stays_as_older_nodes_know_it() {
 
 #[test]
 fn an_unknown_frame_is_passed_over_only_if_its_tag_is_even() {
-    assert!(greeted().sessions[SHIP].receive(&[100, 2, 7, 7]).is_ok());
+    assert!(reached().sessions[SHIP].receive(&[100, 2, 7, 7]).is_ok());
     assert!(refusal(SHIP, &[101, 2, 7, 7]).contains("upgrade"));
     assert!(refusal(SHIP, &[1, 1, 2]).contains("version 2"));
 }
@@ -53,19 +52,19 @@ fn limits_and_routes_are_enforced() {
     assert!(refusal(HQ, &receipt(1, 0)).contains("not sent"));
     assert!(refusal(HQ, &receipt(0, u64::MAX)).contains("out of range"));
     let receipt = Box::new(Receipt { stored_beyond: vec![(3, u64::MAX)], ..Receipt::default() });
-    let with_island = bytes_of(Frame::FromReceiver(0, FromReceiver::Receipt { settled: 0, receipt }));
-    assert!(refusal(HQ, &with_island).contains("out of range"));
+    let with_span_beyond = bytes_of(Frame::FromReceiver(0, FromReceiver::Receipt { settled: 0, receipt }));
+    assert!(refusal(HQ, &with_span_beyond).contains("out of range"));
 }
 
 #[test]
 fn an_unreadable_batch_is_refused_once_and_shows_at_both_ends() {
-    let mut world = greeted();
+    let mut world = reached();
     write(&mut world, "a", 1, 10);
     world.step(HQ, 1000);
     *world.lines[HQ].back_mut().unwrap() ^= 1;
     world.run_until_quiet();
     assert_eq!(world.stored("a"), 1);
-    assert!(world.troubles(HQ).contains("checksum") && world.troubles(SHIP).contains("checksum"));
+    assert!(world.alerts(HQ).contains("checksum") && world.alerts(SHIP).contains("checksum"));
 }
 
 #[test]

@@ -4,13 +4,14 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 
 use redoferry_common::config::Mode;
-use redoferry_common::{
-    Batch, Cell, Change, Commit, Entry, Error, Op, Order, Receipt, Result, StreamName, StreamPosition, Transaction,
-    Value,
-};
+use redoferry_common::{Batch, Entry, Error, Instruction, Order, Receipt, Result, StreamName, StreamPosition};
 use redoferry_queue::{Arrival, Delivery, OutStream, Partial};
 
-use crate::session::{Plan, Sending, Session, Store};
+use crate::session::machine::Session;
+use crate::session::plan::{OutboundStream, RoutePlan};
+use crate::session::resume::KeepPartials;
+use crate::session::store::SessionStore;
+use crate::tests::entries::{stream_name, transaction};
 
 const IDENTITY: u64 = 0x1234_5678_9abc_def0;
 const RUN: u64 = 0x0fed_cba9_8765_4321;
@@ -39,11 +40,7 @@ pub(super) struct Stream {
 
 impl Stream {
     pub(super) fn write(&mut self, bytes: usize, continues: bool) {
-        let mut noise = vec![0; bytes];
-        fastrand::Rng::with_seed(self.written.len() as u64).fill(&mut noise);
-        let set = vec![Cell::new(0, Value::Bytes(noise.into()))];
-        let changes = vec![Change { table: Default::default(), op: Op::Insert, key: vec![], set }];
-        self.append(Entry::Transaction(Transaction { commit: Commit::default(), continues, changes }));
+        self.append(transaction(self.written.len() as u64, bytes, continues));
     }
 
     pub(super) fn append(&mut self, entry: Entry) {
@@ -108,7 +105,7 @@ impl Stream {
 
 pub(super) struct Queues(BTreeMap<String, RefCell<Stream>>);
 
-impl Store for Queues {
+impl SessionStore for Queues {
     fn is_paused(&self, _: &OutStream) -> Result<bool> {
         Ok(false)
     }
@@ -176,7 +173,7 @@ pub(super) const SHIP: usize = 1;
 
 pub(super) struct World {
     queues: Queues,
-    pub(super) plans: [Plan; 2],
+    pub(super) plans: [RoutePlan; 2],
     pub(super) sessions: [Session; 2],
     /// What each end has sent that the other has yet to read.
     pub(super) lines: [VecDeque<u8>; 2],
@@ -186,15 +183,15 @@ pub(super) struct World {
 impl World {
     /// Streams from hq to ship, each with its rank.
     pub(super) fn new(mode: Mode, streams: &[(&str, u8)]) -> Self {
-        let name = |policy: &str| StreamName { origin: "hq".into(), policy: policy.into() };
+        let name = |policy: &str| stream_name("hq", policy);
         let sends = streams
             .iter()
-            .map(|&(policy, rank)| Sending { name: name(policy), rank, mode, leaves_loads: false })
+            .map(|&(policy, rank)| OutboundStream { name: name(policy), rank, mode, skips_loads: false })
             .collect();
-        let takes = streams.iter().map(|(policy, _)| name(policy)).collect();
+        let receives = streams.iter().map(|(policy, _)| name(policy)).collect();
         let plans = [
-            Plan { node: "hq".into(), peer: "ship".into(), sends, takes: vec![] },
-            Plan { node: "ship".into(), peer: "hq".into(), sends: vec![], takes },
+            RoutePlan { node: "hq".into(), peer: "ship".into(), sends, receives: vec![] },
+            RoutePlan { node: "ship".into(), peer: "hq".into(), sends: vec![], receives },
         ];
         let roomy = || RefCell::new(Stream { room: usize::MAX, ..Stream::default() });
         let queues = Queues(streams.iter().map(|(policy, _)| (policy.to_string(), roomy())).collect());
@@ -229,8 +226,8 @@ impl World {
         let read = Vec::from(std::mem::replace(line, rest));
         let session = &mut self.sessions[end];
         session.receive(&read).unwrap();
-        session.settle(&self.queues);
-        session.keep_partials(&self.queues, false);
+        session.sync_queues(&self.queues);
+        session.keep_partials(&self.queues, KeepPartials::Slow);
         let sent = session.transmit(&self.queues, bytes);
         self.sent_bytes[end] += sent.len();
         self.lines[end].extend(&sent);
@@ -242,7 +239,15 @@ impl World {
         assert!(is_quiet, "the link never falls quiet");
     }
 
-    pub(super) fn troubles(&self, end: usize) -> String {
-        self.sessions[end].troubles().map(|(_, error)| error.to_string()).collect()
+    pub(super) fn alerts(&self, end: usize) -> String {
+        self.sessions[end].alerts().map(|(_, error)| error.to_string()).collect()
     }
+}
+
+pub(super) fn give_order(stream: &mut Stream, id: u64) {
+    stream.orders.push(Order { id, identity: 1, instruction: Instruction::Retry, given_by: "dba@hq".into() });
+}
+
+pub(super) fn write(world: &mut World, policy: &str, batches: usize, bytes: usize) {
+    world.change(policy, |stream| (0..batches).for_each(|_| stream.write(bytes, false)));
 }

@@ -1,0 +1,53 @@
+//! A bundle that the inbox had no room for, and when it is worth another try.
+
+use redoferry_common::{Result, StreamName, StreamPosition};
+
+use super::endpoint::Endpoint;
+
+/// Everything that decides which batches the inbox accepts.
+///
+/// The rest of the receipt is left out. Reading an old bundle again can change that part, which would cause an endless
+/// loop.
+pub(crate) struct InboxSpace {
+    bytes: u64,
+    streams: Vec<StreamState>,
+}
+
+#[derive(PartialEq)]
+struct StreamState {
+    name: StreamName,
+    stored: StreamPosition,
+    applied: StreamPosition,
+}
+
+impl InboxSpace {
+    pub(crate) fn measure(endpoint: &Endpoint) -> Result<Self> {
+        let bytes = endpoint.setup.config.queue.inbox_limit_bytes.saturating_sub(endpoint.inbox.used_bytes()?);
+        let state = |name| {
+            let receipt = endpoint.inbox.receipt(&name)?;
+            Ok(StreamState { name, stored: receipt.stored, applied: receipt.report.applied })
+        };
+        let streams = endpoint.setup.plan_for(&endpoint.peer).receives.into_iter().map(state).collect::<Result<_>>()?;
+        Ok(Self { bytes, streams })
+    }
+}
+
+pub(crate) struct DeferredBundle {
+    pub(crate) serial: u64,
+    pub(crate) bytes: u64,
+    /// See [`Ingested::without_room`].
+    pub(crate) positions: Vec<(StreamName, u64)>,
+    /// The space before the attempt. Measuring afterwards could miss progress that apply made in between.
+    pub(crate) tried_with: InboxSpace,
+}
+
+impl DeferredBundle {
+    /// Whether to try the bundle again. A full inbox still accepts the batch that apply is waiting for.
+    pub(crate) fn is_due(&self, space: &InboxSpace) -> bool {
+        let is_next_in_line = |(name, after): &(StreamName, u64)| {
+            space.streams.iter().any(|stream| stream.name == *name && *after <= stream.stored.entry)
+        };
+        self.bytes <= space.bytes
+            || self.tried_with.streams != space.streams && self.positions.iter().any(is_next_in_line)
+    }
+}

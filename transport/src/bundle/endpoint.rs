@@ -1,0 +1,244 @@
+//! Fills bundles from the queues, and stores the bundles that arrive. Only streams that this node routes to or from the
+//! peer get through.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use redoferry_common::{Batch, Error, Instruction, Order, ReceiptVersion, Result, StreamName};
+use redoferry_queue::{Arrival, Delivery, Inbox, OutStream, Outbox};
+
+use super::batch_reader::{BatchReader, ReadBatches};
+use super::content::{Content, StreamOffer, StreamReceipt};
+use super::seal;
+use super::span::Span;
+use super::status::LinkStatus;
+use crate::send_source::SendSource;
+use crate::session::is_in_range;
+use crate::setup::Setup;
+
+const ORDERS_MAX: usize = 64;
+const REFUSALS_MAX: usize = 16;
+
+/// This node's end of one bundle link, with its own connections to the queues.
+pub struct Endpoint {
+    pub(crate) setup: Arc<Setup>,
+    pub(crate) peer: String,
+    pub outbox: Outbox,
+    pub inbox: Inbox,
+    link_status: LinkStatus,
+    reader: BatchReader,
+}
+
+/// Which batches a link takes when the pair has a folder for loads. Without such a folder, every link takes all.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Carries {
+    Loads,
+    Changes,
+}
+
+/// A stream on its way to the peer.
+pub struct Outgoing {
+    pub(crate) name: StreamName,
+    pub(crate) rank: u8,
+    pub stream: OutStream,
+    pub delivery: Delivery,
+    pub(crate) is_paused: bool,
+}
+
+/// The result of storing a bundle.
+#[derive(Default)]
+pub struct Ingested {
+    /// The batches that the inbox had no room for, each as its stream and the entry before it.
+    pub(crate) without_room: Vec<(StreamName, u64)>,
+    /// A receipt was ignored, because it may be older than the receipt that is already recorded.
+    pub(crate) had_stale_receipt: bool,
+    pub refusals: Vec<Error>,
+}
+
+impl Ingested {
+    fn refuse(&mut self, refusal: Error) {
+        self.refusals.truncate(REFUSALS_MAX - 1);
+        self.refusals.push(refusal);
+    }
+}
+
+impl Endpoint {
+    pub fn open(setup: Arc<Setup>, peer: &str, link_status: LinkStatus) -> Result<Self> {
+        let state = &setup.config.state_folder;
+        let (outbox, inbox) = (Outbox::open(state)?, Inbox::open(state)?);
+        Ok(Self { setup, peer: peer.to_owned(), outbox, inbox, link_status, reader: BatchReader::default() })
+    }
+
+    pub(crate) fn source(&self) -> SendSource<'_> {
+        SendSource { setup: &self.setup, outbox: &self.outbox, inbox: &self.inbox, peer: &self.peer }
+    }
+
+    /// Returns the streams that go to the peer, the most urgent first.
+    pub fn outgoing(&self) -> Result<Vec<Outgoing>> {
+        let mut found = Vec::new();
+        for outbound in self.setup.plan_for(&self.peer).sends {
+            if let Some(stream) = self.source().stream(&outbound.name)? {
+                let delivery = self.source().delivery(&stream)?;
+                let is_paused = self.source().is_paused(&stream)?;
+                found.push(Outgoing { name: outbound.name, rank: outbound.rank, stream, delivery, is_paused });
+            }
+        }
+        found.sort_by_key(|outgoing| outgoing.rank);
+        Ok(found)
+    }
+
+    /// Whether a folder of the pair carries its loads, which its other links then leave out.
+    pub(crate) fn has_link_for_loads(&self) -> bool {
+        self.setup.config.links_to(&self.peer).any(|link| link.is_for_loads())
+    }
+
+    /// Returns the test of whether a batch belongs on this link.
+    pub(super) fn filter(&self, carries: Carries) -> impl Fn(&Batch) -> bool + use<> {
+        let is_divided = self.has_link_for_loads();
+        move |batch| !is_divided || batch.summary().is_load == (carries == Carries::Loads)
+    }
+
+    /// Reads batches from the start of `span`, of about `bytes_max` in all.
+    pub fn read_batches(
+        &self,
+        stream: &OutStream,
+        span: Span,
+        bytes_max: usize,
+        carries: Carries,
+    ) -> Result<ReadBatches> {
+        self.reader.read_batches(self.source(), stream, span, bytes_max, self.filter(carries))
+    }
+
+    /// Returns the offer for a stream, without batches.
+    pub fn offer(&self, Outgoing { name, stream, delivery, .. }: &Outgoing) -> Result<StreamOffer> {
+        let mut orders = self.source().orders(stream)?;
+        let config = &self.setup.config;
+        // A one-way route never confirms an order, so the oldest orders would keep the newest out for ever.
+        if config.route(name, &self.peer).is_some_and(|route| config.is_one_way(route)) {
+            orders.drain(..orders.len().saturating_sub(ORDERS_MAX));
+        }
+        orders.truncate(ORDERS_MAX);
+        let (head, purged, heard) = (stream.head.entry, stream.purged, delivery.receipt_version());
+        Ok(StreamOffer { name: name.clone(), head, purged, heard, orders, batches: Vec::new() })
+    }
+
+    pub fn receipts(&self) -> Result<Vec<StreamReceipt>> {
+        let answer = |name: StreamName| {
+            // `follows` is read first, so that the receipt is never older than the version that it claims to follow.
+            let follows = self.outbox.link_state(&self.heard_state(&name))?;
+            Ok(StreamReceipt { receipt: self.inbox.receipt(&name)?, name, follows })
+        };
+        self.setup.plan_for(&self.peer).receives.into_iter().map(answer).collect()
+    }
+
+    fn heard_state(&self, name: &StreamName) -> String {
+        format!("heard/{}/{name}", self.peer)
+    }
+
+    /// Asks the hub to purge the outbox, because a one-way route has released entries.
+    pub(crate) fn request_purge(&self) {
+        self.link_status.request_purge();
+    }
+
+    pub(crate) fn seal(&self, content: &Content) -> Result<Vec<u8>> {
+        seal::seal(&self.setup, &self.peer, content)
+    }
+
+    pub(crate) fn unseal(&self, bundle: &[u8]) -> Result<Content> {
+        seal::open(&self.setup, &self.peer, bundle)
+    }
+
+    /// Stores what an opened bundle holds, and removes its batches. An error comes from the queues. Faults of the
+    /// bundle are in the result.
+    pub fn ingest(&self, content: &mut Content) -> Result<Ingested> {
+        let (plan, mut ingested) = (self.setup.plan_for(&self.peer), Ingested::default());
+        let unrouted = |name: &StreamName, to: &str| {
+            Error::failed(format!("{} has no route for {:.128} to {to}", plan.node, name.to_string()))
+                .fix(format!("give {} and {} the same policy file", plan.node, self.peer))
+        };
+        // Each offer and each receipt costs synced writes, so a stream may have only one of each.
+        let (mut offered, mut answered) = (BTreeSet::new(), BTreeSet::new());
+        let repeated = || malformed("the bundle names a stream twice");
+        content.offers.retain(|StreamOffer { name, .. }| {
+            match plan.receives.contains(name) {
+                true if offered.insert(name.clone()) => return true,
+                true => ingested.refuse(repeated()),
+                false => ingested.refuse(unrouted(name, &plan.node)),
+            }
+            false
+        });
+        for offer in &mut content.offers {
+            self.ingest_offer(offer, &mut ingested)?;
+        }
+        for StreamReceipt { name, receipt, follows } in &content.receipts {
+            if !plan.sends.iter().any(|outbound| outbound.name == *name) {
+                ingested.refuse(unrouted(name, &self.peer));
+            } else if !answered.insert(name) {
+                ingested.refuse(repeated());
+            } else if !is_in_range(receipt) {
+                ingested.refuse(malformed("a receipt's numbers are out of range"));
+            } else if let Some(stream) = self.source().stream(name)? {
+                ingested.had_stale_receipt |=
+                    !self.source().record_carried_receipt(&stream, receipt, *follows)?.is_changed();
+                self.link_status.request_purge();
+            }
+        }
+        Ok(ingested)
+    }
+
+    fn ingest_offer(&self, offer: &mut StreamOffer, ingested: &mut Ingested) -> Result<()> {
+        let name = &offer.name;
+        let own = self.inbox.receipt(name)?;
+        if let Some(heard) = offer.heard {
+            self.note_heard(name, heard, own.version())?;
+        }
+        // Only orders for this inbox are stored. A new inbox does not know which orders its predecessor had, so a
+        // replayed order would run twice.
+        let is_meant = |order: &&Order| match offer.heard {
+            Some(heard) => heard.inbox == own.inbox,
+            None => !matches!(order.instruction, Instruction::Reset { is_over_fork: true, .. }),
+        };
+        let new_orders =
+            offer.orders.iter().take(ORDERS_MAX).filter(|it| (own.last_order + 1..1 << 62).contains(&it.id));
+        for order in new_orders.filter(is_meant) {
+            self.source().store_order(name, order)?;
+        }
+
+        let batches = offer.batches.drain(..).map(Batch::try_from);
+        let batches = match batches.collect::<Result<Vec<_>>>() {
+            Ok(batches) if batches.is_empty() => return Ok(()),
+            Ok(batches) => batches,
+            Err(error) => {
+                ingested.refuse(error.within(name).fix("check the origin's disk and memory"));
+                return Ok(());
+            }
+        };
+        let arrivals = self.inbox.store(name, &batches, self.setup.config.queue.inbox_limit_bytes)?;
+        if arrivals.contains(&Arrival::Fork) {
+            let message = format!("the batches of {name} do not follow this node's entries");
+            ingested.refuse(
+                Error::failed(message)
+                    .fix("ignore this if the bundle is old; otherwise see \"A fork\" in docs/guides/runbook.md"),
+            );
+        }
+        let without_room = batches.iter().zip(arrivals).filter(|(_, arrival)| *arrival == Arrival::NoRoom);
+        ingested.without_room.extend(without_room.map(|(batch, _)| (name.clone(), batch.after.entry)));
+        Ok(())
+    }
+
+    fn note_heard(&self, name: &StreamName, heard: ReceiptVersion, own: ReceiptVersion) -> Result<()> {
+        // The origin holds a receipt that this inbox has yet to write, so the inbox was restored.
+        if own.precedes(heard) {
+            self.inbox.renew_identity()?;
+        }
+        let state = self.heard_state(name);
+        if self.outbox.link_state(&state)? != Some(heard) {
+            self.outbox.save_link_state(&state, &heard)?;
+        }
+        Ok(())
+    }
+}
+
+fn malformed(what: &str) -> Error {
+    Error::failed(what).fix("check the sender's disk and memory")
+}

@@ -1,0 +1,120 @@
+//! The link test of `redoferry check`. It takes the hub's place and exchanges only hellos. No queue is opened, so no
+//! data can move.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use redoferry_common::config::Config;
+use redoferry_common::{Class, Error, Result};
+use redoferry_queue::Severity;
+
+use crate::alerts::Alerts;
+use crate::connection::{CloseReason, ConnectionHandle, ConnectionId, HubHandle, LinkChannels, LinkEvent, Liveness};
+use crate::hub::{EVENTS_PER_STEP_MAX, GRACE_PERIOD, Reachability, can_dial, misconfigured, session_kinds};
+use crate::links::{bind_listener, spawn_session_links};
+use crate::session::Session;
+use crate::setup::Setup;
+use crate::traffic::Traffic;
+
+const CHECK_TIMEOUT: Duration = Duration::from_secs(60);
+/// The pause between two looks at the events. It also gives the last hello time to leave.
+const STEP: Duration = Duration::from_millis(100);
+
+/// Exchanges hellos with every peer that has a session link, and returns the problems. Transport must not be running.
+pub fn check_peers(config: Arc<Config>) -> Result<Vec<(Severity, Error)>> {
+    let setup = Arc::new(Setup::load(config)?);
+    let listener = bind_listener(&setup.config)?;
+    let (handle, links) = HubHandle::new(setup.clone());
+    std::thread::scope(|scope| {
+        spawn_session_links(scope, handle, listener, Traffic::default())?;
+        let (reachability, calls, reached, alerts) = Default::default();
+        Ok(Checker { setup: &setup, links, reachability, calls, reached, alerts }.run())
+    })
+}
+
+struct Checker<'a> {
+    setup: &'a Setup,
+    links: LinkChannels,
+    reachability: Reachability,
+    calls: BTreeMap<ConnectionId, (ConnectionHandle, Session)>,
+    reached: BTreeSet<String>,
+    alerts: Alerts,
+}
+
+impl Checker<'_> {
+    fn run(mut self) -> Vec<(Severity, Error)> {
+        let (setup, started) = (self.setup, Instant::now());
+        let (by_bundle, peers): (Vec<_>, Vec<_>) =
+            setup.config.peers().into_iter().partition(|peer| session_kinds(setup, peer).is_empty());
+        let subject = |peer: &str| format!("link to {peer}");
+        let mut outages = loop {
+            let mut outages = Alerts::new();
+            self.reachability.report(
+                setup,
+                |peer| self.reached.contains(peer).then_some(Liveness::Responding),
+                &mut outages,
+            );
+            // Another of the pair's links may yet get through.
+            let is_final = |error: &Error| error.class() != Class::Transient || started.elapsed() >= GRACE_PERIOD;
+            let is_settled = |peer: &&str| {
+                self.reached.contains(*peer) || outages.get(&subject(peer)).is_some_and(|(_, error)| is_final(error))
+            };
+            let is_done = peers.iter().all(is_settled) || started.elapsed() >= CHECK_TIMEOUT;
+            std::thread::sleep(STEP);
+            if is_done {
+                break outages;
+            }
+            let events: Vec<_> = self.links.events.try_iter().take(EVENTS_PER_STEP_MAX).collect();
+            events.into_iter().for_each(|event| self.on_event(event));
+        };
+        for peer in peers.into_iter().filter(|peer| !self.reached.contains(*peer)) {
+            let is_untried = outages
+                .get(&subject(peer))
+                .is_none_or(|(_, error)| error.class() == Class::Transient && !can_dial(setup, peer));
+            if is_untried {
+                let error = Error::transient(format!("{peer} did not connect during the check"))
+                    .fix(format!("to test this link, start transport here and run `redoferry check` at {peer}"));
+                outages.insert(subject(peer), (Severity::Warning, error));
+            }
+        }
+        for peer in by_bundle.into_iter().filter(|peer| !setup.has_key_of(peer)) {
+            let error = misconfigured(setup, peer).map(|error| error.within(format!("cannot reach {peer}")));
+            outages.extend(error.map(|error| (subject(peer), (Severity::Error, error))));
+        }
+        self.calls.into_values().for_each(|(handle, _)| drop(handle.close.send(CloseReason::Stopping)));
+        outages.into_values().chain(self.alerts.into_values()).collect()
+    }
+
+    fn on_event(&mut self, event: LinkEvent) {
+        match event {
+            LinkEvent::Opened(id, info, handle) => {
+                let session = Session::new(self.setup.plan_for(&info.peer));
+                // If the link is gone, its `Closed` is on the way.
+                let _ = handle.bytes.send(session.hello());
+                self.calls.insert(id, (handle, session));
+            }
+            LinkEvent::Received(id, bytes, _permit) => self.receive(id, &bytes),
+            LinkEvent::Closed(id) => drop(self.calls.remove(&id)),
+            LinkEvent::Failed(peer, cause) => self.reachability.failed(&peer, cause),
+            LinkEvent::UnknownPeer(rejection, address) => self.reachability.key_rejected(rejection, address),
+            LinkEvent::Writable(..) | LinkEvent::Liveness(..) => return,
+        }
+        let calling = self.calls.values().map(|(_, session)| session.plan().peer.clone());
+        self.links.connected.send_replace(calling.chain(self.reached.iter().cloned()).collect());
+    }
+
+    fn receive(&mut self, id: ConnectionId, bytes: &[u8]) {
+        let Some((_, session)) = self.calls.get_mut(&id).filter(|(_, session)| !session.has_peer_hello()) else {
+            return;
+        };
+        let (peer, received) = (session.plan().peer.clone(), session.receive(bytes));
+        if session.has_peer_hello() {
+            self.alerts.extend(session.disagreement().map(|error| (peer.clone(), (Severity::Error, error))));
+            self.reached.insert(peer);
+        } else if let Err(error) = received {
+            self.reachability.failed(&peer, error);
+            self.calls.remove(&id);
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Reads the peer's bundles from the folder, and remembers the state of the files that stay there.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ffi::{OsStr, OsString};
+use std::io;
+
+use redoferry_common::config::LinkKind;
+use redoferry_common::{Error, ErrorKind, Result};
+use redoferry_queue::Severity;
+
+use super::directory::{BUNDLE, Directory, FileStamp, Files, has_extension};
+use crate::alerts::Alerts;
+use crate::bundle::seal::{BUNDLE_BYTES_MAX, HEADER_BYTES_MAX, Header};
+use crate::bundle::{Content, DeferredBundle, Endpoint, InboxSpace, Ingested};
+
+/// Every rejection is logged. The newest few also show in `redoferry status`, for a day at most.
+const REJECTIONS_SHOWN_MAX: usize = 16;
+const REJECTION_SHOWN_SECONDS: u64 = 86_400;
+/// A bundle for another node is reported only after this time, because several pairs may share the folder.
+const FOREIGN_AFTER_SECONDS: u64 = 3;
+
+#[derive(Default)]
+pub(super) struct Reader {
+    known: BTreeMap<OsString, (FileStamp, FileState)>,
+    rejections: VecDeque<Rejection>,
+}
+
+enum FileState {
+    /// The bundle is stored or rejected but could not be removed, or it belongs to another link.
+    Done,
+    /// Reading the file failed once, perhaps because the file is still being copied.
+    Suspect,
+    Foreign {
+        from: String,
+        to: String,
+        since: i64,
+    },
+    Waiting(DeferredBundle),
+}
+
+struct Rejection {
+    /// The rejection is shown until somebody removes this file.
+    file: OsString,
+    error: Error,
+    at: i64,
+}
+
+impl Reader {
+    /// Forgets all files, because the next disk may hold other files under the same names.
+    pub(super) fn forget_files(&mut self) {
+        self.known.clear();
+    }
+
+    pub(super) fn next_due<'a>(
+        &mut self,
+        endpoint: &Endpoint,
+        files: &'a Files,
+        now: i64,
+    ) -> Result<Option<(&'a OsStr, FileStamp)>> {
+        self.known.retain(|name, (stamp, _)| files.get(name) == Some(stamp));
+        self.rejections.retain(|it| files.contains_key(&it.file) && now.abs_diff(it.at) < REJECTION_SHOWN_SECONDS);
+        let space = InboxSpace::measure(endpoint)?;
+        for (name, stamp) in files.iter().filter(|(name, _)| has_extension(name, BUNDLE)) {
+            let is_due = match self.known.get(name) {
+                None | Some((_, FileState::Suspect)) => true,
+                Some((_, FileState::Waiting(deferred))) => deferred.is_due(&space),
+                Some(_) => false,
+            };
+            if is_due {
+                return Ok(Some((name, *stamp)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether a file failed once, and should be read again after a pause.
+    pub(super) fn has_suspect_file(&self) -> bool {
+        self.known.values().any(|(_, state)| matches!(state, FileState::Suspect))
+    }
+
+    pub(super) fn oldest_waiting(&self) -> Option<u64> {
+        let serial = |(_, state): &(FileStamp, FileState)| match state {
+            FileState::Waiting(deferred) => Some(deferred.serial),
+            _ => None,
+        };
+        self.known.values().filter_map(serial).min()
+    }
+
+    /// Stores the file's content and returns it, if the file is a bundle from the peer.
+    pub(super) fn read(
+        &mut self,
+        endpoint: &Endpoint,
+        directory: &Directory,
+        (name, stamp): (&OsStr, FileStamp),
+        now: i64,
+    ) -> Result<Option<(Content, Ingested)>> {
+        let mut content = match open(endpoint, directory, (name, stamp), now) {
+            Ok(Ok(content)) => content,
+            Ok(Err(state)) => return Ok(self.remember(name, stamp, state)),
+            Err(_) if !self.known.contains_key(name) => return Ok(self.remember(name, stamp, FileState::Suspect)),
+            Err(error) => {
+                self.reject(directory, name, error, now);
+                return Ok(self.remember(name, stamp, FileState::Done));
+            }
+        };
+        let tried_with = InboxSpace::measure(endpoint)?;
+        let mut ingested = endpoint.ingest(&mut content)?;
+        if !self.known.contains_key(name) {
+            directory.traffic.count_received(stamp.bytes as usize);
+        }
+        let mut state = FileState::Done;
+        if !ingested.without_room.is_empty() {
+            let positions = std::mem::take(&mut ingested.without_room);
+            state = FileState::Waiting(DeferredBundle {
+                serial: content.id.serial,
+                bytes: stamp.bytes,
+                positions,
+                tried_with,
+            });
+        } else if let Some(refusal) = ingested.refusals.pop() {
+            self.reject(directory, name, refusal, now);
+        } else if directory.remove(name).is_ok() {
+            self.known.remove(name);
+            return Ok(Some((content, ingested)));
+        }
+        self.known.insert(name.to_owned(), (stamp, state));
+        Ok(Some((content, ingested)))
+    }
+
+    fn remember<T>(&mut self, name: &OsStr, stamp: FileStamp, state: FileState) -> Option<T> {
+        self.known.insert(name.to_owned(), (stamp, state));
+        None
+    }
+
+    fn reject(&mut self, directory: &Directory, name: &OsStr, error: Error, now: i64) {
+        // A bundle in a newer format keeps its name, so that it is read after the upgrade.
+        let file = if error.kind() == ErrorKind::NewerFormat { name.to_owned() } else { directory.set_aside(name) };
+        let error = error.within(format!("rejected {}", file.display()));
+        let error = error.fix("remove that file; its entries are sent again. If this happens often, check the disk");
+        if self.rejections.len() == REJECTIONS_SHOWN_MAX {
+            // The rejection is logged here, because the hub logs only the alerts that are still there when it
+            // looks.
+            self.rejections.pop_front().into_iter().for_each(|oldest| tracing::warn!("{}", oldest.error));
+        }
+        self.rejections.push_back(Rejection { file, error, at: now });
+    }
+
+    pub(super) fn report(&self, now: i64, alerts: &mut Alerts) {
+        let mut warn = |subject: String, error: Error| alerts.entry(subject).or_insert((Severity::Warning, error)).0;
+        for Rejection { file, error, .. } in &self.rejections {
+            warn(file.display().to_string(), error.clone());
+        }
+        let foreign = self.known.iter().filter_map(|(name, (_, state))| match state {
+            FileState::Foreign { from, to, since } if now.abs_diff(*since) >= FOREIGN_AFTER_SECONDS => {
+                Some((name, from, to))
+            }
+            _ => None,
+        });
+        for (name, from, to) in foreign.take(REJECTIONS_SHOWN_MAX) {
+            let message = format!("{} is meant for another node or link, from {from:.64} to {to:.64}", name.display());
+            let fix =
+                format!("the file was not touched; take the disk to {to:.64}, unless that node shares this folder");
+            warn(format!("from {from:.64} to {to:.64}"), Error::failed(message).fix(fix));
+        }
+        if self.oldest_waiting().is_some() {
+            let error = Error::transient("bundles wait in the folder until the inbox has room");
+            warn("inbox".to_owned(), error.fix("keep the disk mounted while apply catches up, or raise `inbox_limit`"));
+        }
+    }
+}
+
+/// Reads and decrypts a file. The outer error rejects the file, and the inner one leaves the file where it is.
+fn open(
+    endpoint: &Endpoint,
+    directory: &Directory,
+    (name, stamp): (&OsStr, FileStamp),
+    now: i64,
+) -> Result<Result<Content, FileState>> {
+    let read = |bytes_max| match directory.read(name, bytes_max) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        bytes => bytes.map(Some).map_err(|cause| Error::failed(format!("cannot read the file: {cause}"))),
+    };
+    let Some(start) = read(HEADER_BYTES_MAX)? else { return Ok(Err(FileState::Done)) };
+    let (Header { from, to, .. }, _) = Header::read(&start)?;
+    let config = &endpoint.setup.config;
+    if (&from, &to) != (&endpoint.peer, &config.node) {
+        let is_here = |kind: &LinkKind| matches!(kind, LinkKind::Folder { path, .. } if *path == directory.path);
+        let is_own = from == config.node || to == config.node && config.links_to(&from).any(|link| is_here(&link.kind));
+        return Ok(Err(if is_own { FileState::Done } else { FileState::Foreign { from, to, since: now } }));
+    }
+    if stamp.bytes > BUNDLE_BYTES_MAX as u64 {
+        return Err(Error::failed(format!("it is larger than the limit of {} MiB", BUNDLE_BYTES_MAX >> 20)));
+    }
+    read(BUNDLE_BYTES_MAX)?.map_or(Ok(Err(FileState::Done)), |bundle| endpoint.unseal(&bundle).map(Ok))
+}

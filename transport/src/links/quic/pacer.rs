@@ -1,0 +1,87 @@
+//! Holds one connection to its link's rate, and keeps QUIC from buffering bytes that an urgent stream should overtake.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
+
+use tokio::io::AsyncWrite;
+use tokio::time::Instant;
+
+/// A little under the rate, so that no queue builds up in the modem.
+const SHARE_OF_RATE: f64 = 0.98;
+/// How much a late timer may be made up for.
+const CATCH_UP_MAX: Duration = Duration::from_millis(5);
+
+#[derive(Debug, Default)]
+pub(super) struct Pacer(Mutex<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    bits_per_second: Option<u64>,
+    /// When the line has carried all that was sent.
+    free_at: Option<Instant>,
+    /// Whether QUIC has bytes that wait for the line.
+    is_backed_up: bool,
+    writer: Option<Waker>,
+}
+
+impl Pacer {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn set_rate(&self, bits_per_second: Option<u64>) {
+        self.state().bits_per_second = bits_per_second;
+    }
+
+    /// Returns the time until which the next datagram must wait, if it must.
+    pub(super) fn hold(&self) -> Option<Instant> {
+        let mut state = self.state();
+        let until = state.free_at.filter(|free_at| *free_at > Instant::now())?;
+        state.is_backed_up = true;
+        Some(until)
+    }
+
+    pub(super) fn count_sent(&self, bytes: usize) {
+        let mut state = self.state();
+        if let Some(rate) = state.bits_per_second {
+            let now = Instant::now();
+            let earliest = now.checked_sub(CATCH_UP_MAX).unwrap_or(now);
+            let start = state.free_at.map_or(now, |free_at| free_at.max(earliest));
+            let seconds = 8.0 * bytes as f64 / (rate.max(1) as f64 * SHARE_OF_RATE);
+            state.free_at = Some(start + Duration::from_secs_f64(seconds));
+        }
+        // QUIC offers its next datagram before the writer's task runs, because the two share a thread.
+        state.is_backed_up = false;
+        state.writer.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+/// A stream whose flush, on a line with a rate, waits until what was written has left.
+pub(super) struct PacedWriter<'a, W> {
+    pub(super) stream: W,
+    pub(super) pacer: &'a Pacer,
+}
+
+impl<W: AsyncWrite + Unpin> AsyncWrite for PacedWriter<'_, W> {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let written = ready!(Pin::new(&mut self.stream).poll_write(cx, bytes));
+        self.pacer.state().is_backed_up = true;
+        Poll::Ready(written)
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        let mut state = self.pacer.state();
+        if state.bits_per_second.is_none() || !state.is_backed_up {
+            return Poll::Ready(Ok(()));
+        }
+        state.writer = Some(cx.waker().clone());
+        Poll::Pending
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

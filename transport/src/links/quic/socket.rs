@@ -1,0 +1,156 @@
+//! The UDP socket under a QUIC endpoint. It paces and counts every datagram, and sends and notices knocks.
+
+use std::collections::HashMap;
+use std::io::{self, IoSliceMut};
+use std::net::{SocketAddr, UdpSocket};
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::task::{Context, Poll, ready};
+
+use quinn::udp::{RecvMeta, Transmit};
+use quinn::{AsyncUdpSocket, Runtime, TokioRuntime, UdpPoller};
+use tokio::sync::Notify;
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use super::pacer::Pacer;
+use crate::links::udp::header_bytes;
+use crate::traffic::Traffic;
+
+/// A knock tells a node that cannot be dialled that this node has restarted. It is not authenticated, so it only
+/// prompts a probe.
+const KNOCK: &[u8] = b"\0knock";
+
+#[derive(Debug)]
+pub(super) struct Socket {
+    inner: Arc<dyn AsyncUdpSocket>,
+    traffic: Traffic,
+    pub(super) knocked: Notify,
+    pacers: Mutex<HashMap<SocketAddr, Weak<Pacer>>>,
+    /// Paces what goes to any other address: resets, knocks, and a peer that has just moved.
+    pub(super) stray_pacer: Pacer,
+    /// Carries the pacer's deadline from a refused send to the poller. QUIC asks the poller next, but does not tell it
+    /// the destination.
+    held_until: Mutex<Option<Instant>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Must be called within the runtime.
+pub(super) fn wrap(socket: UdpSocket) -> io::Result<Arc<dyn AsyncUdpSocket>> {
+    TokioRuntime.wrap_udp_socket(socket)
+}
+
+#[derive(Debug)]
+struct Poller {
+    socket: Arc<Socket>,
+    inner: Pin<Box<dyn UdpPoller>>,
+    timer: Pin<Box<Sleep>>,
+}
+
+impl UdpPoller for Poller {
+    fn poll_writable(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        let held_until = lock(&self.socket.held_until).take();
+        if let Some(until) = held_until {
+            self.timer.as_mut().reset(until);
+            ready!(self.timer.as_mut().poll(cx));
+        }
+        self.inner.as_mut().poll_writable(cx)
+    }
+}
+
+impl Socket {
+    pub(super) fn new(inner: Arc<dyn AsyncUdpSocket>, traffic: Traffic) -> Arc<Self> {
+        let (knocked, pacers, stray_pacer, held_until) = Default::default();
+        Arc::new(Self { inner, traffic, knocked, pacers, stray_pacer, held_until })
+    }
+
+    /// Returns the pacer for `destination`, which applies for as long as it is held. A new pacer starts at
+    /// `bits_per_second`.
+    pub(super) fn pacer_for(&self, destination: SocketAddr, bits_per_second: Option<u64>) -> Arc<Pacer> {
+        let known = lock(&self.pacers).get(&destination).and_then(Weak::upgrade);
+        known.unwrap_or_else(|| {
+            let pacer = Arc::<Pacer>::default();
+            pacer.set_rate(bits_per_second);
+            self.pace(destination, &pacer);
+            pacer
+        })
+    }
+
+    pub(super) fn pace(&self, destination: SocketAddr, pacer: &Arc<Pacer>) {
+        let mut pacers = lock(&self.pacers);
+        pacers.retain(|_, pacer| pacer.strong_count() > 0);
+        pacers.insert(destination, Arc::downgrade(pacer));
+    }
+
+    pub(super) async fn knock(self: &Arc<Self>, destination: SocketAddr) -> io::Result<()> {
+        let mut poller = self.inner.clone().create_io_poller();
+        std::future::poll_fn(|context| poller.as_mut().poll_writable(context)).await?;
+        self.try_send(&Transmit { destination, ecn: None, contents: KNOCK, segment_size: None, src_ip: None })
+    }
+}
+
+/// Returns the bytes with headers. The system may pass several datagrams of `stride` bytes as one buffer.
+fn wire_bytes(length: usize, stride: usize, other_end: SocketAddr) -> usize {
+    length + header_bytes(other_end) * length.div_ceil(stride.max(1)).max(1)
+}
+
+impl AsyncUdpSocket for Socket {
+    fn create_io_poller(self: Arc<Self>) -> Pin<Box<dyn UdpPoller>> {
+        let (inner, timer) = (self.inner.clone().create_io_poller(), Box::pin(sleep_until(Instant::now())));
+        Box::pin(Poller { socket: self, inner, timer })
+    }
+
+    fn try_send(&self, transmit: &Transmit) -> io::Result<()> {
+        let own_pacer = lock(&self.pacers).get(&transmit.destination).and_then(Weak::upgrade);
+        let pacer = own_pacer.as_deref().unwrap_or(&self.stray_pacer);
+        match pacer.hold() {
+            // These datagrams are dropped, because anybody can provoke them and they must not delay a peer.
+            Some(_) if own_pacer.is_none() => return Ok(()),
+            Some(until) => {
+                *lock(&self.held_until) = Some(until);
+                return Err(io::ErrorKind::WouldBlock.into());
+            }
+            None => self.inner.try_send(transmit)?,
+        }
+        let length = transmit.contents.len();
+        let stride = transmit.segment_size.unwrap_or(length);
+        let bytes = wire_bytes(length, stride, transmit.destination);
+        pacer.count_sent(bytes);
+        self.traffic.count_sent(bytes);
+        Ok(())
+    }
+
+    fn poll_recv(
+        &self,
+        cx: &mut Context,
+        buffers: &mut [IoSliceMut],
+        meta: &mut [RecvMeta],
+    ) -> Poll<io::Result<usize>> {
+        let count = ready!(self.inner.poll_recv(cx, buffers, meta))?;
+        for (buffer, meta) in buffers.iter().zip(&*meta).take(count) {
+            self.traffic.count_received(wire_bytes(meta.len, meta.stride, meta.addr));
+            if buffer.get(..meta.len) == Some(KNOCK) {
+                self.knocked.notify_waiters();
+            }
+        }
+        Poll::Ready(Ok(count))
+    }
+
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.inner.local_addr()
+    }
+
+    fn max_transmit_segments(&self) -> usize {
+        self.inner.max_transmit_segments()
+    }
+
+    fn max_receive_segments(&self) -> usize {
+        self.inner.max_receive_segments()
+    }
+
+    fn may_fragment(&self) -> bool {
+        self.inner.may_fragment()
+    }
+}

@@ -1,0 +1,117 @@
+//! The `tcp` kind of link, for paths that pass no UDP.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use redoferry_common::{Error, Result};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::sleep;
+use tokio_rustls::TlsStream;
+
+use super::attempt::{Attempt, is_tcp, link_to};
+use super::meter::Metered;
+use super::tls_session;
+use crate::connection::{HubHandle, KeyRejection, LinkEvent};
+use crate::links::handshakes::{ACCEPT_TIMEOUT, Handshakes};
+use crate::setup::Setup;
+use crate::tls::PeerVerifier;
+use crate::traffic::Traffic;
+
+/// The headers of IPv4 and TCP, with timestamps.
+const HEADER_BYTES: usize = 52;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+fn metered(stream: TcpStream, traffic: &Traffic, bits_per_second: Option<u64>) -> Metered<TcpStream> {
+    // Both options are only tuning, so errors are ignored. Without the second, the system would queue megabytes ahead
+    // of an urgent stream.
+    let _ = stream.set_nodelay(true);
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(16 << 10);
+    Metered::new(stream, traffic, HEADER_BYTES, bits_per_second)
+}
+
+fn advice(peer: &str) -> String {
+    format!("check the link, that transport runs at {peer} with the same [[link]], and that TCP passes")
+}
+
+pub(super) async fn dial(attempt: &Attempt<'_>, address: &str) -> Result<()> {
+    let (verifier, advice) = (PeerVerifier::new(attempt.hub.current_setup(), Some(attempt.peer)), advice(attempt.peer));
+    let explain = |cause| tls_session::explain(attempt, &verifier, &cause, &advice).within(format!("TCP to {address}"));
+    let handshake = async {
+        let stream = tls_session::within(CONNECT_TIMEOUT, TcpStream::connect(address)).await.map_err(explain)?;
+        tls_session::connect(&verifier, attempt, metered(stream, attempt.traffic, attempt.link.rate_bits_per_second))
+            .await?
+            .map_err(explain)
+    };
+    let Some(secured) = attempt.unless_connected(handshake).await else { return Ok(()) };
+    tls_session::serve(attempt, &verifier, secured?, &advice).await
+}
+
+fn tcp_peers(setup: &Setup) -> Vec<String> {
+    setup.config.peers().into_iter().filter(|peer| link_to(setup, peer, is_tcp).is_some()).map(str::to_owned).collect()
+}
+
+/// Accepts connections. The port is open only while a `tcp` link is configured.
+pub(super) async fn listen(mut hub: HubHandle, address: SocketAddr, traffic: Traffic) {
+    let mut handshakes = Handshakes::new();
+    while hub.setup.wait_for(|setup| !tcp_peers(setup).is_empty()).await.is_ok() {
+        let mut edits = hub.setup.clone();
+        let accepting = async {
+            let listener = TcpListener::bind(address).await?;
+            tracing::info!("listening on TCP {address}");
+            loop {
+                let Ok((stream, from)) = listener.accept().await else {
+                    // The likely cause is the limit on open files.
+                    sleep(RETRY_PAUSE).await;
+                    continue;
+                };
+                if let Some(permit) = handshakes.admit(from) {
+                    tokio::spawn(answer(hub.clone(), stream, from, permit, traffic.clone()));
+                }
+            }
+        };
+        let refusal: std::io::Result<()> = tokio::select! {
+            refusal = accepting => refusal,
+            _ = edits.wait_for(|setup| tcp_peers(setup).is_empty()) => Ok(()),
+        };
+        if let Err(cause) = refusal {
+            let error = Error::failed(format!("cannot listen on TCP {address}: {cause}"))
+                .fix("stop the program that has this port, or give this node another");
+            tcp_peers(&hub.current_setup())
+                .into_iter()
+                .for_each(|peer| hub.report(LinkEvent::Failed(peer, error.clone())));
+            sleep(RETRY_PAUSE).await;
+        }
+        if hub.setup.has_changed().is_err() {
+            break;
+        }
+    }
+}
+
+async fn answer(hub: HubHandle, stream: TcpStream, from: SocketAddr, permit: OwnedSemaphorePermit, traffic: Traffic) {
+    let setup = hub.current_setup();
+    let verifier = PeerVerifier::new(setup.clone(), None);
+    let Ok(handshake) = tls_session::accept(&verifier, metered(stream, &traffic, None), ACCEPT_TIMEOUT).await else {
+        return;
+    };
+    drop(permit);
+    match (handshake, verifier.accepted_peer(), verifier.refused_key()) {
+        (Ok(mut secured), Some((peer, _)), _) => {
+            let Some(link) = link_to(&setup, peer, is_tcp) else { return };
+            if let TlsStream::Server(server) = &mut secured {
+                server.get_mut().0.bits_per_second = link.rate_bits_per_second;
+            }
+            let attempt = Attempt { hub: &hub, traffic: &traffic, peer, link: &link };
+            if let Err(error) = tls_session::serve(&attempt, &verifier, secured, &advice(peer)).await {
+                hub.report(LinkEvent::Failed(peer.to_owned(), error));
+            }
+        }
+        (_, _, Some(key)) => hub.report(LinkEvent::UnknownPeer(KeyRejection::PeerKey(key), from)),
+        (Err(cause), ..) if tls_session::is_own_key_refused(&cause) => {
+            hub.report(LinkEvent::UnknownPeer(KeyRejection::OwnKey, from))
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,154 @@
+//! TLS over a stream of bytes, and a session in that.
+//!
+//! The session's bytes go in records behind a two-byte length. An empty record only shows that its sender is there.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use redoferry_common::{Error, Result, printable};
+use rustls::AlertDescription;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout;
+use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+
+use super::attempt::Attempt;
+use crate::connection::{CloseReason, HubConnection, PeerInfo};
+use crate::tls::PeerVerifier;
+
+const KEEP_ALIVE: Duration = Duration::from_secs(120);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
+/// A handshake may take this long, plus a few round trips and the time that its bytes need.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+const HANDSHAKE_BITS: u64 = 16_000;
+/// With its two-byte length, a record of this size fills one TLS record.
+const RECORD_BYTES_MAX: usize = (16 << 10) - 2;
+
+pub(super) trait Bytes: AsyncRead + AsyncWrite + Unpin {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Bytes for S {}
+
+/// How long a handshake may take.
+pub(super) fn handshake_timeout(attempt: &Attempt) -> Duration {
+    let outbound =
+        Duration::from_secs(attempt.link.rate_bits_per_second.map_or(0, |rate| HANDSHAKE_BITS / rate.max(1)));
+    HANDSHAKE_TIMEOUT + outbound + 10 * attempt.hub.current_setup().round_trip_to(attempt.peer)
+}
+
+pub(super) async fn within<T>(handshake_timeout: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    timeout(handshake_timeout, work).await.unwrap_or_else(|late| Err(late.into()))
+}
+
+pub(super) async fn connect<S: Bytes>(
+    verifier: &Arc<PeerVerifier>,
+    attempt: &Attempt<'_>,
+    stream: S,
+) -> Result<io::Result<TlsStream<S>>> {
+    let unnamed = ServerName::IpAddress(std::net::Ipv4Addr::UNSPECIFIED.into());
+    let handshake = TlsConnector::from(Arc::new(verifier.client_config()?)).connect(unnamed, stream);
+    Ok(within(handshake_timeout(attempt), handshake).await.map(Into::into))
+}
+
+pub(super) async fn accept<S: Bytes>(
+    verifier: &Arc<PeerVerifier>,
+    stream: S,
+    handshake_timeout: Duration,
+) -> Result<io::Result<TlsStream<S>>> {
+    Ok(within(handshake_timeout, TlsAcceptor::from(Arc::new(verifier.server_config()?)).accept(stream))
+        .await
+        .map(Into::into))
+}
+
+pub(super) fn is_own_key_refused(cause: &io::Error) -> bool {
+    let alert = cause.get_ref().and_then(|inner| inner.downcast_ref());
+    alert == Some(&rustls::Error::AlertReceived(AlertDescription::AccessDenied))
+}
+
+/// Explains why a handshake or a connection failed. `advice` is the next step if the byte stream itself failed.
+pub(super) fn explain(attempt: &Attempt, verifier: &PeerVerifier, cause: &io::Error, advice: &str) -> Error {
+    let peer = attempt.peer;
+    if let Some(key) = verifier.refused_key() {
+        return Error::failed(format!("refused the node at the other end: its key {key} is not listed for {peer}"))
+            .fix(format!(
+                "check where the link at {} leads, or add that node's public key to its `keys`",
+                attempt.link.place
+            ));
+    }
+    if is_own_key_refused(cause) {
+        return attempt.hub.current_setup().key_refused_by(peer);
+    }
+    Error::transient(printable(&cause.to_string())).fix(format!("{advice}; waiting data is sent when the link is back"))
+}
+
+/// Carries a session until either end closes it, which is not an error.
+pub(super) async fn serve<S: Bytes>(
+    attempt: &Attempt<'_>,
+    verifier: &PeerVerifier,
+    secured: TlsStream<S>,
+    advice: &str,
+) -> Result<()> {
+    let Some((peer, key)) = verifier.accepted_peer() else { return Ok(()) };
+    let (is_dialled_here, round_trip) =
+        (matches!(secured, TlsStream::Client(_)), attempt.hub.current_setup().round_trip_to(peer));
+    let info = PeerInfo { peer: peer.to_owned(), key, is_dialled_here, round_trip, called_from: None };
+    // The link takes a quarter of a second's bytes at once, because an urgent stream cannot overtake bytes that were
+    // already taken.
+    let room =
+        attempt.link.rate_bits_per_second.map_or(32 << 10, |rate| (rate / 32).clamp(1 << 10, 256 << 10) as usize);
+    let (near, far) = tokio::io::duplex(room);
+    let ((mut reader, mut writer), (outgoing, incoming)) = (tokio::io::split(near), tokio::io::split(far));
+    let ((from_peer, mut to_peer), hub_connection) = (tokio::io::split(secured), HubConnection::new(attempt.hub));
+    let outcome = tokio::select! {
+        reason = hub_connection.run(info, &mut reader, &mut writer, || room) => Ok(reason),
+        sent = send_records(outgoing, &mut to_peer) => sent.map(|()| None),
+        received = receive_records(from_peer, incoming) => received.map(|()| None),
+    };
+    match outcome {
+        Ok(Some(CloseReason::Fault(error))) => Err(error),
+        Err(cause) if cause.kind() != io::ErrorKind::UnexpectedEof => Err(explain(attempt, verifier, &cause, advice)),
+        // A serial line stays open when a program ends, so only this shutdown tells the other end to start again.
+        _ => {
+            let _ = timeout(round_trip, to_peer.shutdown()).await;
+            Ok(())
+        }
+    }
+}
+
+async fn send_records(mut session: impl AsyncRead + Unpin, peer: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+    let mut record = vec![0; 2 + RECORD_BYTES_MAX];
+    loop {
+        let length = match timeout(KEEP_ALIVE, session.read(&mut record[2..])).await {
+            Ok(Ok(0) | Err(_)) => return Ok(()),
+            Ok(Ok(length)) => length,
+            Err(_) => 0,
+        };
+        record[..2].copy_from_slice(&(length as u16).to_be_bytes());
+        peer.write_all(&record[..2 + length]).await?;
+        peer.flush().await?;
+    }
+}
+
+async fn receive_records(mut peer: impl AsyncRead + Unpin, mut session: impl AsyncWrite + Unpin) -> io::Result<()> {
+    let silence = |_| io::Error::new(io::ErrorKind::TimedOut, "nothing was received for 5 minutes");
+    loop {
+        let mut record = vec![0; timeout(IDLE_TIMEOUT, peer.read_u16()).await.map_err(silence)??.into()];
+        timeout(IDLE_TIMEOUT, peer.read_exact(&mut record)).await.map_err(silence)??;
+        session.write_all(&record).await?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{duplex, sink};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn an_idle_stream_stays_up_and_a_silent_one_is_given_up() {
+        let ((_session, outgoing), (mut near, mut far)) = (duplex(64), duplex(64));
+        let both = async { tokio::try_join!(send_records(outgoing, &mut near), receive_records(&mut far, sink())) };
+        assert!(timeout(Duration::from_secs(3600), both).await.is_err());
+        assert_eq!(receive_records(far, sink()).await.unwrap_err().kind(), io::ErrorKind::TimedOut);
+    }
+}

@@ -1,0 +1,123 @@
+//! What this node has to send to one peer: its own streams from the outbox, and relayed streams from the inbox.
+//!
+//! Every kind of link reads its batches here, so no link can send a destination the rows that are addressed to another.
+
+use redoferry_common::config::Route;
+use redoferry_common::{Batch, Error, Order, Receipt, ReceiptVersion, Result, StreamName};
+use redoferry_queue::{Delivery, Inbox, OutStream, Outbox, WriteOutcome};
+
+use crate::setup::Setup;
+
+#[derive(Clone, Copy)]
+pub(crate) struct SendSource<'a> {
+    pub(crate) setup: &'a Setup,
+    pub(crate) outbox: &'a Outbox,
+    pub(crate) inbox: &'a Inbox,
+    pub(crate) peer: &'a str,
+}
+
+enum Location {
+    /// A stream of the outbox, by its id there.
+    Outbox(i64),
+    /// A lane of the inbox.
+    Inbox(StreamName),
+}
+
+impl SendSource<'_> {
+    /// Finds a stream that the plan sends to the peer. A relayed stream has a negative id.
+    pub(crate) fn stream(&self, name: &StreamName) -> Result<Option<OutStream>> {
+        let Some((id, route)) = self.setup.relayed_route_sent_as(name, self.peer) else {
+            return self.outbox.stream(&name.policy);
+        };
+        self.relayed_stream(id, route)
+    }
+
+    /// Reads the stream's head and purge position again.
+    pub(crate) fn refreshed(&self, stream: &OutStream) -> Result<Option<OutStream>> {
+        match self.setup.relayed_route(stream.id) {
+            Some(route) => self.relayed_stream(stream.id, route),
+            None => self.outbox.stream(&stream.policy),
+        }
+    }
+
+    fn relayed_stream(&self, id: i64, route: &Route) -> Result<Option<OutStream>> {
+        if route.stream.origin != self.setup.config.node {
+            return self.inbox.lane(&route.lane(), id).map(Some);
+        }
+        Ok(self.outbox.stream(&route.stream.policy)?.map(|own| OutStream { id, ..own }))
+    }
+
+    /// Returns where the stream is kept, and the stream's destination.
+    fn location(&self, stream: &OutStream) -> Result<(Location, &str)> {
+        if stream.id >= 0 {
+            return Ok((Location::Outbox(stream.id), self.peer));
+        }
+        let gone = || {
+            Error::transient("the stream's route was edited")
+                .fix("no action is needed; sending restarts on the new route")
+        };
+        let route = self.setup.relayed_route(stream.id).ok_or_else(gone)?;
+        let location = match route.stream.origin == self.setup.config.node {
+            true => Location::Outbox(self.outbox.stream(&route.stream.policy)?.ok_or_else(gone)?.id),
+            false => Location::Inbox(route.lane()),
+        };
+        Ok((location, &route.to))
+    }
+
+    pub(crate) fn batch_holding(&self, stream: &OutStream, entry: u64) -> Result<Option<Batch>> {
+        match self.location(stream)? {
+            (Location::Outbox(id), to) => {
+                self.outbox.batch_holding(id, entry)?.map(|batch| batch.only_for(to)).transpose()
+            }
+            (Location::Inbox(lane), _) => self.inbox.batch_holding(&lane, entry),
+        }
+    }
+
+    /// Whether an operator has paused the stream. A pause stops entries, but not orders and receipts.
+    pub(crate) fn is_paused(&self, stream: &OutStream) -> Result<bool> {
+        let (Location::Outbox(_), to) = self.location(stream)? else { return Ok(false) };
+        let name = StreamName { origin: self.setup.config.node.clone(), policy: stream.policy.clone() };
+        Ok(self.outbox.pause_of(&name, to)?.is_some())
+    }
+
+    pub(crate) fn orders(&self, stream: &OutStream) -> Result<Vec<Order>> {
+        match self.location(stream)? {
+            (Location::Outbox(id), to) => self.outbox.orders(id, to),
+            (Location::Inbox(lane), _) => self.inbox.relayed_orders(&lane),
+        }
+    }
+
+    pub(crate) fn delivery(&self, stream: &OutStream) -> Result<Delivery> {
+        match self.location(stream)? {
+            (Location::Outbox(id), to) => self.outbox.delivery(id, to),
+            (Location::Inbox(lane), _) => self.inbox.onward(&lane),
+        }
+    }
+
+    pub(crate) fn record_receipt(&self, stream: &OutStream, receipt: &Receipt) -> Result<Delivery> {
+        match self.location(stream)? {
+            (Location::Outbox(id), to) => self.outbox.record_receipt(id, to, receipt),
+            (Location::Inbox(lane), _) => self.inbox.record_onward_receipt(&lane, receipt),
+        }
+    }
+
+    pub(crate) fn record_carried_receipt(
+        &self,
+        stream: &OutStream,
+        receipt: &Receipt,
+        follows: Option<ReceiptVersion>,
+    ) -> Result<WriteOutcome> {
+        match self.location(stream)? {
+            (Location::Outbox(id), to) => self.outbox.record_carried_receipt(id, to, receipt, follows),
+            (Location::Inbox(lane), _) => self.inbox.record_carried_onward_receipt(&lane, receipt, follows),
+        }
+    }
+
+    /// Stores an order from the peer, either for apply or for the next hop.
+    pub(crate) fn store_order(&self, name: &StreamName, order: &Order) -> Result<()> {
+        match self.setup.config.routes_through().any(|route| route.lane() == *name) {
+            true => self.inbox.store_relayed_order(name, order),
+            false => self.inbox.store_order(name, order),
+        }
+    }
+}

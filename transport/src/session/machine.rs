@@ -1,0 +1,191 @@
+//! The state machine of one session: hello, then a sender or a receiver for each stream that both ends route.
+
+use redoferry_common::{Error, Result};
+
+use super::frame::{Frame, Hello, protocol_error, shortened};
+use super::limits::{SLICE_BYTES_MIN, STREAM_WINDOW_BYTES_MIN, WINDOW_BYTES};
+use super::plan::RoutePlan;
+use super::receiver::Receiver;
+use super::resume::KeepPartials;
+use super::sender::Sender;
+use super::store::SessionStore;
+use crate::activity::Activity;
+
+#[derive(Default)]
+pub struct Session {
+    plan: RoutePlan,
+    has_sent_hello: bool,
+    has_peer_hello: bool,
+    /// The start of a frame whose end has yet to arrive.
+    unread: Vec<u8>,
+    /// There are senders and receivers only for the streams that both ends route.
+    senders: Vec<Sender>,
+    receivers: Vec<Receiver>,
+    disagreement: Option<Error>,
+    /// Limits the bytes of outgoing batches that are kept in memory.
+    pub memory_bytes: usize,
+}
+
+impl Session {
+    pub fn new(plan: RoutePlan) -> Self {
+        Self { plan, memory_bytes: usize::MAX, ..Self::default() }
+    }
+
+    pub fn plan(&self) -> &RoutePlan {
+        &self.plan
+    }
+
+    /// Whether the peer's hello has arrived, which shows that the peer accepted this node's key.
+    pub fn has_peer_hello(&self) -> bool {
+        self.has_peer_hello
+    }
+
+    /// Takes the next bytes from the peer. An error ends the session.
+    pub fn receive(&mut self, bytes: &[u8]) -> Result<()> {
+        let mut unread = std::mem::take(&mut self.unread);
+        unread.extend_from_slice(bytes);
+        let mut rest = unread.as_slice();
+        while let Some(frame) = Frame::read(&mut rest)? {
+            self.on_frame(frame)?;
+        }
+        unread.drain(..unread.len() - rest.len());
+        self.unread = unread;
+        Ok(())
+    }
+
+    fn on_frame(&mut self, frame: Frame) -> Result<()> {
+        let unrouted = || protocol_error("a frame is about a stream that is not routed between these nodes");
+        match frame {
+            Frame::Hello(_) if self.has_peer_hello => return Err(protocol_error("a second hello frame")),
+            Frame::Hello(hello) => self.on_hello(&hello),
+            Frame::FromSender(handle, frame) => {
+                let receiver = self.receivers.iter_mut().find(|receiver| receiver.handle == handle);
+                receiver.ok_or_else(unrouted)?.on_frame(frame)?;
+            }
+            Frame::FromReceiver(handle, frame) => {
+                self.senders.iter_mut().find(|sender| sender.handle == handle).ok_or_else(unrouted)?.on_frame(frame)?;
+            }
+            Frame::Unknown => {}
+        }
+        Ok(())
+    }
+
+    fn on_hello(&mut self, hello: &Hello) {
+        self.has_peer_hello = true;
+        let RoutePlan { sends, receives, .. } = &self.plan;
+        let window_bytes = (WINDOW_BYTES / sends.len().max(1)).max(STREAM_WINDOW_BYTES_MIN);
+        for outbound in sends {
+            let handle = hello.receives.iter().position(|name| *name == outbound.name);
+            self.senders.extend(handle.map(|handle| Sender::new(handle as u64, outbound.clone(), window_bytes)));
+        }
+        let agreed = (0..).zip(receives).filter(|(_, name)| hello.sends.contains(name));
+        self.receivers = agreed.map(|(handle, name)| Receiver::new(handle, name.clone())).collect();
+        self.disagreement = disagreement(&self.plan, hello);
+    }
+
+    /// Tells the senders to read their queue again, because it may have changed or because the last read failed.
+    pub fn outbox_changed(&mut self) {
+        self.senders.iter_mut().for_each(Sender::outbox_changed);
+    }
+
+    /// Tells the receivers to look at the inbox again, because a receipt may have changed or there may be room.
+    pub fn inbox_changed(&mut self) {
+        self.receivers.iter_mut().for_each(Receiver::inbox_changed);
+    }
+
+    /// Stores what has arrived, and reads what there is to send. A queue error stops only its own stream, and shows in
+    /// [`Self::alerts`].
+    pub fn sync_queues(&mut self, store: &impl SessionStore) {
+        self.receivers.iter_mut().for_each(|receiver| receiver.sync_queues(store));
+        self.senders.iter_mut().for_each(|sender| sender.sync_queues(store));
+    }
+
+    /// Saves partly received batches, so that the next session can resume them.
+    pub fn keep_partials(&mut self, store: &impl SessionStore, which: KeepPartials) {
+        self.receivers.iter_mut().for_each(|receiver| receiver.keep_partial(store, which));
+    }
+
+    /// Returns the first frame for the peer, which lists this node's routes.
+    pub fn hello(&self) -> Vec<u8> {
+        let (sends, mut out) = (self.plan.sends.iter().map(|outbound| outbound.name.clone()).collect(), Vec::new());
+        Frame::Hello(Hello { sends, receives: self.plan.receives.clone() }).write(&mut out);
+        out
+    }
+
+    /// How the peer's routes differ from this node's.
+    pub fn disagreement(&self) -> Option<Error> {
+        self.disagreement.clone()
+    }
+
+    /// Returns the next bytes for the peer: receipts and orders, then slices by rank, up to about `room` bytes.
+    pub fn transmit(&mut self, store: &impl SessionStore, room: usize) -> Vec<u8> {
+        let mut out = Vec::new();
+        if !std::mem::replace(&mut self.has_sent_hello, true) {
+            out = self.hello();
+        }
+        self.receivers.iter_mut().for_each(|receiver| receiver.write_control(store, &mut out));
+        self.senders.iter_mut().for_each(|sender| sender.write_control(&mut out));
+        while (out.is_empty() || out.len() + SLICE_BYTES_MIN < room)
+            && self.write_slice(store, room, &mut out) == Activity::Busy
+        {}
+        out
+    }
+
+    /// Serves the most urgent stream that has something to send, and among equals the one that has sent least.
+    fn write_slice(&mut self, store: &impl SessionStore, room: usize, out: &mut Vec<u8>) -> Activity {
+        self.senders.sort_by_key(|sender| (sender.rank(), sender.share_bytes));
+        let memory = self.memory_bytes / self.senders.len().max(1);
+        for index in 0..self.senders.len() {
+            let (idle, [sender, ..]) = self.senders.split_at_mut(index) else { break };
+            let (rank, share_bytes) = (sender.rank(), sender.share_bytes);
+            if sender.write_slice(store, room, memory, out) == Activity::Busy {
+                // A stream that was idle gets no credit for that time.
+                idle.iter_mut().filter(|it| it.rank() == rank).for_each(|it| it.share_bytes = share_bytes);
+                return Activity::Busy;
+            }
+        }
+        Activity::Idle
+    }
+
+    /// Whether a batch left the queue while it was being sent, or after it was refused. Only a new session can
+    /// continue.
+    pub fn needs_restart(&self) -> bool {
+        self.senders.iter().any(|sender| sender.needs_restart)
+    }
+
+    /// Whether a queue operation has failed and must be retried.
+    pub fn has_store_error(&self) -> bool {
+        self.senders.iter().any(Sender::has_store_error) || self.receivers.iter().any(Receiver::has_store_error)
+    }
+
+    /// Returns the errors that stop streams now, each with the subject of its alert.
+    pub fn alerts(&self) -> impl Iterator<Item = (String, Error)> {
+        let peer = &self.plan.peer;
+        let routes = self.disagreement.clone().map(|error| (format!("routes with {peer}"), error));
+        let outbound = self.senders.iter().filter_map(|sender| sender.alert(peer));
+        routes.into_iter().chain(outbound).chain(self.receivers.iter().filter_map(|receiver| receiver.alert(peer)))
+    }
+}
+
+/// Describes the streams that only one end routes. Both ends compare the same two hellos, so such a stream is never
+/// sent.
+fn disagreement(plan: &RoutePlan, hello: &Hello) -> Option<Error> {
+    const NAMED_MAX: usize = 5;
+    let RoutePlan { node, peer, receives, .. } = plan;
+    let sends: Vec<_> = plan.sends.iter().map(|outbound| outbound.name.clone()).collect();
+    let comparisons = [
+        (&sends, &hello.receives, peer, peer),
+        (&hello.receives, &sends, peer, node),
+        (receives, &hello.sends, node, peer),
+        (&hello.sends, receives, node, node),
+    ];
+    let lacks = comparisons.into_iter().flat_map(|(listed, other, to, lacking)| {
+        let one_sided = listed.iter().filter(|name| !other.contains(name));
+        one_sided.map(move |name| format!("{lacking} has no route for {} to {to}", shortened(&name.to_string())))
+    });
+    let lacks: Vec<_> = lacks.take(NAMED_MAX).collect();
+    (!lacks.is_empty()).then(|| {
+        Error::failed(format!("a stream is not sent, because only one end routes it: {}", lacks.join("; ")))
+            .fix(format!("give {node} and {peer} the same policy file; the stream then starts automatically"))
+    })
+}

@@ -1,0 +1,21 @@
+//! What a session needs from the queues.
+
+use redoferry_common::{Batch, Order, Receipt, Result, StreamName};
+use redoferry_queue::{Arrival, Delivery, OutStream, Partial};
+
+/// The queues, as one session sees them.
+pub trait SessionStore {
+    fn out_stream(&self, name: &StreamName) -> Result<Option<OutStream>>;
+    fn batch_holding(&self, stream: &OutStream, entry: u64) -> Result<Option<Batch>>;
+    fn is_paused(&self, stream: &OutStream) -> Result<bool>;
+    fn orders(&self, stream: &OutStream) -> Result<Vec<Order>>;
+    fn record_receipt(&self, stream: &OutStream, receipt: &Receipt) -> Result<Delivery>;
+
+    fn receipt(&self, name: &StreamName) -> Result<Receipt>;
+    fn store(&self, name: &StreamName, batches: &[Batch]) -> Result<Vec<Arrival>>;
+    fn store_order(&self, name: &StreamName, order: &Order) -> Result<()>;
+
+    fn partial(&self, name: &StreamName) -> Result<Option<Partial>>;
+    fn keep_partial(&self, name: &StreamName, partial: &Partial, start: usize) -> Result<()>;
+    fn drop_partial(&self, name: &StreamName) -> Result<()>;
+}

@@ -1,0 +1,57 @@
+//! The transport role: opens everything, then runs the hub and the threads of the links.
+
+use std::net::{SocketAddr, UdpSocket};
+
+use redoferry_common::config::LiveConfig;
+use redoferry_common::{Context, Result, Shutdown};
+
+use crate::connection::HubHandle;
+use crate::hub::Hub;
+use crate::links::{bind_listener, run_bundle_links, spawn_session_links};
+use crate::setup::Setup;
+use crate::traffic::Traffic;
+
+/// One node's end of all its links. The caller holds the role's lock.
+pub struct Transport {
+    hub: Hub,
+    handle: HubHandle,
+    listener: Option<UdpSocket>,
+    traffic: Traffic,
+}
+
+impl Transport {
+    /// Checks the keys, opens the queues and takes the port. Nothing is sent until [`Self::run`].
+    pub fn bind(config: LiveConfig) -> Result<Self> {
+        let setup = Setup::load(config.current())?;
+        let listener = bind_listener(&setup.config)?;
+        let (hub, handle) = Hub::open(config, setup)?;
+        Ok(Self { hub, handle, listener, traffic: Traffic::default() })
+    }
+
+    /// Where this node listens, unless it only dials out.
+    pub fn local_address(&self) -> Option<SocketAddr> {
+        self.listener.as_ref()?.local_addr().ok()
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        self.traffic.clone()
+    }
+
+    /// Works until a stop is requested. Trouble with a link or a queue is raised as an alert and retried.
+    pub fn run(self, shutdown: &Shutdown) -> Result<()> {
+        if let Some(address) = self.local_address() {
+            tracing::info!("listening on UDP {address}");
+        }
+        let Self { hub, handle, listener, traffic } = self;
+        let (setup, link_status) = (handle.setup.clone(), hub.link_status());
+        // The links stop when the hub is dropped, so they also stop after an error or a panic.
+        std::thread::scope(|scope| {
+            spawn_session_links(scope, handle, listener, traffic.clone())?;
+            let bundles = std::thread::Builder::new().name("bundles".to_owned());
+            bundles
+                .spawn_scoped(scope, || run_bundle_links(&setup, &link_status, &traffic))
+                .context(|| "cannot start a thread")?;
+            hub.run(shutdown)
+        })
+    }
+}
