@@ -130,11 +130,17 @@ impl Pair {
 
     /// `None` until capture has opened the stream. Fails on anything that a real node would hold for its operator.
     pub(crate) fn standing(&mut self) -> Result<Option<Standing>> {
+        self.standing_despite(None)
+    }
+
+    /// Like [`Self::standing`], but passes over the alerts that the `excused` role has raised.
+    pub(crate) fn standing_despite(&mut self, excused: Option<Role>) -> Result<Option<Standing>> {
         self.crew.check()?;
         if let Some(failure) = self.inbox.receipt(&self.stream)?.report.failure {
             return Err(failure_as_error(&failure));
         }
-        let mut conditions = self.outbox.alerts()?.into_iter().chain(self.inbox.alerts()?);
+        let conditions = self.outbox.alerts()?.into_iter().chain(self.inbox.alerts()?);
+        let mut conditions = conditions.filter(|it| excused.is_none_or(|role| it.role != role.to_string()));
         if let Some(condition) = conditions.find(|condition| condition.severity == Severity::Error) {
             return Err(condition.to_error().within(condition.role));
         }

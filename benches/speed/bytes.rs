@@ -4,20 +4,24 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use crate::export::replay;
+use redoferry_testbed::{orders, tracks};
+
+use crate::replay::{assert_exact, replay};
 use crate::support::Ran;
-use crate::{Target, chart, report, workload};
+use crate::{Target, chart, report, scaled};
 
-pub(crate) fn run(root: &Path) {
+pub(crate) fn run(root: &Path, program: &str) {
     let mut bars = Vec::new();
-    for (name, options, most) in [("orders", &[][..], 10.5), ("tracks", &["--size", "100000"], 13.0)] {
+    for (name, write, size, most) in
+        [("orders", orders as fn(&Path, _) -> _, 20_000, 10.5), ("tracks", tracks, 100_000, 13.0)]
+    {
         let folder = root.join(name);
-        let [target, text] = ["target.db", "text.sql"].map(|file| folder.join(file));
-        workload::make(name, &folder, options);
-        let [_, replayed] = ["load", "run"].map(|export| replay(&folder.join(export), &target));
-        workload::check(&folder, &target);
+        let (workload, [target, text]) =
+            (write(&folder, scaled(size)), ["target.db", "text.sql"].map(|it| folder.join(it)));
+        let [_, replayed] = ["load", "run"].map(|export| replay(program, &folder.join(export), &target));
+        assert_exact(&workload, &target);
 
-        let statements = workload::read_transactions(&folder.join("run")).concat();
+        let statements = workload.committed.concat();
         fs::write(&text, String::from_iter(statements.iter().map(|(_, sql)| format!("{sql}\n")))).unwrap();
         Ran::of(Command::new("gzip").arg(&text)).succeeds();
         let zipped = text.with_extension("sql.gz").metadata().unwrap().len() as f64 / statements.len() as f64;

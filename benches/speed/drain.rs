@@ -1,6 +1,5 @@
 //! A large outbox must drain as fast as a small one, and give its disk space back.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use redoferry_common::{
@@ -10,7 +9,7 @@ use redoferry_common::{
 use redoferry_queue::{Outbox, PassCommit};
 
 use crate::support::{OPERATOR, TRANSPORT, eventually};
-use crate::{Target, median, report};
+use crate::{Target, median, report, scaled};
 
 /// A batch of a megabyte rewrites each of these rows, so the target stays small.
 const ROWS: i64 = 500;
@@ -70,23 +69,10 @@ fn drain(megabytes: usize) -> (f64, f64) {
     (rate, bytes as f64 / 1e6)
 }
 
-pub(crate) fn run(_: &Path) {
-    let (small, (large, left)) = (median((0..3).map(|_| drain(50).0).collect()), drain(2000));
-    let rate = |rate: f64| format!("{rate:.0} MB/s");
-    report(
-        "Draining 2 GB, against 50 MB",
-        &rate(large),
-        &rate(small),
-        large / small * 100.0,
-        "%",
-        Target::AtLeast(80.0),
-    );
-    report(
-        "The origin's state folder afterwards",
-        &format!("{left:.0} MB"),
-        "2000 MB",
-        left / 20.0,
-        "%",
-        Target::AtMost(5.0),
-    );
+pub(crate) fn run() {
+    let (small, (large, left)) = (median((0..3).map(|_| drain(scaled(50)).0).collect()), drain(scaled(2000)));
+    let [ours, baseline] = [large, small].map(|rate| format!("{rate:.0} MB/s"));
+    report("Draining 2 GB, against 50 MB", &ours, &baseline, large / small * 100.0, "%", Target::AtLeast(80.0));
+    let size = format!("{left:.0} MB");
+    report("The origin's state folder afterwards", &size, "2000 MB", left / 20.0, "%", Target::AtMost(5.0));
 }

@@ -1,18 +1,17 @@
-//! Each of Redoferry's speed targets beside its baseline from the same run. `docs/internals/performance.md` has the
-//! method.
+//! Each of Redoferry's speed targets beside its baseline from the same run. See `docs/internals/performance.md`.
 //!
-//! Arguments pick parts by name.
+//! Arguments pick parts by name. `REDOFERRY_BENCH_OTHER` names another build's `redoferry`, which is measured as well.
+//! `REDOFERRY_BENCH_PERCENT` makes every workload smaller, for a quick trial.
 
 mod bytes;
 mod chart;
 mod drain;
-mod export;
 mod nodes;
 mod orders;
+mod replay;
 mod scale;
 #[path = "../../tests/support/mod.rs"]
 mod support;
-mod workload;
 
 use std::path::Path;
 
@@ -31,10 +30,8 @@ fn report(measure: &str, ours: &str, baseline: &str, figure: f64, unit: &str, ta
         Target::AtLeast(least) => (figure >= least, format!("at least {least}")),
         Target::AtMost(most) => (figure <= most, format!("at most {most}")),
     };
-    println!(
-        "| {measure} | {ours} | {baseline} | {figure:.2}{unit} | {bound}{unit} | {} |",
-        if is_met { "met" } else { "MISSED" }
-    );
+    let verdict = if is_met { "met" } else { "MISSED" };
+    println!("| {measure} | {ours} | {baseline} | {figure:.2}{unit} | {bound}{unit} | {verdict} |");
 }
 
 fn median(mut figures: Vec<f64>) -> f64 {
@@ -42,20 +39,27 @@ fn median(mut figures: Vec<f64>) -> f64 {
     figures[figures.len() / 2]
 }
 
-type Part = (&'static str, fn(&Path));
+fn scaled(size: usize) -> usize {
+    (size * std::env::var("REDOFERRY_BENCH_PERCENT").map_or(100, |it| it.parse().unwrap())).div_ceil(100)
+}
 
 fn main() {
-    let parts: [Part; 6] = [
-        ("orders", orders::run),
-        ("bytes", bytes::run),
-        ("latency", nodes::latency),
-        ("scale", scale::run),
-        ("drain", drain::run),
-        ("idle", nodes::idle),
+    let other = std::env::var("REDOFERRY_BENCH_OTHER").ok().map(|path| &*path.leak());
+    let with_each_build = |part: fn(&Path, &'static str)| {
+        for program in other.into_iter().chain([support::OPERATOR]) {
+            other.inspect(|_| println!("| *{program}* |"));
+            part(tempfile::tempdir().unwrap().path(), program);
+        }
+    };
+    let parts: [(&str, &dyn Fn()); _] = [
+        ("orders", &|| orders::run(tempfile::tempdir().unwrap().path(), other)),
+        ("bytes", &|| with_each_build(bytes::run)),
+        ("latency", &|| with_each_build(nodes::latency)),
+        ("scale", &|| with_each_build(scale::run)),
+        ("drain", &drain::run),
+        ("idle", &|| with_each_build(nodes::idle)),
     ];
     let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     println!("| Measure | Redoferry | Baseline | Figure | Target | |\n|---|---|---|---|---|---|");
-    for (_, run) in parts.iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|it| it == name)) {
-        run(tempfile::tempdir().unwrap().path());
-    }
+    parts.iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|it| it == name)).for_each(|(_, run)| run());
 }

@@ -8,56 +8,67 @@ use std::sync::mpsc;
 use std::time::Instant;
 
 use redoferry_capture::harness::RedoParser;
+use redoferry_sim::Table;
+use redoferry_testbed::Workload;
 use rusqlite::Connection;
-use serde_json::Value;
 use sqlparser::dialect::OracleDialect;
 
-use crate::export::replay;
-use crate::support::Ran;
-use crate::workload::{self, Transactions, read_transactions};
-use crate::{Target, chart, median, report};
+use crate::replay::{assert_exact, replay};
+use crate::support::{OPERATOR, Ran};
+use crate::{Target, chart, median, report, scaled};
 
 const RUNS: usize = 3;
 const DURABLE: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;";
 
-pub(crate) fn run(folder: &Path) {
-    workload::make("orders", folder, &[]);
-    let [load, run] = ["load", "run"].map(|export| read_transactions(&folder.join(export)));
-    let changes = run.iter().map(Vec::len).sum::<usize>() as f64;
-    let [ours_loaded, plain_loaded, target] = ["ours.db", "plain.db", "target.db"].map(|name| folder.join(name));
-    replay(&folder.join("load"), &ours_loaded);
-    shell(&plain_loaded, &(definitions(&folder.join("load")) + &script(&load)));
+/// Each change is its table's index and its SQL_REDO.
+type Transactions = [Vec<(usize, String)>];
 
-    let (mut seconds, text) = ([(); 3].map(|()| Vec::new()), script(&run));
-    for _ in 0..RUNS {
-        copy(&ours_loaded, &target);
-        seconds[0].push(replay(&folder.join("run"), &target).seconds);
-        workload::check(folder, &target);
-
-        copy(&plain_loaded, &target);
-        let (shell_seconds, changed) = shell(&target, &text);
+pub(crate) fn run(folder: &Path, other_build: Option<&str>) {
+    let workload = redoferry_testbed::orders(folder, scaled(20_000));
+    let (changes, text) = (workload.source.totals.changes as f64, script(&workload.committed));
+    let [plain, other, own, target] = ["plain.db", "other.db", "own.db", "target.db"].map(|name| folder.join(name));
+    shell(&plain, &(String::from_iter(workload.source.tables.iter().map(definition)) + &script(&workload.loaded)));
+    let time_replay = |program: &str, loaded: &Path| {
+        if !loaded.exists() {
+            replay(program, &folder.join("load"), loaded);
+        }
+        let seconds = replay(program, &folder.join("run"), copy(loaded, &target)).seconds;
+        assert_exact(&workload, &target);
+        seconds
+    };
+    // The contenders take turns, since a shared machine's speed drifts.
+    let rounds = [(); RUNS].map(|()| {
+        let (shell_seconds, changed) = shell(copy(&plain, &target), &text);
         assert_eq!(changed, changes, "the baseline must do the same work");
-        seconds[1].push(shell_seconds);
-
-        copy(&plain_loaded, &target);
-        seconds[2].push(as_in_the_paper(&run, &target));
+        let paper_seconds = as_in_the_paper(&workload.committed, copy(&plain, &target));
+        let other_seconds = other_build.map_or(f64::NAN, |program| time_replay(program, &other));
+        [shell_seconds, paper_seconds, other_seconds, time_replay(OPERATOR, &own)]
+    });
+    let [shell, paper, other, ours] = [0, 1, 2, 3].map(|at| changes / median(rounds.map(|round| round[at]).into()));
+    let baselines = [("the sqlite3 shell", shell, 2.0), ("the paper's design", paper, 5.0)];
+    for (name, theirs, least) in baselines.into_iter().chain(other_build.map(|program| (program, other, 1.0))) {
+        let [own, baseline] = [ours, theirs].map(|rate| format!("{rate:.0} changes/s"));
+        report(
+            &format!("Replay of {changes} changes, against {name}"),
+            &own,
+            &baseline,
+            ours / theirs,
+            "×",
+            Target::AtLeast(least),
+        );
     }
-    let [ours, shell, paper] = seconds.map(|seconds| changes / median(seconds));
-    let rate = |rate: f64| format!("{rate:.0} changes/s");
-    report("Replay, against the sqlite3 shell", &rate(ours), &rate(shell), ours / shell, "×", Target::AtLeast(2.0));
-    report("Replay, against the paper's design", &rate(ours), &rate(paper), ours / paper, "×", Target::AtLeast(5.0));
     let bars =
         [("Redoferry, whole pipeline", ours), ("sqlite3 shell, target only", shell), ("The paper's design", paper)];
     chart::draw("replay.svg", "Changes a second; more is better", 0, &bars.map(|(name, rate)| (name.to_owned(), rate)));
-    parsers(&folder.join("run"), &run.concat());
+    parsers(&folder.join("run"), &workload);
 }
 
-fn parsers(export: &Path, statements: &[(String, String)]) {
+fn parsers(export: &Path, Workload { source, committed, .. }: &Workload) {
     let rate = |parse: &dyn Fn(&str, &str)| {
         let once = |_| {
             let started = Instant::now();
-            statements.iter().for_each(|(table, sql)| parse(table, sql));
-            statements.len() as f64 / started.elapsed().as_secs_f64()
+            committed.iter().flatten().for_each(|(table, sql)| parse(&source.tables[*table].name, sql));
+            source.totals.changes as f64 / started.elapsed().as_secs_f64()
         };
         median((0..RUNS).map(once).collect())
     };
@@ -68,35 +79,21 @@ fn parsers(export: &Path, statements: &[(String, String)]) {
     report("SQL_REDO to typed values, against sqlparser", &own, &other, ours / theirs, "×", Target::AtLeast(10.0));
 }
 
-fn definitions(export: &Path) -> String {
-    let tables: Vec<Value> = serde_json::from_slice(&fs::read(export.join("tables.json")).unwrap()).unwrap();
-    let define = |table: &Value| {
-        let declare = |it: &Value| {
-            format!(
-                "{} {}",
-                it["name"],
-                if it["type"].as_str().unwrap().starts_with("NUMBER") { "NUMERIC" } else { "TEXT" }
-            )
-        };
-        let mut parts: Vec<_> = table["columns"].as_array().unwrap().iter().map(declare).collect();
-        let key: Vec<_> = table["key"].as_array().unwrap().iter().map(Value::to_string).collect();
-        parts.extend((!key.is_empty()).then(|| format!("PRIMARY KEY ({})", key.join(", "))));
-        format!("CREATE TABLE {} ({});\n", table["name"], parts.join(", "))
-    };
-    tables.iter().map(define).collect()
+fn definition(Table { name, columns, key_length }: &Table) -> String {
+    let affinity = |kind: &str| if kind.starts_with("NUMBER") { "NUMERIC" } else { "TEXT" };
+    let mut parts = Vec::from_iter(columns.iter().map(|[name, kind]| format!("{name} {}", affinity(kind))));
+    let key = Vec::from_iter(columns[..*key_length].iter().map(|[name, _]| name.as_str()));
+    parts.extend((*key_length > 0).then(|| format!("PRIMARY KEY ({})", key.join(", "))));
+    format!("CREATE TABLE {name} ({});\n", parts.join(", "))
 }
 
 /// SQLite has no owners, and keeps a date as its text.
 fn in_sqlite(sql: &str) -> String {
-    let sql = sql.replace("\"APP\".", "");
-    let mut pieces = sql.split("TO_DATE(");
-    let first = pieces.next().unwrap_or_default().to_owned();
-    pieces
-        .fold(first, |text, piece| text + &piece[..piece.find([',', ')']).unwrap()] + piece.split_once(')').unwrap().1)
+    sql.replace("\"APP\".", "").replace("TO_DATE(", "").replace(", 'YYYY-MM-DD HH24:MI:SS')", "")
 }
 
 fn script(transactions: &Transactions) -> String {
-    let group = |group: &[Vec<(String, String)>]| {
+    let group = |group: &Transactions| {
         format!("BEGIN;\n{}COMMIT;\n", String::from_iter(group.iter().flatten().map(|(_, sql)| in_sqlite(sql) + ";\n")))
     };
     transactions.chunks(1000).map(group).collect()
@@ -116,12 +113,9 @@ fn shell(database: &Path, script: &str) -> (f64, f64) {
 fn as_in_the_paper(transactions: &Transactions, target: &Path) -> f64 {
     let texts = Vec::from_iter(transactions.iter().map(|it| Vec::from_iter(it.iter().map(|(_, sql)| in_sqlite(sql)))));
     let folder = tempfile::tempdir().unwrap();
-    let [mut writer, reader, mut target] = [&folder.path().join("queue.db"), &folder.path().join("queue.db"), target]
-        .map(|path| {
-            let connection = Connection::open(path).unwrap();
-            connection.execute_batch(DURABLE).unwrap();
-            connection
-        });
+    let open = |path: &Path| Connection::open(path).and_then(|it| it.execute_batch(DURABLE).map(|()| it)).unwrap();
+    let [mut writer, reader, mut target] =
+        [&folder.path().join("queue.db"), &folder.path().join("queue.db"), target].map(open);
     writer.execute_batch("CREATE TABLE queue (id INTEGER PRIMARY KEY, sql TEXT)").unwrap();
     let ((queued, ends), started) = (mpsc::channel(), Instant::now());
     std::thread::scope(|scope| {
@@ -149,7 +143,8 @@ fn as_in_the_paper(transactions: &Transactions, target: &Path) -> f64 {
 }
 
 /// The copy is on disk before anything is timed.
-fn copy(from: &Path, to: &Path) {
+fn copy<'a>(from: &Path, to: &'a Path) -> &'a Path {
     fs::copy(from, to).unwrap();
     fs::File::open(to).unwrap().sync_all().unwrap();
+    to
 }

@@ -1,9 +1,12 @@
 //! Ten times the transactions, tables or open transactions must not cost more for each change.
 
+use std::collections::VecDeque;
 use std::path::Path;
 
-use crate::export::{COMMIT, Export, INSERT, Replayed, START, replay};
-use crate::{Target, report};
+use redoferry_sim::{Export, Source};
+
+use crate::replay::{Replayed, replay};
+use crate::{Target, report, scaled};
 
 #[derive(Clone, Copy)]
 struct Size {
@@ -16,29 +19,35 @@ const USUAL: Size = Size { transactions: 100_000, tables: 100, open: 1000 };
 
 /// Each transaction inserts three rows: two at its start, and one at its end.
 fn write(folder: &Path, Size { transactions, tables, open }: Size) {
-    let (mut export, mut random) = (Export::create(folder, tables), fastrand::Rng::with_seed(1));
+    let definitions = (0..tables).map(|number| format!("T{number} (ID NUMBER(10) KEY, NAME VARCHAR2(40))"));
+    let (mut source, mut random) = (Source::new(&Vec::from_iter(definitions)), fastrand::Rng::with_seed(1));
+    let (export, mut begun, transactions) =
+        (Export::create(folder, &source).unwrap(), VecDeque::new(), scaled(transactions));
+    let mut insert = |source: &mut Source, transaction: &mut _| {
+        let row = redoferry_sim::text_row(&[&source.scn, &format!("item {}", source.scn % 997)]);
+        source.put(transaction, (random.usize(..tables), source.scn), Some(row));
+    };
     for step in 0..transactions + open {
-        let ending = step.checked_sub(open).into_iter().flat_map(|number| [(INSERT, number), (COMMIT, number)]);
-        let starting = [START, INSERT, INSERT].map(|code| (code, step)).into_iter().filter(|_| step < transactions);
-        ending.chain(starting).for_each(|(code, number)| export.add(code, number, open, random.usize(..tables)));
-    }
-    export.flush();
-}
-
-/// The quickest of three for each. They take turns, since a shared machine's speed drifts within a minute.
-fn measure(exports: [&Path; 2]) -> [Replayed; 2] {
-    let once = |export| replay(export, &tempfile::tempdir().unwrap().path().join("target.db"));
-    let mut quickest = exports.map(once);
-    for side in [0, 1, 0, 1] {
-        let again = once(exports[side]);
-        if again.seconds < quickest[side].seconds {
-            quickest[side] = again;
+        if let Some(mut oldest) = begun.pop_front_if(|_| step >= open) {
+            insert(&mut source, &mut oldest);
+            source.commit(oldest);
         }
+        if step < transactions {
+            let newest = begun.push_back_mut(source.begin());
+            (0..2).for_each(|_| insert(&mut source, newest));
+        }
+        export.append(&mut source).unwrap();
     }
-    quickest
 }
 
-pub(crate) fn run(folder: &Path) {
+/// The quickest of three for each export. The two take turns, since a shared machine's speed drifts within a minute.
+fn measure(program: &str, exports: [&Path; 2]) -> [Replayed; 2] {
+    let once = |export| replay(program, export, &tempfile::tempdir().unwrap().path().join("target.db"));
+    let rounds = [(); 3].map(|()| exports.map(once));
+    [0, 1].map(|side| rounds.iter().map(|round| round[side]).min_by(|a, b| a.seconds.total_cmp(&b.seconds)).unwrap())
+}
+
+pub(crate) fn run(folder: &Path, program: &str) {
     let cost = |it: &Replayed| it.seconds * 1e6 / it.changes;
     let describe = |it: &Replayed| format!("{:.2} µs a change, {:.0} MiB", cost(it), it.peak_mib);
     let [usual_export, larger_export] = ["usual", "larger"].map(|name| folder.join(name));
@@ -49,7 +58,7 @@ pub(crate) fn run(folder: &Path) {
         ("10,000 open transactions, against 1,000", Size { open: 10_000, ..USUAL }),
     ] {
         write(&larger_export, size);
-        let [usual, larger] = measure([&usual_export, &larger_export]);
+        let [usual, larger] = measure(program, [&usual_export, &larger_export]);
         report(name, &describe(&larger), &describe(&usual), cost(&larger) / cost(&usual), "×", Target::AtMost(1.3));
     }
 }

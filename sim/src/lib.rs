@@ -4,4 +4,4 @@ mod line;
 mod redo;
 
 pub use line::Line;
-pub use redo::{CommittedTable, SimulatedSource, TextRow, Totals};
+pub use redo::*;

@@ -1,15 +1,22 @@
-//! A seeded model of an Oracle source, for tests: applications that change rows, the redo that they leave, and a
-//! session that answers capture's queries from both. It knows what really committed.
+//! A seeded model of an Oracle source, for tests and the benchmark. It builds on the model of redo in `redoferry_sim`.
+//!
+//! [`Database`] adds log threads, DDL and LOBs, and [`Shared`] answers capture's queries from it. [`Workload`] writes
+//! realistic exports. Both know what really committed.
 
 mod catalog;
 mod condition;
-mod ddl;
+mod database;
 mod mining;
-mod redo;
-mod rows;
+mod object;
 mod server;
+mod session;
+mod tables;
+mod thread;
+mod workloads;
 
-pub use ddl::{Ddl, Object, Storage};
-pub use redo::{Committed, Database};
-pub use rows::{FIXED_TABLES, OBJECT_ID, RowChange, TABLES};
-pub use server::{Server, Shared};
+pub use database::{Committed, Database};
+pub use object::{Ddl, Object, Storage};
+pub use server::Server;
+pub use session::Shared;
+pub use tables::{FIXED_TABLES, OBJECT_ID, RowChange, TABLES};
+pub use workloads::{Workload, orders, tracks};

@@ -1,119 +1,135 @@
 //! LogMiner over the model's logs, with its silent faults.
 
+use encoding_rs::GBK;
 use redoferry_common::{Error, Result};
 use redoferry_oracle::{Bind, Field, Row};
+use redoferry_sim::{Record, code};
 
 use crate::condition::{Condition, Datum};
-use crate::ddl::Object;
-use crate::redo::{Redo, code};
-use crate::rows::{FIXED_TABLES, OBJECT_ID, TABLES};
-use crate::server::{Connection, Server, ora, row};
+use crate::database::CONTAINER;
+use crate::object::Object;
+use crate::server::{Server, number, ora, row};
+use crate::tables::{FIXED_TABLES, OBJECT_ID, TABLES};
 
-impl Server {
-    fn object_of(&self, redo: &Redo) -> Option<&Object> {
-        self.database.objects.iter().find(|object| !object.is_dropped && object.ids.contains(&redo.object_id))
-    }
+/// SQL_REDO is cut after this many bytes, even within a character.
+const PIECE_BYTES: usize = 1001;
 
-    /// The table's name, for the objects that the catalog still has.
-    fn names(&self, redo: &Redo) -> [&'static str; 2] {
-        match redo.object_id {
-            0 => ["", ""],
-            id if self.object_ids.contains(&id) => ["APP", "T"],
-            id if (OBJECT_ID + 1..OBJECT_ID + FIXED_TABLES as u64).contains(&id) => {
-                ["APP", TABLES[(id - OBJECT_ID) as usize]]
-            }
-            _ => self.object_of(redo).map_or(["UNKNOWN", "OBJ# 0"], |object| ["APP", TABLES[object.table]]),
-        }
-    }
-
-    /// One record as its CSF pieces.
-    fn pieces(&self, thread: usize, redo: &Redo, start_scn: u64, as_bytes: bool) -> Result<Vec<Row>> {
-        let is_outdated = |version: u32| self.object_of(redo).is_none_or(|object| object.version != version);
-        let sql = redo.stored.as_ref().filter(|(version, _)| is_outdated(*version)).map_or(&redo.sql, |(_, sql)| sql);
-        let bytes =
-            if self.character_set == "ZHS16GBK" { encoding_rs::GBK.encode(sql).0 } else { sql.as_bytes().into() };
-        let pieces: Vec<_> = if bytes.is_empty() { vec![&bytes[..]] } else { bytes.chunks(1001).collect() };
-        let is_partial = (redo.is_undo || redo.code == code::ROLLBACK) && redo.start_scn < start_scn;
-        let (sequence, [owner, table]) = (if is_partial { u32::MAX } else { redo.xid.sequence }, self.names(redo));
-        let piece = |(index, piece): (usize, &&[u8])| {
-            let (is_undo, continues) = (u8::from(redo.is_undo), u8::from(index + 1 < pieces.len()));
-            let mut found = row(&[
-                &redo.scn,
-                &"",
-                &thread,
-                &redo.address,
-                &redo.xid.segment,
-                &redo.xid.slot,
-                &sequence,
-                &redo.code,
-                &redo.object_id,
-                &owner,
-                &table,
-                &redo.rowid,
-                &is_undo,
-                &continues,
-                &0,
-                &"",
-                &redo.operation,
-                &piece.len(),
-            ]);
-            match as_bytes {
-                true => found.0.extend([Field::Bytes(piece.to_vec()), Field::Null]),
-                false if self.character_set == "ZHS16GBK" => {
-                    found.0.push(Field::Text(encoding_rs::GBK.decode(piece).0.replace('\u{fffd}', "?")))
-                }
-                false => found
-                    .0
-                    .push(Field::Text(String::from_utf8(piece.to_vec()).map_err(|_| Error::failed("invalid text"))?)),
-            }
-            Ok(found)
-        };
-        pieces.iter().enumerate().map(piece).collect()
-    }
+/// The mining state of one session.
+#[derive(Default)]
+pub(crate) struct LogMiner {
+    pub container: u64,
+    /// Each added log's thread and sequence, and whether it is the online copy.
+    pub logs: Vec<(usize, usize, bool)>,
+    /// The first and the last SCN.
+    pub range: (u64, u64),
 }
 
-impl Connection {
-    pub(crate) fn mine(&self, server: &mut Server, sql: &str, binds: &[Bind]) -> Result<Vec<Row>> {
-        let text = sql.split_once(" WHERE ").unwrap().1;
-        let text =
-            if server.ignores_marks { text.replace("AND RS_ID >", "AND SCN = 0 AND RS_ID >") } else { text.to_owned() };
-        let condition = Condition::parse(&text, binds);
+impl LogMiner {
+    /// Runs `ADD_LOGFILE` or `START_LOGMNR`.
+    pub(crate) fn execute(&mut self, server: &Server, sql: &str, binds: &[Bind]) -> Result<()> {
+        match binds {
+            [Bind::Text(Some(_))] if self.container == CONTAINER => return Err(ora(65040)),
+            [Bind::Text(Some(path))] => {
+                let [place, thread, sequence] = path.split('/').collect::<Vec<_>>()[..] else { panic!("{path}") };
+                let (thread, sequence): (usize, usize) = (thread.parse().unwrap(), sequence.parse().unwrap());
+                if place == "archived" && server.database.threads[thread - 1].logs[sequence - 1].is_lost {
+                    return Err(ora(1284));
+                }
+                self.logs.retain(|_| !sql.contains("DBMS_LOGMNR.NEW"));
+                self.logs.push((thread, sequence, place == "online"));
+            }
+            [start, end] if number(start) >= number(end) => return Err(ora(1281)),
+            [start, end] => self.range = (number(start), number(end)),
+            _ => panic!("the model doesn't know `{sql}`"),
+        }
+        // Within a pluggable database, LogMiner finds the logs by itself.
+        if self.container == CONTAINER {
+            let threads = (1..).zip(&server.database.threads);
+            self.logs = threads.flat_map(|(at, it)| (1..=it.logs.len()).map(move |log| (at, log, false))).collect();
+        }
+        Ok(())
+    }
+
+    /// Answers a query of `V$LOGMNR_CONTENTS`.
+    pub(crate) fn query(&self, server: &mut Server, sql: &str, binds: &[Bind]) -> Result<Vec<Row>> {
+        let late_redo = if server.ignores_marks { "AND SCN = 0 AND RS_ID >" } else { "AND RS_ID >" };
+        let condition =
+            Condition::parse(&sql.split_once(" WHERE ").unwrap().1.replace("AND RS_ID >", late_redo), binds);
         let mut found = Vec::new();
-        for &(number, sequence, is_online) in &self.added {
+        for &(number, sequence, is_online) in &self.logs {
             let thread = &server.database.threads[number - 1];
             let is_overwritten = is_online && !thread.is_online(sequence);
             if is_overwritten && server.database.rng.bool() {
                 return Err(ora(310));
             }
-            for redo in thread.logs[sequence - 1].rows.iter().step_by(if is_overwritten { 2 } else { 1 }) {
-                let column = |name: &str| match name {
-                    "SCN" => Datum::Number(redo.scn),
-                    "THREAD#" => Datum::Number(number as u64),
-                    "RS_ID" => Datum::Text(redo.address.clone()),
-                    "OPERATION_CODE" => Datum::Number(redo.code.into()),
-                    "OPERATION" => Datum::Text(redo.operation.to_owned()),
-                    "DATA_OBJ#" => Datum::Number(redo.object_id),
-                    "SRC_CON_ID" => Datum::Number(redo.container),
-                    "SEG_OWNER" | "TABLE_NAME" => {
-                        Datum::Text(server.names(redo)[usize::from(name == "TABLE_NAME")].to_owned())
-                    }
-                    "STATUS" | "CSF" => Datum::Number(0),
-                    _ => panic!("the model has no column {name}"),
-                };
-                let is_visible =
-                    (self.range.0..=self.range.1).contains(&redo.scn) && (self.container < 3 || redo.container == 3);
-                found.extend((is_visible && condition.holds(&column)).then_some((number, redo)));
-            }
+            let records = thread.logs[sequence - 1].rows.iter().step_by(if is_overwritten { 2 } else { 1 });
+            let records = records.filter(|it| (self.range.0..=self.range.1).contains(&it.scn));
+            let records = records.filter(|it| self.container < CONTAINER || it.container == CONTAINER);
+            let records = records.filter(|it| condition.holds(&|name| column(server, number, it, name)));
+            found.extend(records.map(|record| (number, record)));
         }
         if sql.contains("COUNT(*)") {
             return Ok(vec![row(&[&found.len()])]);
         }
         if server.returns_scn_order {
-            found.sort_by_key(|(_, redo)| redo.scn);
+            found.sort_by_key(|(_, record)| record.scn);
         }
-        found.retain(|(_, redo)| server.hidden_sql != Some(&redo.sql));
-        let pieces =
-            found.into_iter().map(|(thread, redo)| server.pieces(thread, redo, self.range.0, sql.contains("UTL_RAW")));
-        Ok(pieces.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+        found.retain(|(_, record)| server.hidden_sql != Some(&record.sql));
+        found.into_iter().flat_map(|(thread, record)| self.pieces(server, sql, thread, record)).collect()
+    }
+
+    /// One record as its CSF pieces.
+    fn pieces(&self, server: &Server, query: &str, thread: usize, record: &Record) -> Vec<Result<Row>> {
+        let Record { scn, address, xid, code, object_id, rowid, is_undo, operation, .. } = record;
+        let is_outdated = |version: u32| object_of(server, record).is_none_or(|object| object.version != version);
+        let sql = record.stored.as_ref().filter(|(version, _)| is_outdated(*version)).map_or(&record.sql, |it| &it.1);
+        let is_gbk = server.character_set == "ZHS16GBK";
+        let bytes = if is_gbk { GBK.encode(sql).0 } else { sql.as_bytes().into() };
+        let pieces = if bytes.is_empty() { vec![&bytes[..]] } else { bytes.chunks(PIECE_BYTES).collect() };
+        let is_partial = (*is_undo || *code == code::ROLLBACK) && record.start_scn < self.range.0;
+        let (sequence, [owner, table]) = (if is_partial { u32::MAX } else { xid.sequence }, names(server, record));
+        let piece = |(index, piece): (usize, &&[u8])| {
+            let (is_undo, continues) = (u8::from(*is_undo), u8::from(index + 1 < pieces.len()));
+            let head = row(&[scn, &"", &thread, address, &xid.segment, &xid.slot, &sequence, code, object_id, &owner]);
+            let tail = row(&[&table, rowid, &is_undo, &continues, &0, &"", operation, &piece.len()]);
+            let text = match () {
+                () if query.contains("UTL_RAW") => vec![Field::Bytes(piece.to_vec()), Field::Null],
+                () if is_gbk => vec![Field::Text(GBK.decode(piece).0.replace('\u{fffd}', "?"))],
+                () => vec![Field::Text(str::from_utf8(piece).map_err(|_| Error::failed("invalid text"))?.to_owned())],
+            };
+            Ok(Row([head.0, tail.0, text].into_iter().flatten().collect()))
+        };
+        pieces.iter().enumerate().map(piece).collect()
+    }
+}
+
+fn column(server: &Server, thread: usize, record: &Record, name: &str) -> Datum {
+    match name {
+        "SCN" => Datum::Number(record.scn),
+        "THREAD#" => Datum::Number(thread as u64),
+        "RS_ID" => Datum::Text(record.address.clone()),
+        "OPERATION_CODE" => Datum::Number(record.code.into()),
+        "OPERATION" => Datum::Text(record.operation.to_owned()),
+        "DATA_OBJ#" => Datum::Number(record.object_id),
+        "SRC_CON_ID" => Datum::Number(record.container),
+        "SEG_OWNER" | "TABLE_NAME" => Datum::Text(names(server, record)[usize::from(name == "TABLE_NAME")].to_owned()),
+        "STATUS" | "CSF" => Datum::Number(0),
+        _ => panic!("the model has no column {name}"),
+    }
+}
+
+fn object_of<'a>(server: &'a Server, record: &Record) -> Option<&'a Object> {
+    server.database.objects.iter().find(|object| !object.is_dropped && object.ids.contains(&record.object_id))
+}
+
+/// The owner and the table. LogMiner knows them only for the objects that the catalog still has.
+fn names(server: &Server, record: &Record) -> [&'static str; 2] {
+    match record.object_id {
+        0 => ["", ""],
+        id if server.object_ids.contains(&id) => ["APP", "T"],
+        id if (OBJECT_ID + 1..OBJECT_ID + FIXED_TABLES as u64).contains(&id) => {
+            ["APP", TABLES[(id - OBJECT_ID) as usize]]
+        }
+        _ => object_of(server, record).map_or(["UNKNOWN", "OBJ# 0"], |object| ["APP", TABLES[object.table]]),
     }
 }

@@ -1,18 +1,17 @@
 //! The demo's progress: one line that is redrawn on a terminal, and a plain line each second elsewhere.
 
-use redoferry_common::LogPosition;
 use std::fmt::{self, Display};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use redoferry_common::Result;
+use redoferry_common::{LogPosition, Result};
 
 use crate::process::say;
 use crate::wording::{grouped, size};
 
 const PLAIN_LINE_EVERY: Duration = Duration::from_secs(1);
 
-/// Changes at each stage.
+/// How many changes have reached each stage.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Counts {
     pub(super) committed: u64,
@@ -44,28 +43,28 @@ impl Screen {
         Self { live_line, latest: None, printed_at: Instant::now() }
     }
 
-    pub(super) fn announce(&mut self, scene: &str) -> Result<()> {
-        self.keep_latest()?;
-        self.live_line.suspend(|| say(format!("\n{scene}")))
+    pub(super) fn announce(&mut self, phase: &str) -> Result<()> {
+        self.print_latest()?;
+        self.live_line.suspend(|| say(format!("\n{phase}")))
     }
 
     pub(super) fn show(&mut self, counts: Counts) -> Result<()> {
         self.latest = Some(counts);
         self.live_line.set_message(counts.to_string());
         if self.live_line.is_hidden() && self.printed_at.elapsed() >= PLAIN_LINE_EVERY {
-            self.keep_latest()?;
+            self.print_latest()?;
         }
         Ok(())
     }
 
     pub(super) fn close(&mut self) -> Result<()> {
-        self.keep_latest()?;
+        self.print_latest()?;
         self.live_line.finish_and_clear();
         Ok(())
     }
 
-    /// Prints the newest counts for good, unless that has been done.
-    fn keep_latest(&mut self) -> Result<()> {
+    /// Prints the newest counts as a line that stays, unless they have been printed already.
+    fn print_latest(&mut self) -> Result<()> {
         self.printed_at = Instant::now();
         self.latest.take().map_or(Ok(()), |counts| self.live_line.suspend(|| say(counts)))
     }

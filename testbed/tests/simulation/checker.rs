@@ -1,5 +1,5 @@
-//! Judges one destination by the source's own record of what committed. Of the product it believes only the report
-//! that a load or a mend is under way.
+//! Checks one destination against the source's own record of what committed. The only word of the product that the
+//! checker trusts is the report that a load or a mend is under way.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -8,7 +8,8 @@ use redoferry_common::{ApplyReport, StreamPosition};
 use redoferry_testbed::{Ddl, TABLES};
 use rusqlite::{Connection, OpenFlags, Row};
 
-use crate::topology::{EDITED_TABLE, NODES, Route, TARGET, Topology};
+use crate::simulator::{NODES, Simulator, TARGET};
+use crate::topology::{EDITED_TABLE, Route, Topology};
 
 /// For each table, the sum of its rows' hashes.
 type Contents = [u64; TABLES.len()];
@@ -36,15 +37,16 @@ fn hash(id: u64, text: &str) -> u64 {
 pub(crate) struct Checker {
     /// The source after each commit, from before the first.
     states: Vec<State>,
-    /// The state that the target has reached. Only a restore may take it back.
+    /// The index of the state that the target has reached. Only a restore may take the target back.
     pub reached: usize,
     /// Whether something has happened after which the manual lets this route stop and ask for a mend.
     pub may_need_mending: bool,
 }
 
 impl Checker {
-    pub(crate) fn new() -> Self {
-        Self { states: vec![State::default()], reached: 0, may_need_mending: false }
+    pub(crate) fn new(topology: &Topology, route: &Route) -> Self {
+        let may_need_mending = route.is_withdrawn && !topology.policies[route.policy].has_initial_sync;
+        Self { states: vec![State::default()], reached: 0, may_need_mending }
     }
 
     fn follow_source(&mut self, topology: &Topology, route: &Route) {
@@ -65,20 +67,19 @@ impl Checker {
         }
     }
 
-    /// Says whether the target claimed to be loaded, and so was compared.
-    pub(crate) fn check(&mut self, topology: &Topology, route: &Route) -> Result<bool, String> {
-        let (policy, (report, found)) =
-            (&topology.policies[route.policy], look(topology, route, self.may_need_mending));
+    /// A target that claims to be loaded must equal the source after some commit, and must not have gone back.
+    pub(crate) fn check(&mut self, topology: &Topology, route: &Route, sim: &Simulator) -> Result<(), String> {
+        let (policy, (report, found)) = (&topology.policies[route.policy], self.read_target(topology, route));
         if let Some(failure) = report.failure.as_ref().filter(|it| it.entry > 0 && !self.may_need_mending)
             && (failure.key.is_some() || failure.ora.is_some())
         {
             return Err(format!("it is held: {failure}"));
         }
-        let Some(found) = found else { return Ok(false) };
+        let Some(found) = found else { return Ok(()) };
         self.follow_source(topology, route);
-        // A table that has left its policy stays as it was, and is judged only at the end.
+        // A table that has left its policy stays as it was, and is checked only at the end.
         let is_behind = |table: &usize| policy.was_narrowed && TABLES[*table] == EDITED_TABLE;
-        let current: Vec<_> = policy.places().filter(|table| !is_behind(table)).collect();
+        let current: Vec<_> = policy.table_indexes().filter(|table| !is_behind(table)).collect();
         let matches = |state: &State| current.iter().all(|table| state.allows(&found, *table));
         match (self.states[self.reached..].iter().position(matches), self.states.iter().rposition(matches)) {
             (Some(steps), _) => self.reached += steps,
@@ -90,7 +91,8 @@ impl Checker {
                 return Err(format!("at {place}, it is in no state that the source had: {tables:?}"));
             }
         }
-        Ok(true)
+        sim.count("targets compared", (topology.describe(route), self.reached));
+        Ok(())
     }
 
     /// What is still to happen before the destination equals a source at rest, and the origin knows it.
@@ -99,14 +101,14 @@ impl Checker {
         let (policy, to) = (&topology.policies[route.policy], NODES[route.to]);
         let outbox = topology.outbox(policy.origin);
         let Some(stream) = outbox.stream(policy.name).unwrap() else { return Some("it has no stream".to_owned()) };
-        let (delivery, (report, found)) =
-            (outbox.delivery(stream.id, to).unwrap(), look(topology, route, self.may_need_mending));
+        let (delivery, (report, found)) = (outbox.delivery(stream.id, to).unwrap(), self.read_target(topology, route));
         let mendings = redoferry_capture::mendings(&outbox, policy.name).unwrap();
         let verifications = redoferry_capture::verifications(&outbox, policy.name).unwrap();
         let verification = verifications.iter().find(|it| it.destination == to);
         let unsynced = Unsynced::of(&redoferry_capture::unsynced(&outbox, policy.name).unwrap(), to);
-        let (last, tables) = (self.states[self.states.len() - 1], policy.places());
-        let wants = [
+        let differs =
+            |found| policy.table_indexes().any(|table| !self.states[self.states.len() - 1].allows(&found, table));
+        let reasons = [
             delivery.obstacle(&stream).map(|obstacle| obstacle.to_string()),
             report.failure.as_ref().map(|failure| format!("it is held: {failure}")),
             (delivery.applied() != stream.head.entry).then(|| format!("it lags behind {stream:?}: {delivery:?}")),
@@ -115,49 +117,49 @@ impl Checker {
             verification.filter(|it| !it.is_finished).map(|it| format!("{it:?}")),
             (unsynced.tables > 0).then(|| format!("{unsynced:?}")),
             found.is_none().then(|| format!("it is not loaded: {report:?}")),
-            found
-                .filter(|found| tables.clone().any(|table| !last.allows(found, table)))
-                .map(|_| "its rows differ".to_owned()),
+            found.is_some_and(differs).then(|| "its rows differ".to_owned()),
         ];
-        wants.into_iter().flatten().next()
+        reasons.into_iter().flatten().next()
     }
-}
 
-/// A row's values as one text. It is the source's only if a single value lies in the column that it belongs in.
-///
-/// A mend drops no column, so one that DDL renamed or dropped meanwhile may stay, with an older value.
-fn text(columns: &[String], row: &Row, may_be_mended: bool) -> String {
-    let values =
-        columns.iter().enumerate().filter_map(|(at, name)| Some((name, row.get_ref_unwrap(at).as_str().ok()?)));
-    let is_placed = |name: &str, value: &str| name == "V" || name.get(1..2) == value.get(..1);
-    let mut values: Vec<_> = values.collect();
-    if may_be_mended {
-        let number = |value: &str| value.split(['v', '补']).nth(1).and_then(|digits| digits.parse::<u32>().ok());
-        values = Vec::from_iter(values.into_iter().max_by_key(|(_, value)| number(value)));
+    /// A row's values as one text. The text equals the source's only if there is one value, in the right column.
+    ///
+    /// A mend drops no column, so one that DDL renamed or dropped meanwhile may stay, with an older value.
+    fn text(&self, columns: &[String], row: &Row) -> String {
+        let values =
+            columns.iter().enumerate().filter_map(|(at, name)| Some((name, row.get_ref_unwrap(at).as_str().ok()?)));
+        let is_placed = |name: &str, value: &str| name == "V" || name.get(1..2) == value.get(..1);
+        let mut values: Vec<_> = values.collect();
+        if self.may_need_mending {
+            let number = |value: &str| value.split(['v', '补']).nth(1).and_then(|digits| digits.parse::<u32>().ok());
+            values = Vec::from_iter(values.into_iter().max_by_key(|(_, value)| number(value)));
+        }
+        values.into_iter().map(|(name, value)| if is_placed(name, value) { value } else { "misplaced" }).collect()
     }
-    values.into_iter().map(|(name, value)| if is_placed(name, value) { value } else { "misplaced" }).collect()
-}
 
-/// The destination's report, and its rows if the report is up to date and calls them whole.
-fn look(topology: &Topology, route: &Route, may_be_mended: bool) -> (ApplyReport, Option<Contents>) {
-    let stream = topology.policies[route.policy].stream();
-    let report = topology.inbox(route.to).receipt(&stream).unwrap().report;
-    let target = Connection::open_with_flags(topology.folder(route.to).join(TARGET), OpenFlags::SQLITE_OPEN_READ_WRITE);
-    let is_whole =
-        report.loading == 0 && report.wanted_count == 0 && !report.is_mending && report.drifts().next().is_none();
-    let Some(target) = target.ok().filter(|_| is_whole) else { return (report, None) };
-    let query = "SELECT STREAM_ID, RUN_ID, ENTRY FROM REDOFERRY_CHECKPOINT WHERE POLICY = ?";
-    let checkpoint = target.query_row(query, [&stream.policy], |row| {
-        let number = |index| row.get(index).map(i64::cast_unsigned);
-        Ok(StreamPosition { identity: number(0)?, run: number(1)?, entry: number(2)? })
-    });
-    let sum = |table: &str| {
-        let mut query = target.prepare(&format!("SELECT * FROM \"APP.{table}\"")).ok()?;
-        let columns: Vec<_> = query.column_names().map(str::to_owned).collect();
-        let hashes =
-            query.query_map([], |row| Ok(hash(row.get::<_, i64>("ID")? as u64, &text(&columns, row, may_be_mended))));
-        Some(hashes.unwrap().map(Result::unwrap).fold(0, u64::wrapping_add))
-    };
-    let found = (checkpoint.unwrap_or_default() == report.applied).then(|| TABLES.map(|table| sum(table).unwrap_or(0)));
-    (report, found)
+    /// The destination's report, and its rows if the report is up to date and calls them whole.
+    fn read_target(&self, topology: &Topology, route: &Route) -> (ApplyReport, Option<Contents>) {
+        let stream = topology.policies[route.policy].stream();
+        let report = topology.inbox(route.to).receipt(&stream).unwrap().report;
+        let target =
+            Connection::open_with_flags(topology.folder(route.to).join(TARGET), OpenFlags::SQLITE_OPEN_READ_WRITE);
+        let is_whole =
+            report.loading == 0 && report.wanted_count == 0 && !report.is_mending && report.drifts().next().is_none();
+        let Some(target) = target.ok().filter(|_| is_whole) else { return (report, None) };
+        let query = "SELECT STREAM_ID, RUN_ID, ENTRY FROM REDOFERRY_CHECKPOINT WHERE POLICY = ?";
+        let checkpoint = target.query_row(query, [&stream.policy], |row| {
+            let number = |index| row.get(index).map(i64::cast_unsigned);
+            Ok(StreamPosition { identity: number(0)?, run: number(1)?, entry: number(2)? })
+        });
+        let sum = |table: &str| {
+            let mut query = target.prepare(&format!("SELECT * FROM \"APP.{table}\"")).ok()?;
+            let columns: Vec<_> = query.column_names().map(str::to_owned).collect();
+            let hashes =
+                query.query_map([], |row| Ok(hash(row.get::<_, i64>("ID")? as u64, &self.text(&columns, row))));
+            Some(hashes.unwrap().map(Result::unwrap).fold(0, u64::wrapping_add))
+        };
+        let found =
+            (checkpoint.unwrap_or_default() == report.applied).then(|| TABLES.map(|table| sum(table).unwrap_or(0)));
+        (report, found)
+    }
 }

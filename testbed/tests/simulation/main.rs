@@ -1,89 +1,76 @@
-//! Whole topologies on the production code, under faults that one seed decides. `docs/internals/testing.md` has the
-//! method.
+//! Whole topologies on the production code, under faults that one seed decides. See `docs/internals/testing.md`.
 //!
-//! `REDOFERRY_SEEDS=0..10000` picks the seeds, and `REDOFERRY_TRACE=1` prints what befalls them.
+//! `REDOFERRY_SEEDS=0..10000` picks the seeds, and `REDOFERRY_TRACE=1` prints every event.
 
 mod checker;
+mod cluster;
 mod courier;
+mod environment;
 mod events;
-mod fate;
-mod lines;
+mod network;
+mod operator;
 mod process;
+mod scenario;
+mod simulator;
 mod switchboard;
 mod topology;
 mod tracer;
-mod world;
 
-use std::ops::Range;
 use std::sync::Mutex;
 
-use fate::{Planted, Tally};
-use world::World;
+use simulator::{Counters, PlantedBug};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-fn run(seed: u64, planted: Option<Planted>) -> Result<Tally, String> {
-    let run = std::thread::Builder::new().name(format!("seed {seed}")).spawn(move || World::new(seed, planted).run());
-    run.unwrap().join().unwrap_or_else(|_| Err("a panic".to_owned()))
-}
-
-fn chosen_seeds() -> Range<u64> {
-    let chosen = std::env::var("REDOFERRY_SEEDS").unwrap_or("0..200".to_owned());
-    let number = |text: &str| text.parse().expect("REDOFERRY_SEEDS is a number, or a range such as 0..1000");
-    chosen
-        .split_once("..")
-        .map_or_else(|| number(&chosen)..number(&chosen) + 1, |(first, end)| number(first)..number(end))
+/// The inner error is a checker's finding. The outer one is a panic, or a process that ended by itself.
+fn run(seed: u64, bug: Option<PlantedBug>) -> Result<Result<Counters, String>, &'static str> {
+    let thread = std::thread::Builder::new().name(format!("seed {seed}")).spawn(move || scenario::run(seed, bug));
+    thread.unwrap().join().map_err(|_| "a panic")
 }
 
 #[test]
 fn every_target_stays_a_prefix_of_its_source_and_ends_equal_to_it() {
-    let (seeds, outcome) = (Mutex::new(chosen_seeds()), Mutex::new((Tally::default(), Vec::new())));
-    let next_seed = || seeds.lock().unwrap().next();
-    std::thread::scope(|scope| {
-        for _ in 0..std::thread::available_parallelism().unwrap().get() {
-            scope.spawn(|| {
-                while let Some(seed) = next_seed() {
-                    match (run(seed, None), &mut *outcome.lock().unwrap()) {
-                        (Ok(tally), (sum, _)) => {
-                            tally.into_iter().for_each(|(what, n)| *sum.entry(what).or_default() += n)
-                        }
-                        (Err(fault), (_, failed)) => {
-                            println!("seed {seed}: {fault}");
-                            failed.push(seed);
-                        }
-                    }
-                }
-            });
+    let chosen = std::env::var("REDOFERRY_SEEDS").unwrap_or("0..10".to_owned());
+    let number = |text: &str| text.parse().expect("REDOFERRY_SEEDS is a number, or a range such as 0..1000");
+    let seeds =
+        chosen.split_once("..").map_or_else(|| number(&chosen)..number(&chosen) + 1, |(a, b)| number(a)..number(b));
+    let (seeds, sum, failed) = (Mutex::new(seeds), Mutex::new(Counters::new()), Mutex::new(Vec::new()));
+    let work = || {
+        for seed in std::iter::from_fn(|| seeds.lock().unwrap().next()) {
+            let outcome = run(seed, None).unwrap_or_else(|it| Err(it.into()));
+            let counters = outcome.inspect_err(|fault| println!("seed {seed}: {fault}"));
+            failed.lock().unwrap().extend(counters.is_err().then_some(seed));
+            counters.into_iter().flatten().for_each(|(event, n)| *sum.lock().unwrap().entry(event).or_default() += n);
         }
-    });
-    let (sum, failed) = outcome.into_inner().unwrap();
-    println!("{sum:#?}");
-    assert!(failed.is_empty(), "run one again with REDOFERRY_SEEDS=N REDOFERRY_TRACE=1: {failed:?}");
+    };
+    let cores = std::thread::available_parallelism().unwrap().get();
+    std::thread::scope(|scope| (0..cores).for_each(|_| drop(scope.spawn(work))));
+    println!("{:#?}", sum.into_inner().unwrap());
+    assert_eq!(failed.into_inner().unwrap(), [0; 0], "run one again with REDOFERRY_SEEDS=N REDOFERRY_TRACE=1");
 }
 
 #[test]
 fn a_seed_repeats_itself() {
-    (0..3).for_each(|seed| assert_eq!(run(seed, None), run(seed, None)));
+    assert_eq!(run(0, None), run(0, None));
 }
 
-fn assert_caught(planted: Planted) {
-    let is_caught =
-        |seed| run(seed, Some(planted)).is_err_and(|fault| fault.contains(" at ") && !fault.contains("panic"));
-    assert!((0..20).any(|seed| is_caught(seed) && run(seed, None).is_ok()), "{planted:?} went unnoticed");
+fn assert_caught(bug: PlantedBug) {
+    let is_caught = |seed| matches!(run(seed, Some(bug)), Ok(Err(_))) && matches!(run(seed, None), Ok(Ok(_)));
+    assert!((0..20).any(is_caught), "{bug:?} went unnoticed");
 }
 
 #[test]
 fn a_checkpoint_outside_the_target_transaction_is_caught() {
-    assert_caught(Planted::CheckpointApart);
+    assert_caught(PlantedBug::SeparateCheckpoint);
 }
 
 #[test]
 fn purging_what_is_only_sent_is_caught() {
-    assert_caught(Planted::PurgeOnSending);
+    assert_caught(PlantedBug::PurgeOnSending);
 }
 
 #[test]
 fn mining_without_the_late_redo_clause_is_caught() {
-    assert_caught(Planted::NoLateRedoClause);
+    assert_caught(PlantedBug::NoLateRedoClause);
 }

@@ -11,16 +11,17 @@ use redoferry_common::{Result, Shutdown, environment};
 use redoferry_queue::Role;
 use redoferry_sqlite::SqliteConnector;
 
-use crate::fate::{Baton, Crash, Fate, Seat};
-use crate::lines::Lines;
+use crate::environment::{Crash, DISK_ERROR, ThreadEnvironment, Turn};
+use crate::network::Network;
+use crate::simulator::{NODES, Simulator};
 use crate::switchboard::Switchboard;
-use crate::topology::{NODES, Topology};
+use crate::topology::Topology;
 
 type Work = Box<dyn FnOnce() -> Result<()> + Send>;
 
 struct Thread {
-    baton: Sender<()>,
-    returned: Receiver<Duration>,
+    turn: Sender<()>,
+    ended: Receiver<Duration>,
     handle: JoinHandle<Result<()>>,
     wake_at: Duration,
 }
@@ -30,16 +31,16 @@ pub(crate) struct Process {
     pub role: Role,
     threads: Vec<Thread>,
     start_at: Duration,
-    fate: Fate,
+    sim: Simulator,
 }
 
 impl Process {
-    pub(crate) fn new(node: usize, role: Role, fate: &Fate) -> Self {
-        Self { node, role, threads: Vec::new(), start_at: fate.elapsed() + downtime(fate), fate: fate.clone() }
+    pub(crate) fn new(node: usize, role: Role, sim: &Simulator) -> Self {
+        Self { node, role, threads: Vec::new(), start_at: sim.elapsed() + downtime(sim), sim: sim.clone() }
     }
 
-    pub(crate) fn start_if_due(&mut self, topology: &Topology, lines: &Lines) {
-        if !self.threads.is_empty() || self.fate.elapsed() < self.start_at {
+    pub(crate) fn start_if_due(&mut self, topology: &Topology, network: &Network) {
+        if !self.threads.is_empty() || self.sim.elapsed() < self.start_at {
             return;
         }
         let config = LiveConfig::load(&topology.folder(self.node)).unwrap();
@@ -60,29 +61,29 @@ impl Process {
                 }
             }
             Role::Transport => {
-                let (switchboard, lines, node) = (Switchboard::new(config).unwrap(), lines.clone(), self.node);
+                let (switchboard, network, node) = (Switchboard::new(config).unwrap(), network.clone(), self.node);
                 for link in switchboard.bundle_links() {
                     self.spawn(Box::new(move || {
                         link();
                         Ok(())
                     }));
                 }
-                let fate = self.fate.clone();
-                self.spawn(Box::new(move || run_hub(switchboard, node, &lines, &fate)));
+                let sim = self.sim.clone();
+                self.spawn(Box::new(move || run_hub(switchboard, node, &network, &sim)));
             }
         }
     }
 
     fn spawn(&mut self, work: Work) {
-        let ((baton, taken), (giver, returned)) = (channel(), channel());
-        let (fate, node) = (self.fate.clone(), self.node);
+        let ((turn, granted), (ender, ended)) = (channel(), channel());
+        let (sim, node) = (self.sim.clone(), self.node);
         let handle = std::thread::spawn(move || {
-            let baton = Baton { taken, returned: giver };
-            baton.take();
-            environment::install(Seat { fate, node, baton: Some(baton) });
+            let turn = Turn { granted, ended: ender };
+            turn.wait();
+            environment::install(ThreadEnvironment { sim, node, turn: Some(turn) });
             work()
         });
-        self.threads.push(Thread { baton, returned, handle, wake_at: Duration::ZERO });
+        self.threads.push(Thread { turn, ended, handle, wake_at: Duration::ZERO });
     }
 
     pub(crate) fn due_threads(&self, now: Duration) -> impl Iterator<Item = usize> {
@@ -90,30 +91,30 @@ impl Process {
     }
 
     /// Lets one thread run until it waits, gives way after a write, or takes its process down.
-    pub(crate) fn step(&mut self, index: usize) -> Result<(), String> {
+    pub(crate) fn step(&mut self, index: usize) {
         let thread = &mut self.threads[index];
-        thread.baton.send(()).unwrap();
-        if let Ok(wake_at) = thread.returned.recv() {
+        thread.turn.send(()).unwrap();
+        if let Ok(wake_at) = thread.ended.recv() {
             thread.wake_at = wake_at;
-            return Ok(());
+            return;
         }
         let ending = self.threads.remove(index).handle.join();
         self.kill();
         match ending {
-            Err(payload) if payload.is::<Crash>() => Ok(()),
-            Err(_) => Err(format!("{} at {} panics", self.role, NODES[self.node])),
-            // The service manager starts it again.
-            Ok(Err(error)) if error.message().contains("disk I/O error") => Ok(()),
-            Ok(outcome) => Err(format!("{} at {} ends with {outcome:?}", self.role, NODES[self.node])),
+            Err(payload) if payload.is::<Crash>() => {}
+            Err(_) => panic!("{} at {} panics", self.role, NODES[self.node]),
+            // The service manager starts the process again.
+            Ok(Err(error)) if error.message().contains(DISK_ERROR) => {}
+            Ok(outcome) => panic!("{} at {} ends with {outcome:?}", self.role, NODES[self.node]),
         }
     }
 
     pub(crate) fn kill(&mut self) {
-        for Thread { baton, handle, .. } in self.threads.drain(..) {
-            drop(baton);
+        for Thread { turn, handle, .. } in self.threads.drain(..) {
+            drop(turn);
             assert!(handle.join().is_err_and(|payload| payload.is::<Crash>()));
         }
-        self.start_at = self.fate.elapsed() + downtime(&self.fate);
+        self.start_at = self.sim.elapsed() + downtime(&self.sim);
     }
 }
 
@@ -123,21 +124,21 @@ impl Drop for Process {
     }
 }
 
-fn downtime(fate: &Fate) -> Duration {
-    Duration::from_millis(fate.below(if fate.one_in(8) { 5000 } else { 200 }) as u64)
+fn downtime(sim: &Simulator) -> Duration {
+    Duration::from_millis(sim.below(if sim.one_in(8) { 5000 } else { 200 }) as u64)
 }
 
-fn run_hub(mut switchboard: Switchboard, node: usize, lines: &Lines, fate: &Fate) -> Result<()> {
+fn run_hub(mut switchboard: Switchboard, node: usize, network: &Network, sim: &Simulator) -> Result<()> {
     // The hub reads tokio's clock.
     let clock = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    let (_within, mut told) = (clock.enter(), fate.elapsed());
-    lines.forget_connections(node);
+    let (_runtime, mut advanced_to) = (clock.enter(), sim.elapsed());
+    network.forget_connections(node);
     loop {
-        let now = fate.elapsed();
-        clock.block_on(tokio::time::advance(now - std::mem::replace(&mut told, now)));
-        lines.deliver(node, &mut switchboard);
+        let now = sim.elapsed();
+        clock.block_on(tokio::time::advance(now - std::mem::replace(&mut advanced_to, now)));
+        network.deliver(node, &mut switchboard);
         switchboard.turn()?;
-        let has_sent = lines.collect(node, &mut switchboard);
-        Shutdown::default().wait(Duration::from_millis(u64::from(!has_sent)));
+        let sent_bytes = network.collect(node, &mut switchboard);
+        Shutdown::default().wait(Duration::from_millis(u64::from(sent_bytes == 0)));
     }
 }

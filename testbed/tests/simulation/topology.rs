@@ -2,22 +2,21 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::sync::MutexGuard;
 
 use redoferry_common::StreamName;
 use redoferry_oracle::Version;
 use redoferry_queue::{Inbox, Outbox};
-use redoferry_testbed::{Ddl, FIXED_TABLES, Shared, Storage, TABLES};
+use redoferry_testbed::{Ddl, FIXED_TABLES, Server, Shared, Storage, TABLES};
 
-use crate::fate::{Fate, Planted};
+use crate::simulator::{NODES, PlantedBug, Simulator, TARGET};
 
-pub(crate) const NODES: [&str; 3] = ["hq", "ship", "port"];
 const HQ: usize = 0;
 const SHIP: usize = 1;
 const PORT: usize = 2;
-pub(crate) const TARGET: &str = "replica.db";
 /// The table that edits take out of its policy and put back.
 pub(crate) const EDITED_TABLE: &str = "U";
-/// Takes in the tables that DDL makes.
+/// Matches the tables that DDL makes.
 const WILDCARD: &str = "D*";
 
 pub(crate) struct Link {
@@ -26,22 +25,23 @@ pub(crate) struct Link {
     pub has_disk: bool,
 }
 
+#[derive(Debug)]
 pub(crate) struct Policy {
     pub name: &'static str,
     pub origin: usize,
     pub tables: Vec<&'static str>,
-    pub is_loaded: bool,
+    pub has_initial_sync: bool,
     /// Whether a policy that loads leaves `initial_sync` unset.
-    is_by_default: bool,
+    omits_initial_sync: bool,
     pub is_sync: bool,
     pub is_enabled: bool,
-    /// Whether [`EDITED_TABLE`] has ever been out of it.
+    /// Whether [`EDITED_TABLE`] has ever been out of the policy.
     pub was_narrowed: bool,
 }
 
 impl Policy {
-    /// The places in [`TABLES`] of the names that it takes in.
-    pub(crate) fn places(&self) -> impl Iterator<Item = usize> + Clone {
+    /// The indexes in [`TABLES`] of the names that the policy matches.
+    pub(crate) fn table_indexes(&self) -> impl Iterator<Item = usize> {
         (0..TABLES.len()).filter(|at| self.tables.contains(if *at < FIXED_TABLES { &TABLES[*at] } else { &WILDCARD }))
     }
 
@@ -50,11 +50,12 @@ impl Policy {
     }
 }
 
+#[derive(Debug)]
 pub(crate) struct Route {
     pub policy: usize,
     pub to: usize,
     pub via: Option<usize>,
-    /// Whether the origin's file lacks it for now.
+    /// Whether the origin's policy file lacks the route for now.
     pub is_withdrawn: bool,
 }
 
@@ -71,17 +72,18 @@ pub(crate) struct Topology {
 
 impl Topology {
     /// A pair, a fan-out or a relay, with a second policy that goes the same way, back, or from a third node.
-    pub(crate) fn new(fate: &Fate) -> Self {
+    pub(crate) fn new(sim: &Simulator) -> Self {
         let root = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
         let route = |policy, to, via| Route { policy, to, via, is_withdrawn: false };
-        let (via, second_origin) = (fate.one_in(4).then_some(PORT), [HQ, HQ, SHIP, PORT][fate.below(4)]);
+        let (via, second_origin) = (sim.one_in(4).then_some(PORT), [HQ, HQ, SHIP, PORT][sim.below(4)]);
         let second_to = if second_origin == SHIP { HQ } else { SHIP };
         let mut routes = vec![route(0, SHIP, via), route(1, second_to, via.filter(|_| second_origin != PORT))];
-        routes.extend(fate.one_in(2).then(|| Route { is_withdrawn: fate.one_in(3), ..route(0, PORT, None) }));
+        routes.extend(sim.one_in(2).then(|| Route { is_withdrawn: sim.one_in(3), ..route(0, PORT, None) }));
         let policy = |name, origin, tables: &[_]| {
-            let (tables, is_loaded, is_sync) = (tables.to_vec(), !fate.one_in(4), fate.one_in(4));
-            let is_by_default = is_loaded && fate.one_in(2);
-            Policy { name, origin, tables, is_loaded, is_by_default, is_sync, is_enabled: true, was_narrowed: false }
+            let (has_initial_sync, is_sync) = (!sim.one_in(4), sim.one_in(4));
+            let (tables, omits_initial_sync) = (tables.to_vec(), has_initial_sync && sim.one_in(2));
+            let (is_enabled, was_narrowed) = (true, false);
+            Policy { name, origin, tables, has_initial_sync, omits_initial_sync, is_sync, is_enabled, was_narrowed }
         };
         let policies = vec![policy("p", HQ, &["T", "L", WILDCARD, EDITED_TABLE]), policy("q", second_origin, &["W"])];
 
@@ -90,22 +92,35 @@ impl Topology {
             routes.iter().any(|it| stops(it).windows(2).any(|hop| ends.iter().all(|end| hop.contains(end))))
         };
         let link = |ends| {
-            let kinds = fate.below(6);
+            let kinds = sim.below(6);
             Link { ends, has_line: kinds >= 2, has_disk: kinds <= 2 }
         };
         let links = [[SHIP, HQ], [PORT, HQ], [SHIP, PORT]].into_iter().filter(is_hop).map(link).collect();
-        let sources = NODES.iter().map(|_| source(fate)).collect();
+        let sources = NODES.iter().map(|_| source(sim)).collect();
         let mut topology =
-            Self { root, keys: Vec::new(), links, policies, routes, sources, has_long_grace: fate.one_in(2) };
+            Self { root, keys: Vec::new(), links, policies, routes, sources, has_long_grace: sim.one_in(2) };
         for node in 0..NODES.len() {
             fs::create_dir_all(topology.folder(node).join("policies")).unwrap();
             topology.keys.push(redoferry_transport::generate_key(&topology.folder(node).join("node.key")).unwrap());
         }
         for node in 0..NODES.len() {
-            topology.write_settings(node, fate);
-            topology.write_policies(node, false);
+            topology.write_settings(node, sim);
+            topology.write_policies(node, sim);
         }
         topology
+    }
+
+    pub(crate) fn route(&self, index: usize) -> (&Route, &Policy) {
+        (&self.routes[index], &self.policies[self.routes[index].policy])
+    }
+
+    pub(crate) fn is_origin(&self, node: usize) -> bool {
+        self.policies.iter().any(|policy| policy.origin == node)
+    }
+
+    /// Locks the source of each origin in turn.
+    pub(crate) fn active_sources(&self) -> impl Iterator<Item = MutexGuard<'_, Server>> {
+        (0..NODES.len()).filter(|node| self.is_origin(*node)).map(|node| self.sources[node].server())
     }
 
     pub(crate) fn folder(&self, node: usize) -> PathBuf {
@@ -132,15 +147,15 @@ impl Topology {
         format!("{} at {}", self.policies[route.policy].stream(), NODES[route.to])
     }
 
-    /// Otherwise it starts at the earliest redo, which can't be read across DDL from before the start.
+    /// Whether capture starts at the present. The earliest redo can't be read across DDL from before the start.
     pub(crate) fn starts_now(&self, node: usize) -> bool {
-        self.policies.iter().all(|policy| policy.origin != node || policy.is_loaded)
+        self.policies.iter().all(|policy| policy.origin != node || policy.has_initial_sync)
     }
 
-    fn write_settings(&self, node: usize, fate: &Fate) {
+    fn write_settings(&self, node: usize, sim: &Simulator) {
         let (grace, outbox_limit) = match self.has_long_grace {
             true => ("300d", "1 GB"),
-            false => (["0s", "4s"][fate.below(2)], ["1 GB", "1 GB", "700 KB"][fate.below(3)]),
+            false => (["0s", "4s"][sim.below(2)], ["1 GB", "1 GB", "700 KB"][sim.below(3)]),
         };
         let settings = format!(
             "node = '{}'\n[capture.database]\nconnect = 'model.example/ORCL'\nuser = 'FERRY'\npassword_env = 'UNUSED'\n\
@@ -148,7 +163,7 @@ impl Topology {
              [queue]\ngrace = '{grace}'\noutbox_limit = '{outbox_limit}'\ninbox_limit = '{}'",
             NODES[node],
             if self.starts_now(node) { "now" } else { "earliest" },
-            if fate.one_in(5) { "200 KB" } else { "1 GB" },
+            if sim.one_in(5) { "200 KB" } else { "1 GB" },
         );
         fs::write(self.folder(node).join("redoferry.toml"), settings).unwrap();
 
@@ -165,22 +180,19 @@ impl Topology {
         fs::write(self.folder(node).join("policies/nodes.toml"), nodes).unwrap();
     }
 
-    pub(crate) fn write_policies(&self, node: usize, is_calm: bool) {
-        for (index, Policy { name, origin, tables, is_loaded, is_by_default, is_sync, is_enabled, .. }) in
-            self.policies.iter().enumerate()
-        {
-            let (mode, is_enabled) = (if *is_sync { "sync" } else { "async" }, *is_enabled || node != *origin);
-            let initial_sync = if *is_by_default { String::new() } else { format!("initial_sync = {is_loaded}") };
+    pub(crate) fn write_policies(&self, node: usize, sim: &Simulator) {
+        for (index, policy @ Policy { name, origin, tables, .. }) in self.policies.iter().enumerate() {
+            let (mode, is_enabled) =
+                (if policy.is_sync { "sync" } else { "async" }, policy.is_enabled || node != *origin);
+            let setting = format!("initial_sync = {}", policy.has_initial_sync);
+            let initial_sync = if policy.omits_initial_sync { "" } else { &setting };
             let mut text =
                 format!("name = '{name}'\ncycle = '400ms'\n{initial_sync}\nmode = '{mode}'\nenabled = {is_enabled}\n");
-            // A destination that no longer names a table is held by those of its changes that are still on their way.
-            let is_missed = node != *origin && is_calm && index == 0 && !tables.contains(&EDITED_TABLE);
-            text.extend(
-                tables
-                    .iter()
-                    .chain(is_missed.then_some(&EDITED_TABLE))
-                    .map(|table| format!("[[table]]\nname = 'APP.{table}'\n")),
-            );
+            // A destination that no longer names a table is held by any changes to it that are still on their way.
+            let is_missed =
+                node != *origin && !sim.state().injects_faults && index == 0 && !tables.contains(&EDITED_TABLE);
+            let tables = tables.iter().chain(is_missed.then_some(&EDITED_TABLE));
+            text.extend(tables.map(|table| format!("[[table]]\nname = 'APP.{table}'\n")));
             for route in self.routes.iter().filter(|it| it.policy == index && !(it.is_withdrawn && node == *origin)) {
                 text += &format!("[[route]]\nfrom = '{}'\nto = '{}'\n", NODES[*origin], NODES[route.to]);
                 text.extend(route.via.map(|relay| format!("via = '{}'\n", NODES[relay])));
@@ -191,16 +203,16 @@ impl Topology {
 }
 
 /// A database of one or two instances, with rows enough for a load of several chunks.
-fn source(fate: &Fate) -> Shared {
-    let source = Shared::new(fate.below(usize::MAX) as u64, 1 + fate.below(3) / 2);
+fn source(sim: &Simulator) -> Shared {
+    let source = Shared::new(sim.below(usize::MAX) as u64, 1 + sim.below(3) / 2);
     let mut server = source.server();
     server.version =
-        [(10, 2), (11, 2), (19, 20), (19, 20)].map(|(major, minor)| Version { major, minor })[fate.below(4)];
-    (server.returns_scn_order, server.breaks_one_in) = (fate.one_in(2), 100 + fate.below(1000) as u32);
-    server.ignores_marks = fate.state().planted == Some(Planted::NoLateRedoClause);
+        [(10, 2), (11, 2), (19, 20), (19, 20)].map(|(major, minor)| Version { major, minor })[sim.below(4)];
+    (server.returns_scn_order, server.breaks_one_in) = (sim.one_in(2), 100 + sim.below(1000) as u32);
+    server.ignores_marks = sim.bug == Some(PlantedBug::NoLateRedoClause);
     (server.database.has_ties, server.database.tables) = (false, TABLES.len());
     server.database.run_ddl(0, FIXED_TABLES, Ddl::Create(Storage::Heap));
-    server.database.commit_many(fate.below(300));
+    server.database.commit_many(sim.below(300));
     server.database.switch(0);
     drop(server);
     source

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use redoferry_common::{Entry, StreamPosition};
 
-use crate::topology::{NODES, Topology};
+use crate::simulator::NODES;
+use crate::topology::Topology;
 
 #[derive(Default)]
 pub(crate) struct Tracer {
@@ -16,7 +17,7 @@ impl Tracer {
     pub(crate) fn follow(&mut self, topology: &Topology) {
         for (index, route) in topology.routes.iter().enumerate() {
             let policy = &topology.policies[route.policy];
-            // Opening it would create it, and so change the run.
+            // Opening the outbox would create it, and so change the run.
             if !topology.state(policy.origin).join("outbox.db-wal").exists() {
                 continue;
             }
@@ -49,6 +50,6 @@ fn describe(entry: &Entry) -> String {
             let (table, purpose, scn, range) = (chunk.table, chunk.purpose, chunk.as_of, &chunk.range);
             format!("{changes} rows of {table} for {:?}, {purpose:?} at SCN {scn}, {range:?}", entry.audience())
         }
-        Entry::ControlEvent(note) => format!("for {:?}, {note:?}", entry.audience()),
+        Entry::ControlEvent(event) => format!("for {:?}, {event:?}", entry.audience()),
     }
 }

@@ -1,4 +1,4 @@
-//! The lines that carry sessions: slow, cut at any byte, and sometimes without a word to either end.
+//! The lines that carry sessions: slow, cut at any byte, and sometimes without either end noticing.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -8,18 +8,18 @@ use std::time::Duration;
 use redoferry_common::{ApplyReport, Receipt, Result};
 use redoferry_queue::Outbox;
 
-use crate::fate::{Fate, Planted};
+use crate::simulator::{NODES, PlantedBug, Simulator};
 use crate::switchboard::Switchboard;
-use crate::topology::{NODES, Topology};
+use crate::topology::Topology;
 
 const IN_FLIGHT_BYTES_MAX: usize = 200_000;
 
 struct Line {
-    /// The first one dials.
+    /// The first node dials.
     ends: [usize; 2],
-    /// Names the connection that it carries now.
+    /// The id of the connection that the line carries now.
     connection: u64,
-    /// The connection that each end believes in.
+    /// The connection that each end takes to be open.
     known: [Option<u64>; 2],
     /// What is on its way to each end.
     in_flight: [VecDeque<u8>; 2],
@@ -27,22 +27,22 @@ struct Line {
 }
 
 #[derive(Clone)]
-pub(crate) struct Lines {
+pub(crate) struct Network {
     lines: Arc<Mutex<Vec<Line>>>,
     keys: Vec<String>,
-    states: Vec<PathBuf>,
-    fate: Fate,
+    state_folders: Vec<PathBuf>,
+    sim: Simulator,
 }
 
-impl Lines {
-    pub(crate) fn new(topology: &Topology, fate: &Fate) -> Self {
+impl Network {
+    pub(crate) fn new(topology: &Topology, sim: &Simulator) -> Self {
         let line = |ends| {
-            let (connection, (known, in_flight, up_at)) = (fate.state().rng.u64(..), Default::default());
+            let (connection, (known, in_flight, up_at)) = (sim.state().rng.u64(..), Default::default());
             Line { ends, connection, known, in_flight, up_at }
         };
         let lines = topology.links.iter().filter(|link| link.has_line).map(|link| line(link.ends)).collect();
-        let states = (0..NODES.len()).map(|node| topology.state(node)).collect();
-        Self { lines: Arc::new(Mutex::new(lines)), keys: topology.keys.clone(), states, fate: fate.clone() }
+        let state_folders = (0..NODES.len()).map(|node| topology.state(node)).collect();
+        Self { lines: Arc::new(Mutex::new(lines)), keys: topology.keys.clone(), state_folders, sim: sim.clone() }
     }
 
     fn each_of(&self, node: usize, mut act: impl FnMut(&mut Line, usize)) {
@@ -52,8 +52,8 @@ impl Lines {
     }
 
     fn cut(&self, line: &mut Line, outage_millis: usize) {
-        line.up_at = line.up_at.max(self.fate.elapsed() + Duration::from_millis(outage_millis as u64));
-        (line.connection, line.in_flight) = (self.fate.state().rng.u64(..), Default::default());
+        line.up_at = line.up_at.max(self.sim.elapsed() + Duration::from_millis(outage_millis as u64));
+        (line.connection, line.in_flight) = (self.sim.state().rng.u64(..), Default::default());
     }
 
     pub(crate) fn forget_connections(&self, node: usize) {
@@ -64,17 +64,16 @@ impl Lines {
     }
 
     pub(crate) fn deliver(&self, node: usize, switchboard: &mut Switchboard) {
-        let fate = &self.fate;
+        let sim = &self.sim;
         self.each_of(node, |line, end| {
-            if fate.strikes(60) {
-                fate.note("lines cut", line.ends);
-                self.cut(line, fate.below(if fate.one_in(4) { 8000 } else { 300 }));
+            if sim.fault_one_in(60) {
+                sim.count("lines cut", line.ends);
+                self.cut(line, sim.below(if sim.one_in(4) { 8000 } else { 300 }));
             }
-            line.known[end]
-                .take_if(|old| *old != line.connection && fate.one_in(4))
-                .into_iter()
-                .for_each(|old| switchboard.close(old));
-            if fate.elapsed() < line.up_at {
+            if let Some(old) = line.known[end].take_if(|old| *old != line.connection && sim.one_in(4)) {
+                switchboard.close(old);
+            }
+            if sim.elapsed() < line.up_at {
                 return;
             }
             if line.known[end].replace(line.connection) != Some(line.connection) {
@@ -82,15 +81,16 @@ impl Lines {
                 switchboard.open(line.connection, NODES[peer], &self.keys[peer], end == 0).unwrap();
             }
             let waiting = line.in_flight[end].len();
-            let arrived = line.in_flight[end].drain(..if fate.strikes(3) { fate.below(waiting + 1) } else { waiting });
-            let (arrived, room) = (arrived.collect(), if fate.strikes(4) { 64 + fate.below(500) } else { 100_000 });
+            let arrived =
+                line.in_flight[end].drain(..if sim.fault_one_in(3) { sim.below(waiting + 1) } else { waiting });
+            let (arrived, room) = (arrived.collect(), if sim.fault_one_in(4) { 64 + sim.below(500) } else { 100_000 });
             let has_room = line.in_flight[1 - end].len() < IN_FLIGHT_BYTES_MAX;
             switchboard.deliver(line.connection, arrived, has_room.then_some(room));
         });
     }
 
-    /// Says whether anything left.
-    pub(crate) fn collect(&self, node: usize, switchboard: &mut Switchboard) -> bool {
+    /// Puts what the node sends on its lines, and returns the number of bytes.
+    pub(crate) fn collect(&self, node: usize, switchboard: &mut Switchboard) -> usize {
         let mut sent_bytes = 0;
         self.each_of(node, |line, end| {
             match line.known[end].filter(|it| *it == line.connection).map(|id| switchboard.collect(id)) {
@@ -102,11 +102,11 @@ impl Lines {
                 None => {}
             }
         });
-        // More than receipts take, so batches have left.
-        if sent_bytes > 500 && self.fate.state().planted == Some(Planted::PurgeOnSending) {
-            let _a_crash_may_come_between = purge_as_if_applied(&self.states[node]);
+        // Receipts alone are smaller, so batches have left.
+        if sent_bytes > 500 && self.sim.bug == Some(PlantedBug::PurgeOnSending) {
+            let _a_crash_may_come_between = purge_as_if_applied(&self.state_folders[node]);
         }
-        sent_bytes > 0
+        sent_bytes
     }
 }
 
