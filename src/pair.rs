@@ -50,7 +50,7 @@ impl Pair {
     /// Sets both nodes up to carry every table of `export`. Nothing runs yet, and `target` isn't touched.
     pub(crate) fn new(export: &Path, target: &Path, grace: Duration) -> Result<Self> {
         let owners: BTreeSet<_> =
-            redoferry_capture::export_tables(export)?.into_iter().map(|table| table.owner).collect();
+            redoferry_logminer::export_tables(export)?.into_iter().map(|table| table.owner).collect();
         if owners.is_empty() {
             return Err(Error::usage(format!("{} lists no table", export.join("tables.json").display()))
                 .fix("describe each table to replay there"));
@@ -137,7 +137,9 @@ impl Pair {
     pub(crate) fn standing_despite(&mut self, excused: Option<Role>) -> Result<Option<Standing>> {
         self.crew.check()?;
         if let Some(failure) = self.inbox.receipt(&self.stream)?.report.failure {
-            return Err(failure_as_error(&failure));
+            let note =
+                "A replay has no origin to run commands at: docs/guides/exports.md#stops says what to do instead";
+            return Err(failure_as_error(&failure).replace_fix(format!("{}. {note}", failure.fix)));
         }
         let conditions = self.outbox.alerts()?.into_iter().chain(self.inbox.alerts()?);
         let mut conditions = conditions.filter(|it| excused.is_none_or(|role| it.role != role.to_string()));

@@ -91,7 +91,7 @@ fn run_patiently(role: Role, config: &LiveConfig, stop: &Shutdown) -> Result<()>
     let (mut backoff, mut told) = (Backoff::up_to(START_PAUSE_MAX), String::new());
     loop {
         let outcome = match role {
-            Role::Capture => redoferry_capture::run(config, stop),
+            Role::Capture => redoferry_capture::run(config, stop, &crate::backends::open_source),
             Role::Transport => Transport::bind(config.clone()).and_then(|transport| transport.run(stop)),
             Role::Apply => redoferry_apply::run(&crate::backends::apply_options(config), stop),
         };

@@ -8,6 +8,7 @@ mod chart;
 mod drain;
 mod nodes;
 mod orders;
+mod redo_parser;
 mod replay;
 mod scale;
 #[path = "../../tests/support/mod.rs"]

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::sync::mpsc;
 use std::time::Instant;
 
-use redoferry_capture::harness::RedoParser;
+use crate::redo_parser::RedoParser;
 use redoferry_sim::Table;
 use redoferry_testbed::Workload;
 use rusqlite::Connection;

@@ -7,18 +7,18 @@ use redoferry_common::{Instant, Result};
 use redoferry_queue::Outbox;
 
 const PAUSE_MIN: Duration = Duration::from_secs(1);
-/// Adding up a long backlog takes a while, and may take no more than this share of capture's time.
-const PAUSE_PER_LOOK: u32 = 100;
+/// The pause is this many times as long as the check took, since adding up a long backlog is slow.
+const PAUSE_PER_CHECK: u32 = 100;
 
 #[derive(Default)]
 pub(crate) struct BacklogWatch {
-    next_look: Option<Instant>,
+    next_check: Option<Instant>,
 }
 
 impl BacklogWatch {
-    pub(crate) fn look(&mut self, config: &Config, outbox: &Outbox) -> Result<()> {
+    pub(crate) fn check(&mut self, config: &Config, outbox: &Outbox) -> Result<()> {
         let started = Instant::now();
-        if self.next_look.is_some_and(|at| started < at) {
+        if self.next_check.is_some_and(|at| started < at) {
             return Ok(());
         }
         for route in config.routes_out() {
@@ -36,7 +36,7 @@ impl BacklogWatch {
                 tracing::error!("{} to {}: {error}", route.stream, route.to);
             }
         }
-        self.next_look = Some(Instant::now() + PAUSE_MIN.max(started.elapsed() * PAUSE_PER_LOOK));
+        self.next_check = Some(Instant::now() + PAUSE_MIN.max(started.elapsed() * PAUSE_PER_CHECK));
         Ok(())
     }
 }

@@ -1,42 +1,32 @@
-//! Redo rows in, whole committed transactions out.
+//! Capture: from a source's committed transactions to the entries of each policy's stream. It knows no database.
 //!
-//! A *pass* reads some redo from a [`source::RedoSource`] into the journal, releases the transactions that have ended
-//! into each policy's stream, and saves all of that with the new position in one commit of the outbox.
+//! A *pass* reads some of a [`source::Source`]'s log, publishes the transactions that have ended, and saves the new
+//! entries with the source's position in one commit of the outbox. Between passes, `sync` loads, compares and repairs
+//! tables.
 
 mod backlog;
-mod doubt;
 mod engine;
-mod export;
 mod feedback;
-#[cfg(feature = "harness")]
-pub mod fuzzing;
-#[cfg(feature = "harness")]
-pub mod harness;
-mod jobs;
-mod journal;
-mod live;
-mod release;
-mod requests;
-mod row;
-mod run;
-mod source;
-mod sql;
-mod store;
-mod tables;
 #[cfg(test)]
-mod tests;
+mod migration_tests;
+mod progress;
+mod publish;
+mod reports;
+mod requests;
+mod run;
+mod selection;
+pub mod source;
+mod sync;
+mod writer;
 
-use doubt::{doubt, doubt_all, doubt_unless_passing};
-pub use engine::{Progress, progress};
-pub use export::{ExportCommit, ExportSummary, advise_for_export, capture_export, export_tables};
-pub use live::{
-    CATALOG_VIEWS, MINING_VIEWS, PDB_VIEW, SourceCheck, check_source, logging_level, record, unminable_pdb,
+pub use engine::Engine;
+pub use feedback::{Feedback, check_feedback_table};
+pub use progress::{Progress, progress};
+pub use reports::{
+    Difference, LoadProgress, MendStage, Mending, Unsynced, Verification, loads, mendings, schemas, unsynced,
+    verifications,
 };
-pub use requests::{
-    Answer, Difference, LoadProgress, MendStage, Mending, Request, Unsynced, Verification, answer, loads, mendings,
-    schemas, unsynced, verifications,
-};
-pub use run::run;
-
-/// The way forward when redo is gone for good.
-const RESTART_FIX: &str = "run `redoferry mend --from-now`, which starts capture afresh and repairs what differs";
+pub use requests::{Answer, Request, answer};
+pub use run::{OpenSource, open_engine, run};
+pub use sync::TableState;
+pub use writer::Captured;

@@ -8,29 +8,24 @@ use redoferry_common::{Backoff, Class, Error, ErrorKind, Instant, Result, Shutdo
 use redoferry_queue::{Outbox, Role, Severity};
 
 use crate::backlog::BacklogWatch;
-use crate::engine::{Engine, Setbacks};
-use crate::export::ExportSource;
-use crate::live::Miner;
+use crate::engine::{Engine, JobBackoffs};
 use crate::requests::Request;
-use crate::source::RedoSource;
+use crate::source::{Source, advise_for_export};
 
-/// LogMiner's memory on the server grows for as long as a session lives.
+/// A source is opened again after this long, because a server's memory for a session can grow for as long as it lives.
 const SESSION_AGE_MAX: Duration = Duration::from_secs(3600);
 const RETRY_PAUSE_MAX: Duration = Duration::from_secs(10);
 const USUAL_CYCLE: Duration = Duration::from_secs(1);
 
+/// Connects to the source that a configuration names.
+pub type OpenSource<'a> = &'a dyn Fn(&Arc<Config>) -> Result<Box<dyn Source>>;
+
 /// Captures until a stop is requested. Returns an error only for bad configuration at start, or a refused login.
 ///
 /// Any other trouble is shown by `redoferry status` and tried again, so that transport beside it keeps delivering.
-pub fn run(config: &LiveConfig, shutdown: &Shutdown) -> Result<()> {
-    run_from(config, shutdown, &open_source)
-}
-
-type OpenSource<'a> = &'a dyn Fn(&Config) -> Result<Box<dyn RedoSource>>;
-
-pub(crate) fn run_from(config: &LiveConfig, shutdown: &Shutdown, open_source: OpenSource) -> Result<()> {
-    let (backoff, setbacks) = (Backoff::up_to(RETRY_PAUSE_MAX), Setbacks::new());
-    let mut capture = Capture { live: config, shutdown, in_force: None, backoff, setbacks };
+pub fn run(config: &LiveConfig, shutdown: &Shutdown, open_source: OpenSource) -> Result<()> {
+    let (backoff, job_backoffs) = (Backoff::up_to(RETRY_PAUSE_MAX), JobBackoffs::default());
+    let mut capture = Capture { live: config, shutdown, in_force: None, backoff, job_backoffs };
     let outbox = Outbox::open(&config.current().state_folder)?;
     outbox.clear_all(Role::Capture)?;
     while !shutdown.is_requested() {
@@ -39,7 +34,7 @@ pub(crate) fn run_from(config: &LiveConfig, shutdown: &Shutdown, open_source: Op
             return Err(error);
         }
         let is_export = matches!(config.current().capture.database, Some(Database::Export(_)));
-        let error = if is_export { crate::advise_for_export(error) } else { error };
+        let error = if is_export { advise_for_export(error) } else { error };
         // A full disk can't take the report either, and is no reason to end.
         if outbox.raise(Role::Capture, "stopped", Severity::Error, &error).map_or(true, |raised| raised.is_changed()) {
             tracing::error!("capture has stopped, and will try again: {error}");
@@ -52,7 +47,7 @@ pub(crate) fn run_from(config: &LiveConfig, shutdown: &Shutdown, open_source: Op
     Ok(())
 }
 
-/// A new request may be the way out of a stop.
+/// Waits for a new request, which may be the way out of a stop.
 fn wait_for_request(outbox: &Outbox, config: &Config, shutdown: &Shutdown, patience: Duration) -> Result<()> {
     let newest = || outbox.requests::<Request>().map(|requests| requests.last().map(|request| request.id));
     let (started, known) = (Instant::now(), newest()?);
@@ -62,40 +57,39 @@ fn wait_for_request(outbox: &Outbox, config: &Config, shutdown: &Shutdown, patie
     Ok(())
 }
 
+/// Starts an engine under the newest configuration, or under the one `in_force` if the newest is refused.
+///
+/// The newest comes first, because an edit whose commit failed may be stored all the same.
+pub fn open_engine(newest: &Arc<Config>, in_force: Option<&Arc<Config>>, open_source: OpenSource) -> Result<Engine> {
+    let start = |source, config: &Arc<Config>| {
+        Engine::new(source, Outbox::open(&config.state_folder)?, config.clone(), random_id()?)
+    };
+    match (start(open_source(newest)?, newest), in_force.filter(|in_force| !Arc::ptr_eq(in_force, newest))) {
+        (Err(error), Some(older)) if error.class() == Class::Usage && error.kind() != ErrorKind::LoginRefused => {
+            start(open_source(older)?, older)
+        }
+        (outcome, _) => outcome,
+    }
+}
+
 struct Capture<'a> {
     live: &'a LiveConfig,
     shutdown: &'a Shutdown,
     /// The last configuration that the database agreed with.
     in_force: Option<Arc<Config>>,
     backoff: Backoff,
-    /// Kept here between two sessions.
-    setbacks: Setbacks,
+    /// These outlast a session, since a job's failure may be what ended it.
+    job_backoffs: JobBackoffs,
 }
 
 impl Capture<'_> {
     fn run_one_session(&mut self, open_source: OpenSource) -> Result<()> {
-        let mut engine = self.open_engine(open_source)?;
+        let mut engine = open_engine(&self.live.current(), self.in_force.as_ref(), open_source)?;
         self.in_force = Some(engine.config().clone());
-        engine.setbacks = std::mem::take(&mut self.setbacks);
+        engine.backoffs = std::mem::take(&mut self.job_backoffs);
         let outcome = self.run_cycles(&mut engine);
-        self.setbacks = engine.setbacks;
+        self.job_backoffs = engine.backoffs;
         outcome
-    }
-
-    /// The newest configuration comes first: an edit whose commit failed may be stored all the same, and going back
-    /// would undo it.
-    fn open_engine(&self, open_source: OpenSource) -> Result<Engine> {
-        let start = |source, config: &Arc<Config>| {
-            Engine::new(source, Outbox::open(&config.state_folder)?, config.clone(), random_id()?)
-        };
-        let newest = self.live.current();
-        let older = self.in_force.as_ref().filter(|in_force| !Arc::ptr_eq(in_force, &newest));
-        match (start(open_source(&newest)?, &newest), older) {
-            (Err(error), Some(older)) if error.class() == Class::Usage && error.kind() != ErrorKind::LoginRefused => {
-                start(open_source(older)?, older)
-            }
-            (outcome, _) => outcome,
-        }
     }
 
     fn run_cycles(&mut self, engine: &mut Engine) -> Result<()> {
@@ -106,7 +100,7 @@ impl Capture<'_> {
             self.follow_edits(engine, &mut next_try_of_edit)?;
             engine.take_requests()?;
             engine.write_feedback()?;
-            backlogs.look(engine.config(), engine.outbox())?;
+            backlogs.check(engine.config(), engine.outbox())?;
             check_room(engine)?;
             let is_current = engine.pass()?;
             if engine.outbox().clear(Role::Capture, "stopped")?.is_changed() {
@@ -114,7 +108,7 @@ impl Capture<'_> {
             }
             self.backoff.reset();
             if is_current {
-                engine.serve()?;
+                engine.run_jobs()?;
                 self.rest(engine, started)?;
             }
             if self.shutdown.is_requested() {
@@ -127,7 +121,7 @@ impl Capture<'_> {
     /// Waits out the cycle that began at `started`, unless there is work before.
     fn rest(&self, engine: &mut Engine, started: Instant) -> Result<()> {
         let cycle = engine.config().captured_policies().map(|policy| policy.cycle).min().unwrap_or(USUAL_CYCLE);
-        let cycle = if engine.awaits_redo() { cycle.min(USUAL_CYCLE) } else { cycle };
+        let cycle = if engine.awaits_log() { cycle.min(USUAL_CYCLE) } else { cycle };
         while started.elapsed() < cycle && !self.shutdown.is_requested() && !engine.has_work()? {
             let patience = cycle.saturating_sub(started.elapsed()).min(USUAL_CYCLE);
             engine.outbox().wait_for_change(engine.config(), self.shutdown, patience)?;
@@ -169,7 +163,7 @@ impl Capture<'_> {
     }
 }
 
-/// A pass that has begun is always finished, so the limit never splits the head transaction.
+/// Refuses a pass while the outbox is full. One that has begun is always finished, so the limit never splits a transaction.
 fn check_room(engine: &Engine) -> Result<()> {
     let (outbox, limit) = (engine.outbox(), engine.config().queue.outbox_limit_bytes);
     if outbox.used_bytes()? < limit || outbox.streams()?.iter().all(|stream| stream.purged == stream.head.entry) {
@@ -177,42 +171,4 @@ fn check_room(engine: &Engine) -> Result<()> {
     }
     Err(Error::transient(format!("the outbox has reached its limit of {limit} bytes"))
         .fix("get the destinations going, `redoferry detach` one, or raise `outbox_limit`; keep the archived logs until capture has caught up"))
-}
-
-fn open_source(config: &Config) -> Result<Box<dyn RedoSource>> {
-    match source_database(config)? {
-        Database::Oracle(login) => Ok(Box::new(Miner::connect(login, &config.capture)?)),
-        Database::Export(folder) => Ok(Box::new(ExportSource::growing(folder)?)),
-        Database::Sqlite(_) => Err(no_source()),
-    }
-}
-
-fn source_database(config: &Config) -> Result<&Database> {
-    config.capture.database.as_ref().ok_or_else(no_source)
-}
-
-fn no_source() -> Error {
-    Error::usage("capture has no database to read")
-        .fix("give `connect` or `export` under [database] or [capture.database] in redoferry.toml")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::tests::{Node, TABLE_T};
-
-    #[test]
-    fn a_new_session_takes_the_newest_configuration_unless_that_is_refused() {
-        let node = Node::new("", TABLE_T);
-        node.capture("ID NUMBER", &[]).unwrap();
-        let older = Arc::new(node.config());
-        // An export can't be loaded from.
-        for (edit, is_refused) in [("cycle = '5s'", false), ("initial_sync = true", true)] {
-            node.set_policy(&format!("{edit}\n{TABLE_T}"));
-            let (live, shutdown) = (&LiveConfig::fixed(node.config()), &Shutdown::default());
-            let (backoff, setbacks) = (Backoff::up_to(RETRY_PAUSE_MAX), Setbacks::new());
-            let capture = Capture { live, shutdown, in_force: Some(older.clone()), backoff, setbacks };
-            assert_eq!(Arc::ptr_eq(capture.open_engine(&open_source).unwrap().config(), &older), is_refused, "{edit}");
-        }
-    }
 }

@@ -24,6 +24,7 @@ pub use batches::Backlog;
 pub use file::{Pause, QueueFile, poll_interval};
 pub use inbox::{Arrival, Inbox, Partial};
 pub use lock::{Role, RoleLock};
+pub use migration::capture as version_1;
 pub use outbox::{Attachment, Delivery, OutStream, Outbox, PassCommit, Request, Resend, SegmentId, SendProgress};
 pub use progress::Progress;
 pub use sql::WriteOutcome;

@@ -21,6 +21,6 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(node_folder: &Path, Options { folder, from, to }: &Options) -> Result<()> {
-    let rows = redoferry_capture::record(&Config::load(node_folder)?, *from..=to.unwrap_or(u64::MAX), folder)?;
+    let rows = redoferry_logminer::record(&Config::load(node_folder)?, *from..=to.unwrap_or(u64::MAX), folder)?;
     say(format!("Wrote {} to {}.", count(rows, "redo row"), printable(&folder.to_string_lossy())))
 }

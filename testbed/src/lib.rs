@@ -8,6 +8,7 @@ mod condition;
 mod database;
 mod mining;
 mod object;
+mod samples;
 mod server;
 mod session;
 mod tables;
@@ -16,6 +17,7 @@ mod workloads;
 
 pub use database::{Committed, Database};
 pub use object::{Ddl, Object, Storage};
+pub use samples::check_migrated;
 pub use server::Server;
 pub use session::Shared;
 pub use tables::{FIXED_TABLES, OBJECT_ID, RowChange, TABLES};

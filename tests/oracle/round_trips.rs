@@ -12,7 +12,7 @@ fn workload_orders_take_a_round_trip_for_fifty_changes_at_most() {
     let folder = rig.hq.path("orders");
     let mut workload = Command::new(std::env::var("REDOFERRY_WORKLOAD").unwrap());
     Ran::of(workload.args(["make", "orders"]).arg(&folder).args(["--size", "2000"])).succeeds();
-    let owner = &redoferry_capture::export_tables(&folder.join("run")).unwrap()[0].owner;
+    let owner = &redoferry_logminer::export_tables(&folder.join("run")).unwrap()[0].owner;
     rig.set_policy(&format!("create_tables = true\n[[table]]\nname = '{owner}.*'\ntarget = '#.*'"));
     let policy = std::fs::read_to_string(rig.hq.path("policies/p.toml")).unwrap();
 

@@ -115,7 +115,14 @@ impl Version1 {
         let (source, config) = (Shared::new(0, 1), LiveConfig::load(&self.hq.path("")).unwrap());
         source.server().rows = (1..=LOADED_ROWS).map(|id| (id, format!("row {id}"))).collect();
         let own = source.clone();
-        std::thread::spawn(move || redoferry_capture::harness::run(&config, move || own.connect(0)).unwrap());
+        std::thread::spawn(move || {
+            let open = |config: &_| {
+                let own = own.clone();
+                Ok(Box::new(redoferry_logminer::RedoSource::with_sessions(move || Ok(own.connect(0)), None, config)?)
+                    as _)
+            };
+            redoferry_capture::run(&config, &redoferry_common::Shutdown::default(), &open).unwrap()
+        });
         source
     }
 

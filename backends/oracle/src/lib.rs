@@ -6,20 +6,24 @@
 pub mod catalog;
 mod codes;
 mod deadline;
+mod feedback;
 mod lob;
 mod oci;
 pub mod privileges;
 pub mod scan;
 mod select;
 mod session;
+mod snapshot;
 pub mod target;
 mod thin;
 pub mod values;
 mod version;
 
 pub use codes::ora_error;
+pub use feedback::write_feedback;
 pub use lob::Lob;
 pub use select::Select;
 pub use session::{Bind, Field, Flow, Row, Session, connect, connect_to_tables};
+pub use snapshot::FlashbackReader;
 pub use thin::expects_panic;
 pub use version::Version;

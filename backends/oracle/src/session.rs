@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+pub use redoferry_capture::source::Flow;
 use redoferry_common::config::{Driver, OracleLogin};
 use redoferry_common::{Class, Error, Result, quoted};
 
@@ -83,12 +84,6 @@ impl Row {
             ))
         })
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flow {
-    Continue,
-    Stop,
 }
 
 /// A blocking connection. Binds are positional, and each placeholder appears once in a statement.

@@ -70,3 +70,19 @@ pub fn decode_tagged<T: DeserializeOwned>(framed: &[u8]) -> Result<T> {
     // Some types read a text only if it fits the buffer, and the default buffer has 4 KiB.
     ciborium::de::from_reader_with_buffer(cbor, &mut vec![0; cbor.len()]).context(|| "damaged record")
 }
+
+/// For `#[serde(with)]`: stores a field of a wire type as its wire bytes. Rows are far smaller and quicker that way.
+pub mod as_wire_bytes {
+    use serde::de::{DeserializeOwned, Error};
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use crate::packing;
+
+    pub fn serialize<S: Serializer>(field: &impl Serialize, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_bytes(&packing::pack(field))
+    }
+
+    pub fn deserialize<'de, T: DeserializeOwned, D: Deserializer<'de>>(input: D) -> Result<T, D::Error> {
+        packing::unpack(&serde_bytes::ByteBuf::deserialize(input)?).map_err(|error| D::Error::custom(error.message()))
+    }
+}

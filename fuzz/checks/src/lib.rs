@@ -6,10 +6,11 @@ mod batch;
 mod bundle;
 mod bytes;
 mod diode;
+mod redo;
 mod session;
 
 pub use batch::{batch, batch_seeds};
 pub use bundle::{bundle, bundle_seeds};
 pub use diode::{diode, diode_seeds};
-pub use redoferry_capture::fuzzing::{ddl, lob_block, sql_redo};
+pub use redo::{ddl, lob_block, sql_redo};
 pub use session::{session, session_seeds};

@@ -4,6 +4,7 @@
 //! fields in order and without names. A role migrates a file in one transaction, so a crash leaves version 1 whole.
 //! A command leaves the file alone, and reads it through [`preview`].
 
+pub mod capture;
 mod progress;
 pub(crate) mod rewrite;
 
@@ -31,6 +32,13 @@ struct Step {
 
 const PROGRESS: Step = Step { tagged: &[("paces", "content")], also_writes: &[], convert: progress::convert };
 
+/// A preview leaves out the journal, which may be very large and which only capture reads.
+const CAPTURE: Step = Step {
+    tagged: &[("state", "content"), ("requests", "request")],
+    also_writes: &[("journal_head", "true")],
+    convert: capture::state_and_requests,
+};
+
 impl Queue {
     pub(crate) fn file_name(self) -> &'static str {
         match self {
@@ -49,7 +57,7 @@ impl Queue {
     /// The steps also run on the empty tables of a new file.
     fn steps(self) -> &'static [Step] {
         match self {
-            Self::Outbox => &[PROGRESS],
+            Self::Outbox => &[CAPTURE, PROGRESS],
             Self::Inbox => &[PROGRESS],
         }
     }
@@ -68,10 +76,13 @@ pub(crate) fn is_pending(sql: &Connection) -> SqlResult<bool> {
 pub(crate) fn run(connection: &mut Connection, queue: Queue) -> SqlResult<()> {
     let guards: String = queue.steps().iter().flat_map(|step| step.tagged).map(guard).collect();
     let to_version_2 = M::up_with_hook(&guards, move |sql: &rusqlite::Transaction| {
-        queue.steps().iter().try_for_each(|step| (step.convert)(sql)).map_err(|error| match error {
-            SqlError::Sqlite(cause) => HookError::RusqliteError(cause),
-            SqlError::Own(error) => HookError::Hook(error.message().to_owned()),
-        })
+        let journal = matches!(queue, Queue::Outbox).then_some(capture::journal as fn(&Connection) -> _);
+        queue.steps().iter().map(|step| step.convert).chain(journal).try_for_each(|convert| convert(sql)).map_err(
+            |error| match error {
+                SqlError::Sqlite(cause) => HookError::RusqliteError(cause),
+                SqlError::Own(error) => HookError::Hook(error.message().to_owned()),
+            },
+        )
     });
     connection.set_transaction_behavior(TransactionBehavior::Immediate);
     let migrations = Migrations::new(vec![M::up(queue.version_1_tables()), to_version_2]);

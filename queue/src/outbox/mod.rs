@@ -29,7 +29,7 @@ use crate::checksum;
 use crate::file::{Opener, QueueFile};
 use crate::lock::{Role, RoleLock};
 use crate::migration::{self, Queue};
-use crate::sql::{WriteOutcome, all, number, one, record, run};
+use crate::sql::{WriteOutcome, all, number, one, record, run, tagged};
 
 /// Something that an operator asked of capture.
 pub struct Request<T> {
@@ -106,7 +106,7 @@ impl Outbox {
     pub fn add_request<T: Serialize>(&self, request: &T) -> Result<u64> {
         self.migrate_unless_in_use()?;
         self.write(|sql| {
-            run(sql, "INSERT INTO requests (request) VALUES (?)", [frame::encode_record(request)])?;
+            run(sql, "INSERT INTO requests (request) VALUES (?)", [frame::encode_tagged(request)])?;
             Ok(sql.last_insert_rowid() as u64)
         })
     }
@@ -125,7 +125,7 @@ impl Outbox {
     }
 
     pub fn requests<T: DeserializeOwned>(&self) -> Result<Vec<Request<T>>> {
-        let read = |row: &Row| Ok(Request { id: number(row, 0)?, content: record(row, 1)? });
+        let read = |row: &Row| Ok(Request { id: number(row, 0)?, content: tagged(row, 1)? });
         self.read_migrated(|sql| all(sql, "SELECT id, request FROM requests ORDER BY id", [], read))
     }
 
@@ -152,13 +152,13 @@ impl Outbox {
     }
 
     pub fn state<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        self.read_migrated(|sql| one(sql, "SELECT content FROM state WHERE name = ?", [name], |row| record(row, 0)))
+        self.read_migrated(|sql| one(sql, "SELECT content FROM state WHERE name = ?", [name], |row| tagged(row, 0)))
     }
 
     /// Every piece of state whose name starts with `prefix`, in name order.
     pub fn states<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<T>> {
         let query = "SELECT content FROM state WHERE name >= ?1 AND name < ?1 || char(1114111) ORDER BY name";
-        self.read_migrated(|sql| all(sql, query, [prefix], |row| record(row, 0)))
+        self.read_migrated(|sql| all(sql, query, [prefix], |row| tagged(row, 0)))
     }
 
     pub fn delivery(&self, stream: i64, destination: &str) -> Result<Delivery> {
@@ -175,7 +175,7 @@ impl Outbox {
     pub fn record_receipt(&self, stream: i64, destination: &str, receipt: &Receipt) -> Result<Delivery> {
         self.write(|sql| {
             let query = "SELECT receipt FROM deliveries WHERE stream = ? AND destination = ? AND is_carried";
-            let carried: Option<Receipt> = one(sql, query, params![stream, destination], |row| record(row, 0))?;
+            let carried: Option<Receipt> = one(sql, query, params![stream, destination], |row| tagged(row, 0))?;
             match carried.is_some_and(|carried| receipt.version().precedes(carried.version())) {
                 true => {
                     // A bundle wins only once. A restored destination would otherwise stay behind that bundle for good.
@@ -243,7 +243,7 @@ impl Outbox {
 
     pub fn link_state<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         self.read_migrated(|sql| {
-            one(sql, "SELECT content FROM link_states WHERE name = ?", [name], |row| record(row, 0))
+            one(sql, "SELECT content FROM link_states WHERE name = ?", [name], |row| tagged(row, 0))
         })
     }
 

@@ -36,7 +36,7 @@ pub struct PassCommit {
 
 impl PassCommit {
     pub fn save<T: Serialize>(&mut self, name: impl Into<String>, value: &T) {
-        self.state.push((name.into(), Some(frame::encode_record(value))));
+        self.state.push((name.into(), Some(frame::encode_tagged(value))));
     }
 
     /// Like [`crate::Outbox::add_order`], for an order that makes sense only with this pass's entries.

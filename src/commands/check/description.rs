@@ -19,7 +19,7 @@ pub(super) fn print(config: &Config) -> Result<()> {
         return Err(Error::usage(format!("{} captures from no Oracle database", config.node))
             .fix("run `redoferry check --describe` at the stream's origin"));
     };
-    let source = redoferry_capture::check_source(config, login)?;
+    let source = redoferry_logminer::check_source(config, login)?;
     if source.findings.iter().any(|(severity, _)| *severity == redoferry_queue::Severity::Error) {
         tracing::warn!("the source has errors, so tables may be left out; `redoferry check` lists them");
     }

@@ -105,7 +105,7 @@ fn routes(config: &Config) -> Findings {
 fn source(config: &Config) -> Result<Findings> {
     let folder = match &config.capture.database {
         Some(Database::Oracle(login)) => {
-            return Ok(redoferry_capture::check_source(config, login).map_err(platform::offer_script)?.findings);
+            return Ok(redoferry_logminer::check_source(config, login).map_err(platform::offer_script)?.findings);
         }
         Some(Database::Export(folder)) => folder,
         Some(Database::Sqlite(_)) | None => {
@@ -113,7 +113,7 @@ fn source(config: &Config) -> Result<Findings> {
                 .fix("give `connect` or `export` under [capture.database] in redoferry.toml"));
         }
     };
-    let tables = redoferry_capture::export_tables(folder)?;
+    let tables = redoferry_logminer::export_tables(folder)?;
     let rules = config.captured_policies().flat_map(|policy| &policy.tables);
     let unmatched = rules.filter(|rule| !tables.iter().any(|table| rule.pattern.matches(table)));
     let fix = "correct the name, unless the export's redo creates the table";

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use redoferry_capture::{CATALOG_VIEWS, MINING_VIEWS, PDB_VIEW, SourceCheck};
 use redoferry_common::config::{Config, Database, OracleLogin, Policy, TableRule, identifier};
 use redoferry_common::{Error, Result, TableName, printable, quoted};
+use redoferry_logminer::{CATALOG_VIEWS, MINING_VIEWS, PDB_VIEW, SourceCheck};
 use redoferry_queue::Role;
 
 use super::platform::{Kind, Platform};
@@ -57,7 +57,7 @@ pub(super) fn print(config: &Config, stated: Option<Platform>, only: Option<Part
             Part::Apply => script.apply(),
             Part::Capture if stated.is_some() => script.capture(&SourceCheck::default())?,
             // A login that can't yet enter its container has seen nothing.
-            Part::Capture => script.capture(&redoferry_capture::check_source(config, login).unwrap_or_default())?,
+            Part::Capture => script.capture(&redoferry_logminer::check_source(config, login).unwrap_or_default())?,
         }
         lines.extend(script.lines);
     }
@@ -206,7 +206,7 @@ impl<'a> Script<'a> {
     fn capture(&mut self, source: &SourceCheck) -> Result<()> {
         let is_inside_pdb = self.platform.kind == Kind::Cdb && self.container.is_none();
         if is_inside_pdb && !self.platform.version.can_mine_inside_pdb() {
-            return Err(redoferry_capture::unminable_pdb());
+            return Err(redoferry_logminer::unminable_pdb());
         }
         self.begin(Role::Capture);
         self.grant_everywhere(self.platform.version.mining_privilege());
@@ -263,7 +263,7 @@ impl<'a> Script<'a> {
 
     fn table_logging(&mut self, policy: &Policy, rule: &TableRule, source: &SourceCheck) {
         let table = &rule.pattern.name;
-        let Some(level) = redoferry_capture::logging_level(rule, None) else { return };
+        let Some(level) = redoferry_logminer::logging_level(rule, None) else { return };
         let clause = |level: &str| format!("ADD SUPPLEMENTAL LOG DATA ({level}) COLUMNS");
         if rule.pattern.is_wildcard() {
             let enough = if level == "ALL" { "" } else { ", 'PRIMARY KEY LOGGING'" };

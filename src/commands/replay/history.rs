@@ -5,8 +5,8 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use redoferry_capture::ExportCommit;
 use redoferry_common::{Context, Error, Result, StreamName};
+use redoferry_logminer::ExportCommit;
 use rusqlite::{Connection, OpenFlags, params};
 
 use crate::wording::count;

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use redoferry_apply::CommitGate;
-use redoferry_capture::{ExportSummary, advise_for_export, capture_export};
+use redoferry_capture::source::advise_for_export;
 use redoferry_common::{Class, Error, Result, Shutdown, printable};
+use redoferry_logminer::{ExportSummary, capture_export};
 
 use crate::pair::Pair;
 use crate::process::{progress_bar, say, shutdown_on_signal};
@@ -69,7 +70,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         pair.start_apply()?;
     }
     let stream = pair.stream().clone();
-    let applied = apply(&mut pair, &shutdown).map_err(|error| advise_for_export(error).with_class(Class::Failed));
+    let applied = apply(&mut pair, &shutdown).map_err(|error| error.with_class(Class::Failed));
     let finished = pair.finish();
     let recorded = history::record(&options.into, &stream, &summary.commits, applied.is_ok());
     applied.and(finished).and(recorded)?;

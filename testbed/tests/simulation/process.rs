@@ -47,7 +47,17 @@ impl Process {
         match self.role {
             Role::Capture => {
                 let source = topology.sources[self.node].clone();
-                self.spawn(Box::new(move || redoferry_capture::harness::run(&config, move || source.connect(0))));
+                self.spawn(Box::new(move || {
+                    let open = |config: &_| {
+                        let source = source.clone();
+                        Ok(Box::new(redoferry_logminer::RedoSource::with_sessions(
+                            move || Ok(source.connect(0)),
+                            None,
+                            config,
+                        )?) as _)
+                    };
+                    redoferry_capture::run(&config, &redoferry_common::Shutdown::default(), &open)
+                }));
             }
             Role::Apply => {
                 for route in config.current().routes_in() {

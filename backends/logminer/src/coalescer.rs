@@ -1,0 +1,218 @@
+//! From a transaction's records to changes: each with its row's identity, and each statement's LOB rows merged.
+
+use foldhash::HashMap;
+use memchr::memmem;
+use redoferry_capture::source::{RowAction, RowChange, RowId, RowOp, TableView, overlaid};
+use redoferry_common::LOB_PIECE_BYTES;
+use redoferry_common::{Cell, DataType, Error, Op, Result, TableId, Value};
+use redoferry_oracle::values;
+use redoferry_oracle::{Flow, Select, Session};
+
+use crate::journal::{Action, Link, OpenTransaction, Record};
+use crate::reader::RedoReader;
+
+pub(crate) struct LobCoalescer {
+    /// The newest change, to which the statement's next rows may add.
+    held: Option<RowChange>,
+    /// The row as the statement left it, once that was needed.
+    identity: Option<Vec<Cell>>,
+    /// The lengths of the LOBs whose whole value the statement has given.
+    lengths: Vec<(u16, u64)>,
+    /// Each row changed so far. Kept only for the rare transaction with a WHERE that lacks its key.
+    by_rowid: Option<HashMap<(TableId, RowId), Vec<Cell>>>,
+    whole_runs: foldhash::HashSet<u32>,
+}
+
+impl LobCoalescer {
+    pub(crate) fn new(transaction: &mut OpenTransaction) -> Self {
+        let whole_runs = std::mem::take(&mut transaction.whole_runs);
+        let by_rowid = transaction.needs_rowids.then(HashMap::default);
+        Self { held: None, identity: None, lengths: Vec::new(), by_rowid, whole_runs: whole_runs.into_iter().collect() }
+    }
+
+    pub(crate) fn finish(&mut self, out: &mut Vec<RowChange>) {
+        out.extend(self.held.take());
+    }
+
+    pub(crate) fn add<'a>(
+        &mut self,
+        mut record: Record,
+        views: impl Iterator<Item = &'a TableView> + Clone,
+        reader: &mut dyn RedoReader,
+        out: &mut Vec<RowChange>,
+    ) -> Result<()> {
+        if let Action::Unreadable { cause } = record.action {
+            return Err(Error::failed(cause));
+        }
+        if matches!(record.action, Action::Uncarried(_) | Action::End) {
+            if record.link == Link::StartsStatement {
+                self.finish(out);
+            }
+            return Ok(());
+        }
+        let compared = || views.clone().flat_map(|view| &view.compared);
+        let identity = |before: &[Cell], set: &[Cell]| {
+            let value = |id: u16| Cell::find(set, id).or(Cell::find(before, id)).cloned().unwrap_or(Value::Null);
+            compared().map(|id| Cell::new(*id, value(*id))).collect::<Vec<_>>()
+        };
+        match (record.link, &self.held) {
+            (Link::StartsPart | Link::Continues, Some(head)) => {
+                if self.identity.is_none() {
+                    self.identity = Some(identity(&head.before, &head.set));
+                    self.lengths = known_lengths(head);
+                }
+                record.before = self.identity.clone().unwrap_or_default();
+            }
+            _ => {
+                self.finish(out);
+                self.identity = None;
+                self.lengths.clear();
+                let lacks_key = |before: &[Cell]| compared().any(|id| Cell::find(before, *id).is_none());
+                if record.action != Action::Row(RowOp::Insert) && lacks_key(&record.before) {
+                    record.before = overlaid(
+                        &self.identify(&record, views.clone(), reader.session().map(|(session, _)| session))?,
+                        &record.before,
+                    );
+                }
+                if let (Some(by_rowid), Some(rowid)) = (&mut self.by_rowid, record.rowid) {
+                    by_rowid.insert((record.table, rowid), identity(&record.before, &record.set));
+                }
+            }
+        }
+        self.merge(record, out);
+        Ok(())
+    }
+
+    /// Finds the row of a change whose WHERE doesn't: from earlier in the transaction, or else from the table.
+    fn identify<'a>(
+        &self,
+        record: &Record,
+        views: impl Iterator<Item = &'a TableView>,
+        session: Option<&mut dyn Session>,
+    ) -> Result<Vec<Cell>> {
+        let known = record.rowid.and_then(|rowid| self.by_rowid.as_ref()?.get(&(record.table, rowid)));
+        match (known, record.rowid, session) {
+            (Some(cells), ..) => Ok(cells.clone()),
+            (None, Some(rowid), Some(session)) => read_by_rowid(session, views, rowid, record.scn),
+            _ => Err(Error::failed(
+                "its redo doesn't say which row it changed, because the key's old values were not logged",
+            )),
+        }
+    }
+
+    fn merge(&mut self, record: Record, out: &mut Vec<RowChange>) {
+        let Record { table, rowid, statement_op, action, before, mut set, .. } = record;
+        let statement_op = statement_op.unwrap_or(RowOp::Update);
+        let column = set.first().map_or(0, |cell| cell.column);
+        let known_length = self.lengths.iter().find(|(id, _)| *id == column).map(|(_, length)| *length);
+        // LogMiner is known to leave the quotes of a 32K string as they are. Should a release double them, the table
+        // has the right value.
+        let may_be_escaped = matches!(action, Action::Document { kind: DataType::Varchar | DataType::NVarchar })
+            && set
+                .first()
+                .and_then(|cell| cell.value.content())
+                .is_some_and(|text| memmem::find(text, b"''").is_some());
+        let action = match action {
+            Action::Row(RowOp::Insert) => RowAction::Apply(Op::Insert),
+            Action::Row(RowOp::Delete) => RowAction::Apply(Op::Delete),
+            Action::Row(RowOp::Update) => RowAction::Apply(Op::Update),
+            Action::Write { offset: 0, run, .. } if self.whole_runs.contains(&run) => RowAction::Apply(Op::Update),
+            Action::Write { offset, .. } if known_length == Some(offset) => RowAction::Apply(Op::LobAppend),
+            Action::Write { offset, .. } => RowAction::Apply(Op::LobWrite { offset }),
+            Action::Trim { length } if known_length == Some(length) => return,
+            Action::Trim { length } => RowAction::Apply(Op::LobTrim { length }),
+            Action::Erase { offset, length } => RowAction::Apply(Op::LobErase { offset, length }),
+            Action::Document { kind } => match set.first().and_then(|cell| document(kind, cell.value.content()?)) {
+                Some(value) => {
+                    set = vec![Cell::new(column, value)];
+                    RowAction::Apply(Op::Update)
+                }
+                None => RowAction::Reselect(vec![column]),
+            },
+            Action::Reselect { columns, is_required: true } => RowAction::Reselect(columns),
+            Action::Reselect { columns, .. } => RowAction::Confirm(columns),
+            Action::Unreadable { .. } | Action::Uncarried(_) | Action::End => return,
+        };
+        let change = RowChange { table, row_id: rowid, statement: statement_op, action, before, set };
+        if self.identity.is_some() {
+            self.lengths.retain(|(id, _)| change.set.iter().all(|cell| cell.column != *id));
+            self.lengths.extend(match change.action {
+                RowAction::Apply(Op::LobAppend) => {
+                    vec![(column, known_length.unwrap_or(0) + change.set[0].value.lob_length())]
+                }
+                _ => known_lengths(&change),
+            });
+        }
+        let action = RowAction::Confirm(vec![column]);
+        let check =
+            may_be_escaped.then(|| RowChange { action, before: change.before.clone(), set: Vec::new(), ..change });
+        if !self.held.as_mut().is_some_and(|held| absorb(held, &change)) {
+            out.extend(self.held.replace(change));
+        }
+        out.extend(check.and_then(|check| self.held.replace(check)));
+    }
+}
+
+/// `None` if the bytes are not the document's text, as with binary XML.
+fn document(kind: DataType, content: &[u8]) -> Option<Value> {
+    match content {
+        [] => Some(Value::Null),
+        _ if kind.is_binary() => Some(Value::Bytes(content.into())),
+        _ if kind == DataType::Xml && !content.trim_ascii_start().starts_with(b"<") => None,
+        _ => str::from_utf8(content).ok().map(Value::text),
+    }
+}
+
+fn known_lengths(change: &RowChange) -> Vec<(u16, u64)> {
+    let gives_whole_values = matches!(change.action, RowAction::Apply(Op::Insert | Op::Update));
+    let contents = change.set.iter().filter(|cell| gives_whole_values && cell.value.content().is_some());
+    contents.map(|cell| (cell.column, cell.value.lob_length())).collect()
+}
+
+/// Merges a statement's next change into the one before, while that stays small.
+fn absorb(held: &mut RowChange, change: &RowChange) -> bool {
+    let is_row = matches!(held.action, RowAction::Apply(Op::Insert | Op::Update));
+    if Cell::weight(&held.set) >= LOB_PIECE_BYTES {
+        return false;
+    }
+    match change.action {
+        RowAction::Apply(Op::Update) if is_row => {
+            for cell in change.set.iter().cloned() {
+                match held.set.iter_mut().find(|known| known.column == cell.column) {
+                    Some(known) => *known = cell,
+                    None => held.set.push(cell),
+                }
+            }
+            true
+        }
+        RowAction::Apply(Op::LobAppend) if is_row || matches!(held.action, RowAction::Apply(Op::LobAppend)) => {
+            let own = held.set.iter_mut().find(|cell| cell.column == change.set[0].column);
+            own.is_some_and(|cell| cell.value.append(&change.set[0].value))
+        }
+        _ => false,
+    }
+}
+
+/// Reads the compared columns of a row as it was when a transaction first changed it.
+fn read_by_rowid<'a>(
+    session: &mut dyn Session,
+    views: impl Iterator<Item = &'a TableView>,
+    rowid: RowId,
+    scn: u64,
+) -> Result<Vec<Cell>> {
+    let mut cells = Vec::new();
+    for view in views {
+        let columns: Vec<_> = view.compared.iter().filter_map(|id| view.schema.column(*id)).collect();
+        let (mut select, mut row) = (Select::new(columns.iter().copied(), &view.schema.name.quoted(), Some(scn)), None);
+        select.clauses.push(" WHERE ROWID = ").bind(str::from_utf8(&rowid.0).unwrap_or_default());
+        session.select(&select, &mut |found| {
+            row = Some(found);
+            Ok(Flow::Continue)
+        })?;
+        let row = row.ok_or_else(|| Error::failed("its redo lacks the row's key, and no row had its ROWID then"))?;
+        for (column, field) in columns.iter().zip(row.0) {
+            cells.push(Cell::new(column.id, values::read(column, field)?));
+        }
+    }
+    Ok(cells)
+}

@@ -1,0 +1,88 @@
+//! What a whole export held, for `redoferry replay` to report.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+use redoferry_common::{TableName, Xid};
+
+use super::reader::mix;
+use crate::row::{RedoRow, code};
+use crate::tables::Table;
+
+/// A committed transaction that changed a listed table.
+#[derive(Clone, Copy, Debug)]
+pub struct ExportCommit {
+    pub scn: u64,
+    /// Of its XID, SCNs and changes, so the same in every export that holds it whole.
+    pub digest: u64,
+    pub has_keyless_table: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct ExportSummary {
+    pub transactions: u64,
+    pub changes: u64,
+    pub rows: u64,
+    pub commits: Vec<ExportCommit>,
+    /// The COMMIT and ROLLBACK rows.
+    pub ends: u64,
+    /// The changes to listed tables, whether they were committed or not.
+    pub listed_rows: u64,
+    pub unlisted_rows: u64,
+    pub unlisted_tables: BTreeSet<TableName>,
+    open: HashMap<(u32, u16, u16), Open>,
+}
+
+#[derive(Debug, Default)]
+struct Open {
+    /// The XID and SCN of its first change to a listed table.
+    first_change: Option<(u64, Xid)>,
+    digest: u64,
+    has_keyless_table: bool,
+}
+
+impl ExportSummary {
+    /// The transactions that changed a listed table and did not end, the oldest first.
+    pub fn open_transactions(&self) -> Vec<Xid> {
+        let mut open: Vec<_> = self.open.values().filter_map(|it| it.first_change).collect();
+        open.sort_by_key(|(scn, _)| *scn);
+        open.into_iter().map(|(_, xid)| xid).collect()
+    }
+
+    /// `table` is the captured table that the row changes.
+    pub(super) fn note(&mut self, row: &RedoRow, digest: u64, table: Option<&Table>) {
+        self.rows += 1;
+        let slot = (row.container, row.xid.segment, row.xid.slot);
+        if matches!(row.code, code::COMMIT | code::ROLLBACK) {
+            self.ends += 1;
+            let ended = self.open.remove(&slot).filter(|it| it.first_change.is_some() && row.code == code::COMMIT);
+            self.commits.extend(ended.map(|Open { digest, has_keyless_table, .. }| ExportCommit {
+                scn: row.scn,
+                digest: mix(digest, row.scn),
+                has_keyless_table,
+            }));
+        } else if row.code == code::START {
+            self.open.insert(slot, Open::default());
+        } else if let Some(open) = self.open.get_mut(&slot).filter(|_| row.is_change() || row.code == code::DDL) {
+            open.digest = mix(open.digest, digest);
+            if let Some(table) = table {
+                self.listed_rows += 1;
+                open.first_change.get_or_insert((row.scn, row.xid));
+                open.has_keyless_table |= table.layout.key.is_empty();
+            }
+        }
+    }
+
+    pub(super) fn note_unlisted(&mut self, row: &RedoRow) {
+        self.unlisted_rows += u64::from(!row.continues);
+        self.unlisted_tables.insert(TableName::new(row.owner, row.table));
+    }
+}
+
+/// What the source tells its caller while the engine owns it.
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub summary: ExportSummary,
+    /// Those read so far, and all.
+    pub bytes: (u64, u64),
+}

@@ -1,0 +1,216 @@
+//! Everything about a source that would stop capture or harm a destination, found without mining or writing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use redoferry_common::config::{Config, OracleLogin, Policy, TableRule};
+use redoferry_common::{DataType, Error, Result, TableName, TableSchema, quoted};
+use redoferry_oracle::catalog::{self, CatalogTable, Logging};
+use redoferry_oracle::{Session, privileges};
+use redoferry_queue::Severity;
+
+use super::lapse::Lapse;
+use super::site::Site;
+use super::{dictionary, position};
+use crate::tables::{CharacterSet, Layout};
+use redoferry_capture::source::{rule_in, rules_for};
+
+/// The views that capture reads, by the names under which they are granted.
+pub const MINING_VIEWS: [&str; 7] =
+    ["V_$DATABASE", "V_$THREAD", "V_$LOG", "V_$LOGFILE", "V_$ARCHIVED_LOG", "V_$LOGMNR_CONTENTS", "GV_$TRANSACTION"];
+/// With one of these in a table, LogMiner shows none of its changes.
+const BLINDING_TYPES: [&str; 4] = ["BFILE", "BOOLEAN", "JSON", "VECTOR"];
+
+/// What a look at the source found. Whatever the login can't see counts as not set up.
+#[derive(Default)]
+pub struct SourceCheck {
+    pub findings: Vec<(Severity, Error)>,
+    pub character_set: String,
+    /// By policy.
+    pub schemas: BTreeMap<String, Vec<TableSchema>>,
+    pub archives_logs: bool,
+    pub forces_logging: bool,
+    pub logs_minimally: bool,
+    /// Each table that was seen, with the levels of supplemental logging that it lacks.
+    pub missing_logging: BTreeMap<TableName, BTreeSet<&'static str>>,
+}
+
+/// Fails only if it can't log in.
+pub fn check_source(config: &Config, login: &OracleLogin) -> Result<SourceCheck> {
+    let mut mining = redoferry_oracle::connect(login)?;
+    let mut in_container = login.container.as_ref().map(|_| redoferry_oracle::connect_to_tables(login)).transpose()?;
+    let user = quoted(&privileges::user(mining.as_mut())?);
+    let mut look = Look { config, user, logging: None, scn: 1, found: SourceCheck::default() };
+    look.step(|_| redoferry_capture::check_feedback_table(config));
+    look.step(|look| look.mining_grants(mining.as_mut()));
+    look.step(|look| look.database(mining.as_mut(), in_container.as_mut().map(|it| it.as_mut() as &mut dyn Session)));
+    let session = in_container.as_mut().unwrap_or(&mut mining).as_mut();
+    look.found.character_set = catalog::character_set(session)?;
+    look.step(|look| look.catalog(session));
+    for policy in config.captured_policies() {
+        look.found.schemas.insert(policy.name.clone(), Vec::new());
+        policy.tables.iter().for_each(|rule| look.step(|look| look.rule(session, policy, rule)));
+    }
+    Ok(look.found)
+}
+
+struct Look<'a> {
+    config: &'a Config,
+    /// Quoted.
+    user: String,
+    /// What the whole database logs, if the login may know.
+    logging: Option<Logging>,
+    scn: u64,
+    found: SourceCheck,
+}
+
+impl Look<'_> {
+    /// A step that fails is a finding, and the others go on.
+    fn step(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) {
+        let failure = step(self).err();
+        self.errors(failure);
+    }
+
+    fn errors(&mut self, errors: impl IntoIterator<Item = Error>) {
+        self.found.findings.extend(errors.into_iter().map(|error| (Severity::Error, error)));
+    }
+
+    fn warn(&mut self, message: String, fix: impl Into<String>) {
+        self.found.findings.push((Severity::Warning, Error::usage(message).fix(fix)));
+    }
+
+    fn lacks(&mut self, privilege: &str) {
+        let fix = format!("GRANT {privilege} TO {}; `redoferry check --sql` prints every grant", self.user);
+        self.errors([Error::usage(format!("the login lacks {privilege}")).fix(fix)]);
+    }
+
+    fn mining_grants(&mut self, session: &mut dyn Session) -> Result<()> {
+        let privilege = session.version().mining_privilege();
+        if !privileges::held(session)?.contains(privilege) {
+            self.lacks(privilege);
+        }
+        if !privileges::may_run(session, "DBMS_LOGMNR.END_LOGMNR")? {
+            self.lacks("EXECUTE ON SYS.DBMS_LOGMNR");
+        }
+        for view in MINING_VIEWS {
+            if !privileges::may_query(session, &view.replace("V_$", "V$"))? {
+                self.lacks(&format!("SELECT ON SYS.{view}"));
+            }
+        }
+        Ok(())
+    }
+
+    fn catalog(&mut self, session: &mut dyn Session) -> Result<()> {
+        let ungranted = dictionary::ungranted_views(session)?;
+        ungranted.iter().for_each(|view| self.lacks(&format!("SELECT ON SYS.{view}")));
+        if !ungranted.contains(&"DBA_TABLES") {
+            self.errors(dictionary::named_tables(session, self.config)?.1);
+        }
+        Ok(())
+    }
+
+    fn database(&mut self, mining: &mut dyn Session, tables: Option<&mut dyn Session>) -> Result<()> {
+        if !privileges::may_query(mining, "V$DATABASE")? {
+            let message = "archive mode, force logging and supplemental logging could not be checked";
+            self.warn(message.to_owned(), "grant SELECT on SYS.V_$DATABASE, and check again");
+            return Ok(());
+        }
+        let site = Site::survey(mining, tables)?;
+        self.errors(site.unfitness(&self.config.capture));
+        self.errors(site.lapses().map(Lapse::refusal));
+        if !site.archives_logs && self.config.capture.allow_noarchivelog {
+            let message = "the database is in NOARCHIVELOG mode: redo that is overwritten before it is read is lost";
+            self.warn(message.to_owned(), "run ALTER DATABASE ARCHIVELOG while it is mounted");
+        }
+        self.found.archives_logs = site.archives_logs;
+        self.found.forces_logging = site.forces_logging;
+        self.found.logs_minimally = site.logs_minimally;
+        self.logging = Some(site.logging());
+        (_, self.scn) = position::incarnation(mining)?;
+        Ok(())
+    }
+
+    fn rule(&mut self, session: &mut dyn Session, policy: &Policy, rule: &TableRule) -> Result<()> {
+        let mut names = dictionary::candidates(session, rule)?;
+        names.retain(|name| rule_in(policy, name) == Some(rule));
+        if names.is_empty() {
+            let message = format!("{}: no table that this user can see matches {}", rule.place, rule.pattern);
+            self.warn(message, "correct the pattern, or grant the tables with the script of `redoferry check --sql`");
+        }
+        for name in names {
+            self.step(|look| {
+                let table = catalog::table(session, &name)?.ok_or_else(|| dictionary::no_such_table(rule, &name))?;
+                look.table_grants(session, &name)?;
+                look.table_logging(session, rule, &table)?;
+                look.foreign_keys(session, policy, &name)?;
+                look.columns(policy, rule, table)
+            });
+        }
+        Ok(())
+    }
+
+    fn table_grants(&mut self, session: &mut dyn Session, name: &TableName) -> Result<()> {
+        let table = name.quoted();
+        if !privileges::may_query(session, &table)? {
+            self.lacks(&format!("SELECT, FLASHBACK ON {table}"));
+        } else if !privileges::may_query(session, &format!("{table} AS OF SCN {}", self.scn))? {
+            self.lacks(&format!("FLASHBACK ON {table}"));
+        }
+        Ok(())
+    }
+
+    fn table_logging(&mut self, session: &mut dyn Session, rule: &TableRule, table: &CatalogTable) -> Result<()> {
+        let level = dictionary::missing_logging(session, &self.logging.clone().unwrap_or_default(), rule, table)?;
+        self.found.missing_logging.entry(table.name.clone()).or_default().extend(level);
+        let is_certain = self.logging.is_some();
+        self.errors(level.filter(|_| is_certain).map(|level| dictionary::unlogged(rule, &table.name, level)));
+        Ok(())
+    }
+
+    fn foreign_keys(&mut self, session: &mut dyn Session, policy: &Policy, child: &TableName) -> Result<()> {
+        for parent in catalog::parents(session, child)?.iter().filter(|parent| rule_in(policy, parent).is_none()) {
+            if let Some(other) = rules_for(self.config, parent).next() {
+                let message = format!(
+                    "a foreign key leads from {child} to {parent}, which is in another policy ({}), so a child row \
+                     can arrive before its parent",
+                    other.place
+                );
+                self.warn(message, "put both tables in one policy, or leave that foreign key out at the targets");
+            }
+        }
+        Ok(())
+    }
+
+    fn columns(&mut self, policy: &Policy, rule: &TableRule, table: CatalogTable) -> Result<()> {
+        let name = table.name.clone();
+        self.errors(dictionary::long_names(&CharacterSet(self.found.character_set.clone()), rule, &table));
+        let mut blinding = Vec::new();
+        for column in table.columns.iter().filter(|column| !column.is_system) {
+            let (column_name, type_name) = (&column.name, &column.type_name);
+            if column.column_type.kind == DataType::Unsupported && BLINDING_TYPES.contains(&type_name.as_str()) {
+                let message = format!("LogMiner can't show changes to {name}: {column_name} is a {type_name}");
+                let fix = "move the column to another table, or take this one out of the policy; excluding won't do";
+                self.errors([Error::usage(message).within(&rule.place).fix(fix)]);
+                blinding.push(column_name.clone());
+            } else if column.is_identity {
+                self.warn(
+                    format!("{name} has the identity column {column_name}, and some releases can't mine such a table"),
+                    "try one insert before relying on it; if capture stops, fill the column from a sequence",
+                );
+            }
+        }
+        let layout = Layout::from_catalog(table);
+        // Those columns have had their finding, and the usual fix is wrong for them.
+        let mut rule = rule.clone();
+        rule.exclude_columns.extend(blinding);
+        self.errors(layout.type_problems(&rule)?);
+        let schema = layout.view(&rule)?.schema;
+        if schema.key.is_empty() && (rule.operations.update || rule.operations.delete) {
+            self.warn(
+                format!("{name} has no key, so each update and delete finds its row by comparing every column"),
+                format!("give it a primary key, or name unique columns in `key` at {}", rule.place),
+            );
+        }
+        self.found.schemas.entry(policy.name.clone()).or_default().push(schema);
+        Ok(())
+    }
+}

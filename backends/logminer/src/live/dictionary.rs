@@ -1,0 +1,262 @@
+//! Learning tables from the catalog: their columns, their object ids, and whether their keys are logged.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use redoferry_common::config::{Config, TableRule};
+use redoferry_common::{Error, Result, TableName, quoted};
+use redoferry_oracle::catalog::{self, CatalogTable, Logging};
+use redoferry_oracle::{Session, privileges};
+
+use super::fetch::Created;
+use super::site::Site;
+use crate::tables::{CharacterSet, Layout, Table, Tables};
+use redoferry_capture::source::{rule_in, rules_for};
+
+/// LogMiner gives only UNSUPPORTED rows for a table with a longer name, or a longer column name.
+const NAME_BYTES_MAX: usize = 30;
+
+/// What capture reads about the tables' container beside the `ALL_` views, by the names under which it is granted.
+pub const CATALOG_VIEWS: [&str; 4] = ["DBA_OBJECTS", "DBA_TABLES", "DBA_INDEXES", "V_$DATAFILE"];
+/// The same, in a CDB alone.
+pub const PDB_VIEW: &str = "V_$PDB_INCARNATION";
+
+/// Oracle makes tables with such names in users' schemas, for its own work.
+const WORK_TABLE_PREFIXES: [&str; 11] = [
+    "MLOG$_",
+    "AQ$_",
+    "CMP3$",
+    "CMP4$",
+    "ERR$",
+    "ET$",
+    "MDRT_",
+    "SYS_EXPORT_",
+    "SYS_IMPORT_",
+    "SYS_JOURNAL_",
+    "SYS_FBA_",
+];
+
+/// The views of [`CATALOG_VIEWS`] and [`PDB_VIEW`] that this login needs and can't read.
+pub(super) fn ungranted_views(session: &mut dyn Session) -> Result<Vec<&'static str>> {
+    let mut ungranted = Vec::new();
+    for view in CATALOG_VIEWS.into_iter().chain((catalog::container_id(session)? > 0).then_some(PDB_VIEW)) {
+        if !privileges::may_query(session, &view.replace("V_$", "V$"))? {
+            ungranted.push(view);
+        }
+    }
+    Ok(ungranted)
+}
+
+/// Runs a query on one of those views. To a login without the grant, the view simply doesn't exist.
+pub(super) fn granted<T>(session: &mut dyn Session, query: impl FnOnce(&mut dyn Session) -> Result<T>) -> Result<T> {
+    let error = match query(session) {
+        Err(error) if matches!(error.ora(), Some(942 | 1031)) => error,
+        outcome => return outcome,
+    };
+    let (views, user) = (ungranted_views(session)?, quoted(&privileges::user(session)?));
+    if views.is_empty() {
+        return Err(error);
+    }
+    let grants: String = views.iter().map(|view| format!("GRANT SELECT ON SYS.{view} TO {user}; ")).collect();
+    Err(Error::failed(format!("the login lacks SELECT on {}", views.join(", ")))
+        .fix(format!("{grants}`redoferry check --sql` prints every grant, and capture then goes on by itself")))
+}
+
+pub(super) fn owners(config: &Config) -> BTreeSet<&str> {
+    config.captured_policies().flat_map(|policy| &policy.tables).map(|rule| rule.pattern.name.owner.as_str()).collect()
+}
+
+/// The tables that the policies name and the login can see, and an error for each that it can't see whole.
+pub(super) fn named_tables(session: &mut dyn Session, config: &Config) -> Result<(Vec<TableName>, Vec<Error>)> {
+    let (mut visible, mut unseen) = (Vec::new(), Vec::new());
+    let is_named = |name: &TableName| {
+        let is_oracles = WORK_TABLE_PREFIXES.iter().any(|prefix| name.name.starts_with(prefix));
+        rules_for(config, name).any(|rule| !is_oracles || !rule.pattern.is_wildcard())
+    };
+    for owner in owners(config) {
+        let every = granted(session, |session| catalog::every_table_name(session, owner))?;
+        let seen = BTreeSet::from_iter(catalog::table_names(session, owner)?);
+        let mut others: Vec<_> = every.into_iter().filter(|name| !seen.contains(name) && is_named(name)).collect();
+        if !others.is_empty() {
+            // A table may have been dropped or renamed between the two queries.
+            let still_there = BTreeSet::from_iter(catalog::every_table_name(session, owner)?);
+            others.retain(|name| still_there.contains(name));
+            let user = quoted(&privileges::user(session)?);
+            unseen.extend(others.iter().map(|name| {
+                Error::usage(format!("a policy takes in {name}, which this user can't see"))
+                    .fix(format!("GRANT SELECT, FLASHBACK ON {} TO {user};", name.quoted()))
+            }));
+        }
+        let filtered = privileges::filtered_tables(session, owner)?;
+        for name in filtered.iter().filter(|name| seen.contains(name) && is_named(name)) {
+            unseen.push(partly_hidden(session, name)?);
+        }
+        visible.extend(seen.into_iter().filter(is_named));
+    }
+    Ok((visible, unseen))
+}
+
+/// Redo shows every row, but a load would lack some, and a comparison would agree with the load.
+fn partly_hidden(session: &mut dyn Session, table: &TableName) -> Result<Error> {
+    let user = quoted(&privileges::user(session)?);
+    Ok(Error::usage(format!("a Virtual Private Database policy may hide rows of {table} from this user")).fix(format!(
+        "GRANT EXEMPT ACCESS POLICY TO {user}; if the table was loaded meanwhile, then run `redoferry verify --repair`"
+    )))
+}
+
+/// Each of an owner's tables with its object ids, its own first.
+fn object_ids(session: &mut dyn Session, owner: &str) -> Result<BTreeMap<TableName, Vec<u64>>> {
+    let mut found = granted(session, |session| catalog::object_ids(session, owner))?;
+    found.sort_by_key(|(_, id, is_own)| (!is_own, *id));
+    let mut by_table = BTreeMap::<_, Vec<_>>::new();
+    found.into_iter().for_each(|(table, id, _)| by_table.entry(table).or_default().push(id));
+    Ok(by_table)
+}
+
+/// `known_from_scn` is left for the caller, who must read it afterwards.
+pub(super) fn find_tables(
+    session: &mut dyn Session,
+    site: &Site,
+    rule: &TableRule,
+    config: &Config,
+) -> Result<Vec<Table>> {
+    let names = candidates(session, rule)?;
+    // A table that has a rule of its own is judged by that one.
+    let is_ruled = |name: &TableName| config.captured_policies().any(|policy| rule_in(policy, name) == Some(rule));
+    let mut ids = object_ids(session, &rule.pattern.name.owner)?;
+    let mut found = Vec::new();
+    for name in names.iter().filter(|name| is_ruled(name)) {
+        found.push(checked_table(session, site, rule, name, ids.remove(name))?);
+    }
+    if found.is_empty() {
+        tracing::warn!("{}: no table matches {} yet", rule.place, rule.pattern);
+    }
+    Ok(found)
+}
+
+/// Like [`find_tables`], for one table under every rule that names it.
+pub(super) fn find_table(session: &mut dyn Session, site: &Site, name: &TableName, config: &Config) -> Result<Table> {
+    let ids = object_ids(session, &name.owner)?.remove(name);
+    let found = rules_for(config, name).map(|rule| checked_table(session, site, rule, name, ids.clone()));
+    found.reduce(Result::and).expect("only tables that a rule names are looked for")
+}
+
+/// The tables that a rule may mean.
+pub(super) fn candidates(session: &mut dyn Session, rule: &TableRule) -> Result<Vec<TableName>> {
+    match rule.pattern.is_wildcard() {
+        true => catalog::table_names(session, &rule.pattern.name.owner),
+        false => Ok(vec![rule.pattern.name.clone()]),
+    }
+}
+
+pub(super) fn no_such_table(rule: &TableRule, name: &TableName) -> Error {
+    Error::usage(format!("the source has no table {name} that this user can see"))
+        .within(&rule.place)
+        .fix("correct the name, which folds to upper case unless quoted, or GRANT SELECT, FLASHBACK on the table")
+}
+
+fn checked_table(
+    session: &mut dyn Session,
+    site: &Site,
+    rule: &TableRule,
+    name: &TableName,
+    object_ids: Option<Vec<u64>>,
+) -> Result<Table> {
+    let (Some(table), Some(object_ids)) = (catalog::table(session, name)?, object_ids) else {
+        return Err(no_such_table(rule, name));
+    };
+    if privileges::filtered_tables(session, &name.owner)?.contains(name) {
+        return Err(partly_hidden(session, name)?);
+    }
+    Layout::from_catalog(table.clone()).type_problems(rule)?.into_iter().try_for_each(Err)?;
+    long_names(&site.encodings.character_set, rule, &table).into_iter().try_for_each(Err)?;
+    match missing_logging(session, &site.logging(), rule, &table)? {
+        Some(level) => Err(unlogged(rule, name, level)),
+        None => Ok(Table::new(Layout::from_catalog(table), object_ids, 0)),
+    }
+}
+
+/// The types and names that DDL has given a captured table, and for which it would have been refused at the start.
+pub(super) fn unminable(site: &Site, rule: &TableRule, table: &CatalogTable) -> Vec<Error> {
+    let layout = Layout::from_catalog(table.clone());
+    // That an excluded column has since been dropped or renamed is no flaw.
+    let mut rule = rule.clone();
+    rule.exclude_columns.retain(|name| layout.id_of(name).is_some());
+    let types = layout.type_problems(&rule).unwrap_or_else(|error| vec![error]);
+    [types, long_names(&site.encodings.character_set, &rule, table)].concat()
+}
+
+pub(super) fn long_names(character_set: &CharacterSet, rule: &TableRule, table: &CatalogTable) -> Vec<Error> {
+    let names = table.columns.iter().filter(|column| !column.is_system).map(|column| &column.name);
+    let is_long = |name: &&String| {
+        name.len() > NAME_BYTES_MAX && character_set.is_utf8() || name.chars().count() > NAME_BYTES_MAX
+    };
+    let refusal = |name| {
+        Error::usage(format!("LogMiner can't show changes to {}: the name {name} is longer than 30 bytes", table.name))
+            .within(&rule.place)
+            .fix("rename it, or take the table out of the policy")
+    };
+    names.chain([&table.name.name]).filter(is_long).map(refusal).collect()
+}
+
+/// The supplemental logging that a rule needs. Where the table's own key isn't known, enough for any.
+pub fn logging_level(rule: &TableRule, table_key: Option<&[String]>) -> Option<&'static str> {
+    let has_own_key = rule.key.as_ref().is_some_and(|key| {
+        table_key.is_none_or(|own| !own.is_empty() && (key.is_empty() || key.iter().any(|name| !own.contains(name))))
+    });
+    rule.operations.update.then_some(if has_own_key || !rule.rows.is_empty() { "ALL" } else { "PRIMARY KEY" })
+}
+
+/// The level that the table must be given, beyond what the whole `database` logs.
+pub(super) fn missing_logging(
+    session: &mut dyn Session,
+    database: &Logging,
+    rule: &TableRule,
+    table: &CatalogTable,
+) -> Result<Option<&'static str>> {
+    let Some(level) = logging_level(rule, Some(&table.key)) else { return Ok(None) };
+    let is_enough = |logging: &Logging| logging.all_columns || level != "ALL" && logging.primary_key;
+    Ok((!is_enough(&catalog::logging(session, &table.name)?) && !is_enough(database)).then_some(level))
+}
+
+pub(super) fn unlogged(rule: &TableRule, table: &TableName, level: &str) -> Error {
+    logging_fix(format!("cannot capture {table}: {} are not logged", logged_columns(level)), rule, table, level)
+}
+
+pub(super) fn updates_looked_up(rule: &TableRule, table: &TableName, level: &str) -> Error {
+    let columns = logged_columns(level);
+    let message =
+        format!("{table}: {columns} are not logged, so each update is looked up in the table, which can fail");
+    logging_fix(message, rule, table, level)
+}
+
+fn logged_columns(level: &str) -> &'static str {
+    if level == "ALL" { "the columns that `key` or `rows` needs" } else { "its key columns" }
+}
+
+fn logging_fix(message: String, rule: &TableRule, table: &TableName, level: &str) -> Error {
+    Error::usage(message)
+        .within(&rule.place)
+        .fix(format!("ALTER TABLE {} ADD SUPPLEMENTAL LOG DATA ({level}) COLUMNS;", table.quoted()))
+}
+
+/// Adds the ids of partitions and top indexes, also for the tables that the next pass will see `created`.
+///
+/// Tables are known by their own id, since names may have moved on. Only one whose DDL gave no id is known by name.
+pub(super) fn refresh_object_ids(
+    session: &mut dyn Session,
+    tables: &mut Tables,
+    created: &mut [Created],
+) -> Result<()> {
+    for owner in owners(tables.config()).into_iter().map(str::to_owned).collect::<Vec<_>>() {
+        for (name, ids) in object_ids(session, &owner)? {
+            let is_meant = |it: &&mut Created| it.own_id.map_or(it.name == name, |own| ids.first() == Some(&own));
+            created.iter_mut().filter(is_meant).for_each(|it| it.object_ids.clone_from(&ids));
+            let Some(id) = ids.first().and_then(|own| tables.with_object_id(*own)) else { continue };
+            let new: Vec<_> = ids.into_iter().filter(|object| tables.with_object_id(*object).is_none()).collect();
+            if !new.is_empty() {
+                tables.edit(id, |table| table.object_ids.extend(new));
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,164 @@
+//! Which redo logs exist, and the proof that those a pass needs are unbroken.
+
+use redoferry_capture::source::{log_lost, restart_fix};
+use std::collections::BTreeMap;
+
+use redoferry_common::{Error, Result};
+use redoferry_oracle::{Row, Session};
+
+/// One sequence of one thread, with every copy of it.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Log {
+    pub thread: u32,
+    pub sequence: u64,
+    pub first_scn: u64,
+    /// Where the next log starts. `None` while this one is being written.
+    pub next_scn: Option<u64>,
+    /// Archived copies first, since those can't be overwritten while they are read.
+    pub copies: Vec<Copy>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Copy {
+    pub path: String,
+    pub is_online: bool,
+}
+
+/// A row of `V$THREAD`.
+#[derive(Clone, Debug)]
+pub(super) struct Thread {
+    pub number: u32,
+    pub is_open: bool,
+    /// Its newest log, or 0 if it never had one.
+    pub sequence: u64,
+    pub enabled_at_scn: u64,
+    /// A closed thread has no redo beyond this.
+    pub checkpoint_scn: u64,
+    /// `None` where the release doesn't tell.
+    pub last_redo_scn: Option<u64>,
+}
+
+pub(super) fn threads(session: &mut dyn Session) -> Result<Vec<Thread>> {
+    let last_redo = if session.version().has_last_redo_scn() { "LAST_REDO_CHANGE#" } else { "NULL" };
+    let query =
+        format!("SELECT THREAD#, STATUS, SEQUENCE#, ENABLE_CHANGE#, CHECKPOINT_CHANGE#, {last_redo} FROM V$THREAD");
+    let thread = |row: &Row| {
+        Ok(Thread {
+            number: row.number(0)?,
+            is_open: row.text(1) == "OPEN",
+            sequence: row.optional(2).unwrap_or(0),
+            enabled_at_scn: row.optional(3).unwrap_or(0),
+            checkpoint_scn: row.optional(4).unwrap_or(0),
+            last_redo_scn: row.optional(5),
+        })
+    };
+    let all = session.rows(&query, &[])?.iter().map(thread).collect::<Result<Vec<_>>>()?;
+    Ok(all.into_iter().filter(|thread| thread.is_open || thread.sequence > 0).collect())
+}
+
+#[derive(Default)]
+pub(super) struct Logs(BTreeMap<(u32, u64), Log>);
+
+impl Logs {
+    pub(super) fn online(session: &mut dyn Session) -> Result<Self> {
+        let query = "SELECT l.THREAD#, l.SEQUENCE#, l.FIRST_CHANGE#, f.MEMBER, l.STATUS, f.STATUS FROM V$LOG l \
+                     JOIN V$LOGFILE f ON f.GROUP# = l.GROUP# WHERE l.STATUS NOT IN ('UNUSED', 'CLEARING') \
+                     AND f.TYPE = 'ONLINE' AND (f.STATUS IS NULL OR f.STATUS = 'STALE')";
+        let (mut logs, mut closed, members) = (Self::default(), Vec::new(), session.rows(query, &[])?);
+        // A stale member may be incomplete, so it serves only where its group has no other kind.
+        let is_valid = |member: &Row| member.text(5) != "STALE";
+        let has_sound_twin = |member: &Row| {
+            members.iter().any(|it| is_valid(it) && (it.text(0), it.text(1)) == (member.text(0), member.text(1)))
+        };
+        for row in members.iter().filter(|member| is_valid(member) || !has_sound_twin(member)) {
+            let log = logs.add(row, true)?;
+            closed.extend((!row.text(4).contains("CURRENT")).then_some((log.thread, log.sequence)));
+        }
+        // Before 11.2 the view has no NEXT_CHANGE#, and later it holds a placeholder for the current log.
+        for (thread, sequence) in logs.0.keys().copied().collect::<Vec<_>>() {
+            let next_scn = logs.get(thread, sequence + 1).map(|next| next.first_scn);
+            logs.0.entry((thread, sequence)).and_modify(|log| log.next_scn = next_scn);
+        }
+        // A log whose successor's group was dropped or cleared has no known end here. Its archive has one.
+        let newest: BTreeMap<_, _> = logs.0.keys().copied().collect();
+        logs.0.retain(|id, log| log.next_scn.is_some() || !closed.contains(id) || newest[&id.0] == id.1);
+        Ok(logs)
+    }
+
+    /// Adds the archives of this incarnation that end above `scn`. Listing them second leaves no moment in which a log
+    /// is in neither list. Their destination is no test: it may be unknown, or have filled up since.
+    pub(super) fn add_archived(&mut self, session: &mut dyn Session, scn: u64) -> Result<()> {
+        let query = "SELECT a.THREAD#, a.SEQUENCE#, a.FIRST_CHANGE#, a.NAME, a.NEXT_CHANGE# FROM V$ARCHIVED_LOG a \
+            JOIN V$DATABASE d ON d.RESETLOGS_CHANGE# = a.RESETLOGS_CHANGE# AND d.RESETLOGS_TIME = a.RESETLOGS_TIME \
+            WHERE a.NAME IS NOT NULL AND a.STATUS = 'A' AND a.STANDBY_DEST = 'NO' AND a.NEXT_CHANGE# >= :1";
+        for row in session.rows(query, &[scn.into()])? {
+            self.add(&row, false)?.next_scn = Some(row.number(4)?);
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, row: &Row, is_online: bool) -> Result<&mut Log> {
+        let (thread, sequence, first_scn) = (row.number(0)?, row.number(1)?, row.number(2)?);
+        let log = self.0.entry((thread, sequence)).or_insert(Log {
+            thread,
+            sequence,
+            first_scn,
+            next_scn: None,
+            copies: Vec::new(),
+        });
+        log.copies.push(Copy { path: row.text(3).to_owned(), is_online });
+        log.copies.sort_by(|a, b| (a.is_online, &a.path).cmp(&(b.is_online, &b.path)));
+        Ok(log)
+    }
+
+    pub(super) fn get(&self, thread: u32, sequence: u64) -> Option<&Log> {
+        self.0.get(&(thread, sequence))
+    }
+
+    /// Oldest first.
+    pub(super) fn of_thread(&self, thread: u32) -> impl DoubleEndedIterator<Item = &Log> {
+        self.0.range((thread, 0)..=(thread, u64::MAX)).map(|(_, log)| log)
+    }
+
+    /// The log that holds `scn`, or else the thread's first one after that.
+    pub(super) fn reaching(&self, thread: u32, scn: u64) -> Option<&Log> {
+        self.of_thread(thread).find(|log| log.next_scn.is_none_or(|next| next > scn))
+    }
+
+    /// A thread's logs from `sequence` through `end_scn`, or up to the first that is missing.
+    pub(super) fn unbroken(&self, thread: u32, sequence: u64, end_scn: u64) -> Vec<&Log> {
+        let mut found = Vec::new();
+        for log in (sequence..).map_while(|sequence| self.get(thread, sequence)) {
+            found.push(log);
+            if log.next_scn.is_none_or(|next| next > end_scn) {
+                break;
+            }
+        }
+        found
+    }
+
+    /// The stop for a log that is needed and isn't there.
+    pub(super) fn gap(&self, thread: u32, sequence: u64, from_scn: u64, archives_logs: bool) -> Error {
+        let range = match self.of_thread(thread).find(|log| log.sequence > sequence) {
+            Some(next) => format!(
+                "sequences {sequence} to {}, SCN {from_scn} to {}",
+                next.sequence - 1,
+                next.first_scn.saturating_sub(1)
+            ),
+            None => format!("sequence {sequence}, from SCN {from_scn}"),
+        };
+        if !archives_logs {
+            return log_lost(format!("overrun: redo of thread {thread} was overwritten before it was read ({range})"))
+                .fix(format!("{}; add or enlarge redo log groups, or use ARCHIVELOG mode", restart_fix("")));
+        }
+        log_lost(format!("redo of thread {thread} is missing ({range})")).fix(missing_log_fix(thread, sequence))
+    }
+}
+
+pub(super) fn missing_log_fix(thread: u32, sequence: u64) -> String {
+    let restore = format!("RESTORE ARCHIVELOG FROM SEQUENCE {sequence} THREAD {thread}");
+    format!(
+        "restore it with RMAN ({restore}) and capture goes on by itself; if it is gone for good, {}",
+        restart_fix("")
+    )
+}

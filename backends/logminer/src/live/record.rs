@@ -1,0 +1,127 @@
+//! Writing a range of redo as an export, for bug reports.
+
+use std::collections::BTreeSet;
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{BufWriter, Write};
+use std::ops::RangeInclusive;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use redoferry_common::config::{Config, Database};
+use redoferry_common::{Context, Error, Result};
+use redoferry_oracle::Flow;
+use redoferry_oracle::values::Sql;
+
+use super::logminer::Filter;
+use super::logs::{self, Log, Logs};
+use super::{Miner, position};
+use crate::export::format::{FACTS_FILE, SourceFacts, TABLES_FILE, TableEntry, row_json};
+use crate::reader::RedoReader;
+use crate::row::{Joiner, code};
+use crate::sql::ddl;
+use crate::tables::CharacterSet;
+
+const ROWS_FILE: &str = "0001.jsonl";
+/// Its name until it is whole, so that a recording which failed is not taken for an export.
+const UNFINISHED_FILE: &str = "0001.jsonl.part";
+
+/// Records the transactions that begin within `scns` on the captured policies' tables, and returns the rows written.
+///
+/// It touches neither the outbox nor capture's position. The rows hold every column, excluded ones too, so only
+/// the owner may read the folder and its files.
+pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path) -> Result<u64> {
+    let Some(Database::Oracle(login)) = &config.capture.database else {
+        return Err(Error::usage("there is no Oracle database to record from").fix("give `connect` under [database]"));
+    };
+    if folder.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+        return Err(Error::usage(format!("{} is not empty", folder.display())).fix("name a new folder"));
+    }
+    let mut miner = Miner::connect(login, &config.capture)?;
+    let mut tables = Vec::new();
+    for rule in config.captured_policies().flat_map(|policy| &policy.tables) {
+        tables.extend(miner.find_tables(rule, config)?);
+    }
+    tables.sort_by(|a, b| a.layout.name.cmp(&b.layout.name));
+    tables.dedup_by(|a, b| a.layout.name == b.layout.name);
+    let (_, current_scn) = position::incarnation(miner.logminer.session.as_mut())?;
+    let (first_scn, last_scn) = (*scns.start(), current_scn.min(*scns.end()));
+    if first_scn >= last_scn {
+        return Err(Error::usage(format!("there is no redo from SCN {first_scn} to {last_scn}")).fix("check the range"));
+    }
+    start(&mut miner, first_scn, last_scn)?;
+
+    let writing = || format!("cannot write to {}", folder.display());
+    let entries: Vec<_> = tables.iter().map(TableEntry::of).collect();
+    let facts = SourceFacts { encodings: miner.encodings(), tables_as_of_scn: current_scn };
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).context(writing)?;
+    fs::set_permissions(folder, Permissions::from_mode(0o700)).context(writing)?;
+    let create =
+        |name| File::options().write(true).create_new(true).mode(0o600).open(folder.join(name)).context(writing);
+    create(TABLES_FILE)?.write_all(&serde_json::to_vec_pretty(&entries).context(writing)?).context(writing)?;
+    create(FACTS_FILE)?.write_all(&serde_json::to_vec_pretty(&facts).context(writing)?).context(writing)?;
+    let mut out = BufWriter::new(create(UNFINISHED_FILE)?);
+
+    let mut condition = Sql::default();
+    Filter { object_ids: tables.iter().flat_map(|table| table.object_ids.clone()).collect(), ..Filter::default() }
+        .push(&mut condition, &miner.site);
+    let as_bytes = miner.site.encodings.character_set.is_multibyte() && miner.site.encodings.character_set.is_known();
+    let character_set = if as_bytes { miner.site.encodings.character_set.clone() } else { CharacterSet::utf8() };
+    let (mut joiner, mut begun_slots, mut written, mut left_out) = (Joiner::default(), BTreeSet::new(), 0, 0);
+    miner.logminer.fetch(&miner.site, &condition, as_bytes, &mut |mined| {
+        let Some(mut row) = joiner.join(mined.row)? else { return Ok(Flow::Continue) };
+        let slot = (row.xid.segment, row.xid.slot);
+        begun_slots.extend((row.code == code::START).then_some(slot));
+        let text = character_set.decode(&row.sql);
+        if text.is_none() && (row.is_change() || code::LOCATORS.contains(&row.code)) {
+            // JSON can't hold these bytes, and a replay must not apply other values in their place.
+            (row.code, row.info) = (code::UNSUPPORTED, "its SQL_REDO was not valid text");
+        }
+        let text = text.unwrap_or_else(|| String::from_utf8_lossy(&row.sql));
+        // Other DDL is none of the report's business, and may hold passwords.
+        let is_foreign_ddl = row.code == code::DDL
+            && !ddl::parse(&text, row.owner)
+                .iter()
+                .any(|(scope, _)| tables.iter().any(|it| scope.may_cover(&it.layout.name)));
+        if !begun_slots.contains(&slot) && row.code != code::MISSING_SCN {
+            left_out += u64::from(row.code == code::COMMIT);
+        } else if !is_foreign_ddl {
+            writeln!(out, "{}", row_json(&row, &text)).context(writing)?;
+            written += 1;
+        }
+        Ok(Flow::Continue)
+    })?;
+    out.flush().context(writing)?;
+    if left_out > 0 {
+        tracing::warn!(
+            "{left_out} transactions began before SCN {first_scn} and were left out; start earlier to take them in"
+        );
+    }
+    if !miner.are_logs_intact()? {
+        return Err(Error::failed("a log was overwritten while it was read").fix("remove the folder, and record again"));
+    }
+    fs::rename(folder.join(UNFINISHED_FILE), folder.join(ROWS_FILE)).context(writing)?;
+    Ok(written)
+}
+
+/// All threads go into one session, which merges them by SCN.
+fn start(miner: &mut Miner, first_scn: u64, last_scn: u64) -> Result<()> {
+    let session = miner.logminer.session.as_mut();
+    let threads = logs::threads(session)?;
+    let mut all = Logs::online(session)?;
+    all.add_archived(session, first_scn)?;
+    let mut needed: Vec<&Log> = Vec::new();
+    for thread in threads.iter().filter(|thread| thread.is_open || thread.checkpoint_scn > first_scn) {
+        let first =
+            all.reaching(thread.number, first_scn).filter(|log| log.first_scn <= first_scn.max(thread.enabled_at_scn));
+        let logs = first.map(|log| all.unbroken(thread.number, log.sequence, last_scn)).unwrap_or_default();
+        if logs.last().is_none_or(|log| thread.is_open && log.next_scn.is_some_and(|next| next <= last_scn)) {
+            return Err(Error::failed(format!(
+                "the logs of thread {} don't cover SCN {first_scn} to {last_scn}",
+                thread.number
+            ))
+            .fix("restore the archived logs with RMAN, or record a later range"));
+        }
+        needed.extend(logs);
+    }
+    miner.logminer.start(&miner.site, &needed, first_scn, last_scn)
+}

@@ -1,0 +1,146 @@
+//! One row of `V$LOGMNR_CONTENTS`, wherever it came from.
+
+use std::borrow::Cow;
+
+pub(crate) use redoferry_capture::source::RowId;
+use redoferry_common::{Timestamp, Xid};
+
+/// `OPERATION_CODE`. The `OPERATION` text is unreliable.
+pub(crate) mod code {
+    pub(crate) const INTERNAL: u16 = 0;
+    pub(crate) const INSERT: u16 = 1;
+    pub(crate) const DELETE: u16 = 2;
+    pub(crate) const UPDATE: u16 = 3;
+    pub(crate) const DDL: u16 = 5;
+    pub(crate) const START: u16 = 6;
+    pub(crate) const COMMIT: u16 = 7;
+    pub(crate) const LOB_LOCATOR: u16 = 9;
+    pub(crate) const LOB_WRITE: u16 = 10;
+    pub(crate) const LOB_TRIM: u16 = 11;
+    pub(crate) const SELECT_FOR_UPDATE: u16 = 25;
+    /// Of a distributed transaction.
+    pub(crate) const PREPARE: u16 = 26;
+    pub(crate) const REPLICATION_MARKER: u16 = 27;
+    /// The manual's number. 23ai uses the next.
+    pub(crate) const LOB_ERASE_DOCUMENTED: u16 = 28;
+    pub(crate) const LOB_ERASE: u16 = 29;
+    pub(crate) const MISSING_SCN: u16 = 34;
+    pub(crate) const ROLLBACK: u16 = 36;
+    pub(crate) const XML_BEGIN: u16 = 68;
+    pub(crate) const XML_WRITE: u16 = 70;
+    pub(crate) const XML_END: u16 = 71;
+    pub(crate) const STRING_BEGIN: u16 = 91;
+    pub(crate) const STRING_WRITE: u16 = 92;
+    pub(crate) const STRING_END: u16 = 93;
+    pub(crate) const UNSUPPORTED: u16 = 255;
+
+    #[rustfmt::skip]
+    pub(crate) const KNOWN: [u16; 24] = [
+        INTERNAL, INSERT, DELETE, UPDATE, DDL, START, COMMIT, LOB_LOCATOR, LOB_WRITE, LOB_TRIM, SELECT_FOR_UPDATE,
+        PREPARE, REPLICATION_MARKER, LOB_ERASE_DOCUMENTED, LOB_ERASE, MISSING_SCN, ROLLBACK, XML_BEGIN, XML_WRITE,
+        XML_END, STRING_BEGIN, STRING_WRITE, STRING_END, UNSUPPORTED,
+    ];
+
+    /// The rows that say where the data rows behind them belong.
+    pub(crate) const LOCATORS: [u16; 3] = [LOB_LOCATOR, XML_BEGIN, STRING_BEGIN];
+}
+
+/// `OPERATION`, for the rows of a direct-path insert. Oracle documents no codes that tell these apart.
+pub(crate) mod operation {
+    pub(crate) const DIRECT_INSERT: &str = "DIRECT INSERT";
+    pub(crate) const DIRECT_SAVEPOINT: &str = "DPI SAVEPOINT";
+    pub(crate) const DIRECT_ROLLBACK: &str = "DPI ROLLBACK SAVEPOINT";
+}
+
+/// `STATUS` of a row that stands for corrupt blocks.
+pub(crate) const STATUS_CORRUPT: u32 = 1343;
+
+/// Apply changes a row of this table in each of its transactions.
+pub(crate) const CHECKPOINT_TABLE: &str = "REDOFERRY_CHECKPOINT";
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct RedoRow<'a> {
+    pub scn: u64,
+    pub time: Timestamp,
+    pub container: u32,
+    pub xid: Xid,
+    pub code: u16,
+    /// `OPERATION`, or empty if the source doesn't give it.
+    pub operation: &'a str,
+    /// `DATA_OBJ#`, or 0 if the source doesn't give it.
+    pub object_id: u64,
+    pub owner: &'a str,
+    pub table: &'a str,
+    pub rowid: &'a str,
+    /// `ROLLBACK = 1`: this row undoes an earlier one.
+    pub is_undo: bool,
+    /// `CSF = 1`: the text goes on in the next row.
+    pub continues: bool,
+    pub status: u32,
+    pub info: &'a str,
+    /// Bytes, because a cut may fall inside a character.
+    pub sql: Cow<'a, [u8]>,
+    /// A locator that an earlier pass may have given already.
+    pub may_be_repeated: bool,
+}
+
+impl RedoRow<'_> {
+    /// Whether it shows that its transaction is apply's.
+    pub(crate) fn is_checkpoint(&self) -> bool {
+        self.table == CHECKPOINT_TABLE && matches!(self.code, code::INSERT | code::UPDATE)
+    }
+
+    /// Whether it changes data, so that it must not be lost if its table is ours.
+    pub(crate) fn is_change(&self) -> bool {
+        use code::*;
+        let on_large_values = [LOB_WRITE, LOB_TRIM, LOB_ERASE, LOB_ERASE_DOCUMENTED, XML_WRITE, STRING_WRITE];
+        matches!(self.code, INSERT | UPDATE | DELETE | UNSUPPORTED)
+            || on_large_values.contains(&self.code)
+            || !KNOWN.contains(&self.code) && !self.table.is_empty()
+    }
+}
+
+/// `None` for the dummy ROWIDs that lead a LOB statement: an object's prefix or nothing, then twelve `A`s.
+pub(crate) fn real_rowid(text: &str) -> Option<RowId> {
+    let bytes: [u8; 18] = text.as_bytes().try_into().ok()?;
+    (bytes[6..] != [b'A'; 12]).then_some(RowId(bytes))
+}
+
+/// Joins the pieces of a statement that LogMiner cut at 4000 bytes.
+#[derive(Default)]
+pub(crate) struct Joiner {
+    /// The first piece's transaction, and the text so far.
+    begun: Option<(Xid, Vec<u8>)>,
+}
+
+impl Joiner {
+    /// A thousand columns of 4000 bytes, old and new and in hex, stay far below this.
+    const STATEMENT_BYTES_MAX: usize = 64 << 20;
+
+    /// Returns the row once its text is whole.
+    pub(crate) fn join<'a>(&mut self, mut row: RedoRow<'a>) -> redoferry_common::Result<Option<RedoRow<'a>>> {
+        if self.begun.is_none() && !row.continues {
+            return Ok(Some(row));
+        }
+        let (xid, text) = self.begun.get_or_insert((row.xid, Vec::new()));
+        let is_control = matches!(row.code, code::START | code::COMMIT | code::ROLLBACK);
+        if *xid != row.xid || is_control || text.len() > Self::STATEMENT_BYTES_MAX {
+            return Err(Self::broken_off().within(format!("SCN {}", row.scn)));
+        }
+        text.extend_from_slice(&row.sql);
+        if row.continues {
+            return Ok(None);
+        }
+        row.sql = self.begun.take().unwrap_or_default().1.into();
+        Ok(Some(row))
+    }
+
+    pub(crate) fn is_midway(&self) -> bool {
+        self.begun.is_some()
+    }
+
+    pub(crate) fn broken_off() -> redoferry_common::Error {
+        redoferry_common::Error::failed("a statement that goes on (CSF = 1) lacks its last piece, or passes 64 MiB")
+            .fix("if this is an export, record it again, whole")
+    }
+}

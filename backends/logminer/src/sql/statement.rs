@@ -1,0 +1,287 @@
+//! INSERT, UPDATE and DELETE as LogMiner writes them.
+
+use std::borrow::Cow;
+
+use redoferry_capture::source::RowOp;
+
+use super::Parsed;
+use super::scanner::Scanner;
+
+/// A value as written. What it means depends on its column's type.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Literal<'a> {
+    Null,
+    Text(Cow<'a, str>),
+    Number(&'a str),
+    Hex(Cow<'a, str>),
+    /// These three come with their format mask, if there is one.
+    Date(Cow<'a, str>, Option<Cow<'a, str>>),
+    Timestamp(Cow<'a, str>, Option<Cow<'a, str>>),
+    Zoned(Cow<'a, str>, Option<Cow<'a, str>>),
+    YearToMonth(Cow<'a, str>),
+    DayToSecond(Cow<'a, str>),
+    /// Also the placeholder of a 32K string.
+    EmptyLob,
+    Xml(Cow<'a, str>),
+    /// The value is not in the text: `Unsupported Type`, a bind variable or a type constructor.
+    Unsupported,
+}
+
+pub type Terms<'a> = Vec<(Cow<'a, str>, Literal<'a>)>;
+
+#[derive(Debug, PartialEq)]
+pub struct Statement<'a> {
+    pub op: RowOp,
+    pub owner: Option<Cow<'a, str>>,
+    pub table: Cow<'a, str>,
+    /// An insert's values too.
+    pub set: Terms<'a>,
+    pub conditions: Terms<'a>,
+    pub rowid: Option<Cow<'a, str>>,
+}
+
+pub fn parse(text: &str) -> Parsed<Statement<'_>> {
+    parse_with_bare_quotes(text, &|_| false)
+}
+
+/// Oracle may fail to double the quotes in a short value of a 32K column. The strings of columns that `is_affected`
+/// picks are taken to end where the statement can go on, and are given as [`Literal::Unsupported`].
+pub fn parse_with_bare_quotes<'a>(text: &'a str, is_affected: &dyn Fn(&str) -> bool) -> Parsed<Statement<'a>> {
+    let input = &mut Scanner::new(text);
+    let op = match () {
+        () if input.keywords("insert into") => RowOp::Insert,
+        () if input.keyword("update") => RowOp::Update,
+        () if input.keywords("delete from") => RowOp::Delete,
+        () => return input.expected("insert, update or delete"),
+    };
+    let (owner, table) = input.qualified()?;
+    skip_alias(input);
+    let mut statement = Statement { op, owner, table, set: Vec::new(), conditions: Vec::new(), rowid: None };
+    match op {
+        RowOp::Insert if input.symbol("(") => statement.set = inserted_values(input, is_affected)?,
+        // PRINT_PRETTY_SQL writes an insert like an update.
+        RowOp::Insert | RowOp::Update => {
+            input.expect_keyword(if op == RowOp::Insert { "values" } else { "set" })?;
+            statement.set = list(input, |input| term(input, is_affected))?;
+        }
+        RowOp::Delete => {}
+    }
+    if op != RowOp::Insert {
+        (statement.conditions, statement.rowid) = conditions(input, is_affected)?;
+    }
+    if input.is_finished() { Ok(statement) } else { input.expected("the end of the statement") }
+}
+
+pub(super) fn skip_alias(input: &mut Scanner) {
+    let word = input.peek_word();
+    if !["set", "where", "values", "for"].iter().any(|keyword| word.eq_ignore_ascii_case(keyword)) {
+        input.take(word.len());
+    }
+}
+
+fn list<'a, T>(input: &mut Scanner<'a>, mut item: impl FnMut(&mut Scanner<'a>) -> Parsed<T>) -> Parsed<Vec<T>> {
+    let mut items = Vec::with_capacity(16);
+    loop {
+        items.push(item(input)?);
+        input.limit(&items)?;
+        if !input.symbol(",") {
+            return Ok(items);
+        }
+    }
+}
+
+fn inserted_values<'a>(input: &mut Scanner<'a>, is_affected: &dyn Fn(&str) -> bool) -> Parsed<Terms<'a>> {
+    let mut terms = list(input, |input| Ok((input.qualified()?.1, Literal::Null)))?;
+    input.expect_symbol(")")?;
+    input.expect_keyword("values")?;
+    for (index, (name, literal)) in terms.iter_mut().enumerate() {
+        input.expect_symbol(if index == 0 { "(" } else { "," })?;
+        *literal = value(input, is_affected(name))?;
+    }
+    input.expect_symbol(")")?;
+    Ok(terms)
+}
+
+fn term<'a>(input: &mut Scanner<'a>, is_affected: &dyn Fn(&str) -> bool) -> Parsed<(Cow<'a, str>, Literal<'a>)> {
+    let name = input.qualified()?.1;
+    if input.symbol("=") {
+        let literal = value(input, is_affected(&name))?;
+        return Ok((name, literal));
+    }
+    if input.keywords("is null") { Ok((name, Literal::Null)) } else { input.expected("`=` or `IS NULL`") }
+}
+
+/// The WHERE clause, which may be missing or empty, and its ROWID term.
+pub(super) fn conditions<'a>(
+    input: &mut Scanner<'a>,
+    is_affected: &dyn Fn(&str) -> bool,
+) -> Parsed<(Terms<'a>, Option<Cow<'a, str>>)> {
+    if !input.keyword("where") || input.is_finished() || input.peek_word().eq_ignore_ascii_case("for") {
+        return Ok((Vec::new(), None));
+    }
+    let (mut terms, mut rowid) = (Vec::with_capacity(16), None);
+    loop {
+        match term(input, is_affected)? {
+            // Unquoted, and so folded into a string of its own: a column can't be named ROWID.
+            (Cow::Owned(name), Literal::Text(text)) if name == "ROWID" => rowid = Some(text),
+            term => terms.push(term),
+        }
+        input.limit(&terms)?;
+        if !input.keyword("and") {
+            return Ok((terms, rowid));
+        }
+    }
+}
+
+pub(super) fn value<'a>(input: &mut Scanner<'a>, may_have_bare_quotes: bool) -> Parsed<Literal<'a>> {
+    if may_have_bare_quotes && input.peek() == Some(b'\'') {
+        return skip_bare_string(input);
+    }
+    let mut first = operand(input)?;
+    while input.symbol("||") {
+        first = match (first, operand(input)?) {
+            (Operand::Units(mut units), Operand::Units(more)) => {
+                units.extend(more);
+                Operand::Units(units)
+            }
+            (left, right) => {
+                let mut units = left.into_units(input)?;
+                units.extend(right.into_units(input)?);
+                Operand::Units(units)
+            }
+        };
+    }
+    match first {
+        Operand::Literal(literal) => Ok(literal),
+        Operand::Units(units) => match String::from_utf16(&units) {
+            Ok(text) => Ok(Literal::Text(text.into())),
+            Err(_) => input.expected("the other half of a surrogate pair"),
+        },
+    }
+}
+
+fn skip_bare_string<'a>(input: &mut Scanner<'a>) -> Parsed<Literal<'a>> {
+    const SEQUELS: [&str; 12] = [
+        ",'",
+        ",NULL",
+        ",TO_",
+        ",HEXTORAW(",
+        ",UNISTR(",
+        ",EMPTY_",
+        ",LM_",
+        ",Unsupported",
+        ", \"",
+        " where \"",
+        " and \"",
+        " and ROWID",
+    ];
+    let rest = input.rest();
+    let ends_here = |after: &str| {
+        SEQUELS.iter().any(|sequel| after.starts_with(sequel)) || matches!(after, "" | ";" | ")" | ");" | " where")
+    };
+    match rest.match_indices('\'').skip(1).find(|(at, _)| ends_here(&rest[at + 1..])) {
+        Some((at, _)) => input.take(at + 1),
+        None => return input.expected("a closing `'`"),
+    };
+    Ok(Literal::Unsupported)
+}
+
+/// National text stays in UTF-16 until all of it is joined, because a cut may fall inside a surrogate pair.
+enum Operand<'a> {
+    Literal(Literal<'a>),
+    Units(Vec<u16>),
+}
+
+impl Operand<'_> {
+    fn into_units(self, input: &Scanner) -> Parsed<Vec<u16>> {
+        match self {
+            Self::Units(units) => Ok(units),
+            Self::Literal(Literal::Text(text)) => Ok(text.encode_utf16().collect()),
+            Self::Literal(Literal::Null) => Ok(Vec::new()),
+            Self::Literal(_) => input.expected("text on both sides of `||`"),
+        }
+    }
+}
+
+fn operand<'a>(input: &mut Scanner<'a>) -> Parsed<Operand<'a>> {
+    let literal = match input.peek() {
+        Some(b'\'') => Literal::Text(input.string()?),
+        Some(b'0'..=b'9' | b'.' | b'+' | b'-') => Literal::Number(input.number()),
+        Some(b':') => {
+            input.take(1);
+            input.identifier()?;
+            Literal::Unsupported
+        }
+        _ if input.keyword("null") => Literal::Null,
+        _ if input.keyword("unistr") => return unistr(&arguments(input)?.0).map(Operand::Units),
+        _ => call(input)?,
+    };
+    Ok(Operand::Literal(literal))
+}
+
+fn call<'a>(input: &mut Scanner<'a>) -> Parsed<Literal<'a>> {
+    let mut start = input.clone();
+    let word = input.word();
+    let is = |name: &str| word.eq_ignore_ascii_case(name);
+    Ok(match () {
+        () if is("to_date") => arguments(input).map(|(text, mask)| Literal::Date(text, mask))?,
+        () if is("to_timestamp") => arguments(input).map(|(text, mask)| Literal::Timestamp(text, mask))?,
+        () if is("hextoraw") => Literal::Hex(arguments(input)?.0),
+        () if is("to_timestamp_tz") || is("to_timestamp_itz") => {
+            arguments(input).map(|(text, mask)| Literal::Zoned(text, mask))?
+        }
+        () if is("to_yminterval") => Literal::YearToMonth(arguments(input)?.0),
+        () if is("to_dsinterval") => Literal::DayToSecond(arguments(input)?.0),
+        () if is("empty_clob") || is("empty_blob") => input.skip().map(|_| Literal::EmptyLob)?,
+        () if is("lm_empty_string") => Literal::EmptyLob,
+        () if is("unsupported") => {
+            input.keyword("type");
+            Literal::Unsupported
+        }
+        () if is("date") => Literal::Date(input.string()?, None),
+        () if is("timestamp") => {
+            let text = input.string()?;
+            let has_zone = text.split_once(':').is_some_and(|(_, time)| time.trim_end().contains(['+', '-', ' ']));
+            if has_zone { Literal::Zoned(text, None) } else { Literal::Timestamp(text, None) }
+        }
+        () if is("n") && input.peek() == Some(b'\'') => Literal::Text(input.string()?),
+        () => {
+            let (_, name) = start.qualified().or_else(|_| input.expected("a value"))?;
+            *input = start;
+            if input.peek() != Some(b'(') {
+                return input.expected("a value");
+            }
+            let inside = &mut Scanner::new(&input.skip()?[1..]);
+            match inside.string() {
+                Ok(text) if name == "XMLTYPE" && inside.rest() == ")" => Literal::Xml(text),
+                _ => Literal::Unsupported,
+            }
+        }
+    })
+}
+
+/// One or two strings in brackets.
+fn arguments<'a>(input: &mut Scanner<'a>) -> Parsed<(Cow<'a, str>, Option<Cow<'a, str>>)> {
+    input.expect_symbol("(")?;
+    let first = input.string()?;
+    let second = if input.symbol(",") { Some(input.string()?) } else { None };
+    input.expect_symbol(")")?;
+    Ok((first, second))
+}
+
+fn unistr(mut text: &str) -> Parsed<Vec<u16>> {
+    let mut units = Vec::with_capacity(text.len());
+    while let Some((plain, escaped)) = text.split_once('\\') {
+        units.extend(plain.encode_utf16());
+        let hex = escaped.get(..4).filter(|hex| hex.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        let (unit, length) = match hex.and_then(|hex| u16::from_str_radix(hex, 16).ok()) {
+            Some(unit) => (unit, 4),
+            None if escaped.starts_with('\\') => (u16::from(b'\\'), 1),
+            None => return Err("a UNISTR escape in SQL_REDO is not four hex digits".to_owned()),
+        };
+        units.push(unit);
+        text = &escaped[length..];
+    }
+    units.extend(text.encode_utf16());
+    Ok(units)
+}

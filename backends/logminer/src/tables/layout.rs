@@ -1,0 +1,211 @@
+//! A source table's columns as Oracle stores them, and the schema that a policy makes of them.
+
+use redoferry_capture::source::TableView;
+use redoferry_common::config::TableRule;
+use redoferry_common::{Column, ColumnType, DataType, Error, Result, TableId, TableName, TableSchema};
+use redoferry_oracle::catalog::{CatalogColumn, CatalogTable};
+use serde::{Deserialize, Serialize};
+
+use crate::sql::Parsed;
+use crate::sql::ddl::{Alteration, ColumnDefault, ColumnDefinition};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Layout {
+    pub name: TableName,
+    /// Each with its [`Column::id`].
+    pub columns: Vec<(u16, CatalogColumn)>,
+    pub key: Vec<u16>,
+    pub is_index_organized: bool,
+    /// From this place on, Oracle may have put in a hidden column that only the catalog can tell us of.
+    pub unsure_from_place: Option<u16>,
+    next_id: u16,
+}
+
+fn is_replicated(column: &CatalogColumn) -> bool {
+    !column.is_system && column.stored_at.is_some()
+}
+
+impl Layout {
+    pub fn empty(name: TableName, is_index_organized: bool) -> Self {
+        Self { name, columns: Vec::new(), key: Vec::new(), is_index_organized, unsure_from_place: None, next_id: 0 }
+    }
+
+    pub fn from_catalog(table: CatalogTable) -> Self {
+        let mut layout = Self::empty(table.name, table.is_index_organized);
+        layout.columns = (0..=u16::MAX).zip(table.columns).collect();
+        layout.next_id = layout.columns.len() as u16;
+        layout.key = table.key.iter().filter_map(|name| layout.id_of(name)).collect();
+        layout
+    }
+
+    /// Gives columns the ids that their namesakes had, so that a destination sees them as the same.
+    pub(super) fn take_ids_from(&mut self, older: &Self) {
+        let key_names: Vec<_> = self.key.iter().filter_map(|id| self.column(*id)).map(|it| it.name.clone()).collect();
+        self.next_id = older.next_id;
+        for (id, column) in &mut self.columns {
+            *id = older.id_of(&column.name).unwrap_or_else(|| {
+                self.next_id = self.next_id.wrapping_add(1);
+                self.next_id.wrapping_sub(1)
+            });
+        }
+        self.key = key_names.iter().filter_map(|name| self.id_of(name)).collect();
+    }
+
+    pub(crate) fn id_of(&self, name: &str) -> Option<u16> {
+        self.columns.iter().find(|(_, column)| column.name == name).map(|(id, _)| *id)
+    }
+
+    pub(crate) fn column(&self, id: u16) -> Option<&CatalogColumn> {
+        self.columns.iter().find(|(found, _)| *found == id).map(|(_, column)| column)
+    }
+
+    /// The user's own stored columns: all but virtual ones and Oracle's.
+    pub(crate) fn replicated(&self) -> impl Iterator<Item = &(u16, CatalogColumn)> {
+        self.columns.iter().filter(|(_, column)| is_replicated(column))
+    }
+
+    /// Whether both have the same columns by name and kind, which is all that decoding rests on.
+    pub(crate) fn agrees_with(&self, other: &Self) -> bool {
+        fn outline(layout: &Layout) -> Vec<(&str, DataType)> {
+            let mut columns: Vec<_> =
+                layout.replicated().map(|(_, it)| (it.name.as_str(), it.column_type.kind)).collect();
+            columns.sort_by_key(|(name, _)| *name);
+            columns
+        }
+        outline(self) == outline(other)
+    }
+
+    /// The table as capture sees it.
+    pub(crate) fn schema(&self) -> TableSchema {
+        let column = |(id, it): &(u16, CatalogColumn)| Column {
+            id: *id,
+            name: it.name.clone(),
+            column_type: it.column_type,
+            nullable: it.nullable,
+        };
+        let mut columns: Vec<_> = self.replicated().map(column).collect();
+        columns.sort_by_key(|column| column.id);
+        TableSchema { name: self.name.clone(), columns, key: self.key.clone() }
+    }
+
+    /// The table as a stream with this rule carries it.
+    pub(crate) fn view(&self, rule: &TableRule) -> Result<TableView> {
+        TableView::new(TableId(0), &self.schema(), rule)
+    }
+
+    /// Why a live source could never replicate the table under this rule.
+    pub(crate) fn type_problems(&self, rule: &TableRule) -> Result<Vec<Error>> {
+        let (view, table) = (self.view(rule)?, &self.name);
+        let refusal = |message: String, fix: &str| Error::usage(message).within(&rule.place).fix(fix);
+        let unknown = rule.exclude_columns.iter().filter(|it| !rule.pattern.is_wildcard() && self.id_of(it).is_none());
+        let unknown = unknown
+            .map(|name| refusal(format!("{table} has no column {name} to exclude"), "correct `exclude_columns`"));
+        let unsupported = view.schema.columns.iter().filter(|column| column.column_type.kind == DataType::Unsupported);
+        let unsupported = unsupported.filter_map(|column| self.column(column.id)).map(|column| {
+            refusal(
+                format!("column {} of {table} is a {}, which can't be replicated", column.name, column.type_name),
+                "leave it out with `exclude_columns`; docs/reference/data-types.md lists the types",
+            )
+        });
+        Ok(unknown.chain(unsupported).collect())
+    }
+
+    pub fn alter(&mut self, alteration: &Alteration) -> Parsed<()> {
+        let place = |name: &str| {
+            let found = self.columns.iter().position(|(_, column)| column.name == name && !column.is_system);
+            found.ok_or_else(|| format!("its DDL names a column {name} that we don't know"))
+        };
+        match alteration {
+            Alteration::Add(definition) => self.add(definition)?,
+            Alteration::Modify(definition) => {
+                let at = place(&definition.name)?;
+                let column = &mut self.columns[at].1;
+                column.column_type = definition.column_type.unwrap_or(column.column_type);
+                column.nullable = definition.nullable.unwrap_or(column.nullable);
+            }
+            Alteration::Rename { column, to } => {
+                let at = place(column)?;
+                self.columns[at].1.name = to.clone();
+            }
+            Alteration::Drop { column } => self.remove(place(column)?),
+            Alteration::SetUnused { column } => {
+                let at = place(column)?;
+                let (id, column) = &mut self.columns[at];
+                (column.name, column.is_system) = (format!("SYS_C{id:05}_UNUSED$"), true);
+                if self.key.contains(id) {
+                    self.key.clear();
+                }
+            }
+            Alteration::DropUnused => {
+                while let Some(at) =
+                    self.columns.iter().position(|(_, it)| it.is_system && it.name.starts_with("SYS_C"))
+                {
+                    self.remove(at);
+                }
+            }
+            Alteration::HiddenColumns => {
+                let hidden = self.columns.iter().filter(|(_, it)| it.is_system).filter_map(|(_, it)| it.stored_at);
+                self.unsure_from_place = hidden.chain([self.next_place()]).chain(self.unsure_from_place).min();
+            }
+            Alteration::PrimaryKey(names) => {
+                let places = names.iter().map(|name| place(name)).collect::<Parsed<Vec<_>>>()?;
+                places.iter().for_each(|at| self.columns[*at].1.nullable = false);
+                self.key = places.iter().map(|at| self.columns[*at].0).collect();
+            }
+        }
+        Ok(())
+    }
+
+    fn next_place(&self) -> u16 {
+        self.columns.iter().filter_map(|(_, column)| column.stored_at).max().unwrap_or(0).saturating_add(1)
+    }
+
+    fn add(&mut self, definition: &ColumnDefinition) -> Parsed<()> {
+        let column_type = definition.column_type.unwrap_or(ColumnType::parse(""));
+        if self.id_of(&definition.name).is_some() || self.columns.len() >= TableSchema::COLUMNS_MAX {
+            return Err(format!("its DDL adds a column {} that it already has, or one too many", definition.name));
+        }
+        let place = self.next_place();
+        let nullable = definition.nullable.unwrap_or(true);
+        // These bring hidden columns along, and a LONG always moves to the end.
+        let has_companions =
+            matches!(column_type.kind, DataType::Xml | DataType::Unsupported) && !definition.is_virtual;
+        if has_companions || nullable && definition.default != ColumnDefault::Null {
+            self.unsure_from_place.get_or_insert(place);
+        }
+        if let Some((_, long)) =
+            self.columns.iter().find(|(_, it)| matches!(it.column_type.kind, DataType::Long | DataType::LongRaw))
+        {
+            self.unsure_from_place = self.unsure_from_place.into_iter().chain(long.stored_at).min();
+        }
+        let column = CatalogColumn {
+            name: definition.name.clone(),
+            column_type,
+            type_name: column_type.to_string(),
+            nullable,
+            stored_at: (!definition.is_virtual).then_some(place),
+            is_system: false,
+            is_identity: false,
+        };
+        self.columns.push((self.next_id, column));
+        self.next_id = self.next_id.checked_add(1).ok_or("it has had more than 65,535 columns over time")?;
+        Ok(())
+    }
+
+    fn remove(&mut self, at: usize) {
+        let (id, removed) = self.columns.remove(at);
+        if self.key.contains(&id) {
+            self.key.clear();
+        }
+        let Some(freed) = removed.stored_at else { return };
+        let later = self
+            .columns
+            .iter_mut()
+            .filter_map(|(_, column)| column.stored_at.as_mut())
+            .chain(&mut self.unsure_from_place);
+        later.filter(|place| **place > freed).for_each(|place| *place -= 1);
+        if matches!(removed.column_type.kind, DataType::Xml | DataType::Unsupported) {
+            self.unsure_from_place = self.unsure_from_place.into_iter().chain([freed]).min();
+        }
+    }
+}

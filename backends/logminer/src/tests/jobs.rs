@@ -1,0 +1,483 @@
+//! Loads, verifications and the other things that an operator asks for.
+
+use std::sync::Arc;
+
+use redoferry_common::{ControlEvent, Entry, Failure, Instruction, LogPosition, StreamPosition, TableId, Value};
+use redoferry_queue::{Attachment, Outbox, Severity};
+use redoferry_testbed::{OBJECT_ID, Shared};
+
+use super::replica::{Replica, key};
+use super::{Node, TABLE_T, committed};
+use crate::row::code;
+use redoferry_capture::Engine;
+use redoferry_capture::{Answer, Request, Verification};
+
+const UNLOADED_T: &str = "initial_sync = false\n[[table]]\nname = 'APP.T'";
+const LOADED_T: &str = "initial_sync = true\n[[table]]\nname = 'APP.T'";
+
+fn reload(to: Option<&str>, from_now: bool) -> Request {
+    Request::Reload { policy: None, tables: Vec::new(), to: to.map(Into::into), from_now, given_by: "dba@a".into() }
+}
+
+struct Rig {
+    node: Node,
+    outbox: Outbox,
+    shared: Shared,
+    engine: Engine,
+    replica: Replica,
+}
+
+impl Rig {
+    /// The source has rows with the even ids up to twice `rows`.
+    fn new(machine: &str, policy: &str, rows: u64) -> Self {
+        let (node, shared, mut rng) = (Node::new(machine, policy), Shared::new(0, 1), fastrand::Rng::with_seed(1));
+        shared.server().rows = (1..=rows).map(|id| (2 * id, rng.u64(..).to_string())).collect();
+        let engine = node.engine(&shared).unwrap();
+        Self { outbox: node.outbox(), node, shared, engine, replica: Replica::default() }
+    }
+
+    fn loaded(rows: u64) -> Self {
+        let mut rig = Self::new("", LOADED_T, rows);
+        rig.settle();
+        rig
+    }
+
+    /// Goes on for as long as capture can without a receipt.
+    fn work(&mut self) {
+        loop {
+            self.engine.take_requests().unwrap();
+            while !self.engine.pass().unwrap() {}
+            self.engine.run_jobs().unwrap();
+            if !self.engine.has_work().unwrap() {
+                return;
+            }
+        }
+    }
+
+    fn settle(&mut self) {
+        self.work();
+        while self.replica.catch_up(&self.outbox) {
+            self.work();
+        }
+    }
+
+    fn ask(&mut self, request: &Request) -> Answer {
+        let id = self.outbox.add_request(request).unwrap();
+        self.engine.take_requests().unwrap();
+        redoferry_capture::answer(&self.outbox, id).unwrap().unwrap()
+    }
+
+    fn refusal(&mut self, request: &Request) -> String {
+        let Answer::Refused { message, fix } = self.ask(request) else { panic!("{request:?} was accepted") };
+        format!("{message}; {fix}")
+    }
+
+    fn verify(&mut self, repair: bool) -> Verification {
+        self.ask(&Request::Verify { policy: None, tables: Vec::new(), to: None, repair });
+        self.settle();
+        let verification = redoferry_capture::verifications(&self.outbox, "p").unwrap().remove(0);
+        assert!(verification.is_finished);
+        verification
+    }
+
+    fn commit(&self, code: u16, sql: &str) {
+        let records = [(code::START, 0, ""), (code, OBJECT_ID, sql), (code::COMMIT, 0, "")];
+        self.shared.server().database.script(0, &records);
+    }
+
+    fn is_equal(&self) -> bool {
+        self.replica.rows
+            == self.shared.server().rows.iter().map(|(id, it)| (key(*id), Value::text(it.as_str()))).collect()
+    }
+
+    fn count(&self, is_meant: impl Fn(&Entry) -> bool) -> usize {
+        self.node.entries().iter().filter(|entry| is_meant(entry)).count()
+    }
+
+    fn chunks(&self) -> usize {
+        self.count(|entry| matches!(entry, Entry::Chunk(chunk) if !chunk.continues))
+    }
+
+    fn loads_given_up(&self) -> usize {
+        self.count(
+            |entry| matches!(entry, Entry::ControlEvent(note) if matches!(**note, ControlEvent::LoadAborted { .. })),
+        )
+    }
+
+    fn load_beginnings(&self) -> usize {
+        self.count(
+            |entry| matches!(entry, Entry::ControlEvent(note) if matches!(**note, ControlEvent::LoadBegins { .. })),
+        )
+    }
+}
+
+#[test]
+fn a_load_waits_for_receipts_and_resumes_where_it_stopped() {
+    let mut rig = Rig::new("", LOADED_T, 20_000);
+    rig.work();
+    let progress = redoferry_capture::loads(&rig.outbox, "p").unwrap().remove(0);
+    assert_eq!((rig.chunks(), progress.rows_estimated, progress.current_table.as_str()), (2, 20_000, "APP.T"));
+    rig.engine = rig.node.engine(&rig.shared).unwrap();
+    rig.work();
+    assert_eq!(rig.chunks(), 2);
+    rig.settle();
+    assert!(rig.is_equal() && redoferry_capture::loads(&rig.outbox, "p").unwrap().is_empty());
+    assert_eq!(rig.node.entries().iter().map(|entry| entry.changes().len()).sum::<usize>(), 20_000);
+}
+
+#[test]
+fn a_copy_of_a_given_scn_is_not_loaded() {
+    let mut rig = Rig::new("[capture]\nstart = 105", LOADED_T, 10);
+    rig.settle();
+    assert_eq!((rig.load_beginnings(), rig.chunks()), (0, 0));
+}
+
+#[test]
+fn a_chunk_that_cannot_be_read_is_a_warning_and_changes_still_flow() {
+    let mut rig = Rig::new("", LOADED_T, 10);
+    rig.shared.server().scan_error = Some(1555);
+    rig.commit(code::DELETE, "delete from T where ID = '1'");
+    rig.work();
+    let condition = rig.outbox.alerts().unwrap().remove(0);
+    assert!(condition.severity == Severity::Warning && condition.fix.unwrap().contains("UNDO_RETENTION"));
+    assert_eq!(rig.node.lines().last().unwrap(), "Delete [ID = 1]");
+    rig.shared.server().scan_error = None;
+    while !rig.is_equal() {
+        rig.settle();
+    }
+    assert!(rig.outbox.alerts().unwrap().is_empty());
+}
+
+#[test]
+fn a_load_waits_if_its_key_is_far_from_unique() {
+    let mut rig = Rig::new("", &format!("{LOADED_T}\nkey = ['V']\noperations = ['insert', 'delete']"), 0);
+    rig.shared.server().rows = (1..20_000).map(|id| (id, "same".to_owned())).collect();
+    rig.work();
+    let condition = rig.outbox.alerts().unwrap().remove(0);
+    assert!(condition.message.contains("1000 rows or more have the same key"), "{}", condition.message);
+    assert!(condition.fix.unwrap().contains("unique `key`"));
+    assert_eq!(rig.chunks(), 0);
+}
+
+#[test]
+fn a_job_that_costs_the_session_is_put_off_like_any_other() {
+    let mut rig = Rig::new("", LOADED_T, 10);
+    rig.shared.server().scan_error = Some(3113);
+    while !rig.engine.pass().unwrap() {}
+    assert_eq!(rig.engine.run_jobs().unwrap_err().ora(), Some(3113));
+    assert!(rig.outbox.alerts().unwrap()[0].message.starts_with("loading p"));
+}
+
+#[test]
+fn a_row_that_moves_during_a_load_travels_whole() {
+    let mut rig = Rig::new("", LOADED_T, 2000);
+    rig.work();
+    rig.shared.server().table_rows = vec![vec!["1", "moved"]];
+    rig.commit(code::UPDATE, "update T set ID = '1' where ID = '4000'");
+    rig.work();
+    assert!(
+        rig.node.lines().ends_with(&["Update [ID = 4000] ID = 1".into(), "Update [ID = 1] ID = 1, V = moved".into()])
+    );
+    rig.settle();
+    rig.commit(code::UPDATE, "update T set ID = '3' where ID = '1'");
+    rig.work();
+    assert_eq!(rig.node.lines().last().unwrap(), "Update [ID = 1] ID = 3");
+}
+
+#[test]
+fn a_new_key_restarts_the_table_that_is_being_loaded() {
+    let mut rig = Rig::new("", LOADED_T, 2000);
+    rig.work();
+    rig.commit(code::DDL, "alter table t add primary key (v)");
+    rig.engine.pass().unwrap();
+    assert_eq!((rig.load_beginnings(), redoferry_capture::loads(&rig.outbox, "p").unwrap()[0].rows_sent), (2, 0));
+}
+
+#[test]
+fn a_row_that_has_moved_is_touched_before_it_moves_again_or_goes() {
+    let rows = [
+        "3 a update T set ID = '2' where ID = '1'",
+        "3 b update T set ID = '3' where ID = '2'",
+        "3 a update T set ID = '4' where ID = '2'",
+        "2 b delete from T where ID = '3'",
+    ];
+    let expected = [
+        "Update [ID = 1] ID = 2",
+        "Update [ID = 2] ID = 3",
+        "Update [ID = 2]",
+        "Update [ID = 2] ID = 4",
+        "Update [ID = 3]",
+        "Delete [ID = 3]",
+    ];
+    assert_eq!(committed("ID NUMBER, V NUMBER", &rows).unwrap(), expected);
+}
+
+#[test]
+fn three_wrong_rows_in_a_hundred_thousand_are_repaired_for_a_fiftieth_of_a_load() {
+    let mut rig = Rig::loaded(100_000);
+    let load_bytes = std::mem::take(&mut rig.replica.bytes_received);
+    rig.replica.rows.insert(key(20), Value::text("altered"));
+    rig.replica.rows.remove(&key(100_000));
+    rig.replica.rows.insert(key(200_001), Value::text("extra"));
+    let found = rig.verify(true);
+    let mut ranges: Vec<_> = found.differing.iter().map(|it| (it.range.as_str(), it.is_repaired)).collect();
+    ranges.sort_unstable();
+    assert_eq!(
+        ranges,
+        [("ID above 18 through 20", true), ("ID above 199998", true), ("ID above 99998 through 100000", true)]
+    );
+    assert!(rig.is_equal() && (found.rows_compared, found.unrepaired_count) == (100_000, 0));
+    assert!(rig.replica.bytes_received * 50 < load_bytes, "{} of {load_bytes}", rig.replica.bytes_received);
+}
+
+#[test]
+fn any_damage_is_found_and_only_a_repair_changes_it() {
+    for seed in 0..20 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let rows = [0, 1, 17, 5000][seed as usize % 4];
+        let mut rig = Rig::loaded(rows);
+        assert_eq!(rig.verify(false).differing_count, 0, "seed {seed}");
+        let kept_one_in = rng.u32(1..4);
+        rig.replica.rows.retain(|_, _| rng.u32(..kept_one_in) == 0);
+        rig.replica.rows.insert(key(rng.u64(..2 * rows + 4)), Value::text("stray"));
+        assert!(rig.verify(false).unrepaired_count > 0 && !rig.is_equal(), "seed {seed}");
+        assert!(rig.verify(true).unrepaired_count == 0 && rig.is_equal(), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_repair_is_tried_three_times() {
+    for (failures, unrepaired) in [(2, 0), (3, 1)] {
+        let mut rig = Rig::loaded(10);
+        rig.replica.rows.remove(&key(4));
+        rig.replica.chunks_to_fail = failures;
+        assert_eq!((rig.verify(true).unrepaired_count, rig.chunks()), (unrepaired, 4));
+    }
+}
+
+#[test]
+fn a_table_that_is_no_mirror_is_not_compared_and_a_reload_cancels_a_verification() {
+    let mut rig = Rig::new("", &format!("operations = ['insert']\n{TABLE_T}"), 10);
+    assert!(rig.verify(true).not_compared[0].1.contains("`operations`"));
+    rig.ask(&Request::Verify { policy: None, tables: Vec::new(), to: None, repair: false });
+    rig.ask(&reload(None, false));
+    assert!(redoferry_capture::verifications(&rig.outbox, "p").unwrap()[0].was_cancelled);
+}
+
+#[test]
+fn wanted_rows_are_sent_once() {
+    let mut rig = Rig::loaded(10);
+    rig.replica.rows.remove(&key(4));
+    rig.replica.report.wanted = vec![(TableId(0), key(4)), (TableId(9), key(1))];
+    rig.replica.confirm(&rig.outbox);
+    rig.settle();
+    assert!(rig.is_equal() && rig.chunks() == 2);
+}
+
+#[test]
+fn a_reload_resets_only_a_destination_that_is_stuck() {
+    for (is_held, is_fork) in [(false, false), (true, false), (false, true)] {
+        let mut rig = Rig::loaded(10);
+        let stream = rig.outbox.stream("p").unwrap().unwrap();
+        rig.replica.report.failure = is_held.then(|| Failure { entry: 1, ..Failure::default() });
+        if is_fork {
+            rig.replica.jump_to(StreamPosition { identity: 1, run: 1, entry: 900 });
+        }
+        rig.replica.confirm(&rig.outbox);
+        rig.ask(&reload(Some("b"), false));
+        let orders: Vec<_> = rig.outbox.orders(stream.id, "b").unwrap().into_iter().map(|it| it.instruction).collect();
+        let reset = Instruction::Reset { to: stream.head, is_over_fork: is_fork };
+        assert_eq!(orders, Vec::from_iter((is_held || is_fork).then_some(reset)));
+        rig.replica = Replica::default();
+        rig.replica.jump_to(stream.head);
+        rig.settle();
+        assert!(rig.is_equal());
+    }
+}
+
+#[test]
+fn a_reload_gets_capture_past_ddl_that_it_cannot_follow() {
+    let mut rig = Rig::new("", TABLE_T, 10);
+    rig.commit(code::DDL, "alter table t truncate partition a");
+    assert!(rig.engine.pass().unwrap_err().to_string().contains("redoferry reload --table"));
+    rig.engine = rig.node.engine(&rig.shared).unwrap();
+    assert!(rig.refusal(&reload(Some("b"), false)).contains("leave out --to"));
+    rig.ask(&reload(None, false));
+    assert!(redoferry_capture::loads(&rig.outbox, "p").unwrap()[0].is_waiting);
+    rig.settle();
+    assert!(rig.is_equal());
+}
+
+#[test]
+fn only_a_reload_from_now_gets_capture_past_resetlogs() {
+    let mut rig = Rig::new("", TABLE_T, 10);
+    let unfinished = [(code::START, 0, ""), (code::DELETE, OBJECT_ID, "delete from T where ID = '1'")];
+    rig.shared.server().database.script(0, &unfinished);
+    rig.shared.server().database.scn = 5000;
+    rig.work();
+    rig.shared.server().database = redoferry_testbed::Database::new(0, 1);
+    rig.shared.server().resetlogs_scn = 100;
+    rig.engine.pass().unwrap_err();
+    assert!(rig.refusal(&reload(None, false)).contains("--from-now"));
+    rig.ask(&reload(None, true));
+    rig.settle();
+    rig.commit(code::DELETE, "delete from T where ID = '3'");
+    rig.work();
+    assert!(rig.is_equal() && redoferry_capture::progress(&rig.outbox).unwrap().unwrap().open_transactions == 0);
+    assert_eq!(rig.node.lines().last().unwrap(), "Delete [ID = 3]");
+}
+
+#[test]
+fn a_policy_that_is_enabled_again_is_loaded_once_open_transactions_have_ended() {
+    let mut rig = Rig::new("", TABLE_T, 10);
+    rig.shared.server().database.script(0, &[(code::START, 0, "")]);
+    rig.work();
+    for enabled in [false, true] {
+        rig.node.set_policy(&format!("enabled = {enabled}\n{TABLE_T}"));
+        rig.engine.adopt(rig.node.config().into()).unwrap();
+    }
+    rig.settle();
+    assert_eq!(
+        (rig.load_beginnings(), rig.chunks(), redoferry_capture::loads(&rig.outbox, "p").unwrap().len()),
+        (1, 0, 1)
+    );
+    rig.shared.server().database.script(0, &[(code::COMMIT, 0, "")]);
+    rig.settle();
+    assert!(rig.is_equal());
+}
+
+#[test]
+fn a_policy_that_is_disabled_gives_up_its_load() {
+    let mut rig = Rig::new("", LOADED_T, 20_000);
+    rig.work();
+    assert_eq!(redoferry_capture::loads(&rig.outbox, "p").unwrap().len(), 1);
+    rig.node.set_policy(&format!("enabled = false\n{LOADED_T}"));
+    rig.engine.adopt(rig.node.config().into()).unwrap();
+    assert_eq!(redoferry_capture::loads(&rig.outbox, "p").unwrap(), []);
+}
+
+#[test]
+fn a_load_for_all_that_gives_way_to_the_only_destination_says_so_to_later_ones() {
+    let mend = Request::Mend { policy: None, to: Some("b".into()), from_now: false, given_by: "dba@a".into() };
+    for (request, expected) in [(reload(Some("b"), false), 1), (mend, 1), (reload(None, false), 0)] {
+        let mut rig = Rig::new("", LOADED_T, 20_000);
+        rig.work();
+        rig.ask(&request);
+        assert_eq!(rig.loads_given_up(), expected, "{request:?}");
+    }
+}
+
+#[test]
+fn a_route_that_was_out_while_its_load_was_given_up_is_loaded_again() {
+    let mut rig = Rig::loaded(20_000);
+    rig.ask(&reload(Some("b"), false));
+    let mut config = rig.node.config();
+    config.routes.iter_mut().for_each(|route| route.to = "c".into());
+    rig.engine.adopt(config.into()).unwrap();
+    rig.work();
+    assert_eq!(rig.loads_given_up(), 1);
+    rig.engine.adopt(rig.node.config().into()).unwrap();
+    rig.work();
+    let stream = rig.outbox.stream("p").unwrap().unwrap();
+    assert!(matches!(rig.outbox.delivery(stream.id, "b").unwrap().attachment, Attachment::Resetting { .. }));
+}
+
+#[test]
+fn a_reload_takes_a_newcomer_past_a_load_that_was_given_up_before_it_came() {
+    let mut rig = Rig::new("", UNLOADED_T, 20_000);
+    let mut config = rig.node.config();
+    config.routes.iter_mut().for_each(|route| route.to = "c".into());
+    rig.engine.adopt(config.into()).unwrap();
+    for audience in [None, Some("c"), Some("c")] {
+        rig.work();
+        rig.ask(&reload(audience, false));
+    }
+    rig.engine.adopt(rig.node.config().into()).unwrap();
+    rig.work();
+    rig.ask(&reload(Some("b"), false));
+    let stream = rig.outbox.stream("p").unwrap().unwrap();
+    assert_eq!(["b", "c"].map(|name| rig.outbox.orders(stream.id, name).unwrap().len()), [1, 0]);
+}
+
+#[test]
+fn a_load_ends_although_repairs_never_pause() {
+    let mut rig = Rig::loaded(10);
+    let is_heartbeat =
+        |entry: &Entry| matches!(entry, Entry::ControlEvent(note) if matches!(**note, ControlEvent::Heartbeat { .. }));
+    for _ in 0..600 {
+        if rig.count(is_heartbeat) > 0 {
+            return;
+        }
+        rig.replica.rows.remove(&key(4));
+        rig.verify(true);
+        std::thread::sleep(std::time::Duration::from_millis(50));
+    }
+    panic!("no heartbeat came");
+}
+
+#[test]
+fn a_mark_names_the_head_behind_what_committed_before_it() {
+    let mut rig = Rig::new("", UNLOADED_T, 0);
+    rig.commit(code::DELETE, "delete from T where ID = '1'");
+    let id = rig.outbox.add_request(&Request::Mark).unwrap();
+    rig.engine.take_requests().unwrap();
+    assert_eq!(redoferry_capture::answer(&rig.outbox, id).unwrap(), None);
+    rig.work();
+    let marked = Answer::Marked { scn: LogPosition(rig.shared.server().database.scn), heads: vec![("p".into(), 2)] };
+    assert_eq!(redoferry_capture::answer(&rig.outbox, id).unwrap(), Some(marked));
+}
+
+#[test]
+fn what_cannot_be_done_is_refused_with_the_reason() {
+    let mut rig = Rig::new("", TABLE_T, 0);
+    let unknown = Request::Verify { policy: None, tables: vec!["app.u".into()], to: None, repair: false };
+    assert!(rig.refusal(&unknown).contains("no table matches APP.U in policy p"));
+    assert!(rig.refusal(&reload(Some("c"), false)).contains("no policy with a route to c"));
+    let refusal = |machine, policy| Node::new(machine, policy).capture("ID NUMBER", &[]).unwrap_err().to_string();
+    assert!(refusal("", LOADED_T).contains("an export has none"));
+    assert!(refusal("[capture]\nfeedback_table = 'APP.T'", TABLE_T).contains("APP.REDOFERRY_FEEDBACK"));
+}
+
+#[test]
+fn a_new_session_takes_the_newest_configuration_unless_that_is_refused() {
+    let node = Node::new("", TABLE_T);
+    node.capture("ID NUMBER", &[]).unwrap();
+    let older = Arc::new(node.config());
+    // An export can't be loaded from.
+    for (edit, is_refused) in [("cycle = '5s'", false), ("initial_sync = true", true)] {
+        node.set_policy(&format!("{edit}\n{TABLE_T}"));
+        let open = |config: &_| Ok(Box::new(crate::RedoSource::export(node.path(), config)?) as _);
+        let engine = redoferry_capture::open_engine(&node.config().into(), Some(&older), &open).unwrap();
+        assert_eq!(Arc::ptr_eq(engine.config(), &older), is_refused, "{edit}");
+    }
+}
+
+#[test]
+fn a_table_passes_through_the_states_of_the_diagram() {
+    use redoferry_capture::TableState::*;
+    let states_after = |rig: &mut Rig, request: Option<Request>| {
+        request.inspect(|request| drop(rig.ask(request)));
+        let mut states = Vec::new();
+        for _ in 0..20 {
+            states.push(rig.engine.table_states().unwrap().first().map_or(Live, |(.., state)| *state));
+            rig.engine.pass().unwrap();
+            states.push(rig.engine.table_states().unwrap().first().map_or(Live, |(.., state)| *state));
+            rig.engine.run_jobs().unwrap();
+            rig.replica.catch_up(&rig.outbox);
+        }
+        states.dedup();
+        states
+    };
+    assert_eq!(states_after(&mut Rig::new("", TABLE_T, 10), None), [CompareDue, Comparing, Live]);
+
+    let mut rig = Rig::new("", LOADED_T, 10);
+    assert_eq!(states_after(&mut rig, None), [Loading, Live]);
+    rig.replica.rows.remove(&key(4));
+    let repair = Request::Verify { policy: None, tables: Vec::new(), to: None, repair: true };
+    assert_eq!(states_after(&mut rig, Some(repair)), [Comparing, Repairing, Live]);
+    let mend = Request::Mend { policy: None, to: Some("b".into()), from_now: false, given_by: "dba@a".into() };
+    assert_eq!(states_after(&mut rig, Some(mend)), [Mending, Live]);
+    rig.commit(code::DDL, "alter table t truncate partition a");
+    rig.engine.pass().unwrap_err();
+    assert_eq!(states_after(&mut rig, Some(reload(None, false))), [Waiting, Loading, Live]);
+}

@@ -1,0 +1,296 @@
+//! Live capture when the logs, the threads or the catalog misbehave.
+
+use std::path::Path;
+use std::time::Duration;
+
+use redoferry_common::environment::{self, Environment};
+use redoferry_common::{LogPosition, Result};
+use redoferry_testbed::{OBJECT_ID, Shared};
+
+use super::{Node, TABLE_T};
+use crate::row::code;
+use redoferry_capture::Engine;
+
+pub(super) const BEGIN: (u16, u64, &str) = (code::START, 0, "");
+pub(super) const COMMIT: (u16, u64, &str) = (code::COMMIT, 0, "");
+pub(super) const INSERT_1: &str = "insert into T(ID,V) values ('1','a')";
+pub(super) const INSERT_2: &str = "insert into T(ID,V) values ('2','b')";
+
+pub(super) struct Rig {
+    pub node: Node,
+    pub shared: Shared,
+    pub engine: Engine,
+}
+
+/// A sleep takes no time, and gives the model the time to write its buffers.
+pub(super) struct Sleepless(pub Shared);
+
+impl Environment for Sleepless {
+    fn now(&self) -> std::time::Instant {
+        std::time::Instant::now()
+    }
+
+    fn unix_millis(&self) -> i64 {
+        jiff::Timestamp::now().as_millisecond()
+    }
+
+    fn random(&self) -> u64 {
+        fastrand::u64(..)
+    }
+
+    fn sleep(&self, _: Duration) {
+        self.0.server().database.write_buffers();
+    }
+
+    fn before_write(&self, _: &Path) -> Result<()> {
+        Ok(())
+    }
+
+    fn after_write(&self, _: &Path) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Rig {
+    pub(super) fn start(threads: usize, machine: &str, prepare: impl FnOnce(&Shared)) -> Result<Self> {
+        Self::of(Node::new(machine, TABLE_T), threads, prepare)
+    }
+
+    pub(super) fn of(node: Node, threads: usize, prepare: impl FnOnce(&Shared)) -> Result<Self> {
+        let shared = Shared::new(0, threads);
+        environment::install(Sleepless(shared.clone()));
+        prepare(&shared);
+        let engine = node.engine(&shared)?;
+        Ok(Self { node, shared, engine })
+    }
+
+    pub(super) fn new(threads: usize) -> Self {
+        Self::start(threads, "", |_| {}).unwrap()
+    }
+
+    pub(super) fn commit(&self, thread: usize, code: u16, object_id: u64, sql: &str) {
+        self.shared.server().database.script(thread, &[BEGIN, (code, object_id, sql), COMMIT]);
+    }
+
+    pub(super) fn insert(&self, sql: &str) {
+        self.commit(0, code::INSERT, OBJECT_ID, sql);
+    }
+
+    fn switch(&self, times: usize) {
+        (0..times).for_each(|_| self.shared.server().database.switch(0));
+    }
+
+    pub(super) fn catch_up(&mut self) -> Result<Vec<String>> {
+        while !self.engine.pass()? {}
+        Ok(self.node.lines())
+    }
+
+    pub(super) fn stop(&mut self) -> String {
+        self.catch_up().unwrap_err().to_string()
+    }
+}
+
+#[test]
+fn a_purged_log_stops_capture_at_the_gap_until_it_is_restored() {
+    let mut rig = Rig::new(1);
+    rig.insert(INSERT_1);
+    rig.switch(1);
+    rig.insert(INSERT_2);
+    rig.switch(4);
+    rig.shared.server().database.threads[0].logs[1].is_purged = true;
+    let stop = rig.stop();
+    assert!(
+        stop.contains("thread 1 is missing (sequences 2 to 2, SCN 115 to 119)") && stop.contains("RESTORE ARCHIVELOG"),
+        "{stop}"
+    );
+    assert_eq!(rig.node.lines().len(), 1);
+    rig.shared.server().database.threads[0].logs[1].is_purged = false;
+    rig.shared.server().database.threads[0].logs[1].is_lost = true;
+    assert!(rig.stop().contains("sequence 2, SCN 115 to 119): ORA-01284"));
+    rig.shared.server().database.threads[0].logs[1].is_lost = false;
+    assert_eq!(rig.catch_up().unwrap().len(), 2);
+}
+
+#[test]
+fn resetlogs_stops_capture() {
+    let mut rig = Rig::new(1);
+    rig.shared.server().resetlogs_scn = 105;
+    assert!(rig.stop().contains("RESETLOGS at SCN 105"));
+}
+
+#[test]
+fn noarchivelog_is_an_opt_in_that_warns_and_then_notices_an_overrun() {
+    let without_archives = |shared: &Shared| shared.server().archives_logs = false;
+    assert!(Rig::start(1, "", without_archives).err().unwrap().to_string().contains("allow_noarchivelog"));
+    let mut rig = Rig::start(1, "[capture]\nallow_noarchivelog = true", without_archives).unwrap();
+    rig.insert(INSERT_1);
+    rig.switch(2);
+    assert_eq!(rig.catch_up().unwrap().len(), 1);
+    assert!(rig.node.outbox().alerts().unwrap()[0].message.contains("one more log switch"));
+    rig.switch(3);
+    assert!(rig.stop().contains("overrun: redo of thread 1"));
+}
+
+#[test]
+fn a_direct_path_rollback_is_fetched_though_it_names_no_table() {
+    let mut rig = Rig::new(1);
+    let records = [BEGIN, (200, 0, ""), (code::INSERT, OBJECT_ID, INSERT_1), (201, 0, ""), COMMIT];
+    rig.shared.server().database.script(0, &records);
+    for (place, operation) in (1..).zip(["DPI SAVEPOINT", "DIRECT INSERT", "DPI ROLLBACK SAVEPOINT"]) {
+        rig.shared.server().database.threads[0].logs[0].rows[place].operation = operation;
+    }
+    assert!(rig.stop().contains("cannot capture APP.T exactly"));
+}
+
+#[test]
+fn the_audit_finds_a_row_that_no_fetch_returned() {
+    let mut rig = Rig::new(1);
+    rig.shared.server().hidden_sql = Some(INSERT_1);
+    rig.insert(INSERT_1);
+    rig.catch_up().unwrap();
+    rig.switch(1);
+    assert!(rig.stop().contains("holds 2 changes and commits, but 1 were read"));
+}
+
+#[test]
+fn a_late_commit_on_another_thread_stops_capture_until_it_is_accepted() {
+    let mut rig = Rig::start(2, "", |shared| shared.server().last_redo_lies = true).unwrap();
+    rig.commit(1, code::INSERT, OBJECT_ID, INSERT_1);
+    let late = std::mem::take(&mut rig.shared.server().database.threads[1].logs[0].rows);
+    rig.insert(INSERT_2);
+    rig.catch_up().unwrap();
+    rig.shared.server().database.threads[1].logs[0].rows = late;
+    assert!(rig.stop().contains("set `accept_late_commit = 113`"));
+    std::fs::write(rig.node.path().join("redoferry.toml"), "node = 'a'\n[capture]\naccept_late_commit = 113").unwrap();
+    rig.engine = rig.node.engine(&rig.shared).unwrap();
+    assert_eq!(rig.catch_up().unwrap(), ["Insert [] ID = 2, V = b", "Insert [] ID = 1, V = a"]);
+}
+
+#[test]
+fn a_closed_thread_is_read_to_its_end_and_holds_nothing_back() {
+    let mut rig = Rig::start(2, "[capture]\nstrict_commit_order = true", |_| {}).unwrap();
+    rig.commit(1, code::INSERT, OBJECT_ID, INSERT_1);
+    rig.insert(INSERT_2);
+    rig.switch(1);
+    assert_eq!(rig.catch_up().unwrap(), [""; 0]);
+    rig.shared.server().database.threads[1].is_closed = true;
+    assert_eq!(rig.catch_up().unwrap().len(), 2);
+}
+
+#[test]
+fn ddl_on_one_thread_is_known_before_anothers_rows_behind_it() {
+    let mut rig = Rig::new(2);
+    rig.insert(r#"insert into T("COL 1","COL 2") values (HEXTORAW('c102'),HEXTORAW('61'))"#);
+    rig.commit(1, code::DDL, OBJECT_ID, "alter table t drop column v");
+    rig.commit(1, code::DDL, OBJECT_ID, "alter table t add n number");
+    rig.insert("insert into T(ID,N) values ('2','3')");
+    rig.shared.server().columns[1] = ["N", "NUMBER"];
+    let expected = ["Insert [] ID = 1, V = a", "Shape APP.T 0:ID", "Shape APP.T 0:ID 2:N", "Insert [] ID = 2, N = 3"];
+    assert_eq!(rig.catch_up().unwrap(), expected);
+    assert_eq!(rig.catch_up().unwrap(), expected);
+}
+
+#[test]
+fn a_new_partition_is_captured_and_one_that_came_and_went_stops_capture() {
+    let mut rig = Rig::start(1, "", |shared| shared.server().object_ids.push(600)).unwrap();
+    rig.catch_up().unwrap();
+    rig.shared.server().object_ids.push(601);
+    rig.commit(0, code::INSERT, 601, INSERT_1);
+    assert_eq!(rig.catch_up().unwrap(), ["Insert [] ID = 1, V = a"]);
+    rig.commit(0, code::INSERT, 602, INSERT_2);
+    rig.commit(0, code::DDL, OBJECT_ID, "alter table t merge partitions a, b into partition c");
+    assert!(rig.stop().contains("APP.T exactly: it was repartitioned"));
+}
+
+#[test]
+fn each_starting_point_takes_the_commits_after_it() {
+    let from = |start: &str| {
+        let history = |shared: &Shared| {
+            let database = &mut shared.server().database;
+            database.script(
+                0,
+                &[BEGIN, (code::INSERT, OBJECT_ID, INSERT_1), COMMIT, BEGIN, (code::INSERT, OBJECT_ID, INSERT_2)],
+            );
+            (0..4).for_each(|_| database.switch(0));
+            database.script(0, &[COMMIT]);
+        };
+        Rig::start(1, &format!("[capture]\nstart = {start}"), history)?.catch_up().map(|lines| lines.len())
+    };
+    assert_eq!([from("'now'"), from("'earliest'"), from("119"), from("112")].map(Result::unwrap), [0, 2, 1, 2]);
+}
+
+#[test]
+fn a_starting_point_before_the_oldest_log_is_refused() {
+    let purge_first_log = |shared: &Shared| {
+        let database = &mut shared.server().database;
+        (0..4).for_each(|_| database.switch(0));
+        database.threads[0].logs[0].is_purged = true;
+    };
+    let refusal = Rig::start(1, "[capture]\nstart = 101", purge_first_log).err().unwrap();
+    assert!(refusal.message().contains("must begin at SCN 101, but the oldest unbroken redo"), "{refusal}");
+}
+
+#[test]
+fn what_redo_lacks_is_read_as_of_the_commit_and_never_taken_for_null() {
+    let mut rig = Rig::start(1, "", |shared| shared.server().columns[1] = ["V", "LONG"]).unwrap();
+    let changes = [
+        (code::UPDATE, OBJECT_ID, "update T set V = Unsupported Type where ID = '1'"),
+        (code::UPDATE, OBJECT_ID, "update T set ID = '2' where ID = '1'"),
+    ];
+    rig.shared.server().database.script(0, &[BEGIN, changes[0], changes[1], COMMIT]);
+    assert!(rig.stop().contains("APP.T exactly: cannot read row (ID = 2) as of its commit: 0 rows match"));
+    rig.shared.server().table_rows = vec![vec!["long text"]];
+    assert_eq!(rig.catch_up().unwrap(), ["Update [ID = 1] ID = 2", "Update [ID = 2] V = long text"]);
+}
+
+#[test]
+fn a_locator_that_surfaces_behind_the_mark_still_steers_its_writes() {
+    let mut rig =
+        Rig::start(1, "", |shared| shared.server().columns = vec![["ID", "NUMBER"], ["C", "CLOB"], ["D", "CLOB"]])
+            .unwrap();
+    let locator = |column: &str| {
+        format!("DECLARE loc_c CLOB; BEGIN select {column} into loc_c from T where ID = '1' for update;")
+    };
+    let write = (code::LOB_WRITE, OBJECT_ID, "buf_c := 'x'; dbms_lob.write(loc_c, 1, 1, buf_c);");
+    let insert = (code::INSERT, OBJECT_ID, "insert into T(ID,C,D) values ('1',EMPTY_CLOB(),EMPTY_CLOB())");
+    let script = |rig: &Rig, records: &[(u16, u64, &str)]| {
+        let database = &mut rig.shared.server().database;
+        database.script(0, records);
+        // A LOB statement's rows have dummy ROWIDs, and its locators the statement's own SCN and address.
+        let rows = &mut database.threads[0].logs[0].rows;
+        let statement = rows[1].clone();
+        rows.iter_mut().for_each(|redo| redo.rowid.clear());
+        for redo in rows.iter_mut().filter(|redo| redo.code == code::LOB_LOCATOR) {
+            (redo.scn, redo.address) = (statement.scn, statement.address.clone());
+        }
+    };
+    script(&rig, &[BEGIN, insert, (code::LOB_LOCATOR, OBJECT_ID, &locator("C")), write]);
+    rig.catch_up().unwrap();
+    script(&rig, &[(code::LOB_LOCATOR, OBJECT_ID, &locator("D")), write, COMMIT]);
+    assert_eq!(rig.catch_up().unwrap(), ["Insert [] ID = 1, C = x, D = x"]);
+}
+
+#[test]
+fn an_idle_cycle_moves_the_position_with_six_statements_and_adds_no_log_again() {
+    let mut rig = Rig::new(1);
+    (0..2).for_each(|_| drop(rig.catch_up().unwrap()));
+    rig.shared.server().statements.clear();
+    rig.shared.server().database.scn = 5000;
+    rig.catch_up().unwrap();
+    assert_eq!(redoferry_capture::progress(&rig.node.outbox()).unwrap().unwrap().scn, LogPosition(5000));
+    let statements = &rig.shared.server().statements;
+    assert!(statements.len() == 6 && !statements.iter().any(|sql| sql.contains("ADD_LOGFILE")), "{statements:#?}");
+}
+
+#[test]
+fn a_table_that_comes_in_does_not_revive_a_transaction_that_was_rolled_back() {
+    let mut rig = Rig::start(1, "", |shared| shared.server().database.tables = 3).unwrap();
+    let insert = (code::INSERT, OBJECT_ID + 2, "insert into U(ID,V) values ('1','a')");
+    rig.shared.server().database.script(0, &[BEGIN, insert, (code::ROLLBACK, 0, "")]);
+    rig.shared.server().database.threads[0].logs[0].rows[2].address = " 0x000000.00000000.0000 ".to_owned();
+    rig.catch_up().unwrap();
+    rig.node.set_policy(&format!("{TABLE_T}\n[[table]]\nname = 'APP.U'"));
+    rig.engine.adopt(rig.node.config().into()).unwrap();
+    rig.insert(INSERT_2);
+    assert_eq!(rig.catch_up().unwrap(), ["Insert [] ID = 2, V = b"]);
+}

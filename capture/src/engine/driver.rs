@@ -1,0 +1,281 @@
+//! The [`Engine`], which decides what goes into each commit of the outbox.
+
+use std::sync::Arc;
+
+use redoferry_common::config::{Config, InitialSync, Start};
+use redoferry_common::{Class, Commit, Error, ErrorKind, Instant, LogPosition, Result, TableName, unix_seconds};
+use redoferry_queue::{Outbox, PassCommit, Severity};
+
+use super::job_backoff::JobBackoffs;
+use super::marks::Marks;
+use super::requests::{carry_out, require_tables};
+use super::state::{STOP_STATE, State, Stop, show};
+use super::{events, local_apply};
+use crate::feedback::{Feedback, check_feedback_table};
+use crate::progress::{PROGRESS_STATE, Progress, progress};
+use crate::publish::{Context, Occasion};
+use crate::requests::{Answer, Request, reply};
+use crate::source::{ReadProgress, Source, Store};
+use crate::sync::{JobKind, TableState};
+use crate::writer::Captured;
+
+const KNOWN_RULES_STATE: &str = "known rules";
+
+/// Captures from one source. [`crate::run`] calls it in cycles, and so can anybody who needs to go step by step.
+pub struct Engine {
+    source: Box<dyn Source>,
+    store: Store,
+    config: Arc<Config>,
+    /// The id of this run of capture, by which a destination notices a restored outbox.
+    run: u64,
+    /// `None` after an error, which may have left it half changed.
+    state: Option<State>,
+    /// The transaction that is being published, or in which the last pass failed.
+    open: Option<Commit>,
+    stop: Option<Stop>,
+    marks: Marks,
+    feedback: Feedback,
+    pub(crate) backoffs: JobBackoffs,
+    pub captured: Captured,
+}
+
+impl Engine {
+    pub fn new(source: Box<dyn Source>, outbox: Outbox, config: Arc<Config>, run: u64) -> Result<Self> {
+        let (stop, store) = (outbox.state(STOP_STATE)?.flatten(), Store::new(outbox));
+        let (state, open, marks, feedback, backoffs, captured) = Default::default();
+        let mut engine = Self { source, store, config, run, state, open, stop, marks, feedback, backoffs, captured };
+        engine.adopt(engine.config.clone()).map(|()| engine)
+    }
+
+    pub fn outbox(&self) -> &Outbox {
+        &self.store.outbox
+    }
+
+    pub fn config(&self) -> &Arc<Config> {
+        &self.config
+    }
+
+    fn context(&mut self, published: LogPosition) -> Context<'_> {
+        Context { source: &mut *self.source, store: &mut self.store, published }
+    }
+
+    /// Goes back to the last commit. Also returns whether the source has a position.
+    fn restore(&mut self, config: &Arc<Config>) -> Result<(State, bool)> {
+        self.store.discard()?;
+        let has_position = self.source.restore(config, &self.store)?;
+        if !has_position && progress(self.outbox())?.is_some() {
+            return Err(Error::usage("this node's state was captured from another kind of source")
+                .fix("put the old source back in redoferry.toml, or give this one a `state` folder of its own"));
+        }
+        Ok((State::load(config, self.run, &*self.source, self.outbox())?, has_position))
+    }
+
+    fn take_state(&mut self) -> Result<State> {
+        self.state.take().map_or_else(|| self.restore(&self.config.clone()).map(|(state, _)| state), Ok)
+    }
+
+    /// Commits the new entries together with the source's position, and only then tells the source.
+    fn save(&mut self, mut state: State) -> Result<()> {
+        let captured = state.publisher.save(&mut self.context(state.progress.scn))?;
+        self.source.save(&mut self.store)?;
+        state.progress.note_save(self.source.holdings(), unix_seconds());
+        self.store.pass.save(PROGRESS_STATE, &state.progress);
+        let foreign_writes = state.publisher.take_foreign_writes();
+        if state.apply_writes_here && !foreign_writes.is_empty() {
+            local_apply::report_foreign_writes(foreign_writes, &state.config)?;
+        }
+        self.store.commit()?;
+        show(self.outbox(), "policy", Severity::Warning, state.publisher.warning().as_ref())?;
+        self.captured += captured;
+        self.state = Some(state);
+        self.source.acknowledge()
+    }
+
+    /// Puts a configuration in force. If it is refused, nothing has changed.
+    pub fn adopt(&mut self, config: Arc<Config>) -> Result<()> {
+        check_feedback_table(&config)?;
+        for policy in config.captured_policies().filter(|policy| policy.initial_sync == InitialSync::Always) {
+            require_tables(&*self.source, "`initial_sync`", "take `initial_sync` out of the policy")
+                .map_err(|error| error.within(format!("policy {}", policy.name)))?;
+        }
+        self.state = None;
+        let (mut state, has_position) = self.restore(&config)?;
+        let mut occasion = Occasion::UnderWay;
+        if !has_position {
+            state.progress.scn = self.source.start(&config, &mut self.store)?;
+            occasion = if let Start::Scn(_) = config.capture.start { Occasion::StartFromCopy } else { Occasion::Start };
+        }
+        self.look_up_new_rules(&config)?;
+        state.publisher.follow_policies(occasion, &mut self.context(state.progress.scn))?;
+        self.save(state)?;
+        self.config = config;
+        Ok(())
+    }
+
+    /// Has the source look up only the rules that it hasn't seen. A table that appears later comes in through its DDL, at
+    /// the right place in the log.
+    fn look_up_new_rules(&mut self, config: &Config) -> Result<()> {
+        let known: Vec<String> = self.outbox().state(KNOWN_RULES_STATE)?.unwrap_or_default();
+        let (mut all, mut new) = (Vec::new(), Vec::new());
+        for rule in config.captured_policies().flat_map(|policy| &policy.tables) {
+            let text =
+                format!("{} {:?} {:?} {}", rule.pattern.name.quoted(), rule.key, rule.rows, rule.operations.update);
+            new.extend((!known.contains(&text)).then_some(rule));
+            all.push(text);
+        }
+        self.store.pass.save(KNOWN_RULES_STATE, &all);
+        self.source.follow_policies(&new)
+    }
+
+    /// Reads, publishes and saves one pass. Returns whether capture is now up to date.
+    pub fn pass(&mut self) -> Result<bool> {
+        let mut outcome = self.pass_below(LogPosition::MAX);
+        if let Some(Commit { xid, position, .. }) = self.open.take() {
+            outcome = outcome.map_err(|error| error.within(format!("transaction {xid} at SCN {position}")));
+            // What committed before the stop is good, and shouldn't wait for it.
+            if let Err(error) = self.pass_below(position) {
+                tracing::debug!("nothing could be published before the stop: {error}");
+                self.open = None;
+            }
+        }
+        let noted = self.note_stop(outcome.as_ref().err());
+        outcome.and_then(|is_current| noted.map(|()| is_current))
+    }
+
+    fn note_stop(&mut self, error: Option<&Error>) -> Result<()> {
+        let stop = error.map(Stop::of);
+        if stop != self.stop && error.is_none_or(|error| error.class() != Class::Transient) {
+            self.store.commit_state(STOP_STATE, &stop)?;
+            self.stop = stop;
+        }
+        Ok(())
+    }
+
+    fn pass_below(&mut self, below: LogPosition) -> Result<bool> {
+        let (mut state, read, began, began_at) = loop {
+            let state = self.take_state()?;
+            let (began, began_at) = (Instant::now(), unix_seconds());
+            if let Some(read) = self.source.read(below, &mut self.store)? {
+                break (state, read, began, began_at);
+            }
+        };
+        self.marks.note_read(&read);
+        state.progress.note_pass(&read, began_at);
+        let has_news = self.look_for_lost_handovers(&mut state)?;
+        if read.has_moved {
+            self.publish(&read, began, &mut state)?;
+        } else if began_at.abs_diff(state.progress.saved_at_unix_seconds) >= Progress::IDLE_SAVE_SECONDS {
+            // This lets `redoferry status` tell an idle capture from one that hangs.
+            state.progress.saved_at_unix_seconds = began_at;
+            self.store.commit_state(PROGRESS_STATE, &state.progress)?;
+        }
+        let published = state.progress.scn;
+        match read.has_moved || has_news {
+            true => self.save(state)?,
+            false => self.state = Some(state),
+        }
+        // No mark is reached while a table is left out, so that `redoferry wait` doesn't pass.
+        if read.fault.is_none() {
+            self.marks.answer_reached(published, &self.store.outbox)?;
+        }
+        Ok(read.is_current)
+    }
+
+    fn publish(&mut self, read: &ReadProgress, began: Instant, state: &mut State) -> Result<()> {
+        show(self.outbox(), "redo", Severity::Warning, read.warning.as_ref())?;
+        show(self.outbox(), "tables", Severity::Error, read.fault.as_ref())?;
+        state.progress.scn = state.progress.scn.max(read.through);
+        let mut context = Context { source: &mut *self.source, store: &mut self.store, published: state.progress.scn };
+        events::publish_all(state, &mut self.open, &mut context)?;
+        if read.is_current { state.publisher.write_heartbeats(began, read.through, &mut self.store) } else { Ok(()) }
+    }
+
+    /// Returns whether there is anything to save.
+    fn look_for_lost_handovers(&mut self, state: &mut State) -> Result<bool> {
+        Ok(state.apply_writes_here
+            && state.publisher.look_for_lost_handovers(&local_apply::removals(&self.config), &mut self.store)?)
+    }
+
+    /// Each request is removed in the commit that carries it out. A mark stays until it is reached.
+    pub fn take_requests(&mut self) -> Result<()> {
+        for request in self.outbox().requests::<Request>()? {
+            if request.content == Request::Mark {
+                if !self.marks.0.contains_key(&request.id) {
+                    self.marks.0.insert(request.id, None);
+                    self.source.recheck();
+                }
+                continue;
+            }
+            let state = self.take_state()?;
+            match self.take_request(request.id, request.content, state) {
+                Err(error) if error.class() != Class::Transient => {
+                    let fix = error.next_step().unwrap_or("remove the cause, and ask again").to_owned();
+                    let mut pass = PassCommit::default();
+                    reply(&mut pass, request.id, &Answer::Refused { message: error.message().to_owned(), fix });
+                    self.outbox().commit_pass(&pass)?;
+                }
+                taken => taken?,
+            }
+        }
+        Ok(())
+    }
+
+    fn take_request(&mut self, id: u64, request: Request, mut state: State) -> Result<()> {
+        self.look_for_lost_handovers(&mut state)?;
+        if let Request::Mend { from_now: true, .. } | Request::Reload { from_now: true, .. } = request {
+            // The log may have gone back, so each mark needs its position again.
+            self.marks.0.values_mut().for_each(|target| *target = None);
+        }
+        let mut context = Context { source: &mut *self.source, store: &mut self.store, published: state.progress.scn };
+        let notes = carry_out(id, request, self.stop.as_ref(), &mut state, &mut context)?;
+        reply(&mut self.store.pass, id, &Answer::Accepted { notes });
+        self.save(state)
+    }
+
+    /// Takes a step in each job that is due. It should follow a pass that was current, so that its snapshot is fresh.
+    pub fn run_jobs(&mut self) -> Result<()> {
+        for (policy, kind) in self.due_jobs()? {
+            let (subject, mut state) = (kind.describe(&policy), self.take_state()?);
+            let advanced = state.publisher.advance_job(&policy, kind, &mut self.context(state.progress.scn));
+            match advanced.and_then(|()| self.save(state)) {
+                Ok(()) => self.backoffs.clear(&subject, &self.store.outbox)?,
+                // A job that costs the session each time must wait its turn too, or those behind it would starve.
+                Err(error) if error.kind() == ErrorKind::Unavailable => {
+                    return self.backoffs.note_failure(subject, error.clone(), &self.store.outbox).and(Err(error));
+                }
+                Err(error) => self.backoffs.note_failure(subject, error, &self.store.outbox)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn due_jobs(&mut self) -> Result<Vec<(String, JobKind)>> {
+        if !self.source.can_read_tables() {
+            return Ok(Vec::new());
+        }
+        let state = self.take_state()?;
+        let mut due = self.state.insert(state).publisher.due_jobs(&self.store.outbox)?;
+        self.backoffs.filter(&mut due, &self.store.outbox).map(|()| due)
+    }
+
+    /// Whether a request or a job asks for a pass before the cycle is over.
+    pub fn has_work(&mut self) -> Result<bool> {
+        let has_request = self.outbox().requests::<Request>()?.iter().any(|it| !self.marks.0.contains_key(&it.id));
+        Ok(has_request || !self.due_jobs()?.is_empty())
+    }
+
+    /// Whether a mark or a table waits for the log, so that a long cycle would hold it up.
+    pub(crate) fn awaits_log(&self) -> bool {
+        !self.marks.0.is_empty() || self.state.as_ref().is_none_or(|state| state.publisher.awaits_log())
+    }
+
+    /// Each destination and table whose state is not `Live`.
+    pub fn table_states(&mut self) -> Result<Vec<(String, TableName, TableState)>> {
+        let state = self.take_state()?;
+        Ok(self.state.insert(state).publisher.table_states())
+    }
+
+    pub(crate) fn write_feedback(&mut self) -> Result<()> {
+        self.feedback.update(&self.config, &self.store.outbox, |table, rows| self.source.write_feedback(table, rows))
+    }
+}

@@ -1,0 +1,201 @@
+//! How tables and destinations come into a stream when its policy names them.
+
+use std::collections::BTreeSet;
+
+use redoferry_common::config::InitialSync;
+use redoferry_common::{ControlEvent, Digests, Result, TableId};
+
+use super::reload::reload;
+use super::reset::{INITIAL_SYNC, is_stuck, reset};
+use super::stream::{Context, Stream};
+use super::table::{Phase, Projection, PublishedTable};
+use crate::source::{JoinPoint, Source, SourceTable, rule_in};
+use crate::sync::{Audience, TableEvent, first_sync};
+
+/// When tables come in.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Occasion {
+    /// The source has just taken a position, so no transaction can be half read.
+    Start,
+    /// The same, at a position of which the destinations are said to have a copy.
+    StartFromCopy,
+    UnderWay,
+}
+
+impl Occasion {
+    pub(super) fn join_point(self, table: &SourceTable, source: &dyn Source) -> JoinPoint {
+        match self {
+            Self::UnderWay => JoinPoint { position: table.known_from, transactions_met: source.transactions_met() },
+            Self::Start | Self::StartFromCopy => JoinPoint::default(),
+        }
+    }
+}
+
+/// Makes the stream carry the tables that its policy now names, to the destinations that it now has.
+pub(super) fn follow_policy(stream: &mut Stream, occasion: Occasion, context: &mut Context) -> Result<()> {
+    let (can_load, routed) = (context.source.can_read_tables(), stream.routing.destinations.clone());
+    let initial_sync = if can_load { stream.policy.initial_sync } else { InitialSync::Never };
+    stream.sync.follow_routes(&routed).into_iter().filter(|_| can_load).for_each(|to| stream.sync.note_joining(to));
+    let has_departed = |it: &&PublishedTable| {
+        let is_suspended = it.phase == Phase::Suspended;
+        // A suspended table may have been dropped while its policy was disabled, with its load unfinished.
+        let is_gone =
+            rule_in(&stream.policy, &it.schema.name).is_none() || is_suspended && context.source.is_dropped(it.id);
+        is_gone && (!is_suspended || stream.sync.loads.owed().contains(&it.id))
+    };
+    for table in Vec::from_iter(stream.tables.values().filter(has_departed).map(|table| table.id)) {
+        stream.suspend(table);
+        stream.sync.announce_departure(table, &mut stream.writer, context.store)?;
+    }
+    let carried = stream.tables.values().filter(|it| it.phase != Phase::Suspended && !it.waits_for_load());
+    first_sync::follow_setting(&mut stream.sync, initial_sync, &Vec::from_iter(carried.map(|it| it.id)), &routed);
+
+    let stale = take_in_tables(stream, initial_sync, occasion, context.source)?;
+    if !can_load {
+        let mut gaps = stale.iter().flat_map(|table| routed.iter().map(|to| Digests::gap(*table, to)));
+        return gaps.try_for_each(|gap| stream.writer.add(ControlEvent::Digests(gap), context.store));
+    }
+    for note in reload(stream, stale, None, None, context)? {
+        tracing::warn!("policy {} is reloading tables after an edit; {note}", stream.policy.name);
+    }
+    Ok(())
+}
+
+/// Makes each new or edited table wait to go live. Returns those of which the destinations now lack something.
+fn take_in_tables(
+    stream: &mut Stream,
+    initial_sync: InitialSync,
+    occasion: Occasion,
+    source: &dyn Source,
+) -> Result<BTreeSet<TableId>> {
+    let mut stale = BTreeSet::new();
+    for table in source.tables() {
+        let known = stream.tables.get(&table.id).cloned();
+        let schema = known.as_ref().filter(|it| it.phase != Phase::Suspended).map_or(&table.schema, |it| &it.schema);
+        let Some(rule) = rule_in(&stream.policy, &schema.name) else { continue };
+        let (projection, point) = (Projection::of(rule, table.id, schema, source), occasion.join_point(&table, source));
+        projection.view(table.id, schema, rule)?;
+        let needs_more = |older: &Projection| {
+            projection.needs_more_than(older, schema)
+                && (source.can_read_tables() || !projection.only_narrows(older, schema))
+        };
+        let is_copied = occasion == Occasion::StartFromCopy;
+        let phase = match &known {
+            None if initial_sync == InitialSync::Always && !is_copied => Phase::WaitingForLoad(point),
+            None => {
+                let event = if is_copied { TableEvent::JoinedCopied } else { TableEvent::JoinedUnloaded };
+                stream
+                    .routing
+                    .destinations
+                    .iter()
+                    .for_each(|to| first_sync::note_unloaded(&mut stream.sync, table.id, event, to));
+                Phase::Waiting(point)
+            }
+            Some(known) if known.phase == Phase::Suspended || needs_more(&known.projection) => {
+                stale.insert(table.id);
+                if known.waits_for_load() { Phase::WaitingForLoad(point) } else { Phase::Waiting(point) }
+            }
+            Some(known) if known.projection == projection => continue,
+            // Its schema is announced again, and there is nothing to wait for.
+            Some(known) if known.phase == Phase::Live => Phase::Waiting(JoinPoint::default()),
+            Some(known) => known.phase,
+        };
+        stream.put(table.id, schema, projection, phase);
+    }
+    Ok(stale)
+}
+
+/// Lets in the tables whose wait is over, and begins what they and new destinations need.
+///
+/// Tables that wait for a load go live together, so that the load can put parents first.
+pub(super) fn admit_waiting(stream: &mut Stream, context: &mut Context) -> Result<()> {
+    let is_over =
+        |point: JoinPoint| context.published >= point.position && !context.source.holds_transaction_from(point);
+    let is_ready = |table: &PublishedTable| table.phase.join_point().is_some_and(is_over);
+    let waiting = || stream.waiting.iter().map(|table| &stream.tables[table]);
+    let may_load = waiting().filter(|table| table.waits_for_load()).all(is_ready);
+    let admitted = Vec::from_iter(waiting().filter(|it| is_ready(it) && (may_load || !it.waits_for_load())).cloned());
+    admitted.iter().try_for_each(|table| stream.announce(table.id, &table.schema, context))?;
+    if !context.source.can_read_tables() {
+        return Ok(());
+    }
+    let new = admitted.iter().filter(|table| table.waits_for_load()).map(|table| table.id);
+    let owed = stream.sync.loads.owed().iter().copied().filter(|table| may_load && stream.views.contains_key(table));
+    let due = BTreeSet::from_iter(new.chain(owed));
+    if !due.is_empty() {
+        let (sync, mut sender) = stream.sender(context)?;
+        sync.begin_load(sender.parents_first(&due)?, Audience::All, sender.writer, sender.store)?;
+    }
+    // Joining destinations come after this, because only a probe ends their doubt about a table that can't be compared.
+    if first_sync::is_anything_due(&stream.sync) {
+        let (sync, mut sender) = stream.sender(context)?;
+        first_sync::skip_empty_tables(sync, &mut sender)?;
+    }
+    if stream.is_settled() {
+        stream.sync.take_joining().iter().try_for_each(|to| admit_destination(stream, to, context))?;
+    }
+    if first_sync::is_anything_due(&stream.sync) {
+        begin_first_syncs(stream, context)?;
+    }
+    stream.letter_cases.survey(&stream.views, context.source, context.published)
+}
+
+/// Probes the tables that have gone live, ahead of their first change, and loads those that an edit asks for.
+fn begin_first_syncs(stream: &mut Stream, context: &mut Context) -> Result<()> {
+    let routing = stream.routing.clone();
+    stream.sender(context).and_then(|(sync, mut sender)| first_sync::write_probes(sync, &routing, &mut sender))?;
+    if !stream.is_settled() {
+        return Ok(());
+    }
+    let queued = context.store.outbox.open_stream(&stream.policy.name)?;
+    for (audience, tables) in first_sync::take_due_loads(&mut stream.sync, &routing.destinations) {
+        if let Some(to) = &audience
+            && context.store.outbox.delivery(queued.id, to)?.is_detached()
+        {
+            continue;
+        }
+        for note in reload(stream, tables, audience.as_deref(), Some(INITIAL_SYNC), context)? {
+            tracing::warn!("loading policy {}: {note}", stream.policy.name);
+        }
+    }
+    Ok(())
+}
+
+/// Gives a destination that joined the running stream its first rows.
+fn admit_destination(stream: &mut Stream, to: &str, context: &mut Context) -> Result<()> {
+    let queued = context.store.outbox.open_stream(&stream.policy.name)?;
+    let delivery = context.store.outbox.delivery(queued.id, to)?;
+    let tables = BTreeSet::from_iter(stream.carried().into_iter().map(|(id, _)| id));
+    // A route that was only taken out for a while goes on where it was.
+    let has_begun = delivery.applied() > 0;
+    match stream.policy.initial_sync {
+        _ if delivery.is_detached() || tables.is_empty() => {}
+        InitialSync::Always if has_begun && !is_stuck(stream, &delivery, &queued) => {}
+        InitialSync::Always => {
+            tracing::info!("{to} joins policy {}, and is loaded", queued.policy);
+            reset(stream, &delivery, &queued, INITIAL_SYNC, context.store)?;
+            for note in reload(stream, tables, Some(to), None, context)? {
+                tracing::warn!("loading {to}: {note}");
+            }
+        }
+        InitialSync::IfEmpty if has_begun => {
+            first_sync::compare_after(&mut stream.sync, &tables, to, stream.writer.newest_entry());
+        }
+        InitialSync::Never if has_begun => {}
+        setting => {
+            if setting == InitialSync::IfEmpty {
+                tracing::info!("{to} joins policy {}, and is loaded or compared", queued.policy);
+                reset(stream, &delivery, &queued, INITIAL_SYNC, context.store)?;
+                // A mend of no rounds gives the destination the schemas, and leaves each table in doubt until its probe.
+                let begins = ControlEvent::MendBegins { tables: stream.carried_schemas()?, audience: to.to_owned() };
+                stream.writer.add(begins, context.store)?;
+                let equal_since = stream.writer.newest_entry() + 1;
+                stream.writer.add(ControlEvent::MendEnds { equal_since, audience: to.to_owned() }, context.store)?;
+            }
+            tables
+                .into_iter()
+                .for_each(|it| first_sync::note_unloaded(&mut stream.sync, it, TableEvent::JoinedUnloaded, to));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,156 @@
+//! What one policy makes of each change to a row, and of the end of its transaction.
+
+use redoferry_common::config::Operations;
+use redoferry_common::{Cell, Change, Commit, ControlEvent, Op, Result, TableId};
+
+use super::handover::LeftRow;
+use super::key_updates::KeyUpdates;
+use super::reselect;
+use super::stream::{Context, Stream};
+use crate::source::{RowAction, RowChange, RowOp, doubt, doubt_unless_transient, overlaid};
+use crate::sync::{SnapshotSender, send_rows};
+
+pub(super) fn publish(stream: &mut Stream, change: RowChange, context: &mut Context) -> Result<()> {
+    let Some(view) = stream.views.get(&change.table) else { return Ok(()) };
+    stream.letter_cases.see(change.table, change.before.iter().chain(&change.set));
+    let Some(RowChange { table, row_id, statement, action, before, set }) = stream.handovers.follow(view, change)?
+    else {
+        return Ok(());
+    };
+    let is_wanted = match statement {
+        RowOp::Insert => view.operations.insert,
+        RowOp::Update => view.operations.update,
+        RowOp::Delete => view.operations.delete,
+    };
+    let (commit, reselects) = (stream.writer.commit(), &mut stream.reselects);
+    let mut send = |op, key, set| {
+        let change = Change { table, op, key, set };
+        if let Some(touch) = stream.key_updates.follow(view, row_id, &change)? {
+            stream.writer.add_change(touch, context.store)?;
+        }
+        stream.writer.add_change(change, context.store)
+    };
+    let op = match action {
+        RowAction::Apply(op) => op,
+        _ if !is_wanted || !view.admits(&before) => return Ok(()),
+        RowAction::Confirm(_) if !reselects.can_read_tables => return Ok(()),
+        RowAction::Reselect(columns) | RowAction::Confirm(columns) => {
+            return reselects.ask(view, row_id, view.key_from(before), columns);
+        }
+    };
+    if op == Op::Insert {
+        if !is_wanted || !view.admits(&set) {
+            return Ok(());
+        }
+        let mut set = view.project(set);
+        view.fill_required_lobs(&mut set);
+        return send(op, Vec::new(), set);
+    }
+    let after = (op == Op::Update && !view.filter.is_empty()).then(|| overlaid(&before, &set));
+    let (was_in, is_in) = (view.admits(&before), view.admits(after.as_ref().unwrap_or(&before)));
+    let op = if was_in && !is_in { Op::Delete } else { op };
+    let is_needless = was_in && reselects.follow(view, row_id, op, &before, &set);
+    let all_columns = || view.schema.columns.iter().map(|column| column.id);
+    match (op, after) {
+        _ if is_needless || !is_wanted || !was_in && !is_in => Ok(()),
+        (Op::Delete, _) => send(op, view.key_from(before), Vec::new()),
+        // The row enters the filter.
+        (_, Some(after)) if !was_in => {
+            let (key, mut row) = (view.key_of(&after), view.project(after));
+            reselects.ask(view, row_id, key, all_columns().filter(|id| Cell::find(&row, *id).is_none()).collect())?;
+            view.fill_required_lobs(&mut row);
+            send(Op::Insert, Vec::new(), row)
+        }
+        _ => {
+            let change = Change { table, op, key: view.key_from(before), set: view.project(set) };
+            if change.set.is_empty() {
+                return Ok(());
+            }
+            // The row may come from a range that is not loaded yet, so it is sent whole.
+            if change.moves_row(&view.schema) && stream.sync.loads.is_partly_loaded(table, commit.position) {
+                let key = view.key_of(&overlaid(&change.key, &change.set));
+                reselects.ask(view, row_id, key, all_columns().collect())?;
+            }
+            send(op, change.key, change.set)
+        }
+    }
+}
+
+/// Whether the sync log is to get a line for a transaction on these tables.
+fn is_logged(stream: &Stream, tables: &[TableId], wants: fn(Operations) -> bool) -> bool {
+    tables.iter().any(|table| stream.views.get(table).is_some_and(|view| wants(view.operations)))
+}
+
+pub(super) fn roll_back(stream: &mut Stream, tables: &[TableId], context: &mut Context) -> Result<()> {
+    if is_logged(stream, tables, |operations| operations.rollback) {
+        stream.writer.add(ControlEvent::RolledBack(stream.writer.commit()), context.store)?;
+    }
+    Ok(())
+}
+
+pub(super) fn commit(stream: &mut Stream, tables: &[TableId], context: &mut Context) -> Result<()> {
+    let commit = stream.writer.commit();
+    if !stream.reselects.is_empty() {
+        let send = &mut |change| stream.writer.add_change(change, context.store);
+        stream.reselects.run(&mut *context.source.snapshot(commit.position)?, &stream.views, send)?;
+    }
+    stream.key_updates = KeyUpdates::default();
+    hand_over(stream, commit, context)?;
+    if stream.writer.has_changes() || is_logged(stream, tables, |operations| operations.commit) {
+        stream.writer.end_transaction(context.store)?;
+    }
+    pass_on_taken_rows(stream, commit, context)
+}
+
+/// Writes the transaction's last changes: each row that has left the filter, as the transaction leaves it.
+fn hand_over(stream: &mut Stream, commit: Commit, context: &mut Context) -> Result<()> {
+    let rows = stream.handovers.take_left_rows();
+    let sends_lobs = !rows.is_empty()
+        && context.source.can_read_tables()
+        && stream.sync.may_anybody_lack_rows(&stream.subscribers(&context.store.outbox)?);
+    let mut reader = sends_lobs.then(|| context.source.snapshot(commit.position)).transpose()?;
+    for LeftRow { table, known_as, now, .. } in rows {
+        let view = &stream.views[&table];
+        let key = view.key_of(&known_as);
+        if !view.admits(&now) && !stream.handovers.has_heir(table, &now) {
+            stream.writer.add_change(Change { table, op: Op::Delete, key, set: Vec::new() }, context.store)?;
+            continue;
+        }
+        let mut set = view.project(now);
+        if let Some(reader) = &mut reader {
+            let large = reselect::large_values(&mut **reader, view, &view.key_of(&set));
+            let task = "cannot read a row that changes its owner";
+            set.extend(large.map_err(|error| doubt_unless_transient(&view.schema.name, task, error))?);
+        }
+        stream.writer.add_change(Change { table, op: Op::Update, key, set }, context.store)?;
+    }
+    Ok(())
+}
+
+/// Sends each row that this node has taken over to the destinations that may lack it.
+fn pass_on_taken_rows(stream: &mut Stream, commit: Commit, context: &mut Context) -> Result<()> {
+    let taken = std::mem::take(&mut stream.handovers.taken);
+    let Some((first, _)) = taken.keys().next() else { return Ok(()) };
+    let subscribers = stream.subscribers(&context.store.outbox)?;
+    let tables = taken.keys().map(|(table, _)| *table).collect();
+    stream.lost_handovers.compare_after_takeover(&tables, &subscribers, &mut stream.sync, context.store);
+    let name = &stream.views[first].schema.name;
+    for delivery in subscribers.deliveries.iter().filter(|delivery| !delivery.is_detached()) {
+        // A load or repair that was read before the row came here may have removed it from its old owner.
+        let (to, may_be_removed) = (&delivery.destination, stream.sync.may_have_removed(delivery, &subscribers));
+        let lacking = taken.iter().filter(|(_, holders)| may_be_removed || !holders.contains(to));
+        let rows = Vec::from_iter(lacking.map(|(row, _)| row.clone()));
+        if rows.is_empty() {
+            continue;
+        }
+        if !context.source.can_read_tables() {
+            return Err(doubt(name, "a row that was handed over can only be read from the table"));
+        }
+        let mut sender =
+            SnapshotSender::open(context.source, commit.position, &stream.views, &mut stream.writer, context.store)?;
+        stream.sync.note_rows_sent(sender.reader.position());
+        send_rows(&rows, to, &mut sender)
+            .map_err(|error| doubt_unless_transient(name, "cannot pass on a row that was handed over", error))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,221 @@
+//! One policy's stream: the tables that it carries, its sync state, and the writer of its entries.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use redoferry_common::config::{Config, Policy, TableRule};
+use redoferry_common::{ControlEvent, DataType, Error, LogPosition, Result, TableId, TableName, TableSchema};
+use redoferry_queue::Outbox;
+
+use super::handover::Handovers;
+use super::key_updates::KeyUpdates;
+use super::letter_case::LetterCases;
+use super::lost_handovers::LostHandovers;
+use super::reselect::Reselects;
+use super::table::{Phase, Projection, PublishedTable};
+use crate::reports::schemas_prefix;
+use crate::source::{Catalog, Source, Store, TableView, Views, rule_in};
+use crate::sync::{Routing, SnapshotSender, Subscribers, TableState, TableSync};
+use crate::writer::{Captured, StreamWriter};
+
+/// What work on a stream needs from outside it.
+pub(crate) struct Context<'a> {
+    pub source: &'a mut dyn Source,
+    pub store: &'a mut Store,
+    /// The streams hold every commit up to here.
+    pub published: LogPosition,
+}
+
+pub(super) struct Stream {
+    pub policy: Policy,
+    pub routing: Routing,
+    pub tables: BTreeMap<TableId, PublishedTable>,
+    unsaved: BTreeSet<TableId>,
+    /// The tables that are live.
+    pub views: Views,
+    /// The tables that wait to go live.
+    pub waiting: BTreeSet<TableId>,
+    stale_exclusions: BTreeMap<TableId, Error>,
+    pub reselects: Reselects,
+    pub key_updates: KeyUpdates,
+    pub handovers: Handovers,
+    pub lost_handovers: LostHandovers,
+    pub letter_cases: LetterCases,
+    pub sync: TableSync,
+    pub writer: StreamWriter,
+}
+
+/// All that the order of a table's keys depends on.
+fn key_types(schema: &TableSchema) -> Vec<(u16, Option<DataType>)> {
+    schema.key.iter().map(|id| (*id, schema.column(*id).map(|column| column.column_type.kind))).collect()
+}
+
+impl Stream {
+    pub(super) fn load(
+        config: &Arc<Config>,
+        policy: &Policy,
+        run: u64,
+        source: &dyn Source,
+        outbox: &Outbox,
+    ) -> Result<Self> {
+        let tables = outbox.states::<PublishedTable>(&PublishedTable::state_prefix(&policy.name))?;
+        let routing = Routing::new(config, &policy.name);
+        let mut stream = Self {
+            policy: policy.clone(),
+            tables: tables.iter().map(|table| (table.id, table.clone())).collect(),
+            unsaved: BTreeSet::new(),
+            views: Views::default(),
+            waiting: tables.iter().filter(|it| it.phase.join_point().is_some()).map(|it| it.id).collect(),
+            stale_exclusions: BTreeMap::new(),
+            reselects: Reselects::new(source.can_read_tables()),
+            key_updates: KeyUpdates::default(),
+            handovers: Handovers::new(config.clone(), &policy.name, &routing.destinations),
+            lost_handovers: LostHandovers::load(outbox, &policy.name)?,
+            letter_cases: LetterCases::load(outbox, &policy.name)?,
+            sync: TableSync::load(outbox, &policy.name)?,
+            writer: StreamWriter::new(&outbox.open_stream(&policy.name)?, run),
+            routing,
+        };
+        for table in tables.iter().filter(|table| table.phase == Phase::Live) {
+            if let Some(rule) = rule_in(policy, &table.schema.name) {
+                stream.put_view(table.id, &table.schema, rule, source)?;
+            }
+        }
+        Ok(stream)
+    }
+
+    pub(super) fn save(&mut self, store: &mut Store) -> Result<Captured> {
+        self.sync.write_aborted_loads(&mut self.writer, store)?;
+        if self.sync.is_changed || !self.unsaved.is_empty() {
+            let waiting = self.waiting.iter().map(|table| &self.tables[table]).filter(|it| it.waits_for_load());
+            self.sync.save(&self.policy.name, &Vec::from_iter(waiting.map(|table| &table.schema.name)), store);
+            tracing::debug!("policy {}: tables that are not live: {:?}", self.policy.name, self.states());
+        }
+        for table in std::mem::take(&mut self.unsaved).iter().map(|table| &self.tables[table]) {
+            store.pass.save(table.state_name(), table);
+        }
+        self.letter_cases.save(&self.policy.name, &mut store.pass);
+        self.writer.save(store)
+    }
+
+    /// Each destination and table whose state is not `Live`.
+    pub(super) fn states(&self) -> Vec<(String, TableName, TableState)> {
+        let state = |id, to| if self.waiting.contains(&id) { TableState::Waiting } else { self.sync.state(id, to) };
+        let pairs = self.routing.destinations.iter().flat_map(|to| self.carried().into_iter().map(move |it| (to, it)));
+        let states = pairs.map(|(to, (id, name))| (to.clone(), name, state(id, to)));
+        states.filter(|(.., state)| *state != TableState::Live).collect()
+    }
+
+    /// The tables that are live or wait to be.
+    pub(super) fn carried(&self) -> Vec<(TableId, TableName)> {
+        let carried = self.tables.values().filter(|table| table.phase != Phase::Suspended);
+        carried.map(|table| (table.id, table.schema.name.clone())).collect()
+    }
+
+    /// The view of a table that need not be live. `None` if the policy no longer names it.
+    pub(super) fn view_of(&self, table: TableId) -> Result<Option<TableView>> {
+        let PublishedTable { schema, projection, .. } = &self.tables[&table];
+        rule_in(&self.policy, &schema.name).map(|rule| projection.view(table, schema, rule)).transpose()
+    }
+
+    pub(super) fn carried_schemas(&self) -> Result<Vec<(TableId, TableSchema)>> {
+        let views = self.carried().into_iter().filter_map(|(table, _)| self.view_of(table).transpose());
+        views.map(|view| view.map(|view| (view.table, view.schema))).collect()
+    }
+
+    /// Whether no table waits, either to go live or for its load to begin.
+    pub(super) fn is_settled(&self) -> bool {
+        self.waiting.is_empty() && self.sync.loads.owed().iter().all(|table| !self.views.contains_key(table))
+    }
+
+    /// The first thing in the policy that is probably not as the operator meant it.
+    pub(super) fn warning(&self) -> Option<Error> {
+        self.letter_cases.warning(&self.policy, &self.views).or_else(|| self.stale_exclusions.values().next().cloned())
+    }
+
+    pub(super) fn subscribers(&self, outbox: &Outbox) -> Result<Subscribers> {
+        let mut subscribers = Subscribers::read(outbox, &self.policy.name, &self.routing)?;
+        subscribers.has_waiting_table = !self.waiting.is_empty();
+        if !self.sync.loads.is_empty() {
+            subscribers.measure_backlogs(outbox)?;
+        }
+        Ok(subscribers)
+    }
+
+    /// Opens a snapshot for this stream. The sync state comes with it, since the sender borrows the rest.
+    pub(super) fn sender<'a>(
+        &'a mut self,
+        context: &'a mut Context,
+    ) -> Result<(&'a mut TableSync, SnapshotSender<'a>)> {
+        let Context { source, store, published } = context;
+        Ok((&mut self.sync, SnapshotSender::open(&mut **source, *published, &self.views, &mut self.writer, store)?))
+    }
+
+    pub(super) fn put(&mut self, id: TableId, schema: &TableSchema, projection: Projection, phase: Phase) {
+        if phase != Phase::Live {
+            self.views.remove(&id);
+            self.stale_exclusions.remove(&id);
+        }
+        self.handovers.forget_table(id);
+        match phase.join_point() {
+            Some(_) => self.waiting.insert(id),
+            None => self.waiting.remove(&id),
+        };
+        self.unsaved.insert(id);
+        let (policy, schema) = (self.policy.name.clone(), schema.clone());
+        self.tables.insert(id, PublishedTable { policy, id, schema, phase, projection });
+    }
+
+    pub(super) fn set_phase(&mut self, id: TableId, phase: Phase) {
+        let table = self.tables[&id].clone();
+        self.put(id, &table.schema, table.projection, phase);
+    }
+
+    pub(super) fn suspend(&mut self, table: TableId) {
+        if self.tables.contains_key(&table) {
+            self.set_phase(table, Phase::Suspended);
+            self.sync.forget_table(table);
+        }
+    }
+
+    /// Returns the view that the table had before.
+    fn put_view(
+        &mut self,
+        id: TableId,
+        schema: &TableSchema,
+        rule: &TableRule,
+        catalog: &dyn Catalog,
+    ) -> Result<Option<TableView>> {
+        let projection = Projection::of(rule, id, schema, catalog);
+        let view = projection.view(id, schema, rule)?;
+        self.stale_exclusions.remove(&id);
+        self.stale_exclusions.extend(projection.stale_exclusion(schema, rule).map(|warning| (id, warning)));
+        self.letter_cases.watch(&view);
+        Ok(self.views.insert(id, view))
+    }
+
+    /// Makes a table live with this schema, and tells the destinations if that changes what they see.
+    pub(super) fn announce(&mut self, table: TableId, schema: &TableSchema, context: &mut Context) -> Result<()> {
+        let Some(rule) = rule_in(&self.policy, &schema.name).cloned() else {
+            let old_name = self.views.get(&table).map_or(&schema.name, |view| &view.schema.name);
+            let (new_name, policy) = (&schema.name, &self.policy.name);
+            return Err(Error::failed(format!(
+                "{old_name} was renamed to {new_name}, which policy {policy} doesn't name"
+            ))
+            .fix(
+                "add the new name beside the old, here and at the destinations; or take the old name out of the policy",
+            ));
+        };
+        let old = self.put_view(table, schema, &rule, context.source)?;
+        let view = &self.views[&table];
+        if old.as_ref().is_none_or(|old| old.schema != view.schema) {
+            self.writer.add(ControlEvent::Schema { table, schema: view.schema.clone() }, context.store)?;
+            context.store.pass.save(format!("{}{table}", schemas_prefix(&self.policy.name)), &(table, &view.schema));
+        }
+        if old.is_some_and(|old| key_types(&old.schema) != key_types(&view.schema)) {
+            self.sync.follow_new_key(view, &mut self.writer, context.store)?;
+        }
+        self.put(table, schema, Projection::of(&rule, table, schema, context.source), Phase::Live);
+        Ok(())
+    }
+}

@@ -1,0 +1,146 @@
+//! What capture leaves in the outbox about its loads, verifications and mends, for the commands to read.
+
+use redoferry_common::{Result, TableId, TableSchema};
+use redoferry_queue::Outbox;
+use serde::{Deserialize, Serialize};
+
+/// A load that isn't all in the outbox yet.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LoadProgress {
+    /// The one destination that is loaded, or `None` for all.
+    pub audience: Option<String>,
+    pub tables_done: u64,
+    pub tables_total: u64,
+    pub current_table: String,
+    /// The load has not begun, because transactions that were open when its tables came in have not ended.
+    pub is_waiting: bool,
+    pub rows_sent: u64,
+    pub rows_estimated: u64,
+    pub started_at_unix_seconds: i64,
+    pub seconds_left: Option<u64>,
+}
+
+/// What must happen before a destination can have all of its first rows, or those of a load.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unsynced {
+    /// The one destination that this is about, or `None` for all.
+    pub(crate) audience: Option<String>,
+    /// How many tables wait to be found empty and loaded, or to be compared.
+    pub tables: u64,
+    /// The newest entry of a probe or a load. The destination must apply it.
+    pub through_entry: u64,
+    /// The destination reports which tables differ, which is newer than any verification. Format version 1 doesn't.
+    pub reports_drifts: bool,
+}
+
+impl Unsynced {
+    pub fn of(all: &[Self], destination: &str) -> Self {
+        let own = || all.iter().filter(|it| it.audience.as_ref().is_none_or(|only| only == destination));
+        let through_entry = own().map(|it| it.through_entry).max().unwrap_or(0);
+        let (tables, reports_drifts) = (own().map(|it| it.tables).sum(), own().any(|it| it.reports_drifts));
+        Self { audience: Some(destination.to_owned()), tables, through_entry, reports_drifts }
+    }
+}
+
+/// To be read through [`Unsynced::of`].
+pub fn unsynced(outbox: &Outbox, policy: &str) -> Result<Vec<Unsynced>> {
+    outbox.state(&unsynced_state(policy)).map(Option::unwrap_or_default)
+}
+
+pub(crate) fn unsynced_state(policy: &str) -> String {
+    format!("unsynced/{policy}")
+}
+
+/// One destination's comparison with the source.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verification {
+    pub request: u64,
+    pub destination: String,
+    pub repair: bool,
+    /// True also for a verification that was cancelled.
+    pub is_finished: bool,
+    /// A load or a newer verification took its place.
+    pub was_cancelled: bool,
+    /// The route is one-way, so only the destination learns the outcome.
+    pub is_unanswered: bool,
+    pub rows_compared: u64,
+    pub rows_estimated: u64,
+    pub differing_count: u64,
+    /// The first [`Self::LISTED_MAX`].
+    pub differing: Vec<Difference>,
+    pub unrepaired_count: u64,
+    /// The tables that could not be compared, each with the reason.
+    pub not_compared: Vec<(String, String)>,
+    pub finished_at_unix_seconds: Option<i64>,
+}
+
+impl Verification {
+    pub const LISTED_MAX: usize = 100;
+}
+
+/// A key range in which a destination's rows were not the source's.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Difference {
+    pub table: String,
+    pub range: String,
+    pub source_rows: u64,
+    pub is_repaired: bool,
+}
+
+/// One destination's way back to equal tables.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mending {
+    pub request: u64,
+    pub destination: String,
+    pub stage: MendStage,
+    /// The comparisons that have come to their end.
+    pub rounds: u64,
+    pub repaired_count: u64,
+    /// The tables that could not be compared, each with the reason. A load takes its table off this list.
+    pub not_compared: Vec<(String, String)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MendStage {
+    #[default]
+    UnderWay,
+    Done,
+    /// The last round that is allowed still found differences. The destination stays tolerant.
+    GivenUp,
+}
+
+/// Each destination's newest mend. One that a reload or a detachment cut short is not listed.
+pub fn mendings(outbox: &Outbox, policy: &str) -> Result<Vec<Mending>> {
+    outbox.state(&mendings_state(policy)).map(Option::unwrap_or_default)
+}
+
+pub(crate) fn mendings_state(policy: &str) -> String {
+    format!("mendings/{policy}")
+}
+
+pub(crate) fn loads_state(policy: &str) -> String {
+    format!("loads/{policy}")
+}
+
+pub(crate) fn verifications_state(policy: &str) -> String {
+    format!("verifications/{policy}")
+}
+
+/// Empty once every load of the policy is in the outbox.
+pub fn loads(outbox: &Outbox, policy: &str) -> Result<Vec<LoadProgress>> {
+    outbox.state(&loads_state(policy)).map(Option::unwrap_or_default)
+}
+
+/// Each destination's newest verification.
+pub fn verifications(outbox: &Outbox, policy: &str) -> Result<Vec<Verification>> {
+    outbox.state(&verifications_state(policy)).map(Option::unwrap_or_default)
+}
+
+/// The schema that each of the policy's tables last had in its stream.
+pub fn schemas(outbox: &Outbox, policy: &str) -> Result<Vec<(TableId, TableSchema)>> {
+    outbox.states(&schemas_prefix(policy))
+}
+
+pub(crate) fn schemas_prefix(policy: &str) -> String {
+    format!("schema/{policy}/")
+}

@@ -1,0 +1,105 @@
+//! What a source yields. A transaction is `Begin`, any number of `Changes`, and then `Commit` or `Rollback`.
+
+use redoferry_common::{Cell, Commit, Error, Op, TableId, TableName, TableSchema};
+use serde::{Deserialize, Serialize};
+
+use super::doubt::Doubt;
+
+#[derive(Debug)]
+pub enum Event {
+    Begin {
+        commit: Commit,
+        author: Author,
+    },
+    /// The transaction's next changes. A large transaction comes in many parts, so that nobody holds it whole.
+    Changes(Vec<RowChange>),
+    Commit {
+        /// Every table that the transaction wrote to, even if it undid that again.
+        tables: Vec<TableId>,
+        /// These take effect after the transaction's changes to rows.
+        schema_changes: Vec<SchemaChange>,
+    },
+    /// Ends a transaction that had no `Changes`. It only serves the sync log, so a source need not report rollbacks.
+    Rollback {
+        tables: Vec<TableId>,
+    },
+    /// Changes that the source found outside its log. They come between transactions.
+    SchemaChanges(Vec<SchemaChange>),
+    /// Tables that a policy names and that no DDL brought in, as when a grant first shows them. They may have rows.
+    TablesAppeared(Vec<TableName>),
+    /// Capture stops here, and drops the transaction that it is in.
+    Doubt(Doubt),
+    /// Shown by `redoferry status` under the subject, until capture is restarted.
+    Warning {
+        subject: &'static str,
+        error: Error,
+    },
+}
+
+/// Who wrote a transaction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Author {
+    #[default]
+    Application,
+    /// This node's apply, which replayed another database's transactions.
+    Apply,
+}
+
+/// Each schema is a [`super::SourceTable::schema`].
+#[derive(Clone, Debug)]
+pub enum SchemaChange {
+    /// The table is new and empty.
+    Created(TableId, TableSchema),
+    /// The table has another name, key or columns.
+    Altered(TableId, TableSchema),
+    /// Every row gets these values, from the default of a new column.
+    DefaultFilled(TableId, Vec<Cell>),
+    Truncated(TableId),
+    Dropped(TableId),
+}
+
+/// A change to one row, before any policy is applied to it.
+#[derive(Clone, Debug)]
+pub struct RowChange {
+    pub table: TableId,
+    pub row_id: Option<RowId>,
+    /// The kind of statement, which a policy's `operations` are about. The pieces of an inserted LOB count as an insert.
+    pub statement: RowOp,
+    pub action: RowAction,
+    /// The old values of the columns that each view compares. Empty for an insert.
+    pub before: Vec<Cell>,
+    pub set: Vec<Cell>,
+}
+
+#[derive(Clone, Debug)]
+pub enum RowAction {
+    Apply(Op),
+    /// The log lacks the new values of these columns, so capture must read them from the table.
+    Reselect(Vec<u16>),
+    /// The log's values of these columns are probably right. Capture reads them again if the source has tables.
+    Confirm(Vec<u16>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RowOp {
+    Insert,
+    Update,
+    Delete,
+}
+
+/// The source's address of a row, in any form that fits. Within one transaction it tells apart rows that share a key
+/// for a moment, as in `SET id = id + 1`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct RowId(#[serde(with = "serde_bytes")] pub [u8; 18]);
+
+/// The row's cells after the new values are set.
+pub fn overlaid(before: &[Cell], set: &[Cell]) -> Vec<Cell> {
+    let mut cells = before.to_vec();
+    for cell in set.iter().cloned() {
+        match cells.iter_mut().find(|known| known.column == cell.column) {
+            Some(known) => *known = cell,
+            None => cells.push(cell),
+        }
+    }
+    cells
+}

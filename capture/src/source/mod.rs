@@ -1,0 +1,17 @@
+//! What a backend implements to be a source, and the types that cross that boundary.
+
+mod doubt;
+mod event;
+mod interface;
+mod snapshot;
+mod store;
+mod view;
+
+pub use doubt::{Doubt, advise_for_export, doubt, doubt_unless_transient, log_lost, restart_fix};
+pub use event::{Author, Event, RowAction, RowChange, RowId, RowOp, SchemaChange, overlaid};
+pub use interface::{
+    Catalog, FEEDBACK_COLUMNS, FeedbackRow, Holdings, JoinPoint, ReadProgress, RereadTable, Source, SourceTable,
+};
+pub use snapshot::{Flow, LobPieces, RangeScan, SnapshotReader, SnapshotRow};
+pub use store::Store;
+pub use view::{LiveTables, TableView, Views, rule_in, rules_for};

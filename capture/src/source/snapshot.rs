@@ -1,0 +1,60 @@
+//! Reading a source's tables, for loads, comparisons and the values that its log lacks.
+
+use redoferry_common::{Cell, Column, Key, KeyRange, LogPosition, Result, TableName, Value};
+
+use super::view::TableView;
+
+/// The tables as they stood at one position of the log.
+pub trait SnapshotReader {
+    /// The readings show every commit up to here, and none later. It may lie past the position that was asked for.
+    fn position(&self) -> LogPosition;
+
+    /// Gives the rows of a range that pass the view's filter. A ranged table's come in the order of [`Key`].
+    fn scan(&mut self, scan: &RangeScan, each: &mut dyn FnMut(SnapshotRow) -> Result<Flow>) -> Result<()>;
+
+    /// Like [`Self::scan`], but gives each row's key and its [`redoferry_common::RowHasher`] hash.
+    fn hash_rows(&mut self, scan: &RangeScan, each: &mut dyn FnMut(Key, u64) -> Result<Flow>) -> Result<()>;
+
+    /// Gives some columns of each row that has these values, whether or not it passes the view's filter.
+    fn find_rows(
+        &mut self,
+        view: &TableView,
+        columns: &[&Column],
+        values: &[Cell],
+        each: &mut dyn FnMut(SnapshotRow) -> Result<()>,
+    ) -> Result<()>;
+
+    /// Whether any row passes the view's filter.
+    fn has_rows(&mut self, view: &TableView) -> Result<bool>;
+
+    /// Roughly how many rows pass the view's filter, for showing progress. This and what follows may read the present.
+    fn estimate_rows(&mut self, view: &TableView) -> Result<u64>;
+
+    /// The tables that this one's foreign keys refer to.
+    fn parents(&mut self, table: &TableName) -> Result<Vec<TableName>>;
+
+    /// The distinct values of a text column that are among `upper_case` once they are put in upper case.
+    fn spellings(&mut self, table: &TableName, column: &Column, upper_case: &[String]) -> Result<Vec<Value>>;
+}
+
+pub struct RangeScan<'a> {
+    pub view: &'a TableView,
+    pub range: &'a KeyRange,
+    /// Only this many rows, from the start of the range.
+    pub rows_max: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Continue,
+    Stop,
+}
+
+pub struct SnapshotRow {
+    /// The cell of a large LOB holds only its first piece.
+    pub cells: Vec<Cell>,
+    /// By column, the further pieces. They can be read only until the callback returns.
+    pub lob_rests: Vec<(u16, LobPieces)>,
+}
+
+pub type LobPieces = Box<dyn Iterator<Item = Result<Value>>>;

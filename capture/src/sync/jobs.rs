@@ -1,0 +1,141 @@
+//! The jobs that run between passes: which are due, and one short step of each.
+
+use redoferry_common::Result;
+use redoferry_queue::Delivery;
+
+use super::first_sync;
+use super::row_requests::AnsweredRequest;
+use super::sender::SnapshotSender;
+use super::subscribers::Subscribers;
+use super::table_sync::TableSync;
+
+/// Each kind of job is tried again on its own, so that trouble with one doesn't hold the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum JobKind {
+    /// Ends the jobs of destinations that were detached.
+    Dismiss,
+    /// Loads or compares the tables that were probed.
+    FirstSync,
+    Load,
+    /// Sends the rows that a destination asks for.
+    Resend,
+    Verify,
+    Mend,
+}
+
+impl JobKind {
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Dismiss, Self::FirstSync, Self::Load, Self::Resend, Self::Verify, Self::Mend];
+
+    pub(crate) fn describe(self, policy: &str) -> String {
+        match self {
+            Self::Dismiss => format!("detaching from {policy}"),
+            Self::FirstSync => format!("beginning the first load or comparison of {policy}"),
+            Self::Load => format!("loading {policy}"),
+            Self::Resend => format!("sending missing rows of {policy}"),
+            Self::Verify => format!("verifying {policy}"),
+            Self::Mend => format!("mending {policy}"),
+        }
+    }
+
+    pub(crate) fn is_due(self, sync: &TableSync, subscribers: &Subscribers) -> bool {
+        match self {
+            Self::Load => !sync.loads.due(subscribers).is_empty(),
+            _ => subscribers.deliveries.iter().any(|delivery| self.is_due_for(delivery, sync, subscribers)),
+        }
+    }
+
+    fn is_due_for(self, delivery: &Delivery, sync: &TableSync, subscribers: &Subscribers) -> bool {
+        let to = &delivery.destination;
+        let destination = sync.destination(to);
+        match self {
+            Self::Dismiss => {
+                let has_load = sync.loads.running.iter().any(|load| load.audience.as_ref() == Some(to));
+                delivery.is_detached()
+                    && (has_load || destination.is_some_and(|it| it.mend.is_some() || it.is_verifying()))
+            }
+            Self::Load => false,
+            _ if delivery.is_fork || delivery.is_detached() || sync.loads.is_loading(to) => false,
+            Self::FirstSync => first_sync::is_due(sync, delivery, subscribers),
+            Self::Resend => {
+                let last = destination.and_then(|it| it.answered_request.as_ref());
+                AnsweredRequest::is_due(last, delivery, subscribers.now_unix_millis)
+            }
+            Self::Verify => {
+                let verifier = destination.and_then(|it| it.verifier.as_ref());
+                verifier.is_some_and(|it| it.is_due(subscribers.answered_entry(delivery)))
+                    && !sync.may_await_first_load(delivery, subscribers)
+            }
+            // A table that isn't live can't be compared.
+            Self::Mend if subscribers.has_waiting_table => false,
+            Self::Mend => destination
+                .is_some_and(|it| it.mend.as_ref().is_some_and(|mend| mend.is_due(delivery, it.verification()))),
+        }
+    }
+
+    /// Takes one short step in each job of this kind that is due.
+    pub(crate) fn advance(
+        self,
+        sync: &mut TableSync,
+        subscribers: &Subscribers,
+        sender: &mut SnapshotSender,
+    ) -> Result<()> {
+        sync.is_changed = true;
+        if self == Self::Load {
+            return advance_loads(sync, subscribers, sender);
+        }
+        let due = Vec::from_iter(subscribers.deliveries.iter().filter(|it| self.is_due_for(it, sync, subscribers)));
+        for delivery in due {
+            self.advance_for(delivery, sync, subscribers, sender)?;
+            if sender.has_sent_rows {
+                sync.note_removing_entry(&delivery.destination, sender.writer.newest_entry());
+            }
+        }
+        if sender.has_sent_rows {
+            sync.heartbeats.owe(sender.reader.position());
+        }
+        Ok(())
+    }
+
+    fn advance_for(
+        self,
+        delivery: &Delivery,
+        sync: &mut TableSync,
+        subscribers: &Subscribers,
+        sender: &mut SnapshotSender,
+    ) -> Result<()> {
+        let destination = sync.destination_mut(&delivery.destination);
+        match (self, &mut destination.mend, &mut destination.verifier) {
+            (Self::Dismiss, ..) => sync.keep_destinations(|name| subscribers.attached(Some(name)).next().is_some()),
+            (Self::FirstSync, ..) => first_sync::advance(sync, delivery, sender)?,
+            (Self::Resend, ..) => {
+                destination.answered_request =
+                    Some(AnsweredRequest::send(delivery, subscribers.now_unix_millis, sender)?);
+            }
+            (Self::Verify, _, Some(verifier)) => {
+                destination.reports_drifts |= delivery.receipt.report.drifts().next().is_some();
+                verifier.advance(delivery, subscribers, sender)?;
+            }
+            (Self::Mend, Some(mend), verifier) => mend.advance(delivery, verifier, sender)?,
+            (Self::Load | Self::Verify | Self::Mend, ..) => {}
+        }
+        Ok(())
+    }
+}
+
+fn advance_loads(sync: &mut TableSync, subscribers: &Subscribers, sender: &mut SnapshotSender) -> Result<()> {
+    let (queue, position) = (&mut sync.loads, sender.reader.position());
+    for index in queue.due(subscribers) {
+        let load = &mut queue.running[index];
+        queue.owed.extend(load.tables().filter(|table| !sender.views.contains_key(table)));
+        let unfinished = load.tables().count();
+        let sent = load.send_burst(subscribers, sender)?;
+        sync.newest_entries.set(load.audience.as_deref(), sender.writer.newest_entry());
+        if load.tables().count() < unfinished {
+            sync.heartbeats.owe(position);
+        }
+        queue.newest_chunks.extend(sent.into_iter().map(|table| (table, position)));
+    }
+    queue.running.retain(|load| !load.is_done());
+    Ok(())
+}

@@ -1,0 +1,34 @@
+//! Table sync: the loads, comparisons, repairs and mends that make a destination's tables equal to the source's.
+//!
+//! Each step of a job reads tables as of the position that the stream has reached, and is saved together with the
+//! entries that it wrote. `docs/internals/table-sync.md` has the diagram of [`TableState`].
+
+mod aborted_loads;
+mod bisect;
+mod destination;
+pub(crate) mod first_sync;
+mod foreign_keys;
+mod heartbeats;
+pub(crate) mod jobs;
+mod load;
+mod load_queue;
+mod mend;
+mod pace;
+mod row_requests;
+mod sender;
+mod state;
+mod subscribers;
+mod table_sync;
+mod verify;
+
+pub(crate) use foreign_keys::ForeignKeys;
+pub(crate) use jobs::JobKind;
+pub(crate) use row_requests::send_rows;
+pub(crate) use sender::{SnapshotSender, send_row};
+pub(crate) use state::TableEvent;
+pub use state::TableState;
+pub(crate) use subscribers::{Routing, Subscribers};
+pub(crate) use table_sync::{Audience, TableSync};
+pub(crate) use verify::Mode;
+#[cfg(test)]
+pub(crate) use verify::Verifier;

@@ -1,0 +1,248 @@
+//! Sending key ranges of a snapshot: as chunks of rows, or as digests.
+
+use std::collections::BTreeSet;
+
+use redoferry_common::{
+    Cell, Change, Chunk, ChunkPurpose, DigestRun, Entry, Error, ErrorKind, Key, KeyRange, LogPosition, Op, Result,
+    RowsDigest, TableId, TableName, TableSchema,
+};
+
+use super::foreign_keys::ForeignKeys;
+use crate::source::{Flow, RangeScan, SnapshotReader, SnapshotRow, Source, Store, TableView, Views, overlaid};
+use crate::writer::{PART_WEIGHT, StreamWriter, check_weight};
+
+/// A reading ends only between two keys, so it must be able to go this far past its budget.
+const ROWS_PER_KEY_MAX: u64 = 1000;
+
+/// Reads a snapshot of the source into one stream.
+pub(crate) struct SnapshotSender<'a> {
+    pub reader: Box<dyn SnapshotReader + 'a>,
+    /// The stream holds every commit up to here, and none later.
+    published: LogPosition,
+    pub views: &'a Views,
+    pub writer: &'a mut StreamWriter,
+    pub store: &'a mut Store,
+    pub has_sent_rows: bool,
+}
+
+/// What a chunk took of the range that was asked for.
+pub(super) struct Sent {
+    pub rows: u64,
+    pub weight: usize,
+    pub rest: Option<KeyRange>,
+}
+
+/// Follows a scan's keys, and checks that they come as ranges need them.
+struct Cursor<'a> {
+    view: &'a TableView,
+    range: &'a KeyRange,
+    is_ranged: bool,
+    rows: u64,
+    rows_max: Option<u64>,
+    last_key: Option<Key>,
+    is_stopped: bool,
+}
+
+impl<'a> Cursor<'a> {
+    fn new(view: &'a TableView, range: &'a KeyRange, rows_wanted: Option<u64>) -> Self {
+        let is_ranged = view.schema.is_ranged();
+        let rows_max = rows_wanted.filter(|_| is_ranged).map(|rows| rows + ROWS_PER_KEY_MAX);
+        Self { view, range, is_ranged, rows: 0, rows_max, last_key: None, is_stopped: false }
+    }
+
+    /// Whether a range may end in front of the row with this key.
+    fn may_cut_before(&self, key: &Key) -> Result<bool> {
+        if !self.is_ranged {
+            return Ok(false);
+        }
+        if !self.range.contains(key) || self.last_key.as_ref().is_some_and(|last| key < last) {
+            let row = KeyRange::only(key.clone()).describe(&self.view.schema);
+            return Err(Error::failed(format!("the database gives the row {row} out of binary key order"))
+                .fix("name another `key` for this table in the policy, or `key = []`"));
+        }
+        Ok(self.last_key.as_ref().is_some_and(|last| key != last))
+    }
+
+    fn take(&mut self, key: Key) -> Flow {
+        (self.rows, self.last_key) = (self.rows + 1, Some(key));
+        Flow::Continue
+    }
+
+    fn stop(&mut self) -> Flow {
+        self.is_stopped = true;
+        Flow::Stop
+    }
+
+    /// The end of what was read, and the range that remains.
+    fn finish(self) -> Result<(Option<Key>, Option<KeyRange>)> {
+        if self.is_stopped {
+            return Ok((self.last_key.clone(), Some(KeyRange::new(self.last_key, self.range.through.clone()))));
+        }
+        if self.rows_max.is_some_and(|most| self.rows >= most) {
+            return Err(Error::failed(format!("{ROWS_PER_KEY_MAX} rows or more have the same key"))
+                .fix("name a unique `key` for this table in the policy, or `key = []`"));
+        }
+        Ok((self.range.through.clone(), None))
+    }
+}
+
+/// The part of a chunk that is being filled.
+struct ChunkPart {
+    chunk: Chunk,
+    weight: usize,
+    is_ranged: bool,
+}
+
+impl ChunkPart {
+    fn end(
+        &mut self,
+        through: Option<Key>,
+        continues: bool,
+        writer: &mut StreamWriter,
+        store: &mut Store,
+    ) -> Result<()> {
+        let changes = std::mem::take(&mut self.chunk.changes);
+        let mut full = Chunk { continues, changes, ..self.chunk.clone() };
+        if self.is_ranged {
+            if !full.range.is_single {
+                full.range.through = through;
+            }
+            self.chunk.range = KeyRange::new(full.range.through.clone(), None);
+        }
+        self.weight = 0;
+        writer.add(Entry::Chunk(Box::new(full)), store)
+    }
+}
+
+fn unreadable(error: Error, view: &TableView) -> Error {
+    error.within(format!("cannot read {}", view.schema.name))
+}
+
+/// Sends a row as an update of `key`, or else as an insert, followed by the rest of its large LOBs.
+pub(crate) fn send_row(
+    view: &TableView,
+    row: SnapshotRow,
+    key: Option<&[Cell]>,
+    send: &mut dyn FnMut(Change) -> Result<()>,
+) -> Result<()> {
+    let (table, op, key) = (view.table, if key.is_some() { Op::Update } else { Op::Insert }, key.unwrap_or_default());
+    let new_key = if row.lob_rests.is_empty() { Vec::new() } else { view.key_of(&overlaid(key, &row.cells)) };
+    send(Change { table, op, key: key.to_vec(), set: row.cells })?;
+    for (column, pieces) in row.lob_rests {
+        for piece in pieces {
+            send(Change { table, op: Op::LobAppend, key: new_key.clone(), set: vec![Cell::new(column, piece?)] })?;
+        }
+    }
+    Ok(())
+}
+
+impl<'a> SnapshotSender<'a> {
+    pub(crate) fn open(
+        source: &'a mut dyn Source,
+        published: LogPosition,
+        views: &'a Views,
+        writer: &'a mut StreamWriter,
+        store: &'a mut Store,
+    ) -> Result<Self> {
+        Ok(Self { reader: source.snapshot(published)?, published, views, writer, store, has_sent_rows: false })
+    }
+
+    pub(super) fn write(&mut self, entry: impl Into<Entry>) -> Result<()> {
+        self.writer.add(entry, self.store)
+    }
+
+    /// The names of those of the tables that are live.
+    pub(super) fn names_of(&self, tables: &BTreeSet<TableId>) -> Vec<(TableId, TableName)> {
+        tables.iter().filter_map(|id| Some((*id, self.views.get(id)?.schema.name.clone()))).collect()
+    }
+
+    /// The schemas of those of the tables that are live, parents first.
+    pub(crate) fn parents_first(&mut self, tables: &BTreeSet<TableId>) -> Result<Vec<(TableId, TableSchema)>> {
+        let names = self.names_of(tables);
+        let ordered = ForeignKeys::read(&mut *self.reader, &names)?.parents_first(tables);
+        Ok(ordered.into_iter().filter_map(|id| Some((id, self.views.get(&id)?.schema.clone()))).collect())
+    }
+
+    /// Key order doesn't put such a table's parent rows first, so its rows must arrive in one transaction.
+    pub(super) fn references_itself(&mut self, view: &TableView) -> Result<bool> {
+        Ok(self.reader.parents(&view.schema.name)?.contains(&view.schema.name))
+    }
+
+    /// Writes one chunk from the start of `range`. It ends at the first new key past `weight_max`, if that is given.
+    pub(super) fn send_chunk(
+        &mut self,
+        view: &TableView,
+        range: &KeyRange,
+        purpose: ChunkPurpose,
+        audience: Option<&str>,
+        weight_max: Option<usize>,
+    ) -> Result<Sent> {
+        self.has_sent_rows = true;
+        let row_weight_min = size_of::<Change>() + view.schema.columns.len() * size_of::<Cell>();
+        let mut cursor = Cursor::new(view, range, weight_max.map(|weight| weight.div_ceil(row_weight_min) as u64));
+        let (table, as_of, audience) = (view.table, self.reader.position(), audience.map(str::to_owned));
+        let chunk =
+            Chunk { table, purpose, as_of, range: range.clone(), audience, continues: false, changes: Vec::new() };
+        let (mut part, mut weight) = (ChunkPart { chunk, weight: 0, is_ranged: cursor.is_ranged }, 0);
+        let scanned = self.reader.scan(&RangeScan { view, range, rows_max: cursor.rows_max }, &mut |row| {
+            let key = Key::of(&view.schema.key, &row.cells);
+            let may_cut = cursor.may_cut_before(&key)?;
+            if may_cut && weight_max.is_some_and(|most| weight >= most) {
+                return Ok(cursor.stop());
+            }
+            send_row(view, row, None, &mut |change| {
+                let is_insert = change.op == Op::Insert;
+                if part.weight >= PART_WEIGHT && (may_cut || !is_insert || !part.is_ranged) {
+                    let through = if is_insert { cursor.last_key.clone() } else { Some(key.clone()) };
+                    part.end(through, true, self.writer, self.store)?;
+                }
+                let added = check_weight(&change)?;
+                (part.weight, weight) = (part.weight + added, weight + added);
+                part.chunk.changes.push(change);
+                Ok(())
+            })?;
+            Ok(cursor.take(key))
+        });
+        let rows = cursor.rows;
+        let (through, rest) = scanned.and_then(|()| cursor.finish()).map_err(|error| unreadable(error, view))?;
+        part.end(through, false, self.writer, self.store)?;
+        Ok(Sent { rows, weight, rest })
+    }
+
+    /// Digests the start of `range` in up to `parts_max` parts, and gives the range that remains.
+    ///
+    /// With no `rows_per_part`, all of the range is one part.
+    pub(super) fn digest(
+        &mut self,
+        view: &TableView,
+        range: &KeyRange,
+        rows_per_part: Option<u64>,
+        parts_max: usize,
+    ) -> Result<(DigestRun, Option<KeyRange>)> {
+        // A destination compares when it reaches the digest, so a digest of a later state would always differ.
+        if self.reader.position() != self.published {
+            return Err(
+                Error::new(ErrorKind::Busy, "the snapshot is ahead of the stream").fix("it is tried again by itself")
+            );
+        }
+        let mut cursor = Cursor::new(view, range, rows_per_part.map(|rows| rows * parts_max as u64));
+        let rows_wanted = cursor.rows_max.map(|rows| rows - ROWS_PER_KEY_MAX);
+        let (mut splits, mut parts, mut part) = (Vec::new(), Vec::new(), RowsDigest::default());
+        let scanned = self.reader.hash_rows(&RangeScan { view, range, rows_max: cursor.rows_max }, &mut |key, hash| {
+            if cursor.may_cut_before(&key)? {
+                if rows_wanted.is_some_and(|rows| cursor.rows >= rows) {
+                    return Ok(cursor.stop());
+                }
+                if rows_per_part.is_some_and(|rows| part.count >= rows) {
+                    splits.extend(cursor.last_key.clone());
+                    parts.push(std::mem::take(&mut part));
+                }
+            }
+            part.add_row(hash);
+            Ok(cursor.take(key))
+        });
+        let (through, rest) = scanned.and_then(|()| cursor.finish()).map_err(|error| unreadable(error, view))?;
+        parts.push(part);
+        Ok((DigestRun { range: KeyRange::new(range.after.clone(), through), splits, parts }, rest))
+    }
+}

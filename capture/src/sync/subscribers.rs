@@ -1,0 +1,161 @@
+//! A stream's destinations as its jobs see them: how each is reached, and what each has last reported.
+//!
+//! Where rows travel in bundles, receipts come late or never, so the room in the outbox sets the pace.
+
+use redoferry_common::config::{Config, Link, LinkKind};
+use redoferry_common::{Result, unix_millis};
+use redoferry_queue::{Delivery, OutStream, Outbox};
+
+use super::pace::Pace;
+
+/// A destination that has been silent for longer doesn't hold the others back.
+const SILENCE_SECONDS_MAX: i64 = 300;
+
+/// What a stream's links mean for its jobs.
+#[derive(Clone, Default)]
+pub(crate) struct Routing {
+    pub destinations: Vec<String>,
+    /// The destinations whose loads travel in bundles.
+    by_bundle: Vec<String>,
+    one_way: Vec<String>,
+    /// The destinations that only a carried disk reaches.
+    by_disk: Vec<String>,
+    /// The backlog at which a load pauses. It leaves the other half of the outbox to live changes.
+    backlog_bytes_max: u64,
+}
+
+impl Routing {
+    pub(crate) fn new(config: &Config, policy: &str) -> Self {
+        let mut routing = Self { backlog_bytes_max: config.queue.outbox_limit_bytes / 2, ..Self::default() };
+        for route in config.routes_out().filter(|route| route.stream.policy == policy) {
+            routing.destinations.push(route.to.clone());
+            let mut links = route.hops().flat_map(|(from, to)| config.links_between(from, to));
+            if links.any(Link::is_for_loads) || config.uses_bundles(route) {
+                routing.by_bundle.push(route.to.clone());
+                // Otherwise the load itself would detach the destination.
+                routing.backlog_bytes_max =
+                    routing.backlog_bytes_max.min(route.backlog_limit_bytes.unwrap_or(u64::MAX) / 2);
+            }
+            let is_carried = |(from, to)| {
+                config.links_between(from, to).map(|link| matches!(link.kind, LinkKind::Folder { .. })).min()
+                    == Some(true)
+            };
+            routing.by_disk.extend(route.hops().any(is_carried).then(|| route.to.clone()));
+            routing.one_way.extend(config.is_one_way(route).then(|| route.to.clone()));
+        }
+        routing
+    }
+
+    pub(crate) fn is_one_way(&self, destination: &str) -> bool {
+        self.one_way.iter().any(|name| name == destination)
+    }
+
+    /// Whether an answer from the destination takes days, or never comes.
+    pub(super) fn answers_late(&self, destination: &str) -> bool {
+        self.by_disk.iter().chain(&self.one_way).any(|name| name == destination)
+    }
+}
+
+/// The newest receipt of each of a stream's destinations.
+pub(crate) struct Subscribers {
+    pub stream: OutStream,
+    pub deliveries: Vec<Delivery>,
+    pub routing: Routing,
+    /// The destinations by bundle for which the outbox already holds as much as a load may put there.
+    backed_up: Vec<String>,
+    pub has_waiting_table: bool,
+    pub now_unix_millis: i64,
+}
+
+impl Subscribers {
+    pub(crate) fn read(outbox: &Outbox, policy: &str, routing: &Routing) -> Result<Self> {
+        let stream = outbox.open_stream(policy)?;
+        let deliveries =
+            routing.destinations.iter().map(|name| outbox.delivery(stream.id, name)).collect::<Result<_>>()?;
+        let (routing, now_unix_millis) = (routing.clone(), unix_millis());
+        Ok(Self { stream, deliveries, routing, backed_up: Vec::new(), has_waiting_table: false, now_unix_millis })
+    }
+
+    /// Finds the destinations whose backlog holds a load back. That is slow, so it is done only while there is a load.
+    pub(crate) fn measure_backlogs(&mut self, outbox: &Outbox) -> Result<()> {
+        for delivery in self.deliveries.iter().filter(|it| self.routing.by_bundle.contains(&it.destination)) {
+            let backlog =
+                outbox.backlog(&self.stream, delivery.not_needed_through(&self.stream, delivery.applied()))?;
+            if backlog.bytes >= self.routing.backlog_bytes_max.max(1) {
+                self.backed_up.push(delivery.destination.clone());
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn attached(&self, audience: Option<&str>) -> impl Iterator<Item = &Delivery> + Clone {
+        self.deliveries.iter().filter(move |it| !it.is_detached() && audience.is_none_or(|only| only == it.destination))
+    }
+
+    pub(super) fn allows_burst(&self, pace: &Pace, audience: Option<&str>) -> bool {
+        let is_backed_up = self.backed_up.iter().any(|name| audience.is_none_or(|only| only == name));
+        !is_backed_up && self.attached(audience).next().is_some() && pace.has_room(self.pacing_entry(audience))
+    }
+
+    /// The entry up to which no more answers are to be expected. On a one-way route none ever comes.
+    pub(super) fn answered_entry(&self, delivery: &Delivery) -> u64 {
+        if self.routing.is_one_way(&delivery.destination) { u64::MAX } else { delivery.applied() }
+    }
+
+    /// The entry up to which the stream counts as applied, for pacing rows to this audience.
+    pub(super) fn pacing_entry(&self, audience: Option<&str>) -> u64 {
+        let addressed = self.attached(audience).filter(|it| !self.routing.by_bundle.contains(&it.destination));
+        let is_keeping_up = |delivery: &&Delivery| {
+            delivery.receipt.report.failure.is_none()
+                && delivery.obstacle(&self.stream).is_none()
+                && delivery
+                    .heard_at_unix_seconds
+                    .is_some_and(|at| self.now_unix_millis / 1000 - at <= SILENCE_SECONDS_MAX)
+        };
+        let slowest = addressed.clone().filter(is_keeping_up).map(Delivery::applied).min();
+        slowest.or_else(|| addressed.map(Delivery::applied).max()).unwrap_or(u64::MAX)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use redoferry_common::Failure;
+
+    use super::*;
+
+    #[test]
+    fn the_slowest_destination_that_keeps_up_sets_the_pace() {
+        let delivery = |name: &str, entry, heard_at, is_held: bool| {
+            let mut delivery =
+                Delivery { destination: name.into(), heard_at_unix_seconds: Some(heard_at), ..Delivery::default() };
+            delivery.receipt.report.applied.entry = entry;
+            delivery.receipt.report.failure = is_held.then(Failure::default);
+            delivery
+        };
+        let mut subscribers = Subscribers {
+            stream: OutStream { id: 1, policy: "p".into(), head: Default::default(), purged: 0 },
+            deliveries: vec![
+                delivery("silent", 1, 0, false),
+                delivery("held", 2, 1000, true),
+                delivery("slow", 3, 1000, false),
+                delivery("fast", 4, 1000, false),
+            ],
+            routing: Routing::default(),
+            backed_up: Vec::new(),
+            has_waiting_table: false,
+            now_unix_millis: 1_000_000,
+        };
+        assert_eq!([None, Some("fast"), Some("held")].map(|audience| subscribers.pacing_entry(audience)), [3, 4, 2]);
+        subscribers.now_unix_millis *= 2;
+        assert_eq!(subscribers.pacing_entry(None), 4);
+
+        // By bundle, only the outbox's room holds a load back.
+        let mut pace = Pace::default();
+        (5..9).for_each(|entry| pace.note_burst(entry, 1, 0));
+        assert!(!subscribers.allows_burst(&pace, Some("silent")));
+        subscribers.routing.by_bundle.push("silent".into());
+        assert!(subscribers.allows_burst(&pace, Some("silent")) && !subscribers.allows_burst(&pace, None));
+        subscribers.backed_up.push("silent".into());
+        assert!(!subscribers.allows_burst(&pace, Some("silent")));
+    }
+}

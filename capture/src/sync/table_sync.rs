@@ -1,0 +1,344 @@
+//! One stream's sync state, and the events from outside that change it: routes, requests, and tables that come and go.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use redoferry_common::config::InitialSync;
+use redoferry_common::{ControlEvent, Instant, LogPosition, Result, TableId, TableName, TableSchema};
+use redoferry_queue::{Delivery, Outbox};
+use serde::{Deserialize, Serialize};
+
+use super::aborted_loads::NewestEntries;
+use super::destination::Destination;
+use super::heartbeats::Heartbeats;
+use super::load::Load;
+use super::load_queue::LoadQueue;
+use super::mend::Mend;
+use super::state::{TableEvent, TableState};
+use super::subscribers::Subscribers;
+use super::verify::{Mode, Verifier};
+use crate::reports::{Unsynced, loads_state, mendings_state, unsynced_state, verifications_state};
+use crate::source::{Store, TableView};
+use crate::writer::StreamWriter;
+
+/// The destinations that a load is for.
+#[derive(Clone, Copy)]
+pub(crate) enum Audience<'a> {
+    All,
+    /// One that is named, where the stream has no other now. Older loads of the tables then serve nobody.
+    Sole(&'a str),
+    One(&'a str),
+}
+
+impl<'a> Audience<'a> {
+    fn name(self) -> Option<&'a str> {
+        match self {
+            Self::All => None,
+            Self::Sole(name) | Self::One(name) => Some(name),
+        }
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct TableSync {
+    pub loads: LoadQueue,
+    /// Also those that have lost their route.
+    pub(super) destinations: BTreeMap<String, Destination>,
+    /// The destinations as of the last configuration, once the stream has had one.
+    routed: Option<Vec<String>>,
+    /// As of the last configuration. Format version 1 didn't keep it.
+    pub(super) initial_sync: Option<InitialSync>,
+    /// The newest entries of probes and loads.
+    pub(super) newest_entries: NewestEntries,
+    pub(super) heartbeats: Heartbeats,
+    #[serde(skip)]
+    pub is_changed: bool,
+}
+
+fn state_name(policy: &str) -> String {
+    format!("sync/{policy}")
+}
+
+impl TableSync {
+    pub(crate) fn load(outbox: &Outbox, policy: &str) -> Result<Self> {
+        Ok(outbox.state(&state_name(policy))?.unwrap_or_default())
+    }
+
+    /// Saves the state and its reports. `waiting` are the tables that wait for open transactions before their load.
+    pub(crate) fn save(&mut self, policy: &str, waiting: &[&TableName], store: &mut Store) {
+        let (pass, all) = (&mut store.pass, self.destinations.values());
+        pass.save(loads_state(policy), &self.loads.progress(waiting));
+        pass.save(verifications_state(policy), &Vec::from_iter(all.clone().filter_map(Destination::verification)));
+        pass.save(mendings_state(policy), &Vec::from_iter(all.filter_map(|it| Some(&it.mend.as_ref()?.summary))));
+        pass.save(unsynced_state(policy), &self.unsynced());
+        pass.save(state_name(policy), self);
+        self.is_changed = false;
+    }
+
+    fn unsynced(&self) -> Vec<Unsynced> {
+        let tables = self.destinations.iter().map(|(name, destination)| Unsynced {
+            audience: Some(name.clone()),
+            tables: destination.due_count() as u64,
+            reports_drifts: destination.reports_drifts,
+            ..Unsynced::default()
+        });
+        let entries = self.newest_entries.0.iter().map(|(audience, entry)| Unsynced {
+            audience: audience.clone(),
+            through_entry: *entry,
+            ..Unsynced::default()
+        });
+        tables.chain(entries).collect()
+    }
+
+    /// The state of a table that no longer waits for open transactions. A job that has it comes before what is due.
+    pub(crate) fn state(&self, table: TableId, to: &str) -> TableState {
+        let destination = self.destination(to);
+        let verifying = destination.and_then(|it| it.verifier.as_ref()?.state_of(table));
+        if self.loads.owed.contains(&table) {
+            TableState::LoadDue
+        } else if self.loads.running.iter().any(|load| load.reaches(to) && load.has(table)) {
+            TableState::Loading
+        } else if self.is_mending(to) {
+            TableState::Mending
+        } else {
+            verifying.or(destination.map(|it| it.state(table))).unwrap_or_default()
+        }
+    }
+
+    pub(super) fn destination(&self, name: &str) -> Option<&Destination> {
+        self.destinations.get(name)
+    }
+
+    pub(super) fn destination_mut(&mut self, name: &str) -> &mut Destination {
+        self.is_changed = true;
+        self.destinations.entry(name.to_owned()).or_default()
+    }
+
+    pub(crate) fn apply(&mut self, to: &str, event: TableEvent, tables: impl IntoIterator<Item = TableId>) {
+        self.destination_mut(to).apply(event, tables);
+    }
+
+    pub(crate) fn is_mending(&self, to: &str) -> bool {
+        self.destination(to).is_some_and(Destination::is_mending)
+    }
+
+    pub(crate) fn awaits_comparison(&self, to: &str) -> bool {
+        self.destination(to).is_some_and(Destination::awaits_comparison)
+    }
+
+    /// Whether the destination has yet to pass a load that was aborted, and that may hold it.
+    pub(crate) fn has_aborted_load_ahead(&self, delivery: &Delivery) -> bool {
+        self.destination(&delivery.destination).is_some_and(|it| it.missed_abort_entry > delivery.applied())
+    }
+
+    /// Whether the destination has not answered a probe or a load yet, so that digests would be of no use to it.
+    pub(super) fn may_await_first_load(&self, delivery: &Delivery, subscribers: &Subscribers) -> bool {
+        delivery.receipt.report.empty_tables().next().is_some()
+            || subscribers.answered_entry(delivery) < self.newest_entries.of(&delivery.destination)
+    }
+
+    /// Whether the destination may be skipping changes because it waits for a load.
+    fn may_await_load(&self, delivery: &Delivery, subscribers: &Subscribers) -> bool {
+        self.loads.is_loading(&delivery.destination) || self.may_await_first_load(delivery, subscribers)
+    }
+
+    /// Whether some destination is not known to have all rows.
+    pub(crate) fn may_anybody_lack_rows(&self, subscribers: &Subscribers) -> bool {
+        subscribers.attached(None).any(|delivery| {
+            self.may_await_load(delivery, subscribers)
+                || self.awaits_comparison(&delivery.destination)
+                || delivery.receipt.report.drifts().next().is_some()
+        })
+    }
+
+    /// Whether this stream may have deleted a row at the destination while that row was being handed over to this node.
+    pub(crate) fn may_have_removed(&self, delivery: &Delivery, subscribers: &Subscribers) -> bool {
+        let newest_removing_entry = self.destination(&delivery.destination).map_or(0, |it| it.newest_removing_entry);
+        self.may_await_load(delivery, subscribers)
+            || subscribers.answered_entry(delivery) < newest_removing_entry
+            || delivery.receipt.report.removals().is_some()
+    }
+
+    pub(crate) fn note_removing_entry(&mut self, to: &str, entry: u64) {
+        self.destination_mut(to).newest_removing_entry = entry;
+    }
+
+    /// Ends the work for destinations that have lost their route, and returns those that are new to a running stream.
+    pub(crate) fn follow_routes<'a>(&mut self, routed: &'a [String]) -> Vec<&'a String> {
+        let known = self.routed.replace(routed.to_vec());
+        let new = Vec::from_iter(routed.iter().filter(|name| known.as_ref().is_some_and(|it| !it.contains(name))));
+        for name in &new {
+            self.destination_mut(name).missed_abort_entry = self.loads.aborted.newest_entries.of(name);
+        }
+        let has_lost_route = |load: &&Load| load.audience.as_ref().is_some_and(|name| !routed.contains(name));
+        self.loads.running.iter().filter(has_lost_route).for_each(|load| self.loads.aborted.add(load, |_| true));
+        self.keep_destinations(|name| routed.iter().any(|it| it == name));
+        new
+    }
+
+    pub(crate) fn keep_destinations(&mut self, is_kept: impl Fn(&str) -> bool) {
+        self.loads.running.retain(|load| load.audience.as_deref().is_none_or(&is_kept));
+        self.destinations.iter_mut().filter(|(name, _)| !is_kept(name)).for_each(|(_, it)| it.dismiss());
+        self.is_changed = true;
+    }
+
+    pub(crate) fn note_joining(&mut self, to: &str) {
+        self.destination_mut(to).is_joining = true;
+    }
+
+    /// Returns the destinations that wait to be given their first rows, which the caller must now do.
+    pub(crate) fn take_joining(&mut self) -> Vec<String> {
+        let was_joining =
+            |(name, it): (&String, &mut Destination)| std::mem::take(&mut it.is_joining).then(|| name.clone());
+        let joining = Vec::from_iter(self.destinations.iter_mut().filter_map(was_joining));
+        self.is_changed |= !joining.is_empty();
+        joining
+    }
+
+    /// Notes that a destination jumps to the next entry, which leaves behind whatever held it.
+    pub(crate) fn note_reset(&mut self, to: &str) {
+        let destination = self.destination_mut(to);
+        (destination.mend, destination.is_joining, destination.missed_abort_entry) = (None, false, 0);
+    }
+
+    /// Takes a table that is no longer captured out of every job.
+    pub(crate) fn forget_table(&mut self, table: TableId) {
+        self.loads.interrupt(table);
+        self.stop_comparing(table, "it has left the source or the policy");
+        self.destinations.values_mut().for_each(|destination| destination.supersede(|id| id == table));
+    }
+
+    fn stop_comparing(&mut self, table: TableId, reason: &str) {
+        self.destinations.values_mut().flat_map(|it| &mut it.verifier).for_each(|it| it.skip_table(table, reason));
+        self.is_changed = true;
+    }
+
+    /// Tells the destinations that a table has left the policy, so that they await neither its load nor its repair.
+    pub(crate) fn announce_departure(
+        &mut self,
+        table: TableId,
+        writer: &mut StreamWriter,
+        store: &mut Store,
+    ) -> Result<()> {
+        self.is_changed = true;
+        self.loads.owed.remove(&table);
+        writer.add(ControlEvent::LoadCancelled { table }, store)
+    }
+
+    pub(crate) fn follow_new_key(
+        &mut self,
+        view: &TableView,
+        writer: &mut StreamWriter,
+        store: &mut Store,
+    ) -> Result<()> {
+        self.stop_comparing(view.table, "its key changed meanwhile; run `redoferry verify` again");
+        self.loads.follow_new_key(view, writer, store)
+    }
+
+    /// Has every destination empty these tables, and skip their changes until a later load fills them.
+    pub(crate) fn empty_tables(
+        &mut self,
+        tables: Vec<(TableId, TableSchema)>,
+        writer: &mut StreamWriter,
+        store: &mut Store,
+    ) -> Result<()> {
+        self.make_way_for_load(&tables, Audience::All);
+        self.loads.owed.extend(tables.iter().map(|(table, _)| *table));
+        writer.add(ControlEvent::LoadBegins { id: writer.newest_entry() + 1, tables, audience: None }, store)
+    }
+
+    /// `tables` must have parents before their children.
+    pub(crate) fn begin_load(
+        &mut self,
+        tables: Vec<(TableId, TableSchema)>,
+        audience: Audience,
+        writer: &mut StreamWriter,
+        store: &mut Store,
+    ) -> Result<()> {
+        self.make_way_for_load(&tables, audience);
+        let load = Load::new(writer.newest_entry() + 1, &tables, audience.name());
+        writer.add(load.beginning(tables), store)?;
+        self.newest_entries.set(audience.name(), writer.newest_entry());
+        self.loads.running.push(load);
+        Ok(())
+    }
+
+    /// Ends the older work on these tables that the load makes needless.
+    fn make_way_for_load(&mut self, tables: &[(TableId, TableSchema)], audience: Audience) {
+        let ids = BTreeSet::from_iter(tables.iter().map(|(table, _)| *table));
+        let is_taken = |table| ids.contains(&table);
+        if let Audience::Sole(_) = audience {
+            let shared = self.loads.running.iter().filter(|older| older.audience.is_none());
+            shared.for_each(|older| self.loads.aborted.add(older, is_taken));
+        }
+        let reaches_all = !matches!(audience, Audience::One(_));
+        self.loads.remove_tables(|older| reaches_all || older.audience.as_deref() == audience.name(), is_taken);
+        self.loads.owed.retain(|table| !(reaches_all && is_taken(*table)));
+
+        let names = BTreeSet::from_iter(tables.iter().map(|(_, schema)| schema.name.to_string()));
+        let addressed =
+            self.destinations.iter_mut().filter(|(name, _)| audience.name().is_none_or(|only| only == *name));
+        for (_, destination) in addressed {
+            destination.supersede(is_taken);
+            destination.verifier.iter_mut().for_each(|verifier| verifier.make_way_for_load(&names));
+            destination
+                .mend
+                .iter_mut()
+                .for_each(|it| it.summary.not_compared.retain(|(name, _)| !names.contains(name)));
+        }
+        self.is_changed = true;
+    }
+
+    /// Takes the place of the destination's last verification.
+    pub(crate) fn begin_verifying(&mut self, request: u64, to: &str, tables: &[(TableId, TableName)], mode: Mode) {
+        self.destination_mut(to).verifier = Some(Verifier::new(request, to, tables, mode));
+        self.apply(to, TableEvent::VerificationBegan, tables.iter().map(|(table, _)| *table));
+    }
+
+    /// The destination must be ordered to jump to the entry that this writes.
+    pub(crate) fn begin_mend(
+        &mut self,
+        request: u64,
+        to: &str,
+        tables: Vec<(TableId, TableSchema)>,
+        writer: &mut StreamWriter,
+        store: &mut Store,
+    ) -> Result<()> {
+        let routed = self.routed.as_deref().unwrap_or_default();
+        self.loads.running.iter_mut().for_each(|load| load.leave_out(to));
+        let needless = self.loads.running.extract_if(.., |load| !routed.iter().any(|name| load.reaches(name)));
+        needless.filter(|load| load.audience.is_none()).for_each(|load| self.loads.aborted.add(&load, |_| true));
+        let destination = self.destination_mut(to);
+        destination.dismiss();
+        destination.supersede(|_| true);
+        destination.mend = Some(Mend::new(request, to));
+        writer.add(ControlEvent::MendBegins { tables, audience: to.to_owned() }, store)
+    }
+
+    /// Notes that rows were read at this position outside any job, so that a heartbeat follows them.
+    pub(crate) fn note_rows_sent(&mut self, position: LogPosition) {
+        self.heartbeats.owe(position);
+        self.is_changed = true;
+    }
+
+    pub(crate) fn owes_heartbeat(&self) -> bool {
+        self.heartbeats.are_owed()
+    }
+
+    /// To follow a pass that read all the log there was when it `began`.
+    pub(crate) fn write_heartbeat(
+        &mut self,
+        began: Instant,
+        published: LogPosition,
+        writer: &mut StreamWriter,
+        store: &mut Store,
+    ) -> Result<()> {
+        let Some(through) = self.heartbeats.take_due(began, published) else { return Ok(()) };
+        self.is_changed = true;
+        writer.add(ControlEvent::Heartbeat { through }, store)
+    }
+
+    pub(crate) fn write_aborted_loads(&mut self, writer: &mut StreamWriter, store: &mut Store) -> Result<()> {
+        self.loads.aborted.write(writer, store)
+    }
+}

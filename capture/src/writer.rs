@@ -1,0 +1,129 @@
+//! Cutting a stream's changes into entries, and its entries into batches.
+
+use std::ops::AddAssign;
+
+use redoferry_common::codec::{BATCH_WEIGHT_MAX, BATCH_WEIGHT_USUAL};
+use redoferry_common::{Batch, Change, Commit, Entry, Error, Op, Result, StreamPosition, Transaction};
+use redoferry_queue::OutStream;
+
+use crate::source::Store;
+
+/// A larger transaction or chunk travels in parts, so that neither end holds it whole.
+pub(crate) const PART_WEIGHT: usize = 512 << 10;
+const CHANGE_WEIGHT_MAX: usize = BATCH_WEIGHT_MAX - BATCH_WEIGHT_USUAL - 2 * PART_WEIGHT;
+
+/// What has gone into the streams.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Captured {
+    pub transactions: u64,
+    /// Inserts, updates and deletes.
+    pub changes: u64,
+}
+
+impl AddAssign for Captured {
+    fn add_assign(&mut self, more: Self) {
+        self.transactions += more.transactions;
+        self.changes += more.changes;
+    }
+}
+
+/// Returns the change's weight, or refuses a change that no batch could hold.
+pub(crate) fn check_weight(change: &Change) -> Result<usize> {
+    let weight = change.weight();
+    if weight > CHANGE_WEIGHT_MAX {
+        return Err(Error::failed(format!(
+            "a row of {weight} bytes, without its LOBs, is past the limit of {} MiB",
+            CHANGE_WEIGHT_MAX >> 20
+        ))
+        .fix("leave its largest columns out with `exclude_columns`"));
+    }
+    Ok(weight)
+}
+
+#[derive(Default)]
+pub(crate) struct StreamWriter {
+    stream: i64,
+    run: u64,
+    /// The position after the last batch that was written.
+    head: StreamPosition,
+    saved_head: StreamPosition,
+    entries: Vec<Entry>,
+    entries_weight: usize,
+    commit: Commit,
+    part: Vec<Change>,
+    part_weight: usize,
+    captured: Captured,
+}
+
+impl StreamWriter {
+    pub(crate) fn new(stream: &OutStream, run: u64) -> Self {
+        Self { stream: stream.id, run, head: stream.head, saved_head: stream.head, ..Self::default() }
+    }
+
+    pub(crate) fn newest_entry(&self) -> u64 {
+        self.head.entry + self.entries.len() as u64
+    }
+
+    /// The commit of the transaction that is being written.
+    pub(crate) fn commit(&self) -> Commit {
+        self.commit
+    }
+
+    pub(crate) fn add(&mut self, entry: impl Into<Entry>, store: &mut Store) -> Result<()> {
+        let entry = entry.into();
+        self.entries_weight += entry.weight();
+        self.entries.push(entry);
+        if self.entries_weight >= BATCH_WEIGHT_USUAL { self.end_batch(store).map(drop) } else { Ok(()) }
+    }
+
+    pub(crate) fn begin_transaction(&mut self, commit: Commit) {
+        self.commit = commit;
+    }
+
+    pub(crate) fn add_change(&mut self, change: Change, store: &mut Store) -> Result<()> {
+        let weight = check_weight(&change)?;
+        if self.part_weight >= PART_WEIGHT {
+            self.end_part(true, store)?;
+        }
+        let is_touch = change.op == Op::Update && change.set.is_empty();
+        self.captured.changes += u64::from(!change.op.is_lob_patch() && !is_touch);
+        self.part_weight += weight;
+        self.part.push(change);
+        Ok(())
+    }
+
+    /// Whether the transaction that is being written has any change.
+    pub(crate) fn has_changes(&self) -> bool {
+        !self.part.is_empty()
+    }
+
+    pub(crate) fn end_transaction(&mut self, store: &mut Store) -> Result<()> {
+        self.captured.transactions += 1;
+        self.end_part(false, store)
+    }
+
+    fn end_part(&mut self, continues: bool, store: &mut Store) -> Result<()> {
+        self.part_weight = 0;
+        let changes = self.part.drain(..).collect();
+        self.add(Entry::Transaction(Transaction { commit: self.commit, continues, changes }), store)
+    }
+
+    /// Returns the position after the newest entry.
+    pub(crate) fn end_batch(&mut self, store: &mut Store) -> Result<StreamPosition> {
+        if self.entries.is_empty() {
+            return Ok(self.head);
+        }
+        let batch = Batch::encode(self.head, self.run, &self.entries)?;
+        self.entries.clear();
+        (self.head, self.entries_weight) = (batch.end(), 0);
+        store.add_batch(self.stream, batch).map(|()| self.head)
+    }
+
+    pub(crate) fn save(&mut self, store: &mut Store) -> Result<Captured> {
+        self.end_batch(store)?;
+        if std::mem::replace(&mut self.saved_head, self.head) != self.head {
+            store.pass.heads.push((self.stream, self.head));
+        }
+        Ok(std::mem::take(&mut self.captured))
+    }
+}
