@@ -4,30 +4,7 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Key, KeyRange, LogPosition, RowsDigest, TableId, TableSchema, Timestamp, Value};
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Cell {
-    /// A [`crate::Column::id`].
-    pub column: u16,
-    pub value: Value,
-}
-
-impl Cell {
-    pub fn new(column: u16, value: Value) -> Self {
-        Self { column, value }
-    }
-
-    pub fn find(cells: &[Self], column: u16) -> Option<&Value> {
-        let at_home = cells.get(usize::from(column)).filter(|cell| cell.column == column);
-        at_home.or_else(|| cells.iter().find(|cell| cell.column == column)).map(|cell| &cell.value)
-    }
-
-    /// Roughly the memory that these cells take.
-    pub fn weight(cells: &[Self]) -> usize {
-        cells.iter().map(|cell| size_of::<Self>() + cell.value.heap_bytes()).sum()
-    }
-}
+use crate::{Cell, Key, KeyRange, LogPosition, RowsDigest, TableId, TableSchema, Timestamp, Value};
 
 /// The size of the pieces in which a large LOB is read and sent.
 pub const LOB_PIECE_BYTES: usize = 256 << 10;
@@ -66,9 +43,9 @@ pub struct Change {
     pub op: Op,
     /// The row's [`TableSchema::identifying_columns`] before the change. Empty for an insert.
     pub key: Vec<Cell>,
-    /// The new values. Empty for a delete, and for a *touch*: the update that comes before a row moves or is deleted
-    /// if it was the last to move onto its key in this transaction. Two rows may share a key for a moment, and
-    /// without a touch the one that had it first is meant.
+    /// The new values. Empty for a delete, and for a *touch*: an update that changes nothing. Two rows may share a key for a
+    /// moment, and a change then means the row that had the key first. A touch before the change selects instead the
+    /// row that moved onto the key last in this transaction.
     ///
     /// An update that takes its row out of the stream's filter is a *handover* to another node, and gives every column
     /// that can be compared.
@@ -83,7 +60,7 @@ impl Change {
         self.op == Op::Update && schema.key.iter().any(is_changed)
     }
 
-    /// Roughly the memory that this change takes. Batch limits are stated in it.
+    /// Roughly the memory that this change takes. Batch limits are stated in this unit.
     pub fn weight(&self) -> usize {
         size_of::<Self>() + Cell::weight(&self.key) + Cell::weight(&self.set)
     }
@@ -108,7 +85,7 @@ impl Display for Xid {
 pub struct Commit {
     pub xid: Xid,
     pub position: LogPosition,
-    /// By the source's own clock, in whole seconds. For people, never for ordering.
+    /// The time by the source's own clock, in whole seconds. It is only shown, and never used for ordering.
     pub time: Timestamp,
 }
 
@@ -132,7 +109,7 @@ pub enum ChunkPurpose {
 }
 
 impl ChunkPurpose {
-    /// The id of the load that fills a table which a probe found empty. A table with rows passes its chunks over.
+    /// The id of the load that fills a table which a probe found empty. A table that has rows ignores its chunks.
     pub const FIRST_LOAD: u64 = 0;
 }
 
@@ -142,9 +119,9 @@ pub struct Chunk {
     pub table: TableId,
     pub purpose: ChunkPurpose,
     pub as_of: LogPosition,
-    /// Of this part alone: the next begins where it ends. Everything, unless the schema [`TableSchema::is_ranged`].
+    /// The range of this part alone; the next part begins where it ends. It is open unless [`TableSchema::is_ranged`].
     pub range: KeyRange,
-    /// The one destination that needs it, or `None` for all.
+    /// The one destination that needs the chunk, or `None` for all.
     pub audience: Option<String>,
     pub continues: bool,
     /// Inserts, and the appends that complete their large LOBs. The batch codec stores them by column.
@@ -152,7 +129,7 @@ pub struct Chunk {
     pub changes: Vec<Change>,
 }
 
-/// What some of a table holds at this point of the stream, for one destination to compare.
+/// Digests of some key ranges of a table at this point of the stream, for one destination to compare.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Digests {
     pub table: TableId,
@@ -163,10 +140,10 @@ pub struct Digests {
 }
 
 impl Digests {
-    /// In all runs together. It bounds a finding, and so a receipt.
+    /// The most parts in all runs together. This limits the size of a [`crate::DigestResult`], and so of a receipt.
     pub const PARTS_MAX: usize = 256;
 
-    /// Says that the stream lacks changes to the table. It is a digest that no table can match.
+    /// A digest that no table can match, which tells the destination that the stream lacks changes to the table.
     pub fn gap(table: TableId, audience: &str) -> Self {
         let mut parts = vec![RowsDigest::default()];
         parts[0].count = u64::MAX;
@@ -185,7 +162,7 @@ pub struct DigestRun {
     pub range: KeyRange,
     /// The last key of each part but the last, rising.
     pub splits: Vec<Key>,
-    /// One more than there are splits.
+    /// One digest for each part, which is one more than there are splits.
     pub parts: Vec<RowsDigest>,
 }
 
@@ -218,10 +195,10 @@ pub enum ControlEvent {
         table: TableId,
     },
     /// These tables' owned rows are cleared, and changes beyond each one's load frontier are skipped until it is
-    /// loaded. It takes the place of any earlier load of theirs.
+    /// loaded. This load replaces any earlier load of these tables.
     LoadBegins {
         id: u64,
-        /// Parents first. With their schemas, which a destination that was reset may lack.
+        /// Parents come first. The schemas are included, because a destination that was reset may lack them.
         tables: Vec<(TableId, TableSchema)>,
         audience: Option<String>,
     },
@@ -247,8 +224,8 @@ pub enum ControlEvent {
     LoadCancelled {
         table: TableId,
     },
-    /// No destination with a route needed the rest of these tables' loads, up to the one of this id. Should another
-    /// still await one, only a reset takes it further.
+    /// The loads of these tables up to this id were stopped, because no routed destination needed the rest. A
+    /// destination that still waits for such a load needs a reset.
     LoadAborted {
         newest_id: u64,
         tables: Vec<TableId>,
@@ -259,7 +236,7 @@ pub enum ControlEvent {
 impl ControlEvent {
     /// Asks whether the table is empty. If it is, it waits for [`ChunkPurpose::FIRST_LOAD`], or for any other load.
     ///
-    /// It is a default for no column, or to one destination digests of nothing. Format version 1 passes over both.
+    /// A probe is sent as a default for no column, or to one destination as no digests. Format version 1 ignores both.
     pub fn probe(table: TableId, audience: Option<&str>) -> Self {
         match audience.map(str::to_owned) {
             Some(audience) => Self::Digests(Digests { table, audience, answered_through: 0, runs: Vec::new() }),
@@ -298,7 +275,7 @@ impl Entry {
         match self {
             Self::Transaction(_) => None,
             Self::Chunk(chunk) => chunk.audience.as_deref(),
-            Self::ControlEvent(note) => match &**note {
+            Self::ControlEvent(event) => match &**event {
                 ControlEvent::LoadBegins { audience, .. } | ControlEvent::LoadAborted { audience, .. } => {
                     audience.as_deref()
                 }
@@ -322,14 +299,14 @@ impl Entry {
         let header = match self {
             Self::Transaction(_) => 0,
             Self::Chunk(chunk) => crate::packing::pack(chunk).len(),
-            Self::ControlEvent(note) => crate::packing::pack(note).len(),
+            Self::ControlEvent(event) => crate::packing::pack(event).len(),
         };
         size_of::<Self>() + header + self.changes().iter().map(Change::weight).sum::<usize>()
     }
 }
 
 impl From<ControlEvent> for Entry {
-    fn from(note: ControlEvent) -> Self {
-        Self::ControlEvent(Box::new(note))
+    fn from(event: ControlEvent) -> Self {
+        Self::ControlEvent(Box::new(event))
     }
 }

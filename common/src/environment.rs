@@ -1,4 +1,4 @@
-//! The clocks, chance and the disk, behind one seam so that a simulation can stand in for them.
+//! The clocks, random numbers and disk writes, behind one interface so that a simulation can replace them.
 //!
 //! No program installs a stand-in, so outside the simulation these are the system's own.
 
@@ -20,7 +20,7 @@ pub trait Environment {
 
 thread_local!(static STAND_IN: std::cell::RefCell<Option<Box<dyn Environment>>> = const { std::cell::RefCell::new(None) });
 
-/// It holds for the calling thread.
+/// Installs a stand-in for the calling thread only.
 pub fn install(environment: impl Environment + 'static) {
     STAND_IN.set(Some(Box::new(environment)));
 }
@@ -29,7 +29,7 @@ pub(crate) fn simulated<T>(ask: impl FnOnce(&dyn Environment) -> T) -> Option<T>
     STAND_IN.with_borrow(|stand_in| stand_in.as_deref().map(ask))
 }
 
-/// A reading of the steady clock.
+/// A reading of the monotonic clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Instant(std::time::Instant);
 

@@ -12,7 +12,7 @@ use crate::{Cell, TableSchema, Value, packing};
 pub struct Key(pub Vec<Value>);
 
 impl Key {
-    /// Picks the key out of cells. A column that they lack is NULL.
+    /// Picks the key out of cells. A column that the cells lack is NULL.
     pub fn of(columns: &[u16], cells: &[Cell]) -> Self {
         Self(columns.iter().map(|column| Cell::find(cells, *column).cloned().unwrap_or(Value::Null)).collect())
     }
@@ -65,7 +65,7 @@ fn compare_decimals(left: &str, right: &str) -> Ordering {
 pub struct KeyRange {
     pub after: Option<Key>,
     pub through: Option<Key>,
-    /// It holds the key `through` and no other.
+    /// Whether the range holds the key `through` and no other.
     pub is_single: bool,
 }
 
@@ -120,7 +120,7 @@ impl RowHasher {
         self.value_bytes += bytes.len() as u64;
     }
 
-    /// The length comes behind a value, since that of a LOB isn't known before.
+    /// Hashes the length after the value, because the length of a LOB is not known in advance.
     fn end_value(&mut self) {
         self.hasher.update(&std::mem::take(&mut self.value_bytes).to_le_bytes());
     }
@@ -145,7 +145,7 @@ pub struct RowsDigest {
 }
 
 impl RowsDigest {
-    /// Takes what a [`RowHasher`] gave.
+    /// Adds the result of a [`RowHasher`].
     pub fn add_row(&mut self, hash: u64) {
         self.count += 1;
         self.sum = self.sum.wrapping_add(hash);
@@ -154,8 +154,24 @@ impl RowsDigest {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
-    use crate::DataType;
+    use crate::{DataType, strategies};
+
+    proptest! {
+        #![proptest_config(strategies::cases(2000))]
+
+        #[test]
+        fn keys_are_in_a_total_order_that_agrees_with_equality(values in strategies::values_of_one_column::<3>()) {
+            let mut keys = values.map(|value| Key(vec![value]));
+            keys.sort();
+            for (low, high) in [(0, 1), (1, 2), (0, 2)].map(|(low, high)| (&keys[low], &keys[high])) {
+                let expected = if low == high { Ordering::Equal } else { Ordering::Less };
+                prop_assert_eq!((low.cmp(high), high.cmp(low)), (expected, expected.reverse()));
+            }
+        }
+    }
 
     #[test]
     fn numbers_sort_by_value_however_they_are_held() {

@@ -2,34 +2,39 @@
 //!
 //! Nothing here touches a database or a socket.
 
-mod advice;
+mod cell;
 pub mod codec;
 pub mod config;
 mod entry;
 pub mod environment;
 mod error;
 mod key;
-mod message;
-mod notice;
+mod order;
 pub mod packing;
 mod position;
 mod process;
+mod receipt;
+mod report;
 mod schema;
+mod shell;
+#[cfg(test)]
+mod strategies;
 mod stream;
 mod value;
 
-pub use advice::{route_command, shell_word, table_flag};
+pub use cell::Cell;
 pub use entry::{
-    Cell, Change, Chunk, ChunkPurpose, Commit, ControlEvent, DigestRun, Digests, Entry, LOB_PIECE_BYTES, Op,
-    Transaction, Xid,
+    Change, Chunk, ChunkPurpose, Commit, ControlEvent, DigestRun, Digests, Entry, LOB_PIECE_BYTES, Op, Transaction, Xid,
 };
 pub use environment::{Instant, random_id, unix_millis, unix_seconds};
 pub use error::{Class, Context, DatabaseCode, Error, ErrorKind, Result, printable};
 pub use key::{Key, KeyRange, RowHasher, RowsDigest};
-pub use message::{ApplyReport, DigestResult, Failure, Instruction, Order, Receipt, ReceiptVersion};
-pub use notice::{Drift, DriftRemedy};
+pub use order::{Instruction, Order};
 pub use position::LogPosition;
 pub use process::{Backoff, Shutdown};
-pub use schema::{Column, ColumnType, DataType, RowFilter, TableId, TableName, TableSchema, admits, is_within, quoted};
+pub use receipt::{Receipt, ReceiptVersion};
+pub use report::{ApplyReport, DigestResult, Drift, DriftRemedy, Failure};
+pub use schema::{Column, ColumnType, RowFilter, TableId, TableName, TableSchema, admits, is_within, quoted};
+pub use shell::{route_command, shell_word, table_flag};
 pub use stream::{Batch, StreamName, StreamPosition};
-pub use value::{Timestamp, Value, Zoned};
+pub use value::{DataType, Timestamp, Value, Zoned};

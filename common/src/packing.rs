@@ -1,4 +1,4 @@
-//! Bytes for headers, control messages and stored state. The only module that knows bincode.
+//! The compact binary encoding of wire types, with fields in order and without names. Only this module uses bincode.
 
 use bincode::de::read::{Reader, SliceReader};
 use bincode::de::{BorrowDecode, Decoder, DecoderImpl};
@@ -24,12 +24,12 @@ pub fn pack<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
 pub fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let task = || "damaged record";
     let mut decoder = DecoderImpl::new(SliceReader::new(bytes), FORMAT, ());
-    // Bincode takes the memory for a string before it looks for its bytes, so a short record gets a lower limit.
-    let needless = PACKED_BYTES_MAX.saturating_sub((bytes.len() + 1).saturating_mul(size_of::<u128>()));
-    decoder.claim_bytes_read(needless).context(task)?;
+    // Bincode allocates a string before it reads the string's bytes, so a short record gets a lower limit.
+    let unneeded = PACKED_BYTES_MAX.saturating_sub((bytes.len() + 1).saturating_mul(size_of::<u128>()));
+    decoder.claim_bytes_read(unneeded).context(task)?;
     let BorrowCompat(value) = BorrowCompat::borrow_decode(&mut decoder).context(task)?;
     if decoder.reader().peek_read(1).is_some() {
-        return Err(Error::failed("damaged record: it has bytes too many"));
+        return Err(Error::failed("damaged record: it has extra bytes at its end"));
     }
     Ok(value)
 }

@@ -4,9 +4,9 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cell, Value};
+use crate::{Cell, DataType, Value};
 
-/// Stands for a table within one origin's streams, through renames and changes of schema.
+/// Identifies a table within one origin's streams, through renames and changes of schema.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct TableId(pub u32);
@@ -43,7 +43,7 @@ impl TableName {
         Self { owner: owner.into(), name: name.into() }
     }
 
-    /// For use in Oracle SQL.
+    /// The name as it is written in SQL.
     pub fn quoted(&self) -> String {
         format!("{}.{}", quoted(&self.owner), quoted(&self.name))
     }
@@ -55,64 +55,9 @@ impl Display for TableName {
     }
 }
 
-/// An identifier that stays a name in SQL, whatever it holds.
+/// Quotes an identifier, so that SQL reads it as a name whatever characters it holds.
 pub fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum DataType {
-    Number,
-    /// Oracle's FLOAT: a NUMBER whose precision is given in bits.
-    DecimalFloat,
-    BinaryFloat,
-    BinaryDouble,
-    Char,
-    Varchar,
-    NChar,
-    NVarchar,
-    Raw,
-    Date,
-    Timestamp,
-    TimestampZoned,
-    TimestampLocal,
-    YearToMonth,
-    DayToSecond,
-    Long,
-    LongRaw,
-    Clob,
-    NClob,
-    Blob,
-    Xml,
-    Unsupported,
-}
-
-impl DataType {
-    /// Large types can't be compared in SQL, and redo never shows their old values.
-    pub fn is_large(self) -> bool {
-        self.is_lob() || matches!(self, Self::Long | Self::LongRaw | Self::Xml)
-    }
-
-    pub fn is_lob(self) -> bool {
-        matches!(self, Self::Clob | Self::NClob | Self::Blob)
-    }
-
-    pub fn is_binary(self) -> bool {
-        matches!(self, Self::Raw | Self::LongRaw | Self::Blob)
-    }
-
-    pub fn is_national(self) -> bool {
-        matches!(self, Self::NChar | Self::NVarchar | Self::NClob)
-    }
-
-    pub fn is_text(self) -> bool {
-        self.is_national() || matches!(self, Self::Char | Self::Varchar | Self::Long | Self::Clob | Self::Xml)
-    }
-
-    /// The value of `EMPTY_CLOB()` or `EMPTY_BLOB()`.
-    pub fn empty_value(self) -> Value {
-        if self.is_binary() { Value::Bytes(Box::default()) } else { Value::text("") }
-    }
 }
 
 /// Each type's name as Oracle prints it, then its synonyms.
@@ -140,7 +85,7 @@ const TYPE_NAMES: [(DataType, &[&str]); 21] = [
     (DataType::Xml, &["XMLTYPE", "SYS.XMLTYPE"]),
 ];
 
-/// A type as declared. Held in parts, so that no text from a peer ever becomes DDL.
+/// A column's declared type. It is held in parts, so that no text from a peer ever becomes DDL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ColumnType {
     pub kind: DataType,
@@ -216,10 +161,10 @@ impl Display for ColumnType {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Column {
-    /// Stays with the column when it is renamed, and is never used again once it is dropped.
+    /// The id stays the same when the column is renamed, and is never used again after the column is dropped.
     pub id: u16,
     pub name: String,
-    /// The files that `check --describe` writes know it by the other name.
+    /// The files that `check --describe` writes call this field `of_type`.
     #[serde(rename = "of_type")]
     pub column_type: ColumnType,
     pub nullable: bool,
@@ -228,9 +173,9 @@ pub struct Column {
 /// A table as one stream carries it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TableSchema {
-    /// At the source. A destination's own policy says which table that becomes there.
+    /// The name at the source. A destination's own policy maps that name to a target table.
     pub name: TableName,
-    /// In rising order of id.
+    /// The columns, in rising order of id.
     pub columns: Vec<Column>,
     /// Ids of the columns that find a row. Empty for a keyless table.
     pub key: Vec<u16>,
@@ -241,8 +186,9 @@ impl TableSchema {
     pub const COLUMNS_MAX: usize = 4096;
 
     pub fn column(&self, id: u16) -> Option<&Column> {
-        let at_home = self.columns.get(usize::from(id)).filter(|column| column.id == id);
-        at_home.or_else(|| self.columns.binary_search_by_key(&id, |column| column.id).ok().map(|at| &self.columns[at]))
+        let at_own_index = self.columns.get(usize::from(id)).filter(|column| column.id == id);
+        at_own_index
+            .or_else(|| self.columns.binary_search_by_key(&id, |column| column.id).ok().map(|at| &self.columns[at]))
     }
 
     pub fn column_named(&self, name: &str) -> Option<&Column> {

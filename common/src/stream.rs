@@ -20,24 +20,24 @@ impl Display for StreamName {
     }
 }
 
-/// The place just behind an entry. The default, all zero, is the place before any stream.
+/// The place just after an entry. The default, all zero, is the place before any stream.
 ///
 /// A queue that was rebuilt has another `identity`, and one that was restored writes further entries under another
-/// `run`, so neither can pass for the history that a destination already has.
+/// `run`, so neither can be mistaken for the history that a destination already has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StreamPosition {
-    /// Drawn at random when the stream is created.
+    /// Chosen at random when the stream is created.
     pub identity: u64,
-    /// Drawn at random each time capture starts.
+    /// Chosen at random each time capture starts.
     pub run: u64,
-    /// Entries are numbered from 1, without holes.
+    /// Entries are numbered from 1, without gaps.
     pub entry: u64,
 }
 
 /// Consecutive entries, all written by one run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Batch {
-    /// Just before the first entry.
+    /// The position just before the first entry.
     pub after: StreamPosition,
     pub run: u64,
     summary: Summary,
@@ -134,12 +134,12 @@ impl Batch {
         self.summary
     }
 
-    /// Just behind the last entry.
+    /// The position just after the last entry.
     pub fn end(&self) -> StreamPosition {
         self.position_at(self.after.entry + self.summary.entries)
     }
 
-    /// Just behind `entry`, which is one of this batch or the one before it.
+    /// The position just after `entry`, which is one of this batch or the one before it.
     pub fn position_at(&self, entry: u64) -> StreamPosition {
         if entry == self.after.entry { self.after } else { StreamPosition { run: self.run, entry, ..self.after } }
     }

@@ -93,7 +93,11 @@ fn keys_in_code() -> BTreeSet<BTreeSet<String>> {
         }
         keys
     };
-    source.split("deny_unknown_fields").skip(1).map(keys).filter(|keys| !keys.is_empty()).collect()
+    let is_section = |rest: &&str| {
+        let head = rest.lines().find(|line| !line.starts_with('#')).unwrap_or_default();
+        ["Section {", "Block {", "File {"].iter().any(|end| head.ends_with(end)) && !head.contains("SourceFile")
+    };
+    source.split("Deserialize)]\n").filter(is_section).map(keys).filter(|keys| !keys.is_empty()).collect()
 }
 
 /// The first column of each table of keys.

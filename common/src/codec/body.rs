@@ -6,8 +6,8 @@
 
 use foldhash::{HashMap, HashMapExt};
 
+use super::back_reference::{LaneCollector, LaneReader};
 use super::bytes::{Reader, Writer, damaged};
-use super::echo::{Dealer, Gathered};
 use super::{BATCH_WEIGHT_MAX, HEADER_BYTES_MAX, Summary, column, integers};
 use crate::{
     Cell, Change, Chunk, Commit, Entry, LogPosition, Op, Result, TableId, Timestamp, Transaction, Xid, packing,
@@ -16,7 +16,7 @@ use crate::{
 const TRANSACTION: i64 = 0;
 const TRANSACTION_PART: i64 = 1;
 const CHUNK: i64 = 2;
-const NOTE: i64 = 3;
+const CONTROL_EVENT: i64 = 3;
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct Layout {
@@ -91,7 +91,7 @@ fn read_op(code: u8, input: &mut Reader) -> Result<Op> {
     })
 }
 
-/// An XID's sequence number creeps up within its undo segment, so the segment plays the part of the row.
+/// An XID's sequence number creeps up within its undo segment, so the segment is treated as the row.
 fn same_segment(segments: &[i64]) -> Vec<Option<u32>> {
     let mut last = HashMap::new();
     segments.iter().zip(0..).map(|(segment, index)| last.insert(*segment, index)).collect()
@@ -109,7 +109,7 @@ fn encode_headers(out: &mut Writer, entries: &[Entry]) {
         Entry::Transaction(transaction) if transaction.continues => TRANSACTION_PART,
         Entry::Transaction(_) => TRANSACTION,
         Entry::Chunk(_) => CHUNK,
-        Entry::ControlEvent(_) => NOTE,
+        Entry::ControlEvent(_) => CONTROL_EVENT,
     };
     integers::encode(out, &entries.iter().map(kind).collect::<Vec<_>>(), &[]);
     integers::encode(out, &entries.iter().map(|entry| entry.changes().len() as i64).collect::<Vec<_>>(), &[]);
@@ -134,13 +134,13 @@ pub(super) fn header(entry: &Entry) -> Vec<u8> {
     match entry {
         Entry::Transaction(_) => Vec::new(),
         Entry::Chunk(chunk) => packing::pack(chunk),
-        Entry::ControlEvent(note) => packing::pack(note),
+        Entry::ControlEvent(event) => packing::pack(event),
     }
 }
 
 fn encode_changes<'a, I: Iterator<Item = &'a Change>>(out: &mut Writer, changes: impl Fn() -> I) {
     let (mut known, mut layouts, mut lanes) = (HashMap::new(), Writer::default(), Lanes::default());
-    let (mut layout_ids, mut gathered) = (Vec::new(), Gathered::default());
+    let (mut layout_ids, mut collected) = (Vec::new(), LaneCollector::default());
     let mut layout = Layout::default();
     for change in changes() {
         (layout.table, layout.op) = (change.table, split_op(change.op).0);
@@ -156,15 +156,15 @@ fn encode_changes<'a, I: Iterator<Item = &'a Change>>(out: &mut Writer, changes:
         });
         layout_ids.push(id as i64);
         for (lane, cell) in lanes.of_layout[id].iter().flatten().zip(change.key.iter().chain(&change.set)) {
-            gathered.push(*lane, &cell.value, &lanes.is_key);
+            collected.push(*lane, &cell.value, &lanes.is_key);
         }
     }
     out.count(known.len());
     out.raw(layouts.bytes());
     integers::encode(out, &layout_ids, &[]);
-    let write_lane = |out: &mut Writer, lane: usize, rows: &[u32]| match gathered.echo_distance(lane) {
-        Some(distance) => column::encode_echo(out, distance),
-        None => column::encode(out, gathered.values(lane), rows),
+    let write_lane = |out: &mut Writer, lane: usize, rows: &[u32]| match collected.reference_distance(lane) {
+        Some(distance) => column::encode_reference(out, distance),
+        None => column::encode(out, collected.values(lane), rows),
     };
     lanes.on_side(true).for_each(|lane| write_lane(out, lane, &[]));
     changes().flat_map(|change| split_op(change.op).1).flatten().for_each(|argument| out.varint(argument));
@@ -177,7 +177,7 @@ fn write_layout(out: &mut Writer, layout: &Layout) {
     out.byte(layout.op);
     for columns in [&layout.key, &layout.set] {
         out.count(columns.len());
-        // Steps, so that a run of neighbouring columns compresses to nothing.
+        // Differences are stored, so that a run of neighbouring columns compresses well.
         let previous = [0].into_iter().chain(columns.iter().copied());
         columns.iter().zip(previous).for_each(|(column, previous)| out.varint(column.wrapping_sub(previous).into()));
     }
@@ -193,7 +193,7 @@ fn read_layout(input: &mut Reader, budget: &mut Budget) -> Result<Layout> {
     Ok(layout)
 }
 
-/// A few bytes can claim millions of NULLs, so memory is accounted for before it is taken.
+/// The memory that decoding may still take. It is charged in advance, because a few bytes can claim millions of NULLs.
 struct Budget(u64);
 
 impl Budget {
@@ -221,7 +221,7 @@ pub(super) fn decode(body: &[u8], summary: Summary) -> Result<Vec<Entry>> {
             Entry::Transaction(transaction) => transaction.changes = own,
             Entry::Chunk(chunk) => chunk.changes = own,
             Entry::ControlEvent(_) if count == 0 => {}
-            Entry::ControlEvent(_) => return Err(damaged("a note has changes")),
+            Entry::ControlEvent(_) => return Err(damaged("a control event has changes")),
         }
     }
     if !input.is_empty() {
@@ -252,7 +252,7 @@ fn decode_headers(input: &mut Reader, count: usize) -> Result<(Vec<Entry>, Vec<i
             changes: Vec::new(),
         })),
         CHUNK => packing::unpack::<Box<Chunk>>(header()?).map(Entry::Chunk),
-        NOTE => packing::unpack(header()?).map(Entry::ControlEvent),
+        CONTROL_EVENT => packing::unpack(header()?).map(Entry::ControlEvent),
         _ => Err(damaged("unknown kind of entry")),
     };
     Ok((kinds.iter().map(entry).collect::<Result<_>>()?, change_counts))
@@ -276,32 +276,32 @@ fn decode_changes(input: &mut Reader, count: usize, budget: &mut Budget) -> Resu
         key.iter().chain(set).for_each(|lane| lengths[*lane] += 1);
     }
 
-    let mut dealer = Dealer::new(lengths.len());
+    let mut reader = LaneReader::new(lengths.len());
     for lane in lanes.on_side(true) {
-        dealer.fill(lane, column::decode(input, lengths[lane], &[])?)?;
+        reader.fill(lane, column::decode(input, lengths[lane], &[])?)?;
     }
     let mut changes = Vec::with_capacity(count);
     for id in layout_ids.iter().map(|id| *id as usize) {
         let layout = &layouts[id];
-        let key = deal_cells(&mut dealer, &layout.key, &lanes.of_layout[id][0])?;
+        let key = read_cells(&mut reader, &layout.key, &lanes.of_layout[id][0])?;
         changes.push(Change { table: layout.table, op: read_op(layout.op, input)?, key, set: Vec::new() });
     }
     let rows = lanes.rows(changes.iter(), &layout_ids);
     for lane in lanes.on_side(false) {
-        dealer.fill(lane, column::decode(input, lengths[lane], &rows[lane])?)?;
+        reader.fill(lane, column::decode(input, lengths[lane], &rows[lane])?)?;
     }
     for (change, id) in changes.iter_mut().zip(layout_ids.iter().map(|id| *id as usize)) {
         let [key_lanes, set_lanes] = &lanes.of_layout[id];
-        key_lanes.iter().zip(&change.key).for_each(|(lane, cell)| dealer.remember(*lane, &cell.value));
-        change.set = deal_cells(&mut dealer, &layouts[id].set, set_lanes)?;
+        key_lanes.iter().zip(&change.key).for_each(|(lane, cell)| reader.remember(*lane, &cell.value));
+        change.set = read_cells(&mut reader, &layouts[id].set, set_lanes)?;
     }
     Ok(changes)
 }
 
-fn deal_cells(dealer: &mut Dealer, columns: &[u16], lanes: &[usize]) -> Result<Vec<Cell>> {
+fn read_cells(reader: &mut LaneReader, columns: &[u16], lanes: &[usize]) -> Result<Vec<Cell>> {
     let mut cells = Vec::with_capacity(columns.len());
     for (column, lane) in columns.iter().zip(lanes) {
-        cells.push(Cell::new(*column, dealer.next(*lane)?));
+        cells.push(Cell::new(*column, reader.next(*lane)?));
     }
     Ok(cells)
 }

@@ -41,7 +41,7 @@ impl Writer {
         self.raw(bytes);
     }
 
-    /// Marks a place where the bytes change in character.
+    /// Marks a place where the kind of data changes, so that compression may start a new block there.
     pub(super) fn end_block(&mut self) {
         if self.bytes.len() - self.block_ends.last().unwrap_or(&0) >= BLOCK_BYTES_MIN {
             self.block_ends.push(self.bytes.len());

@@ -1,15 +1,15 @@
-//! A column of values: what class each is of, then each class in the form that suits it.
+//! A column of values: first the class of each value, then the values of each class in the form that suits them.
 
 use foldhash::{HashMap, HashMapExt};
 
+use super::back_reference::{self, Lane};
 use super::bytes::{Reader, Writer, damaged};
-use super::echo::{self, Lane};
 use super::integers;
 use crate::{Result, Timestamp, Value, packing};
 
 const NULL: i64 = 0;
 const NUMBER: i64 = 1;
-const MOMENT: i64 = 2;
+const TIMESTAMP: i64 = 2;
 const TEXT: i64 = 3;
 const BYTES: i64 = 4;
 const FLOAT: i64 = 5;
@@ -19,15 +19,15 @@ const OTHER: i64 = 6;
 const MIXED: i64 = 7;
 /// The first byte holds the class in this many bits, and the scale above them.
 const CLASS_BITS: u8 = 3;
-/// The first byte of an echo of the lane just before. Higher ones reach further back.
-const ECHO_FIRST: u8 = 128;
-const _: () = assert!(ECHO_FIRST as usize + echo::DISTANCE_MAX == 256);
+/// The first byte of a back-reference to the lane just before. Higher bytes reach further back.
+const REFERENCE_FIRST: u8 = 128;
+const _: () = assert!(REFERENCE_FIRST as usize + back_reference::DISTANCE_MAX == 256);
 
 /// A wider scale would push everyday numbers out of 64 bits for the sake of a few.
 const SCALE_MAX: u8 = 12;
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
 
-/// The digits that a value needs behind the point. For a moment, they are of its seconds and come in threes.
+/// The digits that a value needs after the point. For a timestamp these are 0, 3, 6 or 9 digits of a second.
 fn scale_of(value: &Value) -> u8 {
     match value {
         Value::Number { scale, .. } => *scale,
@@ -56,7 +56,7 @@ fn classify(value: &Value, column_scale: u8) -> (i64, Option<i64>) {
         Value::Timestamp(timestamp) => {
             let whole = timestamp.ticks.checked_mul(NANOS_PER_SECOND);
             let nanos = whole.and_then(|whole| whole.checked_add(timestamp.nanos.into()));
-            (MOMENT, nanos.map(|nanos| nanos / nanos_per_unit(column_scale)))
+            (TIMESTAMP, nanos.map(|nanos| nanos / nanos_per_unit(column_scale)))
         }
         Value::Float(bits) => (FLOAT, Some(*bits as i64)),
         _ => (OTHER, None),
@@ -71,8 +71,8 @@ fn same_row(classes: &[i64], class: i64, rows: &[u32]) -> Vec<Option<u32>> {
     of_class.zip(0..).map(|((_, row), index)| last.insert(*row, index)).collect()
 }
 
-pub(super) fn encode_echo(out: &mut Writer, distance: usize) {
-    out.byte(ECHO_FIRST + (distance - 1) as u8);
+pub(super) fn encode_reference(out: &mut Writer, distance: usize) {
+    out.byte(REFERENCE_FIRST + (distance - 1) as u8);
 }
 
 pub(super) fn encode(out: &mut Writer, values: &[&Value], rows: &[u32]) {
@@ -103,8 +103,8 @@ pub(super) fn encode(out: &mut Writer, values: &[&Value], rows: &[u32]) {
 
 pub(super) fn decode(input: &mut Reader, count: usize, rows: &[u32]) -> Result<Lane> {
     let first = input.byte()?;
-    if let Some(further) = first.checked_sub(ECHO_FIRST) {
-        return Ok(Lane::Echo { distance: usize::from(further) + 1 });
+    if let Some(further) = first.checked_sub(REFERENCE_FIRST) {
+        return Ok(Lane::BackReference { distance: usize::from(further) + 1 });
     }
     let (scale, class) = (first >> CLASS_BITS, i64::from(first % (1 << CLASS_BITS)));
     let classes = if class == MIXED { integers::decode(input, count, &[])? } else { vec![class; count] };
@@ -127,7 +127,7 @@ pub(super) fn decode(input: &mut Reader, count: usize, rows: &[u32]) -> Result<L
         for (value, number) in members.zip(integers::decode(input, member_count, &same_row)?) {
             *value = match class {
                 NUMBER => Value::scaled(number, scale),
-                MOMENT => Value::Timestamp(Timestamp {
+                TIMESTAMP => Value::Timestamp(Timestamp {
                     ticks: number.div_euclid(per_second),
                     nanos: (number.rem_euclid(per_second) * unit_nanos) as u32,
                 }),

@@ -1,9 +1,9 @@
 //! The batch format: entries stored by column, then compressed. `docs/internals/formats.md` has the layout.
 
+mod back_reference;
 mod body;
 pub mod bytes;
 mod column;
-mod echo;
 pub mod frame;
 mod integers;
 #[cfg(test)]
@@ -28,7 +28,7 @@ const ZSTD_LEVEL: i32 = 5;
 pub const BATCH_WEIGHT_USUAL: usize = 6 << 20;
 /// The most that a batch may weigh when decoded, and the longest payload.
 pub const BATCH_WEIGHT_MAX: usize = 64 << 20;
-/// The most for a batch's notes and chunk headers together, as packed. Each byte may unpack to a whole value.
+/// The most for a batch's control events and chunk headers together, as packed. Each byte may unpack to a whole value.
 const HEADER_BYTES_MAX: usize = 16 << 20;
 
 /// What can be known of a payload without decoding it.
@@ -54,7 +54,7 @@ pub fn encode(entries: &[Entry]) -> Result<Vec<u8>> {
     }
     let headers = entries.iter().filter(|entry| !matches!(entry, Entry::Transaction(_)));
     if weight > HEADER_BYTES_MAX && headers.map(|entry| body::header(entry).len()).sum::<usize>() > HEADER_BYTES_MAX {
-        let message = format!("a batch's table shapes and keys are past the limit of {} MiB", HEADER_BYTES_MAX >> 20);
+        let message = format!("a batch's table schemas and keys are past the limit of {} MiB", HEADER_BYTES_MAX >> 20);
         return Err(Error::failed(message).fix("divide the policy's tables among several policies"));
     }
     let mut summary = Writer::default();

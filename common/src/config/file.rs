@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+pub(super) use serde_aux::serde_introspection::serde_introspect as keys_of;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
@@ -15,7 +16,9 @@ use crate::{Class, Error, Result};
 const FILE_MIB_MAX: u64 = 4;
 const CORRECT_THE_LINE: &str = "correct that line; docs/reference/configuration.md describes every key";
 
-/// Reads a small text file as people save it: UTF-8, or whatever its byte-order mark says.
+type Keys = &'static [&'static str];
+
+/// Reads a small text file in UTF-8, or in the encoding that its byte-order mark names.
 pub fn read_text(path: &Path) -> Result<String> {
     read_text_up_to(path, FILE_MIB_MAX)
 }
@@ -29,10 +32,12 @@ pub fn read_text_up_to(path: &Path, mib_max: u64) -> Result<String> {
         return Err(Error::usage(format!("{} is larger than the limit of {mib_max} MiB", path.display()))
             .fix("check that this is the right file, and leave out what this node doesn't need"));
     }
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok(text.into_owned()),
-        (text, _, true) => {
-            let line = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default().matches('\n').count() + 1;
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    // UTF-16 without a byte-order mark decodes as UTF-8 with a NUL beside each ASCII character.
+    match text.find(|it| it == '\0' || is_malformed && it == char::REPLACEMENT_CHARACTER) {
+        None => Ok(text.into_owned()),
+        Some(at) => {
+            let line = text[..at].matches('\n').count() + 1;
             Err(Error::usage(format!("{}:{line}: the text is not UTF-8", path.display())).fix("save the file as UTF-8"))
         }
     }
@@ -48,45 +53,53 @@ pub(super) struct SourceFile {
 impl SourceFile {
     pub(super) fn read(path: &Path) -> Result<Self> {
         let text = read_text(path)?;
-        // Among line feeds, a lone carriage return may lie in a comment, whose rest must not come to life.
-        let text = if text.contains('\n') { text } else { text.replace('\r', "\n") };
         let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
         Ok(Self { path: path.to_owned(), text, line_ends })
     }
 
-    pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        let mut root = DeTable::parse(&self.text).map_err(|error| self.syntax_error(&error))?;
-        // First, since a newer file has keys that would be taken for typing mistakes.
+    /// Reads the file as a `T`. `sections` gives the keys of each section by its name, to suggest one for an unknown key.
+    pub(super) fn parse<T: DeserializeOwned>(&self, sections: &[(&str, Keys)]) -> Result<T> {
+        let mut root = self.table()?;
+        // The version is checked first, because a newer file has keys that would be taken for typing mistakes.
         if let Some(version) = root.get_mut().remove("version") {
             self.check(&version, check_version)?;
         }
-        T::deserialize(Deserializer::from(root)).map_err(|error| {
-            let (span, message) = (error.span().unwrap_or(0..0), error.message());
-            // serde words it as "unknown field `a`, expected one of `b`, `c`".
-            let mut names = message.split('`').skip(1).step_by(2);
-            match (message.starts_with("unknown field"), names.next()) {
-                (true, Some(key)) => self
-                    .error(span, format!("unknown key `{key}`"))
-                    .fix(format!("did you mean `{}`?", nearest(key, names).unwrap_or_default())),
-                _ => self.error(span, message).fix(CORRECT_THE_LINE),
-            }
-        })
+        let mut first_unknown = None;
+        let parsed = serde_ignored::deserialize(Deserializer::from(root), |path| {
+            first_unknown.get_or_insert_with(|| steps_of(&path));
+        });
+        let Some((key, steps)) = first_unknown.as_ref().and_then(|steps| steps.split_last()) else {
+            return parsed
+                .map_err(|error| self.error(error.span().unwrap_or(0..0), error.message()).fix(CORRECT_THE_LINE));
+        };
+        let root = DeValue::Table(self.table()?.into_inner());
+        let (mut section, mut known) = (&root, keys_of::<T>());
+        for step in steps {
+            // `Spanned` adds a step of its own, which leads nowhere.
+            let inner = section.get(step.as_str()).or_else(|| section.get(step.parse::<usize>().ok()?));
+            section = inner.map_or(section, Spanned::get_ref);
+            known = sections.iter().find(|(name, _)| name == step).map_or(known, |(_, keys)| keys);
+        }
+        let written = section.as_table().and_then(|table| table.get_key_value(key.as_str()));
+        let error = self.error(written.map_or(0..0, |(key, _)| key.span()), format!("unknown key `{key}`"));
+        Err(error.fix(format!("did you mean `{}`?", nearest(key, known.iter().copied()).unwrap_or_default())))
     }
 
-    /// TOML's own words mislead where the cause can't be seen in an editor.
+    fn table(&self) -> Result<Spanned<DeTable<'_>>> {
+        DeTable::parse(&self.text).map_err(|error| self.syntax_error(&error))
+    }
+
+    /// Names a cause that can't be seen in an editor, for which the TOML parser's own message would mislead.
     fn syntax_error(&self, error: &toml::de::Error) -> Error {
         let (text, span) = (&self.text, error.span().unwrap_or(0..0));
         if let Some((at, _)) = text.match_indices('\r').find(|(at, _)| !text[at + 1..].starts_with('\n')) {
             return self
-                .error(at..at, "a line ends in a carriage return alone, and others in a line feed")
-                .fix("save the file with one kind of line end");
+                .error(at..at, "a line ends in a carriage return alone")
+                .fix("save the file with Unix (LF) or Windows (CRLF) line ends");
         }
         let line_start = text[..text.floor_char_boundary(span.start)].rfind('\n').unwrap_or(0);
-        match false_blank(&text[line_start..text.ceil_char_boundary(span.end + 1)]) {
-            Some(blank) => self.error(span, format!("this line has {blank}")).fix("type that line's blanks anew"),
-            None if error.message().contains("recursion") => {
-                self.error(span, "brackets or dotted keys are nested past the limit of 80").fix(CORRECT_THE_LINE)
-            }
+        match special_space(&text[line_start..text.ceil_char_boundary(span.end + 1)]) {
+            Some(blank) => self.error(span, format!("this line has {blank}")).fix("type the spaces of that line again"),
             None => self.error(span, error.message()).fix(CORRECT_THE_LINE),
         }
     }
@@ -95,9 +108,9 @@ impl SourceFile {
         Error::usage(message).within(self.place(span))
     }
 
-    /// Converts a value, putting its line in front of any complaint.
+    /// Converts a value, and puts its file and line in front of any error.
     pub(super) fn check<T, U>(&self, value: &Spanned<T>, convert: impl FnOnce(&T) -> Result<U>) -> Result<U> {
-        convert(value.get_ref()).map_err(|error| match self.text.get(value.span()).and_then(false_blank) {
+        convert(value.get_ref()).map_err(|error| match self.text.get(value.span()).and_then(special_space) {
             Some(blank) => error.within(format!("{}, which has {blank}", self.place(value.span()))),
             None => error.within(self.place(value.span())),
         })
@@ -114,21 +127,33 @@ impl SourceFile {
     }
 }
 
+/// The keys and array indexes that lead to a value.
+fn steps_of(path: &serde_ignored::Path) -> Vec<String> {
+    use serde_ignored::Path::{Map, NewtypeStruct, NewtypeVariant, Root, Seq, Some};
+    match path {
+        Root => Vec::new(),
+        Seq { parent, index } => [steps_of(parent), vec![index.to_string()]].concat(),
+        Map { parent, key } => [steps_of(parent), vec![key.clone()]].concat(),
+        Some { parent } | NewtypeStruct { parent } | NewtypeVariant { parent } => steps_of(parent),
+    }
+}
+
 fn check_version(version: &DeValue) -> Result<()> {
     match version.as_integer().and_then(|number| number.as_str().parse::<u64>().ok()) {
         Some(1) => Ok(()),
         Some(newer @ 2..) => Err(Error::newer(format!("format version {newer}")).with_class(Class::Usage)),
-        _ => Err(Error::usage("`version` is that of the file's format").fix("write `version = 1`, or leave it out")),
+        _ => Err(Error::usage("`version` must be the version of the file's format")
+            .fix("write `version = 1`, or leave it out")),
     }
 }
 
-/// Names the first character that passes for a blank or for nothing, as text pasted from a web page has them.
-fn false_blank(text: &str) -> Option<String> {
-    let is_false = |it: &char| !it.is_ascii() && it.is_whitespace() || matches!(it, '\u{200b}' | '\u{feff}');
-    text.chars().find(is_false).map(|it| format!("a non-breaking or other special space (U+{:04X})", u32::from(it)))
+/// Names the first character that looks like a space or is invisible. Text pasted from a web page often has these.
+fn special_space(text: &str) -> Option<String> {
+    let is_special = |it: &char| !it.is_ascii() && it.is_whitespace() || matches!(it, '\u{200b}' | '\u{feff}');
+    text.chars().find(is_special).map(|it| format!("a non-breaking or other special space (U+{:04X})", u32::from(it)))
 }
 
-/// Loading takes time by the square of these counts.
+/// Limits a count, because loading takes time that grows with the square of the count.
 pub(super) fn check_count(count: usize, count_max: usize, what: &str, fix: &str) -> Result<()> {
     if count <= count_max {
         return Ok(());

@@ -8,7 +8,6 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::file::{SourceFile, Text, choice};
-use super::nodes::{address, known_node};
 use super::{Config, units};
 use crate::{Error, Result};
 
@@ -26,7 +25,7 @@ pub struct Link {
     pub place: String,
 }
 
-/// What differs between the two ends is given as this node has it.
+/// A setting that differs between the two ends has this node's value here.
 #[derive(Clone, Debug, PartialEq)]
 pub enum LinkKind {
     Quic,
@@ -40,7 +39,7 @@ pub enum LinkKind {
         /// The most that this node's bundles for the peer may take there.
         capacity_bytes: Option<u64>,
         resend_after: Duration,
-        /// Whether it takes only the rows of loads, which the pair's other links then leave to it.
+        /// Whether this link carries only the rows of loads. The pair's other links then do not carry those.
         carries_only_loads: bool,
     },
     Diode {
@@ -71,7 +70,7 @@ impl Link {
         Some(&self.between[1 - place])
     }
 
-    /// Whether anything can reach `node` by it.
+    /// Whether this link can carry anything to `node`.
     pub fn leads_to(&self, node: &str) -> bool {
         self.between[1] == node || self.between[0] == node && !self.is_diode()
     }
@@ -85,12 +84,12 @@ impl Link {
         matches!(self.kind, LinkKind::Folder { carries_only_loads: true, .. })
     }
 
-    /// An edit that moves a block to another line changes nothing.
+    /// Compares two links without their places, because moving a block to another line changes nothing.
     pub fn is_same_as(&self, other: &Self) -> bool {
         *self == Self { place: self.place.clone(), ..other.clone() }
     }
 
-    /// Whether it carries a two-way session, and not sealed bundles.
+    /// Whether this link carries a two-way session, and not sealed bundles.
     pub fn is_session(&self) -> bool {
         matches!(self.kind, LinkKind::Quic | LinkKind::Tcp | LinkKind::Command { .. })
     }
@@ -114,7 +113,6 @@ impl<T> ForEachEnd<T> {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(super) struct LinkBlock {
     between: [Spanned<String>; 2],
     kind: Text,
@@ -135,10 +133,10 @@ pub(super) struct LinkBlock {
 
 pub(super) fn parse(file: &SourceFile, block: &LinkBlock, node_folder: &Path, config: &Config) -> Result<Link> {
     let span = || block.between[0].span();
-    // First, and without quoting the file, since the line may hold a password.
+    // The URL is checked first and never quoted, because it may hold a password.
     let mut urls = block.url.iter().flat_map(ForEachEnd::values);
     urls.try_for_each(|url| check_nats_url(url)).map_err(|error| error.within(file.place(span())))?;
-    let end = |index: usize| file.check(&block.between[index], |name| known_node(config, name));
+    let end = |index: usize| file.check(&block.between[index], |name| config.known_node(name));
     let between = [end(0)?, end(1)?];
     if between[0] == between[1] {
         return Err(file.error(span(), "a link joins a node to itself").fix("name two nodes"));
@@ -158,12 +156,12 @@ pub(super) fn parse(file: &SourceFile, block: &LinkBlock, node_folder: &Path, co
     let rate_bits_per_second = file.optional(&block.rate, units::bits_per_second)?;
     let kind = match name {
         "tcp" => LinkKind::Tcp,
-        "command" => match own(&block.command, config).filter(|program| !program.is_empty()) {
+        "command" => match for_this_node(&block.command, config).filter(|program| !program.is_empty()) {
             None if is_at_an_end => return Err(lacks("command")),
             program => LinkKind::Command { program: program.cloned().unwrap_or_default() },
         },
         "folder" => LinkKind::Folder {
-            path: match own(&block.path, config) {
+            path: match for_this_node(&block.path, config) {
                 None if is_at_an_end => return Err(lacks("path")),
                 path => node_folder.join(path.cloned().unwrap_or_default()),
             },
@@ -172,21 +170,21 @@ pub(super) fn parse(file: &SourceFile, block: &LinkBlock, node_folder: &Path, co
             carries_only_loads: file.optional(&block.carries, |it| choice(it, &[("all", false), ("loads", true)]))?
                 == Some(true),
         },
-        // Nothing comes back to say that it is too fast.
+        // A diode needs a rate, because nothing comes back to say that it sends too fast.
         "diode" if rate_bits_per_second.is_none() => return Err(lacks("rate")),
         "diode" => LinkKind::Diode {
-            address: file.optional(&block.address, address)?.ok_or_else(|| lacks("address"))?,
-            listen: file.optional(&block.listen, address)?,
+            address: file.optional(&block.address, units::address)?.ok_or_else(|| lacks("address"))?,
+            listen: file.optional(&block.listen, units::address)?,
             loss: file.optional(&block.loss, share)?.unwrap_or(0.05),
             retain: file.optional(&block.retain, units::duration)?.unwrap_or(7 * DAY),
         },
         "nats" => LinkKind::Nats {
             server: NatsServer {
-                url: match own(&block.url, config) {
+                url: match for_this_node(&block.url, config) {
                     None if is_at_an_end => return Err(lacks("url")),
                     url => url.map(|url| url.trim().to_owned()).unwrap_or_default(),
                 },
-                credentials_file: own(&block.credentials_file, config).map(|path| node_folder.join(path)),
+                credentials_file: for_this_node(&block.credentials_file, config).map(|path| node_folder.join(path)),
             },
             resend_after: file.optional(&block.resend_after, units::duration)?.unwrap_or(HOUR),
         },
@@ -217,7 +215,7 @@ impl LinkBlock {
     }
 }
 
-fn own<'a, T>(given: &'a Option<ForEachEnd<T>>, config: &Config) -> Option<&'a T> {
+fn for_this_node<'a, T>(given: &'a Option<ForEachEnd<T>>, config: &Config) -> Option<&'a T> {
     match given.as_ref()? {
         ForEachEnd::Both(value) => Some(value),
         ForEachEnd::Each(values) => {

@@ -8,7 +8,7 @@ use secrecy::SecretString;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::file::{SourceFile, Text, choice, read_text};
+use super::file::{SourceFile, Text, choice, keys_of, read_text};
 use super::{Config, TablePattern, identifier, names, units};
 use crate::{Error, Result, TableName, Timestamp};
 
@@ -61,7 +61,7 @@ impl OracleLogin {
         }
     }
 
-    /// Read at each login, so that a changed password file needs no restart.
+    /// Reads the password. This is done at each login, so that a changed password file needs no restart.
     pub fn password(&self) -> Result<SecretString> {
         match &self.password {
             PasswordSource::File(path) => Ok(read_text(path)?.trim_matches(['\r', '\n']).into()),
@@ -80,7 +80,7 @@ pub enum Start {
     Earliest,
     /// Transactions that commit above this SCN.
     Scn(u64),
-    /// By the database's own clock.
+    /// A time by the database's own clock.
     Time(Timestamp),
 }
 
@@ -115,7 +115,6 @@ pub struct QueueSettings {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct MachineFile {
     node: Spanned<String>,
     state: Option<PathBuf>,
@@ -134,7 +133,6 @@ struct MachineFile {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct DatabaseSection {
     connect: Option<String>,
     sqlite: Option<PathBuf>,
@@ -148,7 +146,7 @@ struct DatabaseSection {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, default)]
+#[serde(default)]
 struct CaptureSection {
     database: Option<Spanned<DatabaseSection>>,
     start: Option<Spanned<toml::Value>>,
@@ -160,14 +158,12 @@ struct CaptureSection {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
 struct ApplySection {
     database: Option<Spanned<DatabaseSection>>,
     log_retention: Text,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
 struct QueueSection {
     outbox_limit: Text,
     inbox_limit: Text,
@@ -175,18 +171,23 @@ struct QueueSection {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
 struct WebSection {
     listen: Text,
 }
 
 /// Returns a configuration with no nodes or policies yet, and the folder that holds those.
 pub(super) fn parse(file: &SourceFile, folder: &Path) -> Result<(Config, PathBuf)> {
-    let raw: MachineFile = file.parse()?;
+    let raw: MachineFile = file.parse(&[
+        ("database", keys_of::<DatabaseSection>()),
+        ("capture", keys_of::<CaptureSection>()),
+        ("apply", keys_of::<ApplySection>()),
+        ("queue", keys_of::<QueueSection>()),
+        ("web", keys_of::<WebSection>()),
+    ])?;
     let database = |own: &Option<Spanned<DatabaseSection>>| {
         own.as_ref().or(raw.database.as_ref()).map(|section| parse_database(file, section, folder)).transpose()
     };
-    let path = |given: &Option<PathBuf>, usual: &str| folder.join(given.as_deref().unwrap_or(Path::new(usual)));
+    let path = |given: &Option<PathBuf>, default: &str| folder.join(given.as_deref().unwrap_or(Path::new(default)));
     let config = Config {
         node: file.check(&raw.node, |name| names::own_name(name))?,
         state_folder: path(&raw.state, "state"),

@@ -1,6 +1,5 @@
 //! A node's configuration: `redoferry.toml` for the machine, and the `policies/` folder that nodes share.
 
-mod away;
 mod file;
 #[cfg(test)]
 mod fleet_tests;
@@ -9,8 +8,10 @@ mod live;
 mod machine;
 mod names;
 mod nodes;
-mod owners;
+mod ownership;
 mod policy;
+mod policy_cache;
+mod policy_file;
 mod routes;
 mod slices;
 #[cfg(test)]
@@ -31,14 +32,14 @@ pub use policy::{DdlMode, InitialSync, Mode, OnError, Operations, Policy, TableR
 pub use routes::Route;
 pub use units::duration;
 
-use crate::{Error, Result, StreamName};
-use file::{SourceFile, check_count};
+use crate::{Error, Result, StreamName, TableName};
+use file::{SourceFile, check_count, nearest};
 
 pub const MACHINE_FILE: &str = "redoferry.toml";
 pub const NODES_FILE: &str = "nodes.toml";
 const FILES_MAX: usize = 10_000;
 
-/// By the policy's name.
+/// Each policy's file, by the policy's name.
 type PolicyFiles = BTreeMap<String, SourceFile>;
 
 /// Everything checked and resolved. Names of nodes, node types and policies are in lower case.
@@ -92,9 +93,9 @@ impl Config {
         let mut files = policy_files.iter().map(|path| SourceFile::read(path)).collect::<Result<Vec<_>>>()?;
         files.extend(extra.iter().copied().cloned());
         files.sort_by(|left, right| left.path.cmp(&right.path));
-        let by_policy = files.into_iter().map(|file| Ok((policy::parse_into(&file, &mut config)?, file)));
+        let by_policy = files.into_iter().map(|file| Ok((policy_file::parse_into(&file, &mut config)?, file)));
         let by_policy = by_policy.collect::<Result<_>>()?;
-        owners::check(&config)?;
+        ownership::check(&config)?;
         config.check_return_paths().map(|()| (config, by_policy))
     }
 
@@ -111,6 +112,17 @@ impl Config {
 
     pub fn node_named(&self, name: &str) -> Option<&Node> {
         self.nodes.iter().find(|node| node.name == name)
+    }
+
+    /// Checks that a name in a file is the name of a node, and returns it in lower case.
+    fn known_node(&self, given: &str) -> Result<String> {
+        let name = names::own_name(given)?;
+        if self.node_named(&name).is_some() {
+            return Ok(name);
+        }
+        let nearest = nearest(&name, self.nodes.iter().map(|node| node.name.as_str())).unwrap_or_default();
+        Err(Error::usage(format!("nodes.toml has no node \"{name}\""))
+            .fix(format!("add its [[node]] block there; or did you mean \"{nearest}\"?")))
     }
 
     pub fn policy_named(&self, name: &str) -> Option<&Policy> {
@@ -151,7 +163,7 @@ impl Config {
         self.links.iter().filter(move |link| link.other_end(one) == Some(other))
     }
 
-    /// Whether some hop of this route holds no session, so that word may take days.
+    /// Whether some hop of this route holds no session, so that a receipt may take days.
     pub fn uses_bundles(&self, route: &Route) -> bool {
         route.hops().any(|(from, to)| self.links_between(from, to).map(|link| !link.is_session()).min() == Some(true))
     }
@@ -166,6 +178,33 @@ impl Config {
         let is_routed = |policy: &Policy| self.routes_out().any(|route| route.stream.policy == policy.name);
         self.policies.iter().filter(move |policy| policy.enabled && is_routed(policy))
     }
+
+    /// The routes that write rows of this table at `node`, each with its rule.
+    pub fn writers_of<'a>(
+        &'a self,
+        node: &'a str,
+        table: &'a TableName,
+    ) -> impl Iterator<Item = (&'a Route, &'a TableRule)> {
+        self.routes.iter().filter(move |route| route.to == node).filter_map(move |route| {
+            let policy = self.policy_named(&route.stream.policy)?;
+            let leads_here = |rule: &&TableRule| {
+                let source = match rule.pattern.is_wildcard() {
+                    true => TableName::new(&rule.pattern.name.owner, &table.name),
+                    false => rule.pattern.name.clone(),
+                };
+                rule.target_of(&source) == *table && policy.rule_for(&source) == Some(rule)
+            };
+            Some((route, policy.tables.iter().find(leads_here)?))
+        })
+    }
+
+    /// The rules by which `node` owns some of this table's rows, and sends them to others.
+    pub fn owned_parts_of<'a>(&'a self, node: &'a str, table: &'a TableName) -> impl Iterator<Item = &'a TableRule> {
+        let own = self.routes.iter().filter(move |route| route.stream.origin == node);
+        let policies = BTreeSet::from_iter(own.map(|route| route.stream.policy.as_str()));
+        let rules = policies.into_iter().filter_map(move |name| self.policy_named(name)?.rule_for(table));
+        rules.filter(|rule| !rule.rows.is_empty())
+    }
 }
 
 /// The folder's `.toml` files in name order, whatever the letter case of the ending.
@@ -179,7 +218,7 @@ fn toml_files(folder: &Path) -> Result<Vec<PathBuf>> {
         let path = entry.map_err(unreadable)?.path();
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         if name.ends_with(".toml.txt") {
-            return Err(Error::usage(format!("{} would be passed over: an editor added `.txt`", path.display()))
+            return Err(Error::usage(format!("{} is not read, because its name ends in .txt", path.display()))
                 .fix("rename the file so that it ends in .toml"));
         }
         // Editors and macOS leave hidden companions of real files.

@@ -14,7 +14,7 @@ pub(super) fn own_name(text: &str) -> Result<String> {
     let is_allowed = |character: char| character.is_alphanumeric() || "-_. ".contains(character);
     if !name.starts_with(char::is_alphanumeric) || name.len() > NAME_BYTES_MAX || !name.chars().all(is_allowed) {
         return Err(Error::usage(format!("\"{text}\" can't be used as a name"))
-            .fix("start with a letter or digit, add only those, blanks and - _ . and stay within 64 bytes"));
+            .fix("start with a letter or digit, then use only letters, digits, spaces and - _ . up to 64 bytes"));
     }
     Ok(name)
 }
@@ -82,7 +82,7 @@ impl TablePattern {
     }
 
     /// Whether some table could match both. Two wildcards are told apart only by how they begin and end.
-    pub(super) fn may_meet(&self, other: &Self) -> bool {
+    pub(super) fn may_overlap(&self, other: &Self) -> bool {
         let (one, two) = (&self.name.name, &other.name.name);
         let [starts, ends] = [false, true].map(|from_end| {
             let fixed = |name: &str| -> Vec<char> {

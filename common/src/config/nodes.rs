@@ -5,9 +5,9 @@ use std::path::Path;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::file::{SourceFile, Text, check_count, nearest};
+use super::file::{SourceFile, Text, check_count, keys_of};
 use super::links::{self, LinkBlock};
-use super::{Config, names};
+use super::{Config, names, units};
 use crate::{Error, Result};
 
 const NODES_MAX: usize = 10_000;
@@ -16,7 +16,7 @@ const LINKS_MAX: usize = 20_000;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub name: String,
-    /// With its letter case, as `"{node}"` stands for it in a row.
+    /// The name in its original letter case, which replaces `"{node}"` in a filter.
     pub(super) written_name: String,
     pub id: Option<u32>,
     pub node_type: Option<String>,
@@ -29,7 +29,6 @@ pub struct Node {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct NodesFile {
     #[serde(default)]
     node: Vec<NodeBlock>,
@@ -38,7 +37,6 @@ struct NodesFile {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct NodeBlock {
     name: Spanned<String>,
     id: Option<u32>,
@@ -57,7 +55,7 @@ struct NodeBlock {
 }
 
 pub(super) fn parse_into(file: &SourceFile, node_folder: &Path, config: &mut Config) -> Result<()> {
-    let raw: NodesFile = file.parse()?;
+    let raw: NodesFile = file.parse(&[("node", keys_of::<NodeBlock>()), ("link", keys_of::<LinkBlock>())])?;
     for (count, count_max, what) in [(raw.node.len(), NODES_MAX, "nodes"), (raw.link.len(), LINKS_MAX, "links")] {
         let counted = check_count(count, count_max, what, "keep only those that this node's routes need");
         counted.map_err(|error| error.within(file.place(0..0)))?;
@@ -68,7 +66,7 @@ pub(super) fn parse_into(file: &SourceFile, node_folder: &Path, config: &mut Con
             written_name: block.name.get_ref().trim().to_owned(),
             id: block.id,
             node_type: file.optional(&block.node_type, names::own_name)?,
-            address: file.optional(&block.address, address)?,
+            address: file.optional(&block.address, units::address)?,
             keys: block.keys.iter().map(|key| key.trim().to_owned()).collect(),
             place: file.place(block.name.span()),
         };
@@ -88,7 +86,7 @@ pub(super) fn parse_into(file: &SourceFile, node_folder: &Path, config: &mut Con
     }
     for block in &raw.link {
         let link = links::parse(file, block, node_folder, config)?;
-        // Each would let go of entries by its own clock, whatever the other has sent.
+        // Each diode would release entries by its own clock, whatever the other diode has sent.
         if config.links.iter().any(|other| other.is_diode() && link.is_diode() && other.between == link.between) {
             return Err(Error::usage(format!("{}: a second diode runs the same way between these nodes", link.place))
                 .fix("keep one; to use two lines, have the network copy its packets to both"));
@@ -96,24 +94,4 @@ pub(super) fn parse_into(file: &SourceFile, node_folder: &Path, config: &mut Con
         config.links.push(link);
     }
     Ok(())
-}
-
-pub(super) fn address(text: &str) -> Result<String> {
-    let text = text.trim();
-    match text.rsplit_once(':') {
-        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(text.to_owned()),
-        _ => {
-            Err(Error::usage(format!("\"{text}\" is not an address")).fix("write host:port, like \"hq.example:7840\""))
-        }
-    }
-}
-
-pub(super) fn known_node(config: &Config, given: &str) -> Result<String> {
-    let name = names::own_name(given)?;
-    if config.node_named(&name).is_some() {
-        return Ok(name);
-    }
-    let nearest = nearest(&name, config.nodes.iter().map(|node| node.name.as_str())).unwrap_or_default();
-    Err(Error::usage(format!("nodes.toml has no node \"{name}\""))
-        .fix(format!("add its [[node]] block there; or did you mean \"{nearest}\"?")))
 }

@@ -4,22 +4,21 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::file::{SourceFile, Text, check_count};
-use super::nodes::known_node;
 use super::{Config, Link, Policy, slices, units};
 use crate::{Result, StreamName};
 
-const USUAL_RANK: u8 = 5;
+const DEFAULT_RANK: u8 = 5;
 const ROUTES_MAX: usize = 100_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Route {
     pub stream: StreamName,
     pub to: String,
-    /// 1 goes first.
+    /// The route's priority on a shared link. Rank 1 goes first.
     pub rank: u8,
     /// The relays between the two, in order.
     pub via: Vec<String>,
-    /// Past this much that it has not applied, the destination is detached.
+    /// The destination is detached when its backlog grows past this size.
     pub backlog_limit_bytes: Option<u64>,
 }
 
@@ -29,7 +28,7 @@ impl Route {
         [&self.stream.origin].into_iter().chain(&self.via).chain([&self.to]).map(String::as_str)
     }
 
-    /// Each two neighbours on the way.
+    /// Each pair of neighbouring nodes on the path.
     pub fn hops(&self) -> impl Iterator<Item = (&str, &str)> {
         self.path().zip(self.path().skip(1))
     }
@@ -56,7 +55,6 @@ impl Route {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(super) struct RouteBlock {
     from: Text,
     to: Text,
@@ -91,22 +89,22 @@ pub(super) fn add(
 ) -> Result<()> {
     let refuse = |message: String, fix: &str| Err(file.error(block.span(), message).fix(fix));
     let raw = block.get_ref();
-    let nodes_at = |end: &Text| match (file.optional(end, |name| known_node(config, name))?, node_type) {
+    let nodes_at = |end: &Text| match (file.optional(end, |name| config.known_node(name))?, node_type) {
         (Some(name), _) => Ok(vec![name]),
         (None, Some(wanted)) => {
-            let column_type = config.nodes.iter().filter(|node| node.node_type.as_deref() == Some(wanted));
-            Ok(column_type.map(|node| node.name.clone()).collect())
+            let of_type = config.nodes.iter().filter(|node| node.node_type.as_deref() == Some(wanted));
+            Ok(of_type.map(|node| node.name.clone()).collect())
         }
         (None, None) => Err(file
             .error(block.span(), "this route lacks `from` or `to`")
             .fix("name both ends, or give the policy a `node_type` to stand for the missing one")),
     };
     let (origins, destinations) = (nodes_at(&raw.from)?, nodes_at(&raw.to)?);
-    let rank = raw.rank.as_ref().map_or(USUAL_RANK, |rank| *rank.get_ref());
+    let rank = raw.rank.as_ref().map_or(DEFAULT_RANK, |rank| *rank.get_ref());
     if rank == 0 {
         return refuse("a rank of 0".to_owned(), "use 1 for the most urgent route, up to 255");
     }
-    let relays = |via: &Relays| via.names().iter().map(|name| known_node(config, name)).collect::<Result<Vec<_>>>();
+    let relays = |via: &Relays| via.names().iter().map(|name| config.known_node(name)).collect::<Result<Vec<_>>>();
     let via = raw.via.as_ref().map_or(Ok(Vec::new()), |via| file.check(via, relays))?;
     let backlog_limit_bytes = file.optional(&raw.backlog_limit, units::size_bytes)?;
     let routes_before = config.routes.len();

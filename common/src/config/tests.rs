@@ -1,3 +1,5 @@
+//! Files are read as people write them, and mistakes are reported with their place.
+
 use std::fs;
 use std::time::Duration;
 
@@ -44,8 +46,8 @@ fn folder_with(policy: &[u8]) -> tempfile::TempDir {
     folder
 }
 
-fn refusal(policy: &str) -> String {
-    let error = Config::load(folder_with(policy.as_bytes()).path()).unwrap_err();
+fn refusal(policy: impl AsRef<[u8]>) -> String {
+    let error = Config::load(folder_with(policy.as_ref()).path()).unwrap_err();
     assert_eq!(error.class(), Class::Usage);
     assert!(error.next_step().is_some(), "{error}");
     error.to_string()
@@ -70,7 +72,7 @@ fn files_saved_on_other_systems_mean_the_same() {
     let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let folder = folder_with(POLICY.as_bytes());
     let clean = Config::load(folder.path()).unwrap();
-    for saved in [windows.as_bytes(), &utf16, POLICY.replace('\n', "\r").as_bytes()] {
+    for saved in [windows.as_bytes(), &utf16] {
         fs::write(folder.path().join("policies/Logistics.TOML"), saved).unwrap();
         assert_eq!(Config::load(folder.path()).unwrap().policies, clean.policies);
     }
@@ -81,6 +83,12 @@ fn mistakes_are_reported_with_file_line_and_next_step() {
     for (from, to, expected) in [
         ("operations", "opertions", "Logistics.TOML:3: unknown key `opertions`\n  fix: did you mean `operations`?"),
         ("target", "Target", "Logistics.TOML:7: unknown key `Target`\n  fix: did you mean `target`?"),
+        (
+            "exclude_columns",
+            "exclude_column",
+            ":11: unknown key `exclude_column`\n  fix: did you mean `exclude_columns`?",
+        ),
+        ("from =", "form =", ":14: unknown key `form`\n  fix: did you mean `from`?"),
         ("\"insert\"", "\"upsert\"", ":3: unknown operation `upsert`"),
         ("app.*", "stock", ":6: `stock` is not of the form OWNER.TABLE"),
         ("fleet.*", "fleet.one", ":6: a wildcard would send many tables"),
@@ -88,7 +96,7 @@ fn mistakes_are_reported_with_file_line_and_next_step() {
         ("\"ship\"", "\"boat\"", ":13: this route leads to no other node"),
         ("node_type = \"ship\"", "cycle = \"soon\"", ":2: \"soon\" is not a duration"),
     ] {
-        let message = refusal(&POLICY.replace(from, to));
+        let message = refusal(POLICY.replace(from, to));
         assert!(message.contains(expected), "{message}");
     }
 }
@@ -104,10 +112,13 @@ fn characters_that_an_editor_hides_are_named() {
         ("\n\n[[route]]", "\n\u{a0}\n[[route]]", format!(":12: this line {blank}")),
         ("node_type = \"ship\"", "cycle = \"1\u{a0}s\"", format!(":2, which {blank}")),
         ("\ntarget", "\rtarget", ":6: a line ends in a carriage return alone".to_owned()),
+        ("\n", "\r", ":1: a line ends in a carriage return alone".to_owned()),
     ] {
-        let message = refusal(&POLICY.replace(from, to));
+        let message = refusal(POLICY.replace(from, to));
         assert!(message.contains(&expected), "{to:?}: {message}");
     }
+    let unmarked_utf16 = Vec::from_iter(POLICY.encode_utf16().flat_map(u16::to_le_bytes));
+    assert!(refusal(unmarked_utf16).contains(":1: the text is not UTF-8"));
     assert!(Config::load(folder_with(format!("# \u{a0}\n{POLICY}").as_bytes()).path()).is_ok());
 }
 

@@ -1,4 +1,4 @@
-//! Durations, sizes and line rates as people write them.
+//! Durations, sizes, link rates and addresses as people write them.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ pub(super) fn size_bytes(text: &str) -> Result<u64> {
         .map_err(|_| Error::usage(format!("\"{text}\" is not a size")).fix("write it like \"500 MB\" or \"10 GiB\""))
 }
 
-/// Only bits are taken: `kB/s` and `kb/s` are too easily confused, and a wrong cap swamps or starves a line.
+/// Only rates in bits are accepted. `kB/s` and `kb/s` are easily confused, and a wrong rate floods or starves a link.
 pub(super) fn bits_per_second(text: &str) -> Result<u64> {
     let lower = text.trim().to_ascii_lowercase();
     let amount = lower.strip_suffix("bit/s").or(lower.strip_suffix("bps").filter(|_| !text.contains("Bps")));
@@ -27,4 +27,14 @@ pub(super) fn bits_per_second(text: &str) -> Result<u64> {
         Error::usage(format!("\"{text}\" is not a rate of 300 bit/s or more"))
             .fix("write it in bits, like \"9.6 kbit/s\" or \"2 Mbit/s\"")
     })
+}
+
+pub(super) fn address(text: &str) -> Result<String> {
+    let text = text.trim();
+    match text.rsplit_once(':') {
+        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(text.to_owned()),
+        _ => {
+            Err(Error::usage(format!("\"{text}\" is not an address")).fix("write host:port, like \"hq.example:7840\""))
+        }
+    }
 }

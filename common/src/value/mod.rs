@@ -1,5 +1,6 @@
 //! Typed column values, exact to the last digit, and their text forms.
 
+mod data_type;
 mod interval;
 mod number;
 mod timestamp;
@@ -9,9 +10,8 @@ use std::fmt::{self, Display};
 use compact_str::CompactString;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+pub use data_type::DataType;
 pub use timestamp::{Timestamp, Zoned};
-
-use crate::DataType;
 
 const NANOS_PER_SECOND: u32 = 1_000_000_000;
 
@@ -50,7 +50,7 @@ impl Serialize for Value {
     }
 }
 
-/// Comparing, encoding and binding all rely on a value being sound, so no other gets in from a link or a file.
+/// Refuses an invalid value from a link or a file, because comparing, encoding and binding all rely on valid ones.
 impl<'de> Deserialize<'de> for Value {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let value = Self::deserialize(input)?;
@@ -65,6 +65,15 @@ impl Value {
 
     pub fn integer(digits: i64) -> Self {
         Self::Number { digits, scale: 0 }
+    }
+
+    /// `digits` × 10^-`scale`.
+    pub fn scaled(mut digits: i64, mut scale: u8) -> Self {
+        while scale > 0 && digits % 10 == 0 {
+            digits /= 10;
+            scale -= 1;
+        }
+        Self::Number { digits, scale }
     }
 
     /// Oracle keeps one NaN and no negative zero, and so do we.
@@ -103,7 +112,7 @@ impl Value {
         }
     }
 
-    /// Whether its parts are in range, and it is in its one representation.
+    /// Whether the value's parts are in range, and the value is in its one representation.
     pub fn is_valid(&self) -> bool {
         match self {
             Self::Null | Self::Float(_) | Self::Text(_) | Self::Bytes(_) => true,
@@ -143,7 +152,7 @@ impl Value {
         }
     }
 
-    /// Adds text to text or bytes to bytes, and says whether the two were alike.
+    /// Adds text to text, or bytes to bytes. Returns false and changes nothing for any other pair.
     pub fn append(&mut self, more: &Self) -> bool {
         match (self, more) {
             (Self::Text(text), Self::Text(more)) => text.push_str(more),
@@ -207,7 +216,20 @@ fn write_nanos(out: &mut fmt::Formatter<'_>, mut nanos: u32) -> fmt::Result {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::strategies;
+
+    proptest! {
+        #![proptest_config(strategies::cases(2000))]
+
+        #[test]
+        fn every_value_is_valid_and_reads_back_from_its_text((kind, value) in strategies::typed_value()) {
+            prop_assert!(value.is_valid());
+            prop_assert_eq!(Value::parse(kind, &value.to_string()), Some(value));
+        }
+    }
 
     #[test]
     fn oracle_text_gives_the_canonical_form_which_reads_back_the_same() {

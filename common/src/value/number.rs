@@ -63,17 +63,6 @@ fn parse_any(negative: bool, text: &str) -> Option<Value> {
     Some(Value::WideNumber(plain.into()))
 }
 
-impl Value {
-    /// `digits` × 10^-`scale`.
-    pub fn scaled(mut digits: i64, mut scale: u8) -> Self {
-        while scale > 0 && digits % 10 == 0 {
-            digits /= 10;
-            scale -= 1;
-        }
-        Self::Number { digits, scale }
-    }
-}
-
 pub(super) fn write(out: &mut impl Write, digits: i64, scale: u8) -> fmt::Result {
     if digits < 0 {
         out.write_char('-')?;

@@ -1,10 +1,10 @@
-//! The commands that errors name as the next step, which operators paste into a shell.
+//! Builds the commands that errors suggest, quoted so that an operator can paste them into a shell.
 
 use std::borrow::Cow;
 
 use crate::TableName;
 
-/// Text as one word of a command line, whatever it holds.
+/// Quotes any text as one word of a command line.
 pub fn shell_word(text: &str) -> Cow<'_, str> {
     shlex::Quoter::new().allow_nul(true).quote(text).unwrap_or_default()
 }
