@@ -1,4 +1,4 @@
-//! Letting apply work ahead of a decision whether any of its work is wanted.
+//! Lets apply start work before it is known whether that work may be committed.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use redoferry_common::Shutdown;
 
 const LOOK_EVERY: Duration = Duration::from_millis(2);
 
-/// While it is closed, apply commits nothing: its first transaction takes in whatever arrives. The default is closed.
+/// While the gate is closed, apply commits nothing: its first transaction takes in whatever arrives. The default is closed.
 #[derive(Clone, Default)]
 pub struct CommitGate(Shutdown);
 
@@ -25,7 +25,7 @@ impl CommitGate {
         self.0.is_requested()
     }
 
-    /// Waits a moment, and says whether it is open.
+    /// Whether the gate is open after a short wait.
     pub(crate) fn opens_soon(&self) -> bool {
         self.0.wait(LOOK_EVERY)
     }

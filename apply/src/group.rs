@@ -1,5 +1,6 @@
 //! A commit group: as many whole source transactions as fit one transaction at the target.
 
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use redoferry_common::config::OnError;
@@ -8,79 +9,78 @@ use redoferry_common::{
     shell_word,
 };
 
-use crate::books::{Books, Findings};
+use crate::apply_error::ApplyError;
 use crate::change_time::ChangeTime;
-use crate::chunks;
-use crate::drift::Cause;
-use crate::fault::Fault;
-use crate::feed::Feed;
 use crate::gate::CommitGate;
-use crate::parking::{PARKED_FIX, ParkedTransaction, Parking};
-use crate::rows::RowWriter;
-use crate::target::LogLine;
-use crate::target::malformed;
-use crate::target::{Checkpoint, Target};
+use crate::inbox_reader::InboxReader;
+use crate::rows::{RowWriter, WriteMode};
+use crate::state::{ApplyState, DriftCause, ErrorQueue, Findings, ParkedTransaction, parked_fix};
+use crate::target::{Checkpoint, LogLine, Target, malformed};
+use crate::{digests, snapshots};
 
-/// Long enough to make the commit's cost vanish, and short enough for locks, receipts and a replay.
+/// Long enough to make the commit's cost small, and short enough for locks, receipts and a replay.
 const GROUP_TIME_MAX: Duration = Duration::from_secs(1);
 const GROUP_ENTRIES_MAX: u64 = 50_000;
 
-pub(crate) struct Plan {
+pub(crate) struct GroupPlan {
     /// The group goes no further than the end of the transaction that this entry is in.
     pub through: u64,
-    /// One change at a time, so that a failure is pinned on its own transaction.
-    pub is_strict: bool,
+    pub mode: WriteMode,
     /// What to do with the first transaction or chunk in place of applying it.
-    pub verdict: Option<Verdict>,
+    pub disposition: Option<Disposition>,
     pub gate: CommitGate,
 }
 
 #[derive(Clone)]
-pub(crate) enum Verdict {
-    SetAside(Box<ParkedTransaction>),
+pub(crate) enum Disposition {
+    /// For a transaction that is parked or skipped.
+    Park(Box<ParkedTransaction>),
     /// For a repair, or a transaction during a mend. The origin's next digest shows what is left to do.
-    PassOver(Box<Failure>),
+    Ignore(Box<Failure>),
 }
 
-impl Verdict {
+impl Disposition {
     pub(crate) fn park(mut failure: Failure) -> Self {
         failure.fix = parked_fix(&failure.fix);
-        Self::SetAside(Box::new(ParkedTransaction::parked(failure)))
+        Self::Park(Box::new(ParkedTransaction::new(failure)))
     }
 }
 
-pub(crate) fn parked_fix(fix: &str) -> String {
-    format!("{}; {PARKED_FIX}", fix.trim_end_matches("; the stream goes on by itself"))
-}
-
+/// In every case but the first, the group was rolled back.
 pub(crate) enum Outcome {
     Committed {
-        /// Whether a load or repair may have overtaken parked transactions.
-        has_replaced_rows: bool,
+        /// Whether a load or repair may have replaced the rows that parked transactions wait for.
+        may_unblock_parked: bool,
     },
-    /// Rolled back, after changes were gathered. The failure lies somewhere up to this entry.
-    Unclear { through: u64 },
-    /// Rolled back. What lies up to this entry may be sound, and is to be tried without the rest.
-    Replay { through: u64 },
-    /// Rolled back: the very first transaction fails. It need not hold the stream if there is a verdict.
-    Failed(Box<Failure>, Option<Verdict>),
-    /// Rolled back, because a stop was requested in the middle of a transaction.
+    /// Changes were batched, so the failure lies somewhere up to this entry.
+    ReplayRowByRow { through: u64 },
+    /// The entries up to this one may be sound, and are to be tried without the rest.
+    ReplayShorter { through: u64 },
+    /// The very first transaction fails. With a disposition, it need not hold the stream.
+    Failed(Box<Failure>, Option<Disposition>),
+    /// A stop was requested in the middle of a transaction.
     Stopped,
 }
 
-/// The entries that must be applied together: the parts of one transaction or chunk, or a note.
+/// How filling a group ended.
+enum Filled {
+    ReadyToCommit,
+    Stopped,
+}
+
+/// The entries that must be applied together: the parts of one transaction or chunk, or a control event.
 #[derive(Default)]
 struct Unit {
     first_entry: u64,
     commit: Option<Commit>,
     changes: u64,
     is_repair: bool,
-    verdict: Option<Verdict>,
+    disposition: Option<Disposition>,
 }
 
 struct Group<'a> {
-    rows: RowWriter<'a>,
-    parking: &'a mut Parking,
+    writer: RowWriter<'a>,
+    error_queue: &'a mut ErrorQueue,
     findings: &'a mut Findings,
     node: &'a str,
     reached: Checkpoint,
@@ -88,170 +88,169 @@ struct Group<'a> {
     transactions: u64,
     changes: u64,
     /// Heartbeats alone get no row in the log, or an idle source would fill it.
-    is_worth_a_line: bool,
-    has_replaced_rows: bool,
+    is_worth_logging: bool,
+    may_unblock_parked: bool,
 }
 
-/// An error is no one entry's fault.
+/// Applies and commits one group. An error is about the connection or the target as a whole, not about an entry.
 pub(crate) fn apply(
     target: &mut dyn Target,
-    books: &mut Books,
-    feed: &mut Feed,
-    plan: Plan,
+    state: &mut ApplyState,
+    reader: &mut InboxReader,
+    plan: GroupPlan,
     stop: &Shutdown,
 ) -> Result<Outcome> {
-    let start = books.checkpoint.position.entry;
-    target.begin(books.checkpoint.position)?;
+    let start = state.checkpoint.position.entry;
+    target.begin(state.checkpoint.position)?;
     let mut group = Group {
-        rows: RowWriter::new(target, &mut books.tables, !plan.is_strict),
-        parking: &mut books.parking,
-        findings: &mut books.findings,
-        node: &books.config.node,
-        reached: books.checkpoint,
+        writer: RowWriter::new(target, &mut state.tables, plan.mode),
+        error_queue: &mut state.error_queue,
+        findings: &mut state.findings,
+        node: &state.config.node,
+        reached: state.checkpoint,
         unit: Unit::default(),
         transactions: 0,
         changes: 0,
-        is_worth_a_line: false,
-        has_replaced_rows: false,
+        is_worth_logging: false,
+        may_unblock_parked: false,
     };
-    let filled = group.fill(feed, plan, stop);
-    let (has_gathered, lines) = (group.rows.tally.has_gathered, group.log_lines(start + 1));
-    let Group { reached, unit, has_replaced_rows, .. } = group;
-    let (fault, sound_through) = match filled {
-        Ok(false) => return books.roll_back(target).map(|()| Outcome::Stopped),
-        Ok(true) => match target.log(&lines).and_then(|()| books.commit(target, reached)) {
-            Ok(()) => return Ok(Outcome::Committed { has_replaced_rows }),
-            // A deferred constraint fails the commit without naming the transaction, so halving has to find it.
+    let filled = group.fill(reader, plan, stop);
+    let (has_enqueued, lines) = (group.writer.applier.stats.has_enqueued, group.log_lines(start + 1));
+    let Group { reached, unit, may_unblock_parked, .. } = group;
+    let (error, sound_through) = match filled {
+        Ok(Filled::Stopped) => return state.roll_back(target).map(|()| Outcome::Stopped),
+        Ok(Filled::ReadyToCommit) => match target.log(&lines).and_then(|()| state.commit(target, reached)) {
+            Ok(()) => return Ok(Outcome::Committed { may_unblock_parked }),
+            // A deferred constraint fails the commit without naming the transaction, so the group is halved until it is found.
             Err(error) => (error.into(), start.midpoint(reached.position.entry).min(unit.first_entry - 1)),
         },
-        Err(fault) => (fault, unit.first_entry - 1),
+        Err(error) => (error, unit.first_entry - 1),
     };
-    let rolled_back = books.roll_back(target);
-    if fault.error.class() != Class::Failed {
-        return Err(fault.error);
+    let rolled_back = state.roll_back(target);
+    if error.cause.class() != Class::Failed {
+        return Err(error.cause);
     }
     rolled_back?;
-    if has_gathered {
-        return Ok(Outcome::Unclear { through: reached.position.entry });
+    if has_enqueued {
+        return Ok(Outcome::ReplayRowByRow { through: reached.position.entry });
     }
     if sound_through > start {
-        return Ok(Outcome::Replay { through: sound_through });
+        return Ok(Outcome::ReplayShorter { through: sound_through });
     }
-    let failure = fault.failure(unit.first_entry, unit.commit);
-    let is_of_rows = unit.commit.is_some() && fault.is_of_data;
-    let is_tolerated = unit.is_repair || is_of_rows && books.tables.mend.is_under_way();
-    let parks = is_of_rows && books.tables.policy().on_error == OnError::Park;
-    let verdict = match unit.verdict {
-        None if is_tolerated => Some(Verdict::PassOver(Box::new(failure.clone()))),
-        None if parks => Some(Verdict::park(failure.clone())),
+    let failure = error.failure(unit.first_entry, unit.commit);
+    let is_data_error = unit.commit.is_some() && error.is_data_error;
+    let is_tolerated = unit.is_repair || is_data_error && state.tables.mend.is_under_way();
+    let parks = is_data_error && state.tables.policy.on_error == OnError::Park;
+    let disposition = match unit.disposition {
+        None if is_tolerated => Some(Disposition::Ignore(Box::new(failure.clone()))),
+        None if parks => Some(Disposition::park(failure.clone())),
         _ => None,
     };
-    Ok(Outcome::Failed(Box::new(failure), verdict))
+    Ok(Outcome::Failed(Box::new(failure), disposition))
 }
 
 impl Group<'_> {
-    /// Says whether it ended between two transactions.
     fn fill(
         &mut self,
-        feed: &mut Feed,
-        Plan { through, mut verdict, gate, .. }: Plan,
+        reader: &mut InboxReader,
+        GroupPlan { through, mut disposition, gate, .. }: GroupPlan,
         stop: &Shutdown,
-    ) -> Result<bool, Fault> {
+    ) -> Result<Filled, ApplyError> {
         let (started, through) = (Instant::now(), through.min(self.reached.position.entry + GROUP_ENTRIES_MAX));
         loop {
-            self.unit =
-                Unit { first_entry: self.reached.position.entry + 1, verdict: verdict.take(), ..Unit::default() };
-            while self.apply_next_entry(feed)? {
+            self.unit = Unit {
+                first_entry: self.reached.position.entry + 1,
+                disposition: disposition.take(),
+                ..Unit::default()
+            };
+            while self.apply_next_entry(reader)?.is_continue() {
                 if stop.is_requested() {
-                    return Ok(false);
+                    return Ok(Filled::Stopped);
                 }
             }
             self.finish_unit()?;
             let entry = self.reached.position.entry;
             if (entry >= through || started.elapsed() >= GROUP_TIME_MAX) && gate.is_open() {
-                return Ok(true);
+                return Ok(Filled::ReadyToCommit);
             }
-            while !feed.has_entry_after(entry)? {
+            while !reader.has_entry_after(entry)? {
                 if gate.opens_soon() || stop.is_requested() {
-                    return Ok(gate.is_open());
+                    return Ok(if gate.is_open() { Filled::ReadyToCommit } else { Filled::Stopped });
                 }
             }
         }
     }
 
-    /// Says whether the unit continues.
-    fn apply_next_entry(&mut self, feed: &mut Feed) -> Result<bool, Fault> {
-        let (entry, position) = feed.entry_after(self.reached.position)?;
+    /// Breaks after the last entry of the unit.
+    fn apply_next_entry(&mut self, reader: &mut InboxReader) -> Result<ControlFlow<()>, ApplyError> {
+        let (entry, position) = reader.entry_after(self.reached.position)?;
         self.reached.position = position;
-        self.rows.time = ChangeTime { log_position: LogPosition::ZERO, entry: self.unit.first_entry };
+        self.writer.applier.time = ChangeTime { log_position: LogPosition::ZERO, entry: self.unit.first_entry };
         match entry {
             Entry::Transaction(part) => self.apply_part(entry, part.commit)?,
             _ if self.unit.commit.is_some() => return Err(malformed("a transaction lacks its last part").into()),
-            _ if matches!(self.unit.verdict, Some(Verdict::SetAside(_))) => {
+            _ if matches!(self.unit.disposition, Some(Disposition::Park(_))) => {
                 return Err(Error::failed("only a transaction can be skipped")
                     .fix("run `redoferry reload` at the origin")
                     .into());
             }
             _ if entry.audience().is_some_and(|only| only != self.node) => {}
-            Entry::Chunk(_) if self.unit.verdict.is_some() => {}
+            Entry::Chunk(_) if self.unit.disposition.is_some() => {}
             Entry::Chunk(chunk) => {
-                (self.rows.time.log_position, self.unit.is_repair) =
+                (self.writer.applier.time.log_position, self.unit.is_repair) =
                     (chunk.as_of, chunk.purpose == ChunkPurpose::Repair);
-                chunks::apply(&mut self.rows, chunk, position.entry == self.unit.first_entry)?;
-                self.has_replaced_rows |= self.parking.touches(chunk.table);
-                self.reach_scn(chunk.as_of);
+                snapshots::apply_chunk(&mut self.writer, chunk, position.entry == self.unit.first_entry)?;
+                self.may_unblock_parked |= self.error_queue.touches(chunk.table);
+                self.advance_log_position(chunk.as_of);
             }
-            Entry::ControlEvent(note) => self.apply_note(note)?,
+            Entry::ControlEvent(event) => self.apply_event(event)?,
         }
-        self.is_worth_a_line |=
-            !matches!(entry, Entry::ControlEvent(note) if matches!(**note, ControlEvent::Heartbeat { .. }));
-        Ok(entry.continues())
+        self.is_worth_logging |=
+            !matches!(entry, Entry::ControlEvent(event) if matches!(**event, ControlEvent::Heartbeat { .. }));
+        Ok(if entry.continues() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     }
 
-    fn apply_part(&mut self, part: &Entry, commit: Commit) -> Result<(), Fault> {
-        let (unit, rows, number) = (&mut self.unit, &mut self.rows, self.reached.position.entry);
-        (unit.commit, rows.time.log_position) = (Some(commit), commit.position);
+    fn apply_part(&mut self, part: &Entry, commit: Commit) -> Result<(), ApplyError> {
+        let (unit, applier, number) = (&mut self.unit, &mut self.writer.applier, self.reached.position.entry);
+        (unit.commit, applier.time.log_position) = (Some(commit), commit.position);
         unit.changes += part.changes().len() as u64;
-        if unit.verdict.is_none()
-            && let Some(fault) = self.parking.hindrance(rows.tables, unit.first_entry, part.changes())?
+        if unit.disposition.is_none()
+            && let Err(error) = self.error_queue.check_not_blocked(applier.tables, unit.first_entry, part.changes())
         {
-            // Unless nothing of it is written yet, it has to be rolled back first.
-            if number > unit.first_entry || rows.tables.policy().on_error != OnError::Park {
-                return Err(fault);
+            // A transaction whose earlier parts are written has to be rolled back before it is parked.
+            if !error.is_data_error || number > unit.first_entry || applier.tables.policy.on_error != OnError::Park {
+                return Err(error);
             }
-            unit.verdict = Some(Verdict::park(fault.failure(number, unit.commit)));
+            unit.disposition = Some(Disposition::park(error.failure(number, unit.commit)));
         }
-        match &mut unit.verdict {
-            Some(Verdict::SetAside(aside)) => Ok(aside.add_part(rows.target, rows.tables, number, part)?),
-            Some(Verdict::PassOver(_)) => {
-                rows.tables.mend.note_tolerated(number);
+        match &mut unit.disposition {
+            Some(Disposition::Park(parked)) => Ok(parked.add_part(applier.target, applier.tables, number, part)?),
+            Some(Disposition::Ignore(_)) => {
+                applier.tables.mend.note_tolerated(number);
                 Ok(())
             }
-            None => rows.write(part.changes()),
+            None => self.writer.write(part.changes()),
         }
     }
 
-    fn finish_unit(&mut self) -> Result<(), Fault> {
-        if self.unit.is_repair && self.rows.tables.mend.is_under_way() {
-            self.rows.leave_refused_to_mend()?;
-        }
-        self.rows.finish()?;
-        let (Unit { first_entry, commit, changes, .. }, lines) = (&self.unit, &mut self.rows.tally.lines);
-        match (&self.unit.verdict, commit) {
-            (Some(Verdict::PassOver(failure)), _) => lines.push(LogLine::about_failure("FAILED", failure)),
-            (Some(Verdict::SetAside(aside)), _) => {
-                let mut aside = ParkedTransaction::clone(aside);
-                aside.failure.commit = *commit;
-                lines.push(match &aside.skip {
-                    Some(skip) => LogLine::skipped(&aside.failure, &skip.by),
-                    None => LogLine::about_failure("PARKED", &aside.failure),
+    fn finish_unit(&mut self) -> Result<(), ApplyError> {
+        if self.unit.is_repair { self.writer.finish_repair() } else { self.writer.finish_transaction() }?;
+        let (Unit { first_entry, commit, changes, .. }, lines) = (&self.unit, &mut self.writer.applier.stats.lines);
+        match (&self.unit.disposition, commit) {
+            (Some(Disposition::Ignore(failure)), _) => lines.push(LogLine::about_failure("FAILED", failure)),
+            (Some(Disposition::Park(parked)), _) => {
+                let mut parked = ParkedTransaction::clone(parked);
+                parked.failure.commit = *commit;
+                lines.push(match &parked.skip {
+                    Some(skip) => LogLine::skipped(&parked.failure, &skip.by),
+                    None => LogLine::about_failure("PARKED", &parked.failure),
                 });
-                self.parking.keep(self.rows.target, aside)?;
+                self.error_queue.add(self.writer.applier.target, parked)?;
             }
             (None, Some(commit)) => {
                 self.transactions += 1;
                 self.changes += changes;
-                if self.rows.tables.policy().operations.commit {
+                if self.writer.applier.tables.policy.operations.commit {
                     let line =
                         LogLine::about_transaction("COMMIT", [*first_entry, self.reached.position.entry], *commit);
                     lines.push(LogLine { changes: Some(*changes), ..line });
@@ -259,35 +258,36 @@ impl Group<'_> {
             }
             (None, None) => {}
         }
-        self.reach_scn(self.unit.commit.map_or(LogPosition::ZERO, |commit| commit.position));
+        self.advance_log_position(self.unit.commit.map_or(LogPosition::ZERO, |commit| commit.position));
         Ok(())
     }
 
-    fn apply_note(&mut self, note: &ControlEvent) -> Result<(), Fault> {
-        if let Some(table) = note.probed_table() {
-            return chunks::probe(&mut self.rows, table);
+    fn apply_event(&mut self, event: &ControlEvent) -> Result<(), ApplyError> {
+        let applier = &mut self.writer.applier;
+        if let Some(table) = event.probed_table() {
+            return snapshots::probe(applier, table);
         }
-        match note {
+        match event {
             ControlEvent::Schema { table, schema } => {
-                let outcome = self.rows.tables.announce(self.rows.target, *table, schema);
-                outcome.map_err(|error| Fault::in_table(Some(&schema.name), error))?;
+                let outcome = applier.tables.follow_source(applier.target, *table, schema);
+                outcome.map_err(|error| ApplyError::in_table(Some(&schema.name), error))?;
             }
             ControlEvent::DefaultFilled { table, set } => {
-                let table = self.rows.table(*table)?;
+                let table = applier.table(*table)?;
                 let set: Vec<_> = set.iter().filter(|cell| !table.excluded.contains(&cell.column)).cloned().collect();
                 let outcome = match () {
                     () if set.is_empty() => Ok(()),
-                    () if self.parking.touches(table.id) => {
+                    () if self.error_queue.touches(table.id) => {
                         Err(Error::failed("a new column's default would miss rows that are parked")
-                            .fix(parked_fix("mend what they wait for")))
+                            .fix(parked_fix("remove the cause that they are parked for")))
                     }
-                    () => self.rows.target.fill_owned_rows(&table, &set),
+                    () => applier.target.fill_owned_rows(&table, &set),
                 };
-                outcome.map_err(|error| Fault::in_table(Some(&table.schema.name), error))?;
+                outcome.map_err(|error| ApplyError::in_table(Some(&table.schema.name), error))?;
             }
             ControlEvent::TableDropped { table } => {
-                let outcome = self.rows.tables.remove(self.rows.target, *table);
-                outcome.map_err(|error| Fault::in_table(self.rows.tables.name_of(*table), error))?;
+                let outcome = applier.tables.remove(applier.target, *table);
+                outcome.map_err(|error| ApplyError::in_table(applier.tables.name_of(*table), error))?;
             }
             ControlEvent::RedoLost => {
                 let error = Error::failed("the origin lost redo here, and this destination was not mended for that");
@@ -295,34 +295,35 @@ impl Group<'_> {
                     .fix(format!("run `redoferry mend --to {}` at the origin", shell_word(self.node)))
                     .into());
             }
-            ControlEvent::Heartbeat { through: scn } => {
-                chunks::settle(&mut self.rows, *scn);
-                self.reach_scn(*scn);
+            ControlEvent::Heartbeat { through: position } => {
+                snapshots::mark_consistent(applier, *position);
+                self.advance_log_position(*position);
             }
-            ControlEvent::LoadCancelled { table } => chunks::note_departure(self.rows.tables, *table),
+            ControlEvent::LoadCancelled { table } => snapshots::note_departure(applier.tables, *table),
             ControlEvent::RolledBack(commit) => {
-                self.rows.tally.lines.push(LogLine::about_transaction("ROLLBACK", [self.unit.first_entry; 2], *commit));
+                applier.stats.lines.push(LogLine::about_transaction("ROLLBACK", [self.unit.first_entry; 2], *commit));
             }
             ControlEvent::LoadBegins { id, tables, .. } => {
-                chunks::begin_load(&mut self.rows, *id, tables)?;
-                self.has_replaced_rows |= !self.parking.all().is_empty();
+                snapshots::begin_load(applier, *id, tables)?;
+                self.may_unblock_parked |= !self.error_queue.all().is_empty();
             }
             ControlEvent::LoadAborted { newest_id, tables, .. } => {
-                chunks::refuse_endless_load(&self.rows, *newest_id, tables, self.node)?;
+                snapshots::check_load_not_aborted(applier, *newest_id, tables, self.node)?;
             }
             ControlEvent::Digests(digests) if digests.is_gap() => {
-                self.rows.tables.drifts.suspect(digests.table, Cause::Gap)
+                applier.tables.drifts.suspect(digests.table, DriftCause::Gap)
             }
             ControlEvent::Digests(digests) => {
-                self.findings.update(digests.answered_through, chunks::compare(&mut self.rows, digests)?);
+                self.findings.update(digests.answered_through, digests::compare(applier, digests)?);
             }
             ControlEvent::MendBegins { tables, .. } => {
-                chunks::begin_mend(&mut self.rows, tables)?;
-                self.has_replaced_rows |= !self.parking.all().is_empty();
+                snapshots::begin_mend(applier, tables)?;
+                self.may_unblock_parked |= !self.error_queue.all().is_empty();
                 self.log_event("MENDING");
             }
             ControlEvent::MendEnds { equal_since, .. } => {
-                if self.rows.tables.mend.end(*equal_since) {
+                if applier.tables.mend.may_end(*equal_since) {
+                    applier.tables.mend.end();
                     self.log_event("MENDED");
                 }
             }
@@ -331,19 +332,23 @@ impl Group<'_> {
     }
 
     fn log_event(&mut self, event: &'static str) {
-        self.rows.tally.lines.push(LogLine { event, first_entry: self.unit.first_entry, ..LogLine::default() });
+        self.writer.applier.stats.lines.push(LogLine {
+            event,
+            first_entry: self.unit.first_entry,
+            ..LogLine::default()
+        });
     }
 
-    fn reach_scn(&mut self, scn: LogPosition) {
-        self.reached.log_position = self.reached.log_position.max(scn);
+    fn advance_log_position(&mut self, position: LogPosition) {
+        self.reached.log_position = self.reached.log_position.max(position);
     }
 
     fn log_lines(&mut self, first_entry: u64) -> Vec<LogLine> {
-        let tally = std::mem::take(&mut self.rows.tally);
-        let counts = [("changes that found no row", tally.missed), ("conflicts overwritten", tally.overwritten)];
+        let stats = std::mem::take(&mut self.writer.applier.stats);
+        let counts = [("changes that found no row", stats.missed), ("conflicts overwritten", stats.overwritten)];
         let remarks: Vec<_> =
             counts.iter().filter(|(_, count)| *count > 0).map(|(what, count)| format!("{what}: {count}")).collect();
-        let summary = self.is_worth_a_line.then(|| LogLine {
+        let summary = self.is_worth_logging.then(|| LogLine {
             event: "APPLIED",
             first_entry,
             last_entry: Some(self.reached.position.entry),
@@ -353,6 +358,6 @@ impl Group<'_> {
             message: (!remarks.is_empty()).then(|| remarks.join("; ")),
             ..LogLine::default()
         });
-        tally.lines.into_iter().chain(summary).collect()
+        stats.lines.into_iter().chain(summary).collect()
     }
 }

@@ -1,15 +1,12 @@
 //! Reading, for an operator, the transactions that a destination has not applied.
 
 use redoferry_common::config::Config;
-use redoferry_common::{Change, Entry, Error, Result, Shutdown, StreamName, StreamPosition, TableId, TableSchema};
+use redoferry_common::{Change, Entry, Error, Result, Shutdown, StreamName, TableId, TableSchema};
 use redoferry_queue::Inbox;
 
-use crate::feed::Feed;
-use crate::parking::ParkedTransaction;
-use crate::records;
-use crate::tables::Tables;
-use crate::target::RecordKind;
-use crate::target::{Connector, Target};
+use crate::inbox_reader::InboxReader;
+use crate::state::{ParkedTransaction, Tables, records};
+use crate::target::{Connector, RecordKind, Target};
 
 /// The first changes of a transaction, with the schemas that name their columns.
 #[derive(Default)]
@@ -64,27 +61,27 @@ pub fn preview_transaction(
     let policy = config.policy_named(&stream.policy);
     let policy = policy.ok_or_else(|| Error::usage(format!("there is no policy {}", stream.policy)))?;
     let inbox = Inbox::open_unconverted(&config.state_folder)?;
-    let mut position: StreamPosition = inbox.receipt(stream)?.report.applied;
+    let mut position = inbox.receipt(stream)?.report.applied;
     read_target(connector, config, stream, |target| {
-        let mut kept = TransactionPreview {
+        let mut preview = TransactionPreview {
             schemas: Tables::load(target, config.clone().into(), policy.clone())?.schemas(),
             ..TransactionPreview::default()
         };
-        if let Some(aside) = load_parked_and_skipped(target)?.iter().find(|parked| parked.failure.entry == entry) {
-            for number in entry..=aside.last_entry {
-                kept.add(&ParkedTransaction::part(target, number)?, changes_max);
+        if let Some(parked) = load_parked_and_skipped(target)?.iter().find(|parked| parked.failure.entry == entry) {
+            for number in entry..=parked.last_entry {
+                preview.add(&ParkedTransaction::read_part(target, number)?, changes_max);
             }
-            return Ok(Some(kept));
+            return Ok(Some(preview));
         }
-        let mut feed = Feed::new(&inbox, stream);
-        if position.entry + 1 != entry || feed.refresh()? < entry {
+        let mut reader = InboxReader::new(&inbox, stream);
+        if position.entry + 1 != entry || reader.refresh()? < entry {
             return Ok(None);
         }
         loop {
-            let (part, behind) = feed.entry_after(position)?;
-            kept.add(part, changes_max);
+            let (part, behind) = reader.entry_after(position)?;
+            preview.add(part, changes_max);
             if !part.continues() {
-                return Ok(Some(kept));
+                return Ok(Some(preview));
             }
             position = behind;
         }

@@ -1,136 +1,115 @@
-//! Carrying out what an operator ordered for parked transactions, detaching, and resets.
+//! Executes an operator's orders: retry, skip, accept, detach and reset.
 
 use redoferry_common::{Class, LogPosition, Result, Shutdown, StreamPosition, TableName};
 
-use crate::books::{Books, Detached};
+use crate::apply_error::ApplyError;
 use crate::change_time::ChangeTime;
-use crate::drift::Cause;
-use crate::fault::Fault;
-use crate::group::parked_fix;
-use crate::history::History;
-use crate::parking::ParkedTransaction;
-use crate::records;
-use crate::rows::RowWriter;
-use crate::target::LogLine;
-use crate::target::RecordKind;
-use crate::target::{Checkpoint, Target};
+use crate::rows::{RowWriter, WriteMode};
+use crate::state::records::{self, ONLY};
+use crate::state::{ApplyState, Detached, DriftCause, ParkedTransaction, parked_fix};
+use crate::target::{Checkpoint, LogLine, RecordKind, Target};
 
 /// Tries each parked transaction again, oldest first and each in a commit of its own.
-pub(crate) fn retry_parked(target: &mut dyn Target, books: &mut Books, stop: &Shutdown) -> Result<()> {
+pub(crate) fn retry_parked(target: &mut dyn Target, state: &mut ApplyState, stop: &Shutdown) -> Result<()> {
     target.clear_table_cache();
-    let known: Vec<_> = books.parking.all().values().map(|aside| aside.failure.clone()).collect();
+    let known: Vec<_> = state.error_queue.all().values().map(|parked| parked.failure.clone()).collect();
     for before in known.into_iter().take_while(|_| !stop.is_requested()) {
-        let Err(fault) = apply_parked(target, books, before.entry) else { continue };
-        let rolled_back = books.roll_back(target);
-        if fault.error.class() != Class::Failed {
-            return Err(fault.error);
+        let Err(error) = apply_parked(target, state, before.entry) else { continue };
+        let rolled_back = state.roll_back(target);
+        if error.cause.class() != Class::Failed {
+            return Err(error.cause);
         }
         rolled_back?;
-        let mut failure = fault.failure(before.entry, before.commit);
+        let mut failure = error.failure(before.entry, before.commit);
         failure.fix = parked_fix(&failure.fix);
         if failure != before {
-            target.begin(books.checkpoint.position)?;
-            target.log(&[LogLine::about_failure("PARKED", &failure)])?;
-            books.parking.restate(target, failure)?;
-            books.commit(target, books.checkpoint)?;
+            state.error_queue.update_failure(failure.clone());
+            state.transact(target, |_, target| target.log(&[LogLine::about_failure("PARKED", &failure)]))?;
         }
     }
     Ok(())
 }
 
-fn apply_parked(target: &mut dyn Target, books: &mut Books, first: u64) -> Result<(), Fault> {
-    let Some(aside) = books.parking.all().get(&first) else { return Ok(()) };
-    let (last, commit) = (aside.last_entry, aside.failure.commit.unwrap_or_default());
-    target.begin(books.checkpoint.position)?;
-    let mut rows = RowWriter::new(target, &mut books.tables, false);
-    rows.time = ChangeTime { log_position: commit.position, entry: first };
-    for number in first..=last {
-        let part = ParkedTransaction::part(rows.target, number)?;
-        if let Some(fault) = books.parking.hindrance(rows.tables, first, part.changes())? {
-            return Err(fault);
+fn apply_parked(target: &mut dyn Target, state: &mut ApplyState, first: u64) -> Result<(), ApplyError> {
+    let Some(parked) = state.error_queue.all().get(&first) else { return Ok(()) };
+    let (last, commit) = (parked.last_entry, parked.failure.commit.unwrap_or_default());
+    state.transact(target, |state, target| {
+        let mut writer = RowWriter::new(target, &mut state.tables, WriteMode::RowByRow);
+        writer.applier.time = ChangeTime { log_position: commit.position, entry: first };
+        for number in first..=last {
+            let part = ParkedTransaction::read_part(writer.applier.target, number)?;
+            state.error_queue.check_not_blocked(writer.applier.tables, first, part.changes())?;
+            writer.write(part.changes())?;
+            writer.applier.target.save_record(RecordKind::Entry, number, None)?;
         }
-        rows.write(part.changes())?;
-        rows.target.save_record(RecordKind::Entry, number, None)?;
-    }
-    rows.finish()?;
-    let mut lines = rows.tally.lines;
-    lines.push(LogLine::about_transaction("RETRIED", [first, last], commit));
-    target.log(&lines)?;
-    books.parking.take(target, first)?;
-    Ok(books.commit(target, books.checkpoint)?)
+        writer.finish_transaction()?;
+        let mut lines = writer.applier.stats.lines;
+        lines.push(LogLine::about_transaction("RETRIED", [first, last], commit));
+        state.error_queue.take(first);
+        Ok(target.log(&lines)?)
+    })
 }
 
-pub(crate) fn skip_parked(target: &mut dyn Target, books: &mut Books, entry: u64, by: &str) -> Result<()> {
-    target.begin(books.checkpoint.position)?;
-    give_up(target, books, entry, by)?;
-    books.commit(target, books.checkpoint)
+/// The caller has begun a transaction.
+pub(crate) fn skip_parked(target: &mut dyn Target, state: &mut ApplyState, entry: u64, by: &str) -> Result<()> {
+    let Some(parked) = state.error_queue.take(entry) else { return Ok(()) };
+    target.log(&[LogLine::skipped(&parked.failure, by)])?;
+    parked.tables.iter().for_each(|table| state.tables.note_lost_changes(*table, DriftCause::Skipped { entry }));
+    state.error_queue.add(target, parked.skipped(by))
 }
 
-fn give_up(target: &mut dyn Target, books: &mut Books, entry: u64, by: &str) -> Result<()> {
-    let Some(aside) = books.parking.take(target, entry)? else { return Ok(()) };
-    target.log(&[LogLine::skipped(&aside.failure, by)])?;
-    aside.tables.iter().for_each(|table| books.tables.note_passed_over(*table, Cause::Skipped { entry }));
-    books.parking.keep(target, aside.skipped(by))
+/// Commits the state's edits, with a line in the sync log.
+fn commit_and_log(target: &mut dyn Target, state: &mut ApplyState, event: &'static str, message: String) -> Result<()> {
+    let line =
+        LogLine { event, first_entry: state.checkpoint.position.entry, message: Some(message), ..LogLine::default() };
+    state.transact(target, |_, target| target.log(&[line]))
 }
 
-/// Takes the tables as they are.
-pub(crate) fn accept(target: &mut dyn Target, books: &mut Books, by: &str) -> Result<()> {
-    let (first_entry, message) = (books.checkpoint.position.entry, Some(format!("differences accepted by {by}")));
-    target.begin(books.checkpoint.position)?;
-    for id in books.tables.ids() {
-        books.tables.drifts.remove(id);
-        if books.tables.histories.get(id).is_some_and(History::has_leftovers)
-            && let Ok(table) = books.tables.get(id)
+/// Takes the tables as they are, though they are known to differ.
+pub(crate) fn accept(target: &mut dyn Target, state: &mut ApplyState, by: &str) -> Result<()> {
+    for id in state.tables.ids() {
+        state.tables.drifts.clear(id);
+        if state.tables.histories.has_leftovers(id)
+            && let Ok(table) = state.tables.get(id)
         {
-            books.tables.forget_leftovers(&table);
+            state.tables.histories.forget_leftovers(&table);
         }
     }
-    target.log(&[LogLine { event: "ACCEPTED", first_entry, message, ..LogLine::default() }])?;
-    books.commit(target, books.checkpoint)
+    commit_and_log(target, state, "ACCEPTED", format!("differences accepted by {by}"))
 }
 
-pub(crate) fn suspect(target: &mut dyn Target, books: &mut Books, table: &TableName) -> Result<()> {
-    let Some(id) = books.tables.with_target(table) else { return Ok(()) };
-    target.begin(books.checkpoint.position)?;
-    books.tables.drifts.suspect(id, Cause::LocalWrite);
-    books.commit(target, books.checkpoint)
+pub(crate) fn suspect(target: &mut dyn Target, state: &mut ApplyState, table: &TableName) -> Result<()> {
+    let Some(id) = state.tables.with_target(table) else { return Ok(()) };
+    state.tables.drifts.suspect(id, DriftCause::LocalWrite);
+    state.transact(target, |_, _| Ok(()))
 }
 
-pub(crate) fn detach(target: &mut dyn Target, books: &mut Books, by: &str) -> Result<()> {
-    let (first_entry, message) = (books.checkpoint.position.entry, Some(format!("detached by {by}")));
-    target.begin(books.checkpoint.position)?;
-    records::save(target, RecordKind::Detached, 0, Some(&Detached { by: by.to_owned() }))?;
-    target.log(&[LogLine { event: "DETACHED", first_entry, message, ..LogLine::default() }])?;
-    target.commit(books.checkpoint)?;
-    books.reload(target)
+pub(crate) fn detach(target: &mut dyn Target, state: &mut ApplyState, by: &str) -> Result<()> {
+    state.detached.insert(ONLY, Detached { by: by.to_owned() });
+    commit_and_log(target, state, "DETACHED", format!("detached by {by}"))
 }
 
+/// Moves the checkpoint to just before a load or a mend.
 pub(crate) fn reset(
     target: &mut dyn Target,
-    books: &mut Books,
+    state: &mut ApplyState,
     to: StreamPosition,
     is_over_fork: bool,
     by: &str,
 ) -> Result<()> {
-    let from = books.checkpoint.position;
+    let from = state.checkpoint.position;
     // The origin may have given the order before it heard of the fork.
     let is_over_fork = is_over_fork || from.entry > 0 && from.identity != to.identity;
-    // It got past the trouble by itself, or the order has come twice.
+    // The stream got past the trouble by itself, or the order has come twice.
     let is_past = !is_over_fork && from.identity == to.identity && from.entry > to.entry;
     target.begin(from)?;
-    records::remove_all(target, RecordKind::Detached)?;
+    state.detached.remove(ONLY);
     if is_past {
-        target.commit(books.checkpoint)?;
-        return books.reload(target);
+        return state.commit(target, state.checkpoint);
     }
-    books
-        .parking
-        .all()
-        .keys()
-        .copied()
-        .collect::<Vec<_>>()
-        .into_iter()
-        .try_for_each(|it| give_up(target, books, it, by))?;
+    for entry in Vec::from_iter(state.error_queue.all().keys().copied()) {
+        skip_parked(target, state, entry, by)?;
+    }
     let mut stale = vec![RecordKind::Watermarks, RecordKind::Findings];
     if is_over_fork {
         // These go by table ids and entry numbers, which the new history uses for other things.
@@ -142,15 +121,13 @@ pub(crate) fn reset(
             RecordKind::History,
         ]);
     }
-    books.tables.ids().into_iter().for_each(|id| books.tables.note_passed_over(id, Cause::Gap));
-    books.tables.histories.save(target)?;
-    books.tables.drifts.save(target)?;
+    state.tables.ids().into_iter().for_each(|id| state.tables.note_lost_changes(id, DriftCause::Gap));
+    // The rows have a gap now. They must not pass for complete even if the origin forgets why, as a restored one does.
+    state.tables.mend.begin(to.entry + 1);
+    state.save_edits(target)?;
     stale.into_iter().try_for_each(|kind| records::remove_all(target, kind))?;
-    // Its rows have a gap now. Should the origin forget why, as a restored outbox does, they must not pass for whole.
-    books.tables.mend.begin(to.entry + 1);
-    books.tables.mend.save(target)?;
     let message = Some(format!("reset by {by} from entry {}", from.entry));
     target.log(&[LogLine { event: "RESET", first_entry: to.entry, message, ..LogLine::default() }])?;
     target.commit(Checkpoint { position: to, log_position: LogPosition::ZERO })?;
-    books.reload(target)
+    state.reload(target)
 }

@@ -8,33 +8,39 @@ use redoferry_common::{
 };
 use redoferry_queue::Inbox;
 
-use crate::books::Books;
-use crate::fault::failure_of;
-use crate::feed::Feed;
+use crate::apply_error::failure_of;
 use crate::gate::CommitGate;
-use crate::group::{self, Outcome, Plan, Verdict};
+use crate::group::{self, Disposition, GroupPlan, Outcome};
+use crate::inbox_reader::InboxReader;
 use crate::options::ApplyOptions;
-use crate::parking::ParkedTransaction;
-use crate::target::LogLine;
-use crate::target::Target;
-use crate::{history, orders};
+use crate::orders;
+use crate::rows::WriteMode;
+use crate::state::{ApplyState, ParkedTransaction};
+use crate::target::{LogLine, Target};
 
 /// How soon a stream notices a new trigger or constraint at its target.
-const FORGET_TABLES_EVERY: Duration = Duration::from_secs(60);
+const CLEAR_TABLE_CACHE_EVERY: Duration = Duration::from_secs(60);
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 
-/// What the groups that failed have taught about the next.
+/// How the next group is to be applied, after groups that failed.
 #[derive(Default)]
-struct Lessons {
+struct NextGroup {
     through: Option<u64>,
-    strict_through: u64,
-    verdict: Option<Verdict>,
+    row_by_row_through: u64,
+    disposition: Option<Disposition>,
 }
 
 /// Applies one stream on the caller's thread, until a stop is requested. Fails as [`crate::run`] does.
 pub fn run_stream(options: &ApplyOptions, stream: &StreamName, stop: &Shutdown) -> Result<()> {
-    Worker { options, stream, stop, backoff: Backoff::up_to(options.retry_delay_max), announced: None, logged: None }
-        .run()
+    Worker {
+        options,
+        stream,
+        stop,
+        backoff: Backoff::up_to(options.retry_delay_max),
+        last_in_process_log: None,
+        last_in_sync_log: None,
+    }
+    .run()
 }
 
 struct Worker<'a> {
@@ -43,8 +49,8 @@ struct Worker<'a> {
     stop: &'a Shutdown,
     backoff: Backoff,
     /// The last failure that was written to the process's log, and to the sync log. Retries add to neither.
-    announced: Option<Failure>,
-    logged: Option<Failure>,
+    last_in_process_log: Option<Failure>,
+    last_in_sync_log: Option<Failure>,
 }
 
 impl Worker<'_> {
@@ -54,7 +60,7 @@ impl Worker<'_> {
                 Inbox::open(&self.options.config.current().state_folder).and_then(|inbox| self.connect(&inbox));
             match outcome {
                 Err(error) if error.class() == Class::Usage => return Err(error),
-                Err(error) => self.announce(&failure_of(&error)),
+                Err(error) => self.log_to_process(&failure_of(&error)),
                 Ok(()) => {}
             }
             self.stop.wait(self.backoff.delay());
@@ -64,8 +70,8 @@ impl Worker<'_> {
 
     /// Serves the stream for as long as one connection lasts.
     fn connect(&mut self, inbox: &Inbox) -> Result<()> {
-        if self.logged.is_none() {
-            self.logged = inbox.receipt(self.stream)?.report.failure;
+        if self.last_in_sync_log.is_none() {
+            self.last_in_sync_log = inbox.receipt(self.stream)?.report.failure;
         }
         let Self { options, stream, stop, .. } = *self;
         let outcome =
@@ -73,67 +79,65 @@ impl Worker<'_> {
         if let Err(error) = &outcome
             && let Err(second) = self.report(inbox, |report| report.failure = Some(failure_of(error)))
         {
-            tracing::debug!("{stream}: cannot report that: {second}");
+            tracing::debug!("{stream}: cannot write the failure to the inbox: {second}");
         }
         outcome
     }
 
     fn serve(&mut self, inbox: &Inbox, target: &mut dyn Target) -> Result<()> {
         let stream = self.stream;
-        let (mut feed, mut lessons) = (Feed::new(inbox, stream), Lessons::default());
-        let (mut loaded, mut pruned_at) = (None::<Books>, None::<Instant>);
-        let (mut read_at, mut forgot_at) = (Instant::now(), Instant::now());
+        let (mut reader, mut next) = (InboxReader::new(inbox, stream), NextGroup::default());
+        let (mut loaded, mut pruned_at) = (None::<ApplyState>, None::<Instant>);
+        let (mut read_at, mut cleared_at) = (Instant::now(), Instant::now());
         while !self.stop.is_requested() {
             let config = self.options.config.current();
-            let books = match &mut loaded {
-                Some(books) if Arc::ptr_eq(&books.config, &config) => books,
+            let state = match &mut loaded {
+                Some(state) if Arc::ptr_eq(&state.config, &config) => state,
                 _ => {
                     // An edit took the policy away, and this thread is about to be stopped.
                     let Some(policy) = config.policy_named(&stream.policy).cloned() else { break };
-                    target.clear_table_cache();
-                    let books = loaded.insert(Books::load(target, config, policy)?);
-                    self.report(inbox, |report| books.describe(report))?;
-                    books
+                    let state = loaded.insert(ApplyState::load(target, config, policy)?);
+                    self.report(inbox, |report| state.describe(report))?;
+                    state
                 }
             };
             if pruned_at.is_none_or(|at| at.elapsed() >= PRUNE_EVERY) {
                 pruned_at = Some(Instant::now());
-                self.prune_log(target, books)?;
+                self.prune_log(target, state)?;
             }
-            if forgot_at.elapsed() >= FORGET_TABLES_EVERY {
+            if cleared_at.elapsed() >= CLEAR_TABLE_CACHE_EVERY {
                 target.clear_table_cache();
-                forgot_at = Instant::now();
+                cleared_at = Instant::now();
             }
-            if inbox.pause_of(stream, &books.config.node)?.is_some() {
-                feed.forget();
-                inbox.wait_for_change(&books.config, self.stop, self.options.reread_every)?;
+            if inbox.pause_of(stream, &state.config.node)?.is_some() {
+                reader.release_memory();
+                inbox.wait_for_change(&state.config, self.stop, self.options.reread_every)?;
                 continue;
             }
-            if !books.is_reviewed && self.options.gate.is_open() {
-                history::review_filters(target, books)?;
-                books.is_reviewed = true;
+            if self.options.gate.is_open() {
+                state.review_filters(target)?;
             }
             for (number, order) in inbox.orders(stream)? {
-                self.carry_out(&order, inbox, target, books, &mut feed)?;
-                self.report(inbox, |report| books.describe(report))?;
+                self.execute_order(&order, inbox, target, state, &mut reader)?;
+                self.report(inbox, |report| state.describe(report))?;
                 inbox.finish_order(number)?;
-                lessons = Lessons::default();
+                next = NextGroup::default();
             }
-            let ready = feed.refresh()?;
-            if ready > books.checkpoint.position.entry {
-                self.apply_group(inbox, target, books, &mut feed, &mut lessons, ready)?;
+            let ready = reader.refresh()?;
+            if ready > state.checkpoint.position.entry {
+                self.apply_group(inbox, target, state, &mut reader, &mut next, ready)?;
                 read_at = Instant::now();
                 continue;
             }
-            feed.forget();
-            self.report_progress(inbox, books)?;
+            reader.release_memory();
+            self.report_progress(inbox, state)?;
             inbox.wait_for_change(
-                &books.config,
+                &state.config,
                 self.stop,
                 self.options.reread_every.saturating_sub(read_at.elapsed()),
             )?;
             if read_at.elapsed() >= self.options.reread_every {
-                self.reread(inbox, target, books)?;
+                self.reread(inbox, target, state)?;
                 read_at = Instant::now();
             }
         }
@@ -144,17 +148,19 @@ impl Worker<'_> {
         &mut self,
         inbox: &Inbox,
         target: &mut dyn Target,
-        books: &mut Books,
-        feed: &mut Feed,
-        lessons: &mut Lessons,
+        state: &mut ApplyState,
+        reader: &mut InboxReader,
+        next: &mut NextGroup,
         ready: u64,
     ) -> Result<()> {
-        let is_strict = books.checkpoint.position.entry < lessons.strict_through;
-        let through =
-            lessons.through.take().or(is_strict.then_some(lessons.strict_through)).unwrap_or(ready).min(ready);
-        let verdict = lessons.verdict.take();
-        let plan = Plan { through, is_strict, verdict: verdict.clone(), gate: self.options.gate.clone() };
-        let outcome = group::apply(target, books, feed, plan, self.stop)?;
+        let (mode, end) = match state.checkpoint.position.entry < next.row_by_row_through {
+            true => (WriteMode::RowByRow, next.row_by_row_through),
+            false => (WriteMode::Batched, ready),
+        };
+        let through = next.through.take().unwrap_or(end).min(ready);
+        let disposition = next.disposition.take();
+        let plan = GroupPlan { through, mode, disposition: disposition.clone(), gate: self.options.gate.clone() };
+        let outcome = group::apply(target, state, reader, plan, self.stop)?;
         // Even the line about a failure would be a change to the target.
         while !self.options.gate.opens_soon() {
             if self.stop.is_requested() {
@@ -162,17 +168,17 @@ impl Worker<'_> {
             }
         }
         match outcome {
-            Outcome::Committed { has_replaced_rows } => {
-                if has_replaced_rows {
-                    orders::retry_parked(target, books, self.stop)?;
+            Outcome::Committed { may_unblock_parked } => {
+                if may_unblock_parked {
+                    orders::retry_parked(target, state, self.stop)?;
                 }
-                self.report_progress(inbox, books)?;
+                self.report_progress(inbox, state)?;
             }
-            Outcome::Unclear { through } => (lessons.strict_through, lessons.verdict) = (through, verdict),
-            Outcome::Replay { through } => (lessons.through, lessons.verdict) = (Some(through), verdict),
-            Outcome::Failed(failure, Some(verdict)) => {
+            Outcome::ReplayRowByRow { through } => (next.row_by_row_through, next.disposition) = (through, disposition),
+            Outcome::ReplayShorter { through } => (next.through, next.disposition) = (Some(through), disposition),
+            Outcome::Failed(failure, Some(disposition)) => {
                 tracing::warn!("{}: going on without {}", self.stream, printable(&failure.to_string()));
-                lessons.verdict = Some(verdict);
+                next.disposition = Some(disposition);
             }
             Outcome::Failed(mut failure, None) => {
                 match target.run_pending_ddl() {
@@ -182,60 +188,64 @@ impl Worker<'_> {
                         *failure = Failure { entry: failure.entry, table: failure.table, ..failure_of(&error) }
                     }
                 }
-                feed.forget();
-                self.hold(inbox, target, books, &failure)?;
+                reader.release_memory();
+                self.hold(inbox, target, state, &failure)?;
                 self.stop.wait(self.backoff.delay());
                 target.clear_table_cache();
-                self.reread(inbox, target, books)?;
+                self.reread(inbox, target, state)?;
             }
             Outcome::Stopped => {}
         }
         Ok(())
     }
 
-    fn carry_out(
+    fn execute_order(
         &mut self,
         order: &Order,
         inbox: &Inbox,
         target: &mut dyn Target,
-        books: &mut Books,
-        feed: &mut Feed,
+        state: &mut ApplyState,
+        reader: &mut InboxReader,
     ) -> Result<()> {
-        let (at, by) = (books.checkpoint.position, &order.given_by);
+        let (at, by) = (state.checkpoint.position, &order.given_by);
         let held = inbox.receipt(self.stream)?.report.failure.filter(|failure| failure.entry == at.entry + 1);
         match (&order.instruction, held) {
             (Instruction::Reset { to, is_over_fork }, _) => {
-                feed.forget();
-                return orders::reset(target, books, *to, *is_over_fork, by);
+                reader.release_memory();
+                return orders::reset(target, state, *to, *is_over_fork, by);
             }
-            (Instruction::Detach, _) => return orders::detach(target, books, by),
-            (Instruction::Suspect { table }, _) => return orders::suspect(target, books, table),
+            (Instruction::Detach, _) => return orders::detach(target, state, by),
+            (Instruction::Suspect { table }, _) => return orders::suspect(target, state, table),
             _ if at.entry > 0 && order.identity != at.identity => {}
-            (accept, _) if *accept == Instruction::ACCEPT => return orders::accept(target, books, by),
-            (Instruction::Retry, _) => return orders::retry_parked(target, books, self.stop),
-            (Instruction::Skip { entry }, _) if books.parking.all().contains_key(entry) => {
-                orders::skip_parked(target, books, *entry, by)?;
-                return orders::retry_parked(target, books, self.stop);
+            (accept, _) if *accept == Instruction::ACCEPT => return orders::accept(target, state, by),
+            (Instruction::Retry, _) => return orders::retry_parked(target, state, self.stop),
+            (Instruction::Skip { entry }, _) if state.error_queue.all().contains_key(entry) => {
+                state.transact(target, |state, target| orders::skip_parked(target, state, *entry, by))?;
+                return orders::retry_parked(target, state, self.stop);
             }
-            (Instruction::Skip { entry }, held) if *entry == at.entry + 1 && feed.refresh()? >= *entry => {
+            (Instruction::Skip { entry }, held) if *entry == at.entry + 1 && reader.refresh()? >= *entry => {
                 let unknown = || Failure { entry: *entry, message: "it was held".to_owned(), ..Failure::default() };
-                let verdict =
-                    Verdict::SetAside(Box::new(ParkedTransaction::parked(held.unwrap_or_else(unknown)).skipped(by)));
-                let plan =
-                    Plan { through: *entry, is_strict: true, verdict: Some(verdict), gate: CommitGate::opened() };
-                if let Outcome::Committed { .. } = group::apply(target, books, feed, plan, &Shutdown::default())? {
-                    return self.report_progress(inbox, books);
+                let disposition =
+                    Disposition::Park(Box::new(ParkedTransaction::new(held.unwrap_or_else(unknown)).skipped(by)));
+                let plan = GroupPlan {
+                    through: *entry,
+                    mode: WriteMode::RowByRow,
+                    disposition: Some(disposition),
+                    gate: CommitGate::opened(),
+                };
+                if let Outcome::Committed { .. } = group::apply(target, state, reader, plan, &Shutdown::default())? {
+                    return self.report_progress(inbox, state);
                 }
             }
             (Instruction::Skip { .. }, _) => {}
         }
-        tracing::warn!("{}: an order from {} fits no held or parked transaction", self.stream, printable(by));
+        tracing::warn!("{}: an order from {} matches no held or parked transaction", self.stream, printable(by));
         Ok(())
     }
 
     /// A target that can't prune can still apply.
-    fn prune_log(&self, target: &mut dyn Target, books: &Books) -> Result<()> {
-        match target.prune_log(books.config.apply.log_retention) {
+    fn prune_log(&self, target: &mut dyn Target, state: &ApplyState) -> Result<()> {
+        match target.prune_log(state.config.apply.log_retention) {
             Err(error) if error.class() == Class::Failed => {
                 tracing::warn!("{}: cannot prune REDOFERRY_LOG: {error}", self.stream);
                 target.rollback()
@@ -244,48 +254,48 @@ impl Worker<'_> {
         }
     }
 
-    fn reread(&self, inbox: &Inbox, target: &mut dyn Target, books: &mut Books) -> Result<()> {
-        if target.checkpoint()? != books.checkpoint {
-            books.reload(target)?;
+    fn reread(&self, inbox: &Inbox, target: &mut dyn Target, state: &mut ApplyState) -> Result<()> {
+        if target.checkpoint()? != state.checkpoint {
+            state.reload(target)?;
         }
-        self.report(inbox, |report| books.describe(report))
+        self.report(inbox, |report| state.describe(report))
     }
 
-    fn report_progress(&mut self, inbox: &Inbox, books: &Books) -> Result<()> {
-        if self.announced.take().is_some() {
+    fn report_progress(&mut self, inbox: &Inbox, state: &ApplyState) -> Result<()> {
+        if self.last_in_process_log.take().is_some() {
             tracing::info!("{}: applying again", self.stream);
         }
-        self.logged = None;
+        self.last_in_sync_log = None;
         self.backoff.reset();
         self.report(inbox, |report| {
             report.failure = None;
-            books.describe(report);
+            state.describe(report);
         })
     }
 
-    /// Makes a failure known.
-    fn hold(&mut self, inbox: &Inbox, target: &mut dyn Target, books: &Books, failure: &Failure) -> Result<()> {
-        self.announce(failure);
+    /// Writes a failure to the process's log, the sync log and the report.
+    fn hold(&mut self, inbox: &Inbox, target: &mut dyn Target, state: &ApplyState, failure: &Failure) -> Result<()> {
+        self.log_to_process(failure);
         let mut written = Ok(());
-        if self.logged.as_ref() != Some(failure) {
-            written = log_failure(target, books, failure);
+        if self.last_in_sync_log.as_ref() != Some(failure) {
+            written = log_failure(target, state, failure);
         }
         self.report(inbox, |report| report.failure = Some(failure.clone()))?;
         let Err(error) = written else {
-            self.logged = Some(failure.clone());
+            self.last_in_sync_log = Some(failure.clone());
             return Ok(());
         };
-        // Anything but `None`, which would be filled from the report as if the line had been written.
-        self.logged = Some(Failure::default());
+        // `None` would be filled from the report at the next connection, as if the line had been written.
+        self.last_in_sync_log = Some(Failure::default());
         tracing::warn!("{}: cannot write the failure to REDOFERRY_LOG: {error}", self.stream);
         target.rollback()
     }
 
-    fn announce(&mut self, failure: &Failure) {
-        if self.announced.as_ref() != Some(failure) {
+    fn log_to_process(&mut self, failure: &Failure) {
+        if self.last_in_process_log.as_ref() != Some(failure) {
             let (cause, fix) = (printable(&failure.to_string()), printable(&failure.fix));
             tracing::error!("{} is held: {cause}\n  fix: {fix}", self.stream);
-            self.announced = Some(failure.clone());
+            self.last_in_process_log = Some(failure.clone());
         }
     }
 
@@ -298,8 +308,8 @@ impl Worker<'_> {
     }
 }
 
-fn log_failure(target: &mut dyn Target, books: &Books, failure: &Failure) -> Result<()> {
-    target.begin(books.checkpoint.position)?;
+fn log_failure(target: &mut dyn Target, state: &ApplyState, failure: &Failure) -> Result<()> {
+    target.begin(state.checkpoint.position)?;
     target.log(&[LogLine::about_failure("FAILED", failure)])?;
-    target.commit(books.checkpoint)
+    target.commit(state.checkpoint)
 }

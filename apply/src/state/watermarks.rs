@@ -1,5 +1,7 @@
-//! Which rows of a table the stream's changes are for: not those yet to be loaded, nor those that a chunk brought
-//! from after the change.
+//! How far a table is loaded, and at which log position each chunk was read.
+//!
+//! A change is *covered* if its row is loaded already, and no chunk shows that row as it was after the change.
+//! Only covered changes are applied.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -9,18 +11,19 @@ use serde::{Deserialize, Serialize};
 use crate::change_time::ChangeTime;
 
 /// A commit reaches the log seconds late at most, and far fewer chunks than this are read meanwhile.
-const IMAGES_MAX: usize = 256;
+const CHUNKS_MAX: usize = 256;
 
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Coverage {
+pub(crate) struct SnapshotWatermarks {
     load: Option<Load>,
-    /// The SCN of a load's last chunk or of a repair, until the stream has brought every commit that this may show.
+    /// The position of a load's last chunk or of a repair, until the stream has brought every commit up to there.
     consistent_at: Option<LogPosition>,
-    /// The ranges of the newest chunks, each with its SCN.
+    /// The ranges of the newest chunks, each with the position at which it was read.
     chunks: VecDeque<(KeyRange, LogPosition)>,
     newest_chunk_at: LogPosition,
+    /// The newest position among the chunks that were dropped from `chunks`.
     forgotten_chunk_at: LogPosition,
-    /// Changes in earlier entries, which only a parked transaction still has, were overtaken when it was emptied.
+    /// When the table was last emptied. Parked changes from earlier entries no longer apply.
     emptied_at_entry: u64,
     /// Rows that the source has and the target lacks. Counted, since two may share a key for a moment.
     wanted: BTreeMap<Key, u32>,
@@ -33,26 +36,27 @@ struct Load {
     loaded_through: Option<Key>,
 }
 
-impl Coverage {
+impl SnapshotWatermarks {
     /// The usual case, which needs no look at a change's key.
-    pub(crate) fn takes_all(&self, time: ChangeTime) -> bool {
-        self.load.is_none() && !self.is_behind_an_image(time) && time.entry > self.emptied_at_entry
+    pub(crate) fn covers_all(&self, time: ChangeTime) -> bool {
+        self.load.is_none() && !self.is_behind_a_chunk(time) && time.entry > self.emptied_at_entry
     }
 
-    fn is_behind_an_image(&self, time: ChangeTime) -> bool {
+    fn is_behind_a_chunk(&self, time: ChangeTime) -> bool {
         !self.chunks.is_empty() && time.log_position <= self.newest_chunk_at
     }
 
-    pub(crate) fn takes(&self, key: &Key, time: ChangeTime) -> Result<bool> {
+    pub(crate) fn covers(&self, key: &Key, time: ChangeTime) -> Result<bool> {
         let is_loaded =
             self.load.as_ref().is_none_or(|load| load.loaded_through.as_ref().is_some_and(|last| key <= last));
-        let is_in_image = |(range, scn): &(KeyRange, LogPosition)| time.log_position <= *scn && range.contains(key);
-        if !is_loaded || time.entry <= self.emptied_at_entry || self.chunks.iter().any(is_in_image) {
+        let is_in_chunk =
+            |(range, position): &(KeyRange, LogPosition)| time.log_position <= *position && range.contains(key);
+        if !is_loaded || time.entry <= self.emptied_at_entry || self.chunks.iter().any(is_in_chunk) {
             return Ok(false);
         }
-        if self.is_behind_an_image(time) && time.log_position <= self.forgotten_chunk_at {
+        if self.is_behind_a_chunk(time) && time.log_position <= self.forgotten_chunk_at {
             return Err(Error::failed("this change is older than rows that were loaded or repaired since")
-                .fix("pass it over with `redoferry errors skip`, then run `redoferry verify --repair` at the origin"));
+                .fix("skip it with `redoferry errors skip`, then run `redoferry verify --repair` at the origin"));
         }
         Ok(true)
     }
@@ -61,7 +65,7 @@ impl Coverage {
         self.load.is_some()
     }
 
-    /// Whether a load under way takes the place of a repair of this range. A single row behind the frontier is sent
+    /// Whether a load under way takes the place of a repair of this range. A single row that the load has passed is sent
     /// only once.
     pub(crate) fn will_load(&self, range: &KeyRange) -> bool {
         self.load.as_ref().is_some_and(|load| !range.is_single || range.through > load.loaded_through)
@@ -80,25 +84,25 @@ impl Coverage {
     }
 
     /// A chunk with no end to its range is the last.
-    pub(crate) fn load_through(&mut self, Chunk { range, as_of: scn, .. }: &Chunk) {
-        self.consistent_at = range.through.is_none().then_some(*scn);
+    pub(crate) fn load_through(&mut self, Chunk { range, as_of: position, .. }: &Chunk) {
+        self.consistent_at = range.through.is_none().then_some(*position);
         let unfinished = self.load.take().filter(|_| range.through.is_some());
         self.load = unfinished.map(|load| Load { loaded_through: range.through.clone(), ..load });
     }
 
-    pub(crate) fn note_repair(&mut self, scn: LogPosition) {
-        self.consistent_at = self.consistent_at.max(Some(scn));
+    pub(crate) fn note_repair(&mut self, position: LogPosition) {
+        self.consistent_at = self.consistent_at.max(Some(position));
     }
 
-    pub(crate) fn is_whole(&self) -> bool {
+    pub(crate) fn is_complete(&self) -> bool {
         self.load.is_none() && self.consistent_at.is_none()
     }
 
-    pub(crate) fn is_settled_by(&self, scn: LogPosition) -> bool {
-        self.consistent_at.is_some_and(|unsettled| unsettled <= scn)
+    pub(crate) fn is_consistent_at(&self, position: LogPosition) -> bool {
+        self.consistent_at.is_some_and(|unsettled| unsettled <= position)
     }
 
-    pub(crate) fn settle(&mut self) {
+    pub(crate) fn mark_consistent(&mut self) {
         self.consistent_at = None;
     }
 
@@ -106,32 +110,32 @@ impl Coverage {
         (self.load, self.consistent_at) = (None, None);
     }
 
-    pub(crate) fn emptied(&mut self, entry: u64) {
+    pub(crate) fn note_emptied(&mut self, entry: u64) {
         self.emptied_at_entry = entry;
         self.wanted.clear();
     }
 
-    /// The keys that it holds mean nothing once the table has another key.
+    /// The stored keys mean nothing once the table has another key.
     pub(crate) fn forget_keys(&mut self) {
         self.wanted.clear();
         self.forgotten_chunk_at = self.newest_chunk_at;
-        self.chunks.iter_mut().for_each(|(_, scn)| *scn = LogPosition::ZERO);
+        self.chunks.iter_mut().for_each(|(_, position)| *position = LogPosition::ZERO);
     }
 
-    pub(crate) fn add_image(&mut self, Chunk { range, as_of: scn, .. }: &Chunk) {
+    pub(crate) fn add_chunk(&mut self, Chunk { range, as_of: position, .. }: &Chunk) {
         self.wanted.retain(|key, _| !range.contains(key));
-        self.newest_chunk_at = self.newest_chunk_at.max(*scn);
-        match self.chunks.back_mut().filter(|(last, last_scn)| last_scn == scn && !last.is_single) {
+        self.newest_chunk_at = self.newest_chunk_at.max(*position);
+        match self.chunks.back_mut().filter(|(last, last_position)| last_position == position && !last.is_single) {
             Some((last, _)) if last == range => {}
             Some((last, _)) if last.through.is_some() && last.through == range.after => {
                 last.through.clone_from(&range.through);
             }
-            _ => self.chunks.push_back((range.clone(), *scn)),
+            _ => self.chunks.push_back((range.clone(), *position)),
         }
-        if self.chunks.len() > IMAGES_MAX
-            && let Some((_, scn)) = self.chunks.pop_front()
+        if self.chunks.len() > CHUNKS_MAX
+            && let Some((_, position)) = self.chunks.pop_front()
         {
-            self.forgotten_chunk_at = self.forgotten_chunk_at.max(scn);
+            self.forgotten_chunk_at = self.forgotten_chunk_at.max(position);
         }
     }
 

@@ -1,6 +1,5 @@
 //! A stream's tables: the schemas that the target keeps for it, seen through this node's own policy.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -9,13 +8,12 @@ use redoferry_common::config::{Config, Policy};
 use redoferry_common::{Error, Result, TableId, TableName, TableSchema};
 use serde::{Deserialize, Serialize};
 
-use crate::coverage::Coverage;
-use crate::drift::SuspectRanges;
-use crate::history::History;
-use crate::mend::Mend;
-use crate::records::{self, TableRecords};
-use crate::target::{PreviousTable, Table, malformed};
-use crate::target::{RecordKind, Target};
+use super::drift::{DriftCause, Drifts};
+use super::history::Histories;
+use super::mend::Mend;
+use super::records::{self, Edits, RecordMap};
+use super::watermarks::SnapshotWatermarks;
+use crate::target::{PreviousTable, RecordKind, Table, Target, malformed};
 
 /// What the target records of each table of a stream.
 #[derive(Serialize, Deserialize)]
@@ -37,16 +35,23 @@ fn key_names(schema: &TableSchema) -> Vec<&str> {
     schema.key.iter().filter_map(|id| Some(schema.column(*id)?.name.as_str())).collect()
 }
 
+/// Why the stream brings a schema.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SchemaReason {
+    Ddl,
+    /// A load or a mend follows, so a table that the target has lost may be created again.
+    Reload,
+}
+
 pub(crate) struct Tables {
     config: Arc<Config>,
-    policy: Policy,
-    records: HashMap<TableId, TableRecord>,
-    has_changed_records: bool,
+    pub policy: Policy,
+    records: RecordMap<TableId, TableRecord>,
     /// Resolved at first use, so that a table which the policy no longer names holds only its own changes.
     resolved: HashMap<TableId, Rc<Table>>,
-    coverages: TableRecords<Coverage>,
-    pub drifts: TableRecords<SuspectRanges>,
-    pub histories: TableRecords<History>,
+    pub watermarks: RecordMap<TableId, SnapshotWatermarks>,
+    pub drifts: Drifts,
+    pub histories: Histories,
     pub mend: Mend,
 }
 
@@ -55,75 +60,35 @@ impl Tables {
         Ok(Self {
             config,
             policy,
-            records: records::load(target, RecordKind::Table)?
-                .into_iter()
-                .map(|(id, it)| (TableId(id as u32), it))
-                .collect(),
-            has_changed_records: false,
+            records: RecordMap::load(target, RecordKind::Table)?,
             resolved: HashMap::default(),
-            coverages: TableRecords::load(RecordKind::Watermarks, target)?,
-            drifts: TableRecords::load(RecordKind::Drift, target)?,
-            histories: TableRecords::load(RecordKind::History, target)?,
-            mend: Mend::load(target)?,
+            watermarks: RecordMap::load(target, RecordKind::Watermarks)?,
+            drifts: Drifts(RecordMap::load(target, RecordKind::Drift)?),
+            histories: Histories(RecordMap::load(target, RecordKind::History)?),
+            mend: Mend(RecordMap::load(target, RecordKind::Mend)?),
         })
     }
 
-    pub(crate) fn has_changed(&self) -> bool {
-        self.has_changed_records
-            || self.mend.has_changed
-            || self.coverages.has_changed()
-            || self.drifts.has_changed()
-            || self.histories.has_changed()
+    pub(super) fn record_maps(&mut self) -> [&mut dyn Edits; 5] {
+        [&mut self.records, &mut self.mend.0, &mut self.watermarks, &mut self.drifts.0, &mut self.histories.0]
     }
 
-    pub(crate) fn save(&self, target: &mut dyn Target) -> Result<()> {
-        self.mend.save(target)?;
-        self.coverages.save(target)?;
-        self.drifts.save(target)?;
-        self.histories.save(target)
-    }
-
-    pub(crate) fn committed(&mut self) {
-        (self.has_changed_records, self.mend.has_changed) = (false, false);
-        self.coverages.committed();
-        self.drifts.committed();
-        self.histories.committed();
-    }
-
-    pub(crate) fn coverage(&self, id: TableId) -> Option<&Coverage> {
-        self.coverages.get(id)
-    }
-
-    pub(crate) fn coverages(&self) -> &BTreeMap<TableId, Coverage> {
-        self.coverages.all()
-    }
-
-    pub(crate) fn edit_coverage(&mut self, id: TableId) -> &mut Coverage {
-        self.coverages.edit(id)
-    }
-
-    /// Rising.
+    /// In rising order.
     pub(crate) fn ids(&self) -> Vec<TableId> {
-        let mut ids = Vec::from_iter(self.records.keys().copied());
-        ids.sort_unstable();
-        ids
+        self.records.all().keys().copied().collect()
     }
 
     /// As the origin sends it.
     pub(crate) fn schema_of(&self, id: TableId) -> Option<&TableSchema> {
-        self.records.get(&id).map(|record| &record.schema)
+        self.records.get(id).map(|record| &record.schema)
     }
 
     pub(crate) fn with_target(&self, target: &TableName) -> Option<TableId> {
-        self.records.iter().find(|(_, record)| record.target == *target).map(|(id, _)| *id)
+        self.records.all().iter().find(|(_, record)| record.target == *target).map(|(id, _)| *id)
     }
 
     pub(crate) fn schemas(&self) -> Vec<(TableId, TableSchema)> {
-        self.records.iter().map(|(id, record)| (*id, record.schema.clone())).collect()
-    }
-
-    pub(crate) fn policy(&self) -> &Policy {
-        &self.policy
+        self.records.all().iter().map(|(id, record)| (*id, record.schema.clone())).collect()
     }
 
     /// The table's name at the source, for messages.
@@ -135,8 +100,8 @@ impl Tables {
         if let Some(table) = self.resolved.get(&id) {
             return Ok(table.clone());
         }
-        let record = self.records.get(&id).ok_or_else(|| {
-            Error::failed(format!("REDOFERRY_RECORDS has no shape for the stream's table {id}"))
+        let record = self.records.get(id).ok_or_else(|| {
+            Error::failed(format!("REDOFERRY_RECORDS has no schema for the stream's table {id}"))
                 .fix("restore it together with the checkpoint and the data, or run `redoferry reload` at the origin")
         })?;
         let table = Rc::new(self.resolve(id, &record.schema)?);
@@ -145,7 +110,7 @@ impl Tables {
     }
 
     fn previous_names(&self, id: TableId) -> &[(u16, String)] {
-        self.histories.get(id).map_or(&[], |history| &history.previous_names)
+        self.histories.0.get(id).map_or(&[], |history| &history.previous_names)
     }
 
     fn resolve(&self, id: TableId, schema: &TableSchema) -> Result<Table> {
@@ -154,7 +119,7 @@ impl Tables {
             let (config, node) = (&self.config, &self.config.node);
             let written = config.writers_of(node, &table.target).map(|(_, rule)| rule);
             let rules = written.chain(config.owned_parts_of(node, &table.target));
-            // A term on a column that this stream lacks can't be judged, and then any row may be that owner's.
+            // A term on a column that this stream lacks can't be evaluated, and then any row may be that owner's.
             table.owners = rules.map(|rule| rule.row_filter(&table.schema).unwrap_or_default()).collect();
             table.is_shared = config.owned_parts_of(node, &table.target).next().is_some();
         }
@@ -164,37 +129,35 @@ impl Tables {
     /// Refuses a table whose `target` was edited while the rows so far lie in the old one.
     pub(crate) fn get_for_writing(&mut self, target: &mut dyn Target, id: TableId) -> Result<Rc<Table>> {
         let table = self.get(id)?;
-        if let Some(record) = self.records.get_mut(&id).filter(|record| record.target != table.target) {
+        if let Some(record) = self.records.get(id).filter(|record| record.target != table.target) {
             if target.has_table(&record.target)? {
                 let cause = format!("its `target` is now {}, but its rows went to {}", table.target, record.target);
                 return Err(Error::failed(cause)
                     .fix("run `redoferry reload` at the origin, or rename the old table to the new"));
             }
-            record.target = table.target.clone();
-            records::save(target, RecordKind::Table, id.0.into(), Some(record))?;
-            self.has_changed_records = true;
+            self.records.insert(id, TableRecord { schema: record.schema.clone(), target: table.target.clone() });
         }
         Ok(table)
     }
 
-    /// Before a load, a table that the target has lost may be made anew.
-    pub(crate) fn reshape(
+    /// Makes the target's table fit the schema, and records both.
+    pub(crate) fn set_schema(
         &mut self,
         target: &mut dyn Target,
         id: TableId,
         schema: &TableSchema,
-        is_loaded_next: bool,
+        reason: SchemaReason,
     ) -> Result<()> {
         let is_valid = (1..=TableSchema::COLUMNS_MAX).contains(&schema.columns.len())
             && schema.columns.is_sorted_by(|left, right| left.id < right.id)
             && schema.key.iter().all(|id| schema.column(*id).is_some());
         if !is_valid {
-            return Err(malformed("the table's shape has no columns, or names them wrongly"));
+            return Err(malformed("the table's schema has no columns, or names them wrongly"));
         }
         self.note_renames(id, schema);
         let table = self.resolve(id, schema)?;
-        let known = match self.records.get(&id) {
-            Some(record) if is_loaded_next && !target.has_table(&table.target)? => {
+        let known = match self.records.get(id) {
+            Some(record) if reason == SchemaReason::Reload && !target.has_table(&table.target)? => {
                 Some(record).filter(|_| record.schema.name != schema.name)
             }
             known => known,
@@ -207,25 +170,38 @@ impl Tables {
                 .then(|| record.target.clone()),
         });
         target.ensure_table(previous.as_ref(), &table)?;
-        let record = TableRecord { schema: schema.clone(), target: table.target.clone() };
-        records::save(target, RecordKind::Table, id.0.into(), Some(&record))?;
-        self.has_changed_records = true;
         if previous.is_some_and(|previous| previous.schema.key != schema.key) {
-            self.coverages.edit(id).forget_keys();
-            if let Some(cause) = self.drifts.get(id).map(|drift| drift.cause) {
+            self.watermarks.edit(id).forget_keys();
+            if let Some(cause) = self.drifts.cause(id) {
                 self.drifts.suspect(id, cause);
             }
         }
-        self.note_filter(&table);
-        self.records.insert(id, record);
+        self.histories.note_filter(&table, &mut self.drifts);
+        self.records.insert(id, TableRecord { schema: schema.clone(), target: table.target.clone() });
         self.resolved.insert(id, Rc::new(table));
         Ok(())
     }
 
-    /// Gives a table the target of the one that had its name before a jump, which passed over a DROP or a RENAME.
+    /// Takes a schema from the stream. The origin sends an unchanged schema after an edit of its policy.
+    pub(crate) fn follow_source(&mut self, target: &mut dyn Target, id: TableId, schema: &TableSchema) -> Result<()> {
+        let is_edit = self.schema_of(id) == Some(schema);
+        self.set_schema(target, id, schema, SchemaReason::Ddl)?;
+        let table = self.get(id)?;
+        if is_edit { self.histories.note_origin_edit(target, &table) } else { Ok(()) }
+    }
+
+    /// Notes that changes to the table will never be applied.
+    pub(crate) fn note_lost_changes(&mut self, id: TableId, cause: DriftCause) {
+        self.drifts.suspect(id, cause);
+        if let Ok(table) = self.get(id) {
+            self.histories.note_removal(&table);
+        }
+    }
+
+    /// Gives a table the target of the one that had its name before a reset, which skipped a DROP or a RENAME.
     ///
     /// No table is dropped or renamed for that, since the load or mend of the `listed` tables puts the rows right.
-    pub(crate) fn take_over_namesake(
+    pub(crate) fn take_over_same_name(
         &mut self,
         target: &mut dyn Target,
         id: TableId,
@@ -236,17 +212,17 @@ impl Tables {
             return Ok(());
         };
         let taken = rule.target_of(&schema.name);
-        let is_namesake = |record: &TableRecord| {
+        let has_same_name = |record: &TableRecord| {
             record.schema.name == schema.name
                 && record.target == taken
                 && key_names(&record.schema) == key_names(schema)
         };
-        let namesakes = self.records.iter().filter(|(other, record)| **other != id && is_namesake(record));
-        let mut displaced = Vec::from_iter(namesakes.map(|(other, _)| *other));
+        let same_name = self.records.all().iter().filter(|(other, record)| **other != id && has_same_name(record));
+        let mut displaced = Vec::from_iter(same_name.map(|(other, _)| *other));
         if displaced.is_empty() || !target.has_table(&taken)? {
             return Ok(());
         }
-        if let Some(own) = self.records.get(&id).filter(|own| own.schema.name != schema.name && own.target != taken)
+        if let Some(own) = self.records.get(id).filter(|own| own.schema.name != schema.name && own.target != taken)
             && target.has_table(&own.target)?
         {
             displaced.push(id);
@@ -257,36 +233,33 @@ impl Tables {
             if let Some((_, schema)) = listed.iter().find(|(listed, _)| *listed == id) {
                 self.note_renames(id, schema);
             }
-            self.forget(target, id)?;
+            self.forget(id);
         }
         Ok(())
     }
 
     fn note_renames(&mut self, id: TableId, schema: &TableSchema) {
-        for old in self.records.get(&id).iter().flat_map(|record| &record.schema.columns) {
+        for old in self.records.get(id).iter().flat_map(|record| &record.schema.columns) {
             if schema.column(old.id).is_some_and(|new| new.name != old.name) {
-                self.histories.edit(id).previous_names.push((old.id, old.name.clone()));
+                self.histories.0.edit(id).previous_names.push((old.id, old.name.clone()));
             }
         }
     }
 
     pub(crate) fn remove(&mut self, target: &mut dyn Target, id: TableId) -> Result<()> {
-        if self.records.contains_key(&id) {
+        if self.records.get(id).is_some() {
             target.drop_table(&*self.get(id)?)?;
-            self.forget(target, id)?;
-            self.histories.remove(id);
+            self.forget(id);
+            self.histories.0.remove(id);
         }
         Ok(())
     }
 
     /// Removes a table's records, except its history. The target keeps the table.
-    fn forget(&mut self, target: &mut dyn Target, id: TableId) -> Result<()> {
-        target.save_record(RecordKind::Table, id.0.into(), None)?;
-        self.has_changed_records = true;
-        self.coverages.remove(id);
-        self.drifts.remove(id);
-        self.records.remove(&id);
+    fn forget(&mut self, id: TableId) {
+        self.watermarks.remove(id);
+        self.drifts.clear(id);
+        self.records.remove(id);
         self.resolved.remove(&id);
-        Ok(())
     }
 }

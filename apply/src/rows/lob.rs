@@ -6,10 +6,10 @@ use redoferry_common::{Error, Op, Result, Value};
 
 use crate::target::{lob_is_null, lob_type_mismatch, malformed};
 
-/// Keeps a wild offset from exhausting memory.
+/// Keeps a damaged offset from exhausting memory.
 const LOB_BYTES_MAX: usize = i32::MAX as usize;
 
-pub(crate) struct Lob {
+pub(super) struct Lob {
     /// UTF-8, if it is text.
     content: Vec<u8>,
     is_text: bool,
@@ -18,7 +18,7 @@ pub(crate) struct Lob {
 }
 
 impl Lob {
-    pub(crate) fn new(value: Value) -> Result<Self> {
+    pub(super) fn new(value: Value) -> Result<Self> {
         match value {
             Value::Text(text) => {
                 Ok(Self { length: text.chars().count(), content: text.into_string().into_bytes(), is_text: true })
@@ -29,14 +29,14 @@ impl Lob {
         }
     }
 
-    pub(crate) fn into_value(self) -> Result<Value> {
+    pub(super) fn into_value(self) -> Result<Value> {
         match self.is_text {
             true => String::from_utf8(self.content).map(Value::text).map_err(|_| lob_type_mismatch()),
             false => Ok(Value::Bytes(self.content.into())),
         }
     }
 
-    pub(crate) fn patch(&mut self, op: Op, piece: &Value) -> Result<()> {
+    pub(super) fn patch(&mut self, op: Op, piece: &Value) -> Result<()> {
         let units = |count: u64| usize::try_from(count).unwrap_or(usize::MAX);
         match op {
             Op::LobAppend => self.write(self.length, piece),

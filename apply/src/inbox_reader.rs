@@ -1,4 +1,4 @@
-//! A stream's entries out of the inbox, one batch at a time, with the next being decoded meanwhile.
+//! Reads a stream's entries from the inbox, one batch at a time, and decodes the next batch meanwhile.
 
 use std::thread::{self, JoinHandle};
 
@@ -7,7 +7,7 @@ use redoferry_queue::Inbox;
 
 const REFILL: &str =
     "stop this node, delete inbox.db* in its state folder and start it again; the origin sends the entries anew";
-/// A lighter batch is decoded sooner than a thread starts.
+/// A smaller batch is decoded faster than a thread starts.
 const DECODE_AHEAD_KIB_MIN: u64 = 256;
 
 struct Decoded {
@@ -25,21 +25,21 @@ impl Decoded {
     }
 }
 
-pub(crate) struct Feed<'a> {
+pub(crate) struct InboxReader<'a> {
     inbox: &'a Inbox,
     stream: &'a StreamName,
     ready_through: u64,
     current: Option<Decoded>,
-    /// With the number of the entry that it was fetched for.
+    /// The next batch, with the number of the entry that it was fetched for.
     ahead: Option<(u64, JoinHandle<Result<Decoded>>)>,
 }
 
-impl<'a> Feed<'a> {
+impl<'a> InboxReader<'a> {
     pub(crate) fn new(inbox: &'a Inbox, stream: &'a StreamName) -> Self {
         Self { inbox, stream, ready_through: 0, current: None, ahead: None }
     }
 
-    /// Looks how far whole transactions reach by now.
+    /// Returns the last entry in the inbox that ends a transaction.
     pub(crate) fn refresh(&mut self) -> Result<u64> {
         self.ready_through = self.inbox.ready_through(self.stream)?;
         Ok(self.ready_through)
@@ -49,8 +49,7 @@ impl<'a> Feed<'a> {
         Ok(entry < self.ready_through || entry < self.refresh()?)
     }
 
-    /// Frees the decoded batches.
-    pub(crate) fn forget(&mut self) {
+    pub(crate) fn release_memory(&mut self) {
         (self.current, self.ahead) = (None, None);
     }
 
@@ -77,7 +76,7 @@ impl<'a> Feed<'a> {
             Some((_, decoding)) => Some(decoding.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?),
             None => self.inbox.batch_holding(self.stream, number)?.map(Decoded::new).transpose()?,
         };
-        // Trouble with the next batch is not this one's. It shows again when that batch's turn comes.
+        // An error in the next batch must not hold this one. It is met again when that batch is needed.
         if let Some(next) = self.current.as_ref().map(|current| current.batch.end().entry + 1)
             && next <= self.ready_through
             && let Ok(Some(batch)) = self.inbox.batch_holding(self.stream, next)

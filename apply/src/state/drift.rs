@@ -3,29 +3,29 @@
 use redoferry_common::{Key, KeyRange, TableId};
 use serde::{Deserialize, Serialize};
 
-use crate::records::TableRecords;
+use super::records::RecordMap;
 
-/// Twice what a verification can have under way. Past it the last ranges are joined, which errs towards doubt.
+/// Twice what a verification can have under way. Beyond this the last ranges are joined, so more rows are in doubt.
 const RANGES_MAX: usize = 4096;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Cause {
+pub(crate) enum DriftCause {
     /// A digest didn't match.
     #[default]
     Found,
-    /// It had rows when the stream came to it.
+    /// The table had rows before the stream began to write to it.
     Uncompared,
-    /// The same, and the first comparison failed.
+    /// The table was `Uncompared`, and its first comparison failed.
     Incomparable,
     Skipped {
         entry: u64,
     },
-    /// The stream was reset past changes to it, or never had them.
+    /// The stream was reset past changes to the table, or never had them.
     Gap,
     LocalWrite,
 }
 
-impl Cause {
+impl DriftCause {
     pub(crate) fn describe(self) -> String {
         match self {
             Self::Found => "differs from the source".to_owned(),
@@ -39,33 +39,53 @@ impl Cause {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct SuspectRanges {
-    pub cause: Cause,
-    /// Rising, and apart from each other.
+pub(super) struct SuspectRanges {
+    pub cause: DriftCause,
+    /// In rising order, with no overlap.
     ranges: Vec<KeyRange>,
 }
 
-impl TableRecords<SuspectRanges> {
+pub(crate) struct Drifts(pub(super) RecordMap<TableId, SuspectRanges>);
+
+impl Drifts {
+    /// `None` unless the table may differ.
+    pub(crate) fn cause(&self, table: TableId) -> Option<DriftCause> {
+        self.0.get(table).map(|drift| drift.cause)
+    }
+
+    pub(crate) fn clear(&mut self, table: TableId) {
+        self.0.remove(table);
+    }
+
+    pub(crate) fn note_incomparable(&mut self, table: TableId) {
+        if self.cause(table) == Some(DriftCause::Uncompared) {
+            self.0.edit(table).cause = DriftCause::Incomparable;
+        }
+    }
+
     /// Any row of the table may differ.
-    pub(crate) fn suspect(&mut self, table: TableId, cause: Cause) {
-        *self.edit(table) = SuspectRanges { cause, ranges: vec![KeyRange::default()] };
+    pub(crate) fn suspect(&mut self, table: TableId, cause: DriftCause) {
+        *self.0.edit(table) = SuspectRanges { cause, ranges: vec![KeyRange::default()] };
     }
 
     pub(crate) fn note_equal(&mut self, table: TableId, range: &KeyRange) {
-        if self.get(table).is_some() {
-            let drift = self.edit(table);
+        if self.0.get(table).is_some() {
+            let drift = self.0.edit(table);
             drift.cut_out(range);
             drift.join_last_ranges();
             if drift.ranges.is_empty() {
-                self.remove(table);
+                self.clear(table);
             }
         }
     }
 
     pub(crate) fn note_differing(&mut self, table: TableId, range: KeyRange) {
-        let drift = self.edit(table);
-        drift.cause =
-            if matches!(drift.cause, Cause::Uncompared | Cause::Incomparable) { Cause::Found } else { drift.cause };
+        let drift = self.0.edit(table);
+        drift.cause = if matches!(drift.cause, DriftCause::Uncompared | DriftCause::Incomparable) {
+            DriftCause::Found
+        } else {
+            drift.cause
+        };
         let place = drift.cut_out(&range);
         drift.ranges.insert(place, range);
         drift.join_last_ranges();
@@ -73,7 +93,7 @@ impl TableRecords<SuspectRanges> {
 }
 
 impl SuspectRanges {
-    /// Returns the place at which the range would lie.
+    /// Removes these keys from the ranges, and returns the index at which they would lie.
     fn cut_out(&mut self, cut: &KeyRange) -> usize {
         // Whether some key can lie above `after` and up to `through`.
         let has_room = |after: &Option<Key>, through: &Option<Key>| {

@@ -1,0 +1,55 @@
+//! Compares the origin's digests of key ranges with the target's rows.
+
+use redoferry_common::{Class, DigestResult, DigestRun, Digests, Error, Result, RowsDigest};
+
+use crate::rows::RowApplier;
+use crate::target::{LogLine, ScanMode, malformed};
+
+/// `None` if everything matches. What can't be compared is a finding too, and never holds the stream.
+pub(crate) fn compare(applier: &mut RowApplier, digests: &Digests) -> Result<Option<DigestResult>> {
+    let entry = applier.time.entry;
+    match differing_parts(applier, digests) {
+        Ok(differing) => Ok((!differing.is_empty()).then_some(DigestResult { entry, differing, obstacle: None })),
+        Err(error) if error.class() == Class::Failed && !applier.stats.has_enqueued => {
+            applier.tables.drifts.note_incomparable(digests.table);
+            let obstacle = [error.message()].into_iter().chain(error.next_step()).collect::<Vec<_>>().join("; ");
+            Ok(Some(DigestResult { entry, differing: Vec::new(), obstacle: Some(obstacle) }))
+        }
+        Err(error) => Err(error),
+    }
+}
+
+fn differing_parts(applier: &mut RowApplier, Digests { table, runs, .. }: &Digests) -> Result<Vec<u16>> {
+    let table = applier.tables.get(*table)?;
+    let is_valid = |run: &DigestRun| run.parts.len() == run.splits.len() + 1;
+    if !runs.iter().all(is_valid) || runs.iter().map(|run| run.parts.len()).sum::<usize>() > Digests::PARTS_MAX {
+        return Err(malformed("the digests don't match their ranges, or are too many"));
+    }
+    if !table.excluded.is_empty() {
+        return Err(Error::failed("the destination's policy excludes columns that the origin's doesn't")
+            .fix("give both the same `exclude_columns`"));
+    }
+    if applier.tables.watermarks.get(table.id).is_some_and(|watermarks| watermarks.is_loading()) {
+        return Err(Error::failed("the table is being loaded").fix("verify it when the load is done"));
+    }
+    let (mut differing, mut number) = (Vec::new(), 0);
+    for run in runs {
+        let mut found = vec![RowsDigest::default(); run.parts.len()];
+        let mut add = |key, hash| found[run.part_holding(&key)].add_row(hash);
+        applier.target.scan(&table, &run.range, ScanMode::Hashes, &mut add)?;
+        for (part, (here, at_source)) in found.iter().zip(&run.parts).enumerate() {
+            if here == at_source {
+                applier.tables.drifts.note_equal(table.id, &run.range_of(part));
+            } else {
+                applier.tables.drifts.note_differing(table.id, run.range_of(part));
+                differing.push(number);
+                let range = run.range_of(part).describe(&table.schema);
+                let mut line = LogLine::about_table("DIFFERS", applier.time, &table.schema.name, Some(range));
+                line.message = Some(format!("rows at the source: {}; rows here: {}", at_source.count, here.count));
+                applier.stats.lines.push(line);
+            }
+            number += 1;
+        }
+    }
+    Ok(differing)
+}

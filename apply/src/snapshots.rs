@@ -1,0 +1,214 @@
+//! Loads, repairs and mends: the events that begin them, and the chunks that replace a table's key ranges.
+
+use std::rc::Rc;
+
+use foldhash::HashSet;
+use redoferry_common::{
+    Change, Chunk, ChunkPurpose, Error, KeyRange, LogPosition, Op, Result, TableId, TableSchema, route_command,
+};
+
+use crate::apply_error::ApplyError;
+use crate::rows::{RowApplier, RowWriter};
+use crate::state::{DriftCause, SchemaReason, SnapshotWatermarks, Tables};
+use crate::target::{LogLine, RowSet, ScanMode, Table, malformed};
+
+fn in_table(table: &Table) -> impl Fn(Error) -> ApplyError {
+    |error| ApplyError::in_table(Some(&table.schema.name), error)
+}
+
+/// Prepares the target's tables for a load or a mend.
+fn ensure_tables(applier: &mut RowApplier, schemas: &[(TableId, TableSchema)]) -> Result<(), ApplyError> {
+    for (table, schema) in schemas {
+        let in_table = |error| ApplyError::in_table(Some(&schema.name), error);
+        applier.tables.take_over_same_name(applier.target, *table, schema, schemas).map_err(in_table)?;
+        applier.tables.set_schema(applier.target, *table, schema, SchemaReason::Reload).map_err(in_table)?;
+    }
+    Ok(())
+}
+
+pub(crate) fn begin_load(
+    applier: &mut RowApplier,
+    id: u64,
+    schemas: &[(TableId, TableSchema)],
+) -> Result<(), ApplyError> {
+    ensure_tables(applier, schemas)?;
+    // The load that a reset jumped to replaces every row, so no mend is needed.
+    if applier.tables.mend.doubted_entry() == Some(applier.time.entry) {
+        applier.tables.mend.end();
+        forget_departed(applier.tables, schemas);
+    }
+    // Child tables are emptied first, because of their foreign keys.
+    for (table, _) in schemas.iter().rev() {
+        let table = applier.table(*table)?;
+        if table.rule.operations.delete {
+            applier.tables.histories.delete_owned_rows(applier.target, &table).map_err(in_table(&table))?;
+        }
+        applier.tables.histories.reset_for_load(applier.target, &table).map_err(in_table(&table))?;
+        applier.tables.watermarks.edit(table.id).begin_load(id, applier.time.entry);
+        applier.tables.drifts.clear(table.id);
+    }
+    Ok(())
+}
+
+/// Forgets the drift of tables that have left the stream.
+///
+/// The event after a reset lists all of the stream's tables, except those that can't be loaded.
+fn forget_departed(tables: &mut Tables, listed: &[(TableId, TableSchema)]) {
+    let listed: HashSet<_> = listed.iter().map(|(id, _)| *id).collect();
+    for id in tables.ids().into_iter().filter(|id| !listed.contains(id)) {
+        forget_drift(tables, id);
+    }
+}
+
+/// The table has left the origin's policy, so nothing can load or repair it any more.
+pub(crate) fn note_departure(tables: &mut Tables, id: TableId) {
+    tables.watermarks.edit(id).end_load();
+    forget_drift(tables, id);
+}
+
+/// A table that comes back to its stream is loaded again. One that can't be loaded keeps its drift.
+fn forget_drift(tables: &mut Tables, id: TableId) {
+    if !tables.get(id).is_ok_and(|table| table.schema.key.is_empty() && !table.rule.operations.delete) {
+        tables.drifts.clear(id);
+    }
+}
+
+/// An empty table waits for its first load. One with rows is left alone, and waits to be compared.
+pub(crate) fn probe(applier: &mut RowApplier, table: TableId) -> Result<(), ApplyError> {
+    let table = applier.table(table)?;
+    if applier.tables.watermarks.get(table.id).is_some_and(SnapshotWatermarks::is_loading) {
+        return Ok(());
+    }
+    if !applier.target.has_rows(&table, RowSet::owned(&table)).map_err(in_table(&table))? {
+        applier.tables.watermarks.edit(table.id).begin_load(ChunkPurpose::FIRST_LOAD, applier.time.entry);
+        applier.tables.drifts.clear(table.id);
+    } else if table.rule.operations.mirrors() && applier.tables.drifts.cause(table.id).is_none() {
+        applier.tables.drifts.suspect(table.id, DriftCause::Uncompared);
+    }
+    Ok(())
+}
+
+pub(crate) fn check_load_not_aborted(
+    applier: &RowApplier,
+    newest_id: u64,
+    tables: &[TableId],
+    node: &str,
+) -> Result<(), ApplyError> {
+    let is_awaited =
+        |table: &&TableId| applier.tables.watermarks.get(**table).is_some_and(|it| it.awaits_load_up_to(newest_id));
+    let Some(table) = tables.iter().find(is_awaited) else { return Ok(()) };
+    let [reload, mend] = ["reload", "mend"].map(|action| route_command(action, &applier.tables.policy.name, node));
+    let error = Error::failed("the rest of its load was given up while this destination had no route")
+        .fix(format!("run `{mend}` at the origin, or `{reload}` to send every row"));
+    Err(ApplyError::in_table(applier.tables.name_of(*table), error))
+}
+
+/// The stream has brought every commit up to `position`.
+pub(crate) fn mark_consistent(applier: &mut RowApplier, position: LogPosition) {
+    let reached =
+        applier.tables.watermarks.all().iter().filter(|(_, watermarks)| watermarks.is_consistent_at(position));
+    for table in Vec::from_iter(reached.map(|(table, _)| *table)) {
+        applier.tables.watermarks.edit(table).mark_consistent();
+    }
+}
+
+/// Deletes no row. The comparison that follows takes the place of unfinished loads, wanted rows and parked changes.
+pub(crate) fn begin_mend(applier: &mut RowApplier, schemas: &[(TableId, TableSchema)]) -> Result<(), ApplyError> {
+    ensure_tables(applier, schemas)?;
+    for (table, _) in schemas {
+        let watermarks = applier.tables.watermarks.edit(*table);
+        *watermarks = SnapshotWatermarks::default();
+        watermarks.note_emptied(applier.time.entry);
+        applier.tables.drifts.suspect(*table, DriftCause::Gap);
+    }
+    forget_departed(applier.tables, schemas);
+    applier.tables.mend.begin(applier.time.entry);
+    Ok(())
+}
+
+pub(crate) fn apply_chunk(writer: &mut RowWriter, chunk: &Chunk, is_first_part: bool) -> Result<(), ApplyError> {
+    let watermarks = writer.applier.tables.watermarks.get(chunk.table);
+    let is_due = match chunk.purpose {
+        ChunkPurpose::Load { id } => watermarks.is_some_and(|watermarks| watermarks.awaits_load(id)),
+        ChunkPurpose::Repair => watermarks.is_none_or(|watermarks| !watermarks.will_load(&chunk.range)),
+        ChunkPurpose::Truncate => true,
+    };
+    if !is_due {
+        return Ok(());
+    }
+    let table = writer.applier.table(chunk.table)?;
+    let is_its_own = |change: &Change| change.table == table.id && matches!(change.op, Op::Insert | Op::LobAppend);
+    if !chunk.changes.iter().all(is_its_own) {
+        return Err(in_table(&table)(malformed("a chunk holds more than rows of its table")));
+    }
+    let name = &table.schema.name;
+    match chunk.purpose {
+        ChunkPurpose::Truncate if chunk.changes.is_empty() && chunk.range == KeyRange::default() => {
+            writer.applier.tables.watermarks.edit(table.id).note_emptied(writer.applier.time.entry);
+            writer.applier.tables.drifts.clear(table.id);
+            return writer
+                .applier
+                .tables
+                .histories
+                .delete_owned_rows(writer.applier.target, &table)
+                .map_err(in_table(&table));
+        }
+        ChunkPurpose::Truncate => return Err(in_table(&table)(malformed("a TRUNCATE comes with rows or a range"))),
+        ChunkPurpose::Load { .. } => {
+            insert_rows(writer, &table, chunk)?;
+            if !chunk.continues {
+                writer.applier.tables.watermarks.edit(table.id).load_through(chunk);
+                let is_complete = chunk.range.through.is_none();
+                writer
+                    .applier
+                    .stats
+                    .lines
+                    .extend(is_complete.then(|| LogLine::about_table("LOADED", writer.applier.time, name, None)));
+            }
+        }
+        ChunkPurpose::Repair => {
+            repair(writer, &table, chunk, is_first_part)?;
+            writer.applier.tables.watermarks.edit(table.id).note_repair(chunk.as_of);
+            let range = chunk.range.describe(&table.schema);
+            writer.applier.stats.lines.push(LogLine::about_table("REPAIRED", writer.applier.time, name, Some(range)));
+        }
+    }
+    writer.applier.tables.watermarks.edit(table.id).add_chunk(chunk);
+    Ok(())
+}
+
+fn insert_rows(writer: &mut RowWriter, table: &Rc<Table>, chunk: &Chunk) -> Result<(), ApplyError> {
+    let mut changes = chunk.changes.iter().filter_map(|change| table.without_excluded(change));
+    changes.try_for_each(|change| writer.put(table, &change))
+}
+
+/// Rows that are to stay are updated where they lie, since they may have children.
+fn repair(writer: &mut RowWriter, table: &Rc<Table>, chunk: &Chunk, is_first_part: bool) -> Result<(), ApplyError> {
+    if !table.schema.is_ranged() {
+        if is_first_part {
+            writer.applier.tables.histories.delete_owned_rows(writer.applier.target, table).map_err(in_table(table))?;
+        }
+        return insert_rows(writer, table, chunk);
+    }
+    let inserts = chunk.changes.iter().filter(|change| change.op == Op::Insert);
+    let due: HashSet<_> = inserts.map(|insert| table.key_before(insert)).collect();
+    let mut found = Vec::new();
+    writer
+        .applier
+        .target
+        .scan(table, &chunk.range, ScanMode::Keys, &mut |key, _| found.push(key))
+        .map_err(in_table(table))?;
+    let (kept, surplus): (Vec<_>, Vec<_>) = found.into_iter().partition(|key| due.contains(key));
+    let kept = HashSet::from_iter(kept);
+    for key in surplus {
+        writer.applier.tables.histories.note_removal(table);
+        writer.put(table, &table.deletion(table.key_cells(&key)))?;
+    }
+    for change in chunk.changes.iter().filter_map(|change| table.without_excluded(change)) {
+        match change.op == Op::Insert && kept.contains(&table.key_before(&change)) {
+            true => writer.put(table, &table.replacement(&change))?,
+            false => writer.put(table, &change)?,
+        }
+    }
+    Ok(())
+}

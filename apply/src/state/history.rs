@@ -1,0 +1,135 @@
+//! What a table was under earlier names and policies.
+//!
+//! *Leftovers* are the rows that the stream wrote under an earlier `rows` filter, and that the present one leaves out.
+
+use redoferry_common::{Result, RowFilter, TableId, is_within, unix_seconds};
+use serde::{Deserialize, Serialize};
+
+use super::drift::{DriftCause, Drifts};
+use super::records::RecordMap;
+use crate::target::{RowSet, Table, Target};
+
+/// The longest that a row which is handed over may take to reach its new owner.
+const HANDOVER_SECONDS_MAX: u64 = 30 * 86_400;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct TableHistory {
+    /// The names that renamed columns had, by column id. An exclusion under an old name still holds.
+    pub previous_names: Vec<(u16, String)>,
+    /// Each filter under which the stream may have rows in the table.
+    filters: Vec<RowFilter>,
+    /// The origin's policy was edited since there was last a single filter. An edit at this end alone deletes no row,
+    /// because it may be a mistake.
+    is_edited_at_origin: bool,
+    /// Leftovers were deleted since the last load, so a filter that widens again takes in rows that are missing.
+    has_lost_leftovers: bool,
+    /// When rows were last deleted for a load or repair, or changes were lost, if this node owns other rows.
+    removed_at_unix_seconds: Option<i64>,
+    removals: u16,
+}
+
+pub(crate) struct Histories(pub(super) RecordMap<TableId, TableHistory>);
+
+impl Histories {
+    pub(crate) fn has_leftovers(&self, id: TableId) -> bool {
+        self.0.get(id).is_some_and(|history| history.filters.len() > 1)
+    }
+
+    pub(super) fn has_only_its_present_filter(&self, table: &Table) -> bool {
+        self.0.get(table.id).is_some_and(|history| history.filters == std::slice::from_ref(&table.owned_rows))
+    }
+
+    /// For a load that begins. What earlier edits did to the table's rows no longer matters.
+    pub(crate) fn reset_for_load(&mut self, target: &mut dyn Target, table: &Table) -> Result<()> {
+        self.delete_leftovers(target, table)?;
+        let history = self.0.edit(table.id);
+        (history.is_edited_at_origin, history.has_lost_leftovers) = (false, false);
+        Ok(())
+    }
+
+    /// Deletes the stream's rows for a load, a repair or a TRUNCATE.
+    pub(crate) fn delete_owned_rows(&mut self, target: &mut dyn Target, table: &Table) -> Result<()> {
+        if table.is_shared && target.has_rows(table, RowSet::owned(table))? {
+            self.note_removal(table);
+        }
+        target.delete_rows(table, RowSet::owned(table))
+    }
+
+    pub(crate) fn note_removal(&mut self, table: &Table) {
+        if table.is_shared {
+            let history = self.0.edit(table.id);
+            history.removed_at_unix_seconds = Some(unix_seconds());
+            history.removals = history.removals.wrapping_add(1);
+        }
+    }
+
+    /// A count that changes with each removal, for as long as a row that was handed over may have been among them.
+    pub(crate) fn recent_removals(&self) -> Option<u16> {
+        let histories = || self.0.all().values();
+        let mut times = histories().filter_map(|history| history.removed_at_unix_seconds);
+        let is_recent = times.any(|at| unix_seconds().abs_diff(at) < HANDOVER_SECONDS_MAX);
+        is_recent.then(|| histories().map(|history| history.removals).fold(0, u16::wrapping_add))
+    }
+
+    pub(crate) fn note_filter(&mut self, table: &Table, drifts: &mut Drifts) {
+        let known = self.0.get(table.id);
+        if known.is_some_and(|history| history.filters.contains(&table.owned_rows)) {
+            return;
+        }
+        if known
+            .is_some_and(|it| it.has_lost_leftovers && !it.filters.iter().any(|old| is_within(&table.owned_rows, old)))
+        {
+            drifts.suspect(table.id, DriftCause::Gap);
+        }
+        self.0.edit(table.id).filters.push(table.owned_rows.clone());
+    }
+
+    /// Both ends have now edited the filter, or may have, so leftovers can go.
+    pub(super) fn note_origin_edit(&mut self, target: &mut dyn Target, table: &Table) -> Result<()> {
+        self.0.edit(table.id).is_edited_at_origin = true;
+        self.delete_leftovers(target, table)
+    }
+
+    pub(crate) fn forget_leftovers(&mut self, table: &Table) {
+        let history = self.0.edit(table.id);
+        (history.filters, history.is_edited_at_origin) = (vec![table.owned_rows.clone()], false);
+    }
+
+    /// Deletes the rows that the stream wrote under an earlier filter, and that no stream owns now.
+    fn delete_leftovers(&mut self, target: &mut dyn Target, table: &Table) -> Result<()> {
+        if self.has_leftovers(table.id) {
+            for within in &Vec::from_iter(self.previous_filters(table).cloned()) {
+                let leftovers = RowSet { within, except: &table.owners };
+                if target.has_rows(table, leftovers)? {
+                    target.delete_rows(table, leftovers)?;
+                    self.0.edit(table.id).has_lost_leftovers = true;
+                }
+            }
+            self.forget_leftovers(table);
+        }
+        Ok(())
+    }
+
+    /// A table without `delete` keeps its rows, and one without a filter owns them all.
+    fn previous_filters<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = &'a RowFilter> {
+        let can_leave = table.rule.operations.delete && !table.owned_rows.is_empty();
+        let filters = self.0.get(table.id).into_iter().flat_map(|history| &history.filters);
+        filters.filter(move |filter| {
+            can_leave && **filter != table.owned_rows && filter.iter().all(|(id, _)| table.schema.column(*id).is_some())
+        })
+    }
+
+    /// Deletes leftovers if the origin has edited its policy too, and forgets earlier filters that have none.
+    pub(super) fn review_filter(&mut self, target: &mut dyn Target, table: &Table) -> Result<()> {
+        if self.0.get(table.id).is_some_and(|history| history.is_edited_at_origin) {
+            return self.delete_leftovers(target, table);
+        }
+        for within in self.previous_filters(table) {
+            if target.has_rows(table, RowSet { within, except: &table.owners })? {
+                return Ok(());
+            }
+        }
+        self.forget_leftovers(table);
+        Ok(())
+    }
+}
