@@ -1,16 +1,10 @@
 //! Apply from the outside: entries go into a real inbox, and rows and reports come out.
+//!
+//! Every target must pass `conformance`. The other modules hold what is peculiar to one database.
 
-mod chunks;
-mod ddl;
-mod failures;
-mod gathering;
-mod limits;
-mod migration;
-mod node;
-mod numbers;
-mod on_error;
+#[macro_use]
+mod rig;
+
+mod conformance;
 mod oracle;
-mod order;
-mod site;
-mod traps;
-mod values;
+mod sqlite;

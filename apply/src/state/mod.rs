@@ -8,6 +8,8 @@ mod history;
 mod mend;
 pub(crate) mod records;
 mod tables;
+#[cfg(test)]
+mod upgrade_tests;
 mod watermarks;
 
 pub(crate) use apply_state::{ApplyState, Detached};

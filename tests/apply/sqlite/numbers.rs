@@ -1,11 +1,8 @@
 //! Decimals in SQLite: right answers to users' queries, with nothing rounded.
 
-use redoferry_common::{
-    Cell, Change, Chunk, ChunkPurpose, ControlEvent, DataType, DigestRun, Digests, Entry, Key, KeyRange, Op, RowHasher,
-    RowsDigest, TableId, Value,
-};
+use redoferry_common::{Cell, ChunkPurpose, ControlEvent, Op, TableId};
 
-use crate::node::*;
+use crate::rig::*;
 
 /// In rising order, each with the class in which SQLite holds it. Neighbours share their nearest REAL.
 pub(crate) const RISING: [(&str, &str); 16] = [
@@ -27,81 +24,65 @@ pub(crate) const RISING: [(&str, &str); 16] = [
     ("9223372036854776000", "real"),
 ];
 
-pub(crate) fn decimal(column: u16, text: &str) -> Cell {
-    Cell::new(column, Value::parse(DataType::Number, text).unwrap())
-}
-
 pub(crate) fn rising_rows() -> Vec<Vec<Cell>> {
     (0..).zip(RISING).map(|(place, (text, _))| vec![decimal(0, text), number(1, place)]).collect()
 }
 
-fn inserts(rows: &[Vec<Cell>]) -> Vec<Change> {
-    rows.iter().map(|row| change(Op::Insert, &[], row)).collect()
-}
-
-/// One range for each row, by its first column.
-pub(crate) fn digests_of(rows: &[Vec<Cell>]) -> Entry {
-    let bound = |at: usize| rows.get(at).filter(|_| at + 1 < rows.len()).map(|row| Key::of(&[0], row));
-    let run = |at: usize| {
-        let mut part = RowsDigest::default();
-        part.add_row(RowHasher::of(rows[at].iter().map(|cell| &cell.value)));
-        DigestRun { range: KeyRange::new(bound(at.wrapping_sub(1)), bound(at)), splits: Vec::new(), parts: vec![part] }
-    };
-    let runs = (0..rows.len()).map(run).collect();
-    ControlEvent::Digests(Digests { table: TableId(1), audience: "ship".to_owned(), answered_through: 0, runs }).into()
-}
-
 #[test]
 fn decimals_compare_sort_and_add_up_as_numbers() {
-    let mut node = Node::start(EVERY_TABLE);
+    let mut node = Node::<Sqlite>::start(EVERY_TABLE);
     let rows =
         Vec::from_iter((1..).zip(["9.5", "100.25", "20", "1000"]).map(|(id, it)| vec![number(0, id), decimal(1, it)]));
     node.apply(&[schema(1, "APP.T", &["ID NUMBER", "PRICE NUMBER(9,2)"], &[0]), transaction(1, inserts(&rows))]);
-    assert_eq!(node.rows(r#"SELECT PRICE FROM "APP.T" WHERE PRICE > 100 ORDER BY PRICE"#), ["100.25", "1000"]);
-    assert_eq!(node.rows(r#"SELECT min(PRICE), max(PRICE), sum(PRICE) FROM "APP.T""#), ["9.5 1000 1129.75"]);
+    assert_eq!(node.target.stored("SELECT PRICE FROM APP.T WHERE PRICE > 100 ORDER BY PRICE"), ["100.25", "1000"]);
+    assert_eq!(node.target.stored("SELECT min(PRICE), max(PRICE), sum(PRICE) FROM APP.T"), ["9.5 1000 1129.75"]);
 
     node.apply(&[
         schema(1, "APP.T", &["ID NUMBER", "PRICE NUMBER(9,2)", "RATE NUMBER"], &[0]),
         ControlEvent::DefaultFilled { table: TableId(1), set: vec![decimal(2, "0.19")] }.into(),
     ]);
-    assert_eq!(node.rows(r#"SELECT DISTINCT RATE FROM "APP.T""#), ["0.19"]);
+    assert_eq!(node.target.stored("SELECT DISTINCT RATE FROM APP.T"), ["0.19"]);
 }
 
 #[test]
 fn neighbouring_decimals_stay_apart_as_keys_in_ranges_and_in_keyless_rows() {
     for (declared, key) in [("K NUMBER", &[0][..]), ("K FLOAT", &[0]), ("K NUMBER", &[])] {
-        let (mut node, rows) = (Node::start(EVERY_TABLE), rising_rows());
+        let (mut node, rows) = (Node::<Sqlite>::start(EVERY_TABLE), rising_rows());
         node.apply(&[schema(1, "APP.T", &[declared, "PLACE NUMBER"], key), transaction(1, inserts(&rows))]);
         let classes = RISING.map(|(_, class)| format!("'{class}'"));
-        assert_eq!(node.rows(r#"SELECT typeof(K) FROM "APP.T" ORDER BY PLACE"#), classes);
-        assert_eq!(node.rows(r#"SELECT count(DISTINCT K) FROM "APP.T""#), [RISING.len().to_string()]);
+        assert_eq!(node.target.stored("SELECT typeof(K) FROM APP.T ORDER BY PLACE"), classes);
+        assert_eq!(node.target.stored("SELECT count(DISTINCT K) FROM APP.T"), [RISING.len().to_string()]);
         if !key.is_empty() {
-            node.apply(&[digests_of(&rows)]);
+            node.apply(&[digests_of(&rows, &[0])]);
             assert_eq!(node.settle().findings, [], "{declared}");
         }
         let delete = |row: &Vec<Cell>| change(Op::Delete, &row[..2 - key.len()], &[]);
         node.apply(&[transaction(2, rows.iter().step_by(2).map(delete))]);
-        assert_eq!(node.rows(r#"SELECT count(*), min(PLACE % 2) FROM "APP.T""#), ["8 1"]);
+        assert_eq!(node.target.stored("SELECT count(*), min(PLACE % 2) FROM APP.T"), ["8 1"]);
     }
 }
 
 #[test]
 fn a_filter_on_a_decimal_takes_that_number_alone() {
-    let mut node = Node::start(&format!("{EVERY_TABLE}\nrows = {{ RATE = ['0.10'] }}"));
+    let mut node = Node::<Sqlite>::start(&format!("{EVERY_TABLE}\nrows = {{ RATE = ['0.10'] }}"));
     let rows = [vec![number(0, 1), decimal(1, "0.1")]];
     node.apply(&[schema(1, "APP.T", &["ID NUMBER", "RATE NUMBER"], &[0]), transaction(1, inserts(&rows))]);
-    node.execute(r#"INSERT INTO "APP.T" VALUES (2, '0.10000000000000000001'), (3, 0.1)"#);
+    node.execute("INSERT INTO APP.T VALUES (2, '0.10000000000000000001'), (3, 0.1)");
     node.apply(&[chunk(ChunkPurpose::Truncate)]);
-    assert_eq!(node.rows(r#"SELECT ID FROM "APP.T""#), ["2"]);
+    assert_eq!(node.target.stored("SELECT ID FROM APP.T"), ["2"]);
 }
 
 #[test]
 fn a_declared_type_serves_for_as_long_as_it_alters_no_value() {
     for declared in ["REAL", "DECIMAL(15,2)"] {
-        let mut node = Node::start(EVERY_TABLE);
-        node.execute(&format!(r#"CREATE TABLE "APP.T" (K {declared} PRIMARY KEY)"#));
+        let mut node = Node::<Sqlite>::start(EVERY_TABLE);
+        node.execute(&format!("CREATE TABLE APP.T (K {declared} PRIMARY KEY)"));
         let rows = ["-0.01", "5", "9999999999999.99"].map(|text| vec![decimal(0, text)]);
-        node.apply(&[schema(1, "APP.T", &["K NUMBER(15,2)"], &[0]), transaction(1, inserts(&rows)), digests_of(&rows)]);
+        node.apply(&[
+            schema(1, "APP.T", &["K NUMBER(15,2)"], &[0]),
+            transaction(1, inserts(&rows)),
+            digests_of(&rows, &[0]),
+        ]);
         assert_eq!(node.settle().findings, [], "{declared}");
         let failure = node.refuse(&[schema(1, "APP.T", &["K NUMBER(16,2)"], &[0])]);
         assert!(failure.message.contains("would alter its values"), "{failure}");
@@ -110,20 +91,19 @@ fn a_declared_type_serves_for_as_long_as_it_alters_no_value() {
 
 #[test]
 fn a_column_that_becomes_text_keeps_its_digits_as_text() {
-    let mut node = Node::start(EVERY_TABLE);
+    let mut node = Node::<Sqlite>::start(EVERY_TABLE);
     let before = [vec![number(0, 1), decimal(1, "0.30000000000000004")]];
     node.apply(&[schema(1, "APP.T", &["ID NUMBER", "V NUMBER"], &[0]), transaction(1, inserts(&before))]);
     node.apply(&[schema(1, "APP.T", &["ID NUMBER", "V CHAR(22)"], &[0]), transaction(2, [insert(2, "0.5")])]);
-    assert_eq!(node.rows(r#"SELECT V FROM "APP.T""#), ["0.30000000000000004", "'0.5'"]);
+    assert_eq!(node.target.stored("SELECT V FROM APP.T"), ["0.30000000000000004", "'0.5'"]);
 }
 
 #[test]
 fn a_decimal_that_somebody_wrote_as_text_differs_and_is_repaired() {
-    let (mut node, rows) = (Node::start(EVERY_TABLE), [vec![decimal(0, "0.5")]]);
-    node.execute(r#"CREATE TABLE "APP.T" (K PRIMARY KEY); INSERT INTO "APP.T" VALUES ('0.5')"#);
-    node.apply(&[schema(1, "APP.T", &["K NUMBER"], &[0]), digests_of(&rows)]);
+    let (mut node, rows) = (Node::<Sqlite>::start(EVERY_TABLE), [vec![decimal(0, "0.5")]]);
+    node.execute("CREATE TABLE APP.T (K PRIMARY KEY); INSERT INTO APP.T VALUES ('0.5')");
+    node.apply(&[schema(1, "APP.T", &["K NUMBER"], &[0]), digests_of(&rows, &[0])]);
     assert_eq!(node.settle().findings[0].differing, [0]);
-    let Entry::Chunk(repair) = chunk(ChunkPurpose::Repair) else { panic!("no chunk") };
-    node.apply(&[Entry::Chunk(Box::new(Chunk { changes: inserts(&rows), ..*repair }))]);
-    assert_eq!(node.rows(r#"SELECT K FROM "APP.T""#), ["0.5"]);
+    node.apply(&[rows_of(ChunkPurpose::Repair, 50, (None, None), inserts(&rows))]);
+    assert_eq!(node.target.stored("SELECT K FROM APP.T"), ["0.5"]);
 }

@@ -2,10 +2,10 @@
 
 use redoferry_common::{Change, Op};
 
-use crate::node::*;
+use crate::rig::*;
 
-fn with_rows(policy: &str, count: i64) -> Node {
-    let mut node = Node::start(policy);
+fn with_rows(policy: &str, count: i64) -> Node<Sqlite> {
+    let mut node = Node::<Sqlite>::start(policy);
     node.apply(&[stock(), transaction(1, (1..=count).map(|id| insert(id, "a")))]);
     node
 }

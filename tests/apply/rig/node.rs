@@ -1,4 +1,4 @@
-//! A destination node in a temporary folder, and short ways to write entries.
+//! A destination node in a temporary folder.
 
 use std::collections::HashMap;
 use std::fs;
@@ -9,33 +9,35 @@ use std::time::{Duration, Instant};
 use redoferry_apply::ApplyOptions;
 use redoferry_common::config::LiveConfig;
 use redoferry_common::{
-    ApplyReport, Batch, Cell, Change, Chunk, ChunkPurpose, Column, ColumnType, Commit, ControlEvent, Entry, Failure,
-    Instruction, KeyRange, LogPosition, Op, Order, Result, Shutdown, StreamName, StreamPosition, TableId, TableName,
-    TableSchema, Transaction, Value, Xid,
+    ApplyReport, Batch, Entry, Failure, Instruction, Order, Result, Shutdown, StreamName, StreamPosition,
 };
 use redoferry_queue::{Arrival, Inbox};
-use rusqlite::Connection;
-use rusqlite::types::ValueRef;
 
-pub(crate) const EVERY_TABLE: &str = "[[table]]\nname = 'APP.*'";
+use super::database::Database;
+
+pub(crate) const EVERY_TABLE: &str = "create_tables = true\n[[table]]\nname = 'APP.*'";
 const PATIENCE: Duration = Duration::from_secs(120);
 
-pub(crate) struct Node {
+pub(crate) struct Node<D> {
     folder: tempfile::TempDir,
+    pub target: D,
     /// The policy whose stream the other methods are about.
     pub policy: String,
     sent: HashMap<String, Vec<Batch>>,
     running: Option<(Shutdown, JoinHandle<Result<()>>)>,
 }
 
-impl Node {
+impl<D: Database> Node<D> {
     pub(crate) fn start(policy: &str) -> Self {
-        Self::with_database("sqlite = 'target.db'", "main", policy)
+        Self::start_with(policy, |_| {})
     }
 
-    pub(crate) fn with_database(database: &str, name: &str, policy: &str) -> Self {
+    pub(crate) fn start_with(policy: &str, prepare: impl FnOnce(&mut D)) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let mut node = Self { folder, policy: name.to_owned(), sent: HashMap::new(), running: None };
+        let mut target = D::create(folder.path());
+        prepare(&mut target);
+        let database = target.settings();
+        let mut node = Self { folder, target, policy: "main".to_owned(), sent: HashMap::new(), running: None };
         fs::create_dir(node.path("policies")).unwrap();
         fs::write(node.path("redoferry.toml"), format!("node = 'ship'\n[database]\n{database}")).unwrap();
         fs::write(node.path("policies/nodes.toml"), "[[node]]\nname = 'hq'\n[[node]]\nname = 'ship'").unwrap();
@@ -49,6 +51,7 @@ impl Node {
     }
 
     pub(crate) fn write_policy(&self, body: &str) {
+        let body = self.target.adapt_policy(body);
         let text = format!("name = '{}'\n{body}\n[[route]]\nfrom = 'hq'\nto = 'ship'", self.policy);
         fs::write(self.path(&format!("policies/{}.toml", self.policy)), text).unwrap();
     }
@@ -56,9 +59,8 @@ impl Node {
     pub(crate) fn restart(&mut self) {
         self.stop();
         let (config, shutdown) = (LiveConfig::load(self.folder.path()).unwrap(), Shutdown::default());
-        let soon = Duration::from_millis(50);
-        let options =
-            ApplyOptions { retry_delay_max: soon, reread_every: soon, ..redoferry::backends::apply_options(&config) };
+        let (retry_delay_max, reread_every) = (Duration::from_millis(50), Duration::from_millis(500));
+        let options = ApplyOptions { retry_delay_max, reread_every, ..redoferry::backends::apply_options(&config) };
         self.running = Some((shutdown.clone(), thread::spawn(move || redoferry_apply::run(&options, &shutdown))));
     }
 
@@ -143,122 +145,20 @@ impl Node {
         failure
     }
 
-    pub(crate) fn target(&self) -> Connection {
-        let target = Connection::open(self.path("target.db")).unwrap();
-        target.busy_timeout(PATIENCE).unwrap();
-        target
-    }
-
     pub(crate) fn execute(&self, statements: &str) {
-        self.target().execute_batch(statements).unwrap();
+        self.target.execute(statements);
     }
 
-    /// Each row on one line, written so that the storage class of each value shows.
     pub(crate) fn rows(&self, query: &str) -> Vec<String> {
-        let show = |value: ValueRef| match value {
-            ValueRef::Null => "NULL".to_owned(),
-            ValueRef::Integer(number) => number.to_string(),
-            ValueRef::Real(number) => format!("{number:?}"),
-            ValueRef::Text(text) => format!("'{}'", str::from_utf8(text).unwrap()),
-            ValueRef::Blob(bytes) => format!("x{}", Value::Bytes(bytes.into())),
-        };
-        let target = self.target();
-        let mut query = target.prepare(query).unwrap();
-        let width = query.column_count();
-        let rows = query.query_map([], |row| Ok((0..width).map(|at| show(row.get_ref_unwrap(at))).collect::<Vec<_>>()));
-        rows.unwrap().map(|row| row.unwrap().join(" ")).collect()
+        self.target.rows(query)
     }
 }
 
-impl Drop for Node {
+impl<D> Drop for Node<D> {
     fn drop(&mut self) {
         if let Some((shutdown, thread)) = self.running.take() {
             shutdown.request();
             drop(thread.join());
         }
     }
-}
-
-/// Columns are written `NAME TYPE` and numbered by place. An empty one stands for an id that was dropped.
-pub(crate) fn schema(table: u32, name: &str, columns: &[&str], key: &[u16]) -> Entry {
-    let table = TableId(table);
-    let (owner, name) = name.split_once('.').unwrap();
-    let column = |(id, declared): (u16, &&str)| {
-        let (name, column_type) = declared.split_once(' ')?;
-        Some(Column {
-            id,
-            name: name.to_owned(),
-            column_type: ColumnType::parse(column_type),
-            nullable: !key.contains(&id),
-        })
-    };
-    let columns = (0..).zip(columns).filter_map(column).collect();
-    ControlEvent::Schema {
-        table,
-        schema: TableSchema { name: TableName::new(owner, name), columns, key: key.to_vec() },
-    }
-    .into()
-}
-
-/// Table 1, as most tests have it.
-pub(crate) fn stock() -> Entry {
-    schema(1, "APP.STOCK", &["ID NUMBER(9)", "NAME VARCHAR2(20)"], &[0])
-}
-
-pub(crate) fn commit(scn: u64) -> Commit {
-    Commit { xid: Xid { segment: 1, slot: 2, sequence: scn as u32 }, position: LogPosition(scn), ..Commit::default() }
-}
-
-pub(crate) fn transaction(scn: u64, changes: impl IntoIterator<Item = Change>) -> Entry {
-    Entry::Transaction(Transaction { commit: commit(scn), continues: false, changes: Vec::from_iter(changes) })
-}
-
-pub(crate) fn part(scn: u64, changes: impl IntoIterator<Item = Change>) -> Entry {
-    Entry::Transaction(Transaction { commit: commit(scn), continues: true, changes: Vec::from_iter(changes) })
-}
-
-pub(crate) fn chunk(purpose: ChunkPurpose) -> Entry {
-    let (range, changes) = (KeyRange::default(), Vec::new());
-    Entry::Chunk(Box::new(Chunk {
-        table: TableId(1),
-        purpose,
-        as_of: LogPosition(50),
-        range,
-        audience: None,
-        continues: false,
-        changes,
-    }))
-}
-
-pub(crate) fn number(column: u16, value: i64) -> Cell {
-    Cell::new(column, Value::integer(value))
-}
-
-pub(crate) fn text(column: u16, value: &str) -> Cell {
-    Cell::new(column, Value::text(value))
-}
-
-pub(crate) fn change(op: Op, key: &[Cell], set: &[Cell]) -> Change {
-    Change { table: TableId(1), op, key: key.to_vec(), set: set.to_vec() }
-}
-
-pub(crate) fn insert(id: i64, name: &str) -> Change {
-    change(Op::Insert, &[], &[number(0, id), text(1, name)])
-}
-
-pub(crate) fn update(id: i64, name: &str) -> Change {
-    change(Op::Update, &[number(0, id)], &[text(1, name)])
-}
-
-pub(crate) fn delete(id: i64) -> Change {
-    change(Op::Delete, &[number(0, id)], &[])
-}
-
-pub(crate) fn moved(id: i64, to: i64) -> Change {
-    change(Op::Update, &[number(0, id)], &[number(0, to)])
-}
-
-/// What capture sends before the last row to have moved onto a key moves again or is deleted.
-pub(crate) fn touch(id: i64) -> Change {
-    change(Op::Update, &[number(0, id)], &[])
 }

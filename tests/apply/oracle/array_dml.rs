@@ -3,12 +3,11 @@
 use fastrand::Rng;
 use redoferry_common::{Change, Entry, Op, TableId};
 
-use crate::chunks::Source;
-use crate::node::*;
-use crate::site::*;
+use super::helpers::*;
+use crate::rig::*;
 
-fn round_trips(site: &mut Site) -> u64 {
-    site.texts("SELECT TO_CHAR(VALUE) FROM V$SYSSTAT WHERE NAME = 'SQL*Net roundtrips to/from client'")[0]
+fn round_trips(node: &Node<Oracle>) -> u64 {
+    node.rows("SELECT TO_CHAR(VALUE) FROM V$SYSSTAT WHERE NAME = 'SQL*Net roundtrips to/from client'")[0]
         .parse()
         .unwrap()
 }
@@ -43,34 +42,34 @@ fn family_history(random: &mut Rng) -> Vec<Entry> {
     (1..=120).map(step).collect()
 }
 
-/// A trigger that does nothing is enough to make apply strict.
-fn rows_after(entries: &[Entry], is_strict: bool, has_labels: bool) -> (Vec<String>, u64) {
-    let mut site = Site::under("allow_triggers = true");
-    site.execute("CREATE TABLE # (ID NUMBER(9) PRIMARY KEY, NAME VARCHAR2(20), BORN NUMBER(9))");
+/// A trigger that does nothing is enough to turn array DML off.
+fn rows_after(entries: &[Entry], has_triggers: bool, has_labels: bool) -> (Vec<String>, u64) {
+    let mut node = under("allow_triggers = true");
+    node.execute("CREATE TABLE APP.T (ID NUMBER(9) PRIMARY KEY, NAME VARCHAR2(20), BORN NUMBER(9))");
     let unique = if has_labels { "UNIQUE" } else { "" };
-    site.execute(&format!(
-        "CREATE TABLE #_C (ID NUMBER(9) PRIMARY KEY, PARENT NUMBER(9) REFERENCES #, LABEL NUMBER {unique})"
+    node.execute(&format!(
+        "CREATE TABLE APP.C (ID NUMBER(9) PRIMARY KEY, PARENT NUMBER(9) REFERENCES APP.T, LABEL NUMBER {unique})"
     ));
-    for table in ["#", "#_C"].iter().filter(|_| is_strict) {
-        site.execute(&format!("CREATE TRIGGER {table}_G BEFORE INSERT ON {table} FOR EACH ROW BEGIN NULL; END;"));
+    for table in ["APP.T", "APP.C"].iter().filter(|_| has_triggers) {
+        node.execute(&format!("CREATE TRIGGER {table}_G BEFORE INSERT ON {table} FOR EACH ROW BEGIN NULL; END;"));
     }
     let child = schema(2, "APP.C", &["ID NUMBER(9)", "PARENT NUMBER(9)", "LABEL NUMBER"], &[0]);
-    site.node.apply(&[schema(1, "APP.T", &Source::COLUMNS, &[0]), child]);
-    let before = round_trips(&mut site);
-    site.node.apply(entries);
-    let trips = round_trips(&mut site) - before;
-    let parents = site.texts("SELECT ID || ' ' || NAME || ' ' || BORN FROM # ORDER BY ID");
-    ([parents, site.texts("SELECT ID || ' ' || PARENT || ' ' || LABEL FROM #_C ORDER BY ID")].concat(), trips)
+    node.apply(&[schema(1, "APP.T", &Source::COLUMNS, &[0]), child]);
+    let before = round_trips(&node);
+    node.apply(entries);
+    let trips = round_trips(&node) - before;
+    let parents = node.rows("SELECT ID || ' ' || NAME || ' ' || BORN FROM APP.T ORDER BY ID");
+    ([parents, node.rows("SELECT ID || ' ' || PARENT || ' ' || LABEL FROM APP.C ORDER BY ID")].concat(), trips)
 }
 
 #[test]
 #[ignore = "needs Oracle or the lab"]
-fn gathered_and_strict_apply_end_in_the_same_rows() {
+fn array_dml_and_row_by_row_apply_end_in_the_same_rows() {
     for seed in 0..8 {
         let (entries, has_labels) = (family_history(&mut Rng::with_seed(seed)), seed % 2 == 0);
-        let [(gathered, few), (strict, many)] =
-            [false, true].map(|is_strict| rows_after(&entries, is_strict, has_labels));
-        assert_eq!(gathered, strict, "seed {seed}");
+        let [(arrays, few), (row_by_row, many)] =
+            [false, true].map(|has_triggers| rows_after(&entries, has_triggers, has_labels));
+        assert_eq!(arrays, row_by_row, "seed {seed}");
         assert!(has_labels || few < many, "seed {seed}: {few} round trips against {many}");
 
         let mut source = Source::new(seed);

@@ -1,0 +1,30 @@
+//! Today's types read every field of an upgraded record. An optional field under another name would be lost unseen.
+
+use redoferry_common::codec::frame;
+use redoferry_common::{DigestResult, Failure, Key, KeyRange, Value};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::findings::FindingsRecord;
+use super::{Detached, ParkedTransaction, SnapshotWatermarks, records};
+use crate::target::RecordKind;
+
+/// `fields` are in version 1's order, and today's type must still have that order.
+fn check<T: Serialize + DeserializeOwned>(kind: RecordKind, fields: impl Serialize) {
+    let stored = frame::encode_record(&fields);
+    assert_eq!(frame::encode_record(&records::decode::<T>(kind, 0, &stored).unwrap()), stored, "{kind:?}");
+}
+
+#[test]
+fn no_field_of_version_1_is_lost() {
+    let key = Key(vec![Value::text("k")]);
+    let (load, chunks) = (Some((1_u64, Some(&key))), vec![(KeyRange::default(), 3_u64)]);
+    check::<SnapshotWatermarks>(
+        RecordKind::Watermarks,
+        (load, Some(2_u64), chunks, [4_u64, 5, 6], vec![(&key, 7_u32)]),
+    );
+    let skip = Some(("dba@ship", 2_i64));
+    check::<ParkedTransaction>(RecordKind::Skipped, (Failure::default(), 1_u64, skip, vec![3_u64], vec![4_u32]));
+    check::<FindingsRecord>(RecordKind::Findings, vec![DigestResult { entry: 1, differing: vec![2], obstacle: None }]);
+    check::<Detached>(RecordKind::Detached, "dba@hq");
+}

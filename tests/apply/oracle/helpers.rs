@@ -1,0 +1,27 @@
+//! A node whose policy creates no tables.
+
+use redoferry_common::Entry;
+
+use crate::rig::*;
+
+pub(super) const ROWS: &str = "SELECT ID || ' ' || NAME FROM APP.T ORDER BY 1";
+pub(super) const POLICY: &str = "operations = ['all']\n[[table]]\nname = 'APP.*'";
+
+/// `terms` go at the head of the policy.
+pub(super) fn under(terms: &str) -> Node<Oracle> {
+    Node::start(&format!("{terms}\n{POLICY}"))
+}
+
+pub(super) fn with_table(columns: &[&str], key: &[u16]) -> Node<Oracle> {
+    let mut node = under("");
+    follow(&mut node, schema(1, "APP.T", columns, key));
+    node
+}
+
+/// Sends DDL that must hold the stream, and runs the statements that the failure names.
+pub(super) fn follow(node: &mut Node<Oracle>, ddl: Entry) {
+    let fix = node.refuse(&[ddl]).fix;
+    let (_, statements) = fix.split_once(": ").unwrap();
+    statements.split(';').filter(|it| it.contains(" TABLE ")).for_each(|statement| node.execute(statement));
+    node.settle();
+}

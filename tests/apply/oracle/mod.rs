@@ -1,0 +1,6 @@
+//! What is peculiar to Oracle. `lab/test` runs these.
+
+mod array_dml;
+mod constraints;
+mod helpers;
+mod tables;

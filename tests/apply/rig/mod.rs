@@ -1,0 +1,35 @@
+//! A destination node on any target, and short ways to write what an origin would send it.
+
+mod database;
+mod entries;
+mod node;
+mod oracle;
+mod samples;
+mod source;
+mod sqlite;
+
+pub(crate) use database::Database;
+pub(crate) use entries::*;
+pub(crate) use node::{EVERY_TABLE, Node};
+pub(crate) use oracle::Oracle;
+pub(crate) use samples::*;
+pub(crate) use source::Source;
+pub(crate) use sqlite::Sqlite;
+
+/// Makes a test of each case for each target. A case that is not listed is reported as dead code.
+macro_rules! on_every_target {
+    ($($case:ident),* $(,)?) => {$(
+        mod $case {
+            #[test]
+            fn sqlite() {
+                super::$case::<crate::rig::Sqlite>();
+            }
+
+            #[test]
+            #[ignore = "needs Oracle or the lab"]
+            fn oracle() {
+                super::$case::<crate::rig::Oracle>();
+            }
+        }
+    )*};
+}

@@ -1,0 +1,8 @@
+//! What is peculiar to SQLite, and the limits of apply itself, which only SQLite reaches quickly.
+
+mod ddl;
+mod file;
+mod limits;
+mod migration;
+mod numbers;
+mod values;
