@@ -5,6 +5,7 @@
 //! A command leaves the file alone, and reads it through [`preview`].
 
 pub mod capture;
+mod link_states;
 mod progress;
 pub(crate) mod rewrite;
 
@@ -31,6 +32,8 @@ struct Step {
 }
 
 const PROGRESS: Step = Step { tagged: &[("paces", "content")], also_writes: &[], convert: progress::convert };
+const LINK_STATES: Step =
+    Step { tagged: &[("link_states", "content")], also_writes: &[], convert: link_states::convert };
 
 /// A preview leaves out the journal, which may be very large and which only capture reads.
 const CAPTURE: Step = Step {
@@ -57,7 +60,7 @@ impl Queue {
     /// The steps also run on the empty tables of a new file.
     fn steps(self) -> &'static [Step] {
         match self {
-            Self::Outbox => &[CAPTURE, PROGRESS],
+            Self::Outbox => &[CAPTURE, PROGRESS, LINK_STATES],
             Self::Inbox => &[PROGRESS],
         }
     }

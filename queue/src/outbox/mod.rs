@@ -248,7 +248,7 @@ impl Outbox {
     }
 
     pub fn save_link_state<T: Serialize>(&self, name: &str, state: &T) -> Result<()> {
-        let values = params![name, frame::encode_record(state)];
+        let values = params![name, frame::encode_tagged(state)];
         self.execute("INSERT OR REPLACE INTO link_states VALUES (?, ?)", values).map(drop)
     }
 

@@ -4,8 +4,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use redoferry_common::codec::frame;
 use redoferry_common::{Batch, Error, Instruction, Order, ReceiptVersion, Result, StreamName};
 use redoferry_queue::{Arrival, Delivery, Inbox, OutStream, Outbox};
+use serde::{Deserialize, Serialize};
 
 use super::batch_reader::{BatchReader, ReadBatches};
 use super::content::{Content, StreamOffer, StreamReceipt};
@@ -27,6 +29,13 @@ pub struct Endpoint {
     pub inbox: Inbox,
     link_status: LinkStatus,
     reader: BatchReader,
+}
+
+/// The stored form of a [`ReceiptVersion`], which is a wire type and so keeps its wire encoding.
+#[derive(Serialize, Deserialize)]
+struct HeardVersion {
+    #[serde(with = "serde_bytes")]
+    record: Vec<u8>,
 }
 
 /// Which batches a link takes when the pair has a folder for loads. Without such a folder, every link takes all.
@@ -125,13 +134,19 @@ impl Endpoint {
     pub fn receipts(&self) -> Result<Vec<StreamReceipt>> {
         let answer = |name: StreamName| {
             // `follows` is read first, so that the receipt is never older than the version that it claims to follow.
-            let follows = self.outbox.link_state(&self.heard_state(&name))?;
+            let follows = self.heard_version(&name)?;
             Ok(StreamReceipt { receipt: self.inbox.receipt(&name)?, name, follows })
         };
         self.setup.plan_for(&self.peer).receives.into_iter().map(answer).collect()
     }
 
-    fn heard_state(&self, name: &StreamName) -> String {
+    /// Returns the version of this node's receipt that the peer last said it has.
+    fn heard_version(&self, name: &StreamName) -> Result<Option<ReceiptVersion>> {
+        let stored: Option<HeardVersion> = self.outbox.link_state(&self.heard_key(name))?;
+        stored.map(|it| frame::decode_record(&it.record)).transpose()
+    }
+
+    fn heard_key(&self, name: &StreamName) -> String {
         format!("heard/{}/{name}", self.peer)
     }
 
@@ -231,9 +246,9 @@ impl Endpoint {
         if own.precedes(heard) {
             self.inbox.renew_identity()?;
         }
-        let state = self.heard_state(name);
-        if self.outbox.link_state(&state)? != Some(heard) {
-            self.outbox.save_link_state(&state, &heard)?;
+        if self.heard_version(name)? != Some(heard) {
+            self.outbox
+                .save_link_state(&self.heard_key(name), &HeardVersion { record: frame::encode_record(&heard) })?;
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ use super::span::{Span, gaps};
 pub(crate) struct SentLog {
     /// The key under which the outbox keeps this log.
     #[serde(skip)]
-    name: String,
+    key: String,
     /// The start of the names of this end's files, if the link is a folder.
     pub(crate) file_prefix: String,
     pub(crate) newest: BundleId,
@@ -52,18 +52,18 @@ impl StreamSpan {
 }
 
 impl SentLog {
-    pub(crate) fn load(endpoint: &Endpoint, name: String) -> Result<Self> {
-        if let Some(log) = endpoint.outbox.link_state(&name)? {
-            return Ok(Self { name, ..log });
+    pub(crate) fn load(endpoint: &Endpoint, key: String) -> Result<Self> {
+        if let Some(log) = endpoint.outbox.link_state(&key)? {
+            return Ok(Self { key, ..log });
         }
         let plain = |node: &str| node.chars().filter(char::is_ascii_alphanumeric).take(32).collect::<String>();
         let author = random_id()?;
         let file_prefix = format!("{}-to-{}-{author:016x}-", plain(&endpoint.setup.config.node), plain(&endpoint.peer));
-        Ok(Self { name, file_prefix, newest: BundleId { author, serial: 0 }, ..Self::default() })
+        Ok(Self { key, file_prefix, newest: BundleId { author, serial: 0 }, ..Self::default() })
     }
 
     pub(super) fn save(&self, endpoint: &Endpoint) -> Result<()> {
-        endpoint.outbox.save_link_state(&self.name, self)
+        endpoint.outbox.save_link_state(&self.key, self)
     }
 
     pub(super) fn spans_of(&self, stream: i64) -> impl Iterator<Item = Span> {

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use redoferry_common::codec::frame::encode_record;
 use redoferry_common::{ApplyReport, Entry, Instruction, StreamPosition};
 use redoferry_common::{Order, Receipt};
 use redoferry_queue::OutStream;
 
 use super::content::{Content, StreamOffer, StreamReceipt};
 use super::endpoint::{Carries, Endpoint, Ingested};
+use super::sent_log::{SentBundle, SentLog, StreamSpan};
 use super::status::LinkStatus;
 use crate::keys::generate_key;
 use crate::tests::entries::{changes, commit, load_chunk, noise, stock, transaction};
@@ -258,4 +260,43 @@ fn sync_mode_is_refused_until_a_link_leads_back() {
     assert!(fleet.site("hq").config().err().unwrap().message().contains("no receipt back"));
     fleet.links += &diode_link("ship", "hq");
     assert!(fleet.site("hq").config().is_ok());
+}
+
+/// Gives a site an outbox of format version 1 that holds these link states.
+pub(crate) fn plant_version_1(site: &mut Site, states: &[(&str, Vec<u8>)]) {
+    let tables = concat!(
+        include_str!("../../../queue/src/migration/outbox_v1.sql"),
+        include_str!("../../../queue/src/migration/shared_v1.sql")
+    );
+    site.change_state(|state| {
+        std::fs::remove_file(state.join("outbox.db")).unwrap();
+        let old = rusqlite::Connection::open(state.join("outbox.db")).unwrap();
+        old.execute_batch(&format!("{tables} PRAGMA user_version = 1")).unwrap();
+        states
+            .iter()
+            .for_each(|(name, state)| _ = old.execute("INSERT INTO link_states VALUES (?, ?)", (name, state)).unwrap());
+    });
+}
+
+#[test]
+fn the_link_states_of_version_1_are_migrated_and_a_damaged_one_stops_only_its_link() {
+    let (mut fleet, heard) = (Fleet::new(), Receipt { inbox: 7, revision: 3, ..Receipt::default() }.version());
+    let bundle = (4_u64, -5_i64, 600_u64, vec![(-1_i64, (2_u64, 3_u64))], true, false);
+    let log =
+        ("folder/hq/a", "ship-", (8_u64, 4_u64), (9_u64, 1_u64), vec![bundle], vec![(1_i64, (6_u64, 7_u64))], 2_u64);
+    let states = [("heard/hq/hq/stock", encode_record(&heard)), (log.0, encode_record(&log)), ("nats/hq/b", vec![1])];
+    plant_version_1(&mut fleet.ship, &states);
+
+    let ship = fleet.end("ship", "hq");
+    assert_eq!(ship.receipts().unwrap()[0].follows, Some(heard));
+    assert!(SentLog::load(&ship, "nats/hq/b".into()).is_err());
+    let SentLog { file_prefix, newest, seen, written, requested, last_request, .. } =
+        SentLog::load(&ship, log.0.into()).unwrap();
+    assert_eq!((&*file_prefix, newest.author, newest.serial, seen.author, seen.serial), ("ship-", 8, 4, 9, 1));
+    assert!(requested == Some(StreamSpan { stream: 1, first: 6, last: 7 }) && last_request == 2);
+    let spans = vec![StreamSpan { stream: -1, first: 2, last: 3 }];
+    assert!(
+        written
+            == [SentBundle { serial: 4, at_unix_seconds: -5, bytes: 600, spans, is_requested: true, is_full: false }]
+    );
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use redoferry_common::{Order, Result, random_id};
+use serde::{Deserialize, Serialize};
 
 use super::carousel::{Carousel, Due, Reason};
 use super::packet::Packets;
@@ -34,6 +35,12 @@ pub(super) struct Sender {
     last_control: (Vec<StreamReceipt>, Vec<Order>),
     last_sent_at: Option<Duration>,
     wake_at: Duration,
+}
+
+/// The stored id of the last resend request that this link has served in full.
+#[derive(Default, Serialize, Deserialize)]
+struct ServedRequests {
+    last_request: u64,
 }
 
 /// What to record once a bundle has left.
@@ -149,8 +156,9 @@ impl Sender {
         outgoing: &[Outgoing],
         now: Duration,
     ) -> Result<Option<(usize, Purpose, Span)>> {
-        let served = endpoint.outbox.link_state(&self.state_name(endpoint, "requests"))?.unwrap_or(0);
-        let mut request = endpoint.outbox.next_resend(&endpoint.peer, served)?;
+        let served: ServedRequests =
+            endpoint.outbox.link_state(&self.state_key(endpoint, "requests"))?.unwrap_or_default();
+        let mut request = endpoint.outbox.next_resend(&endpoint.peer, served.last_request)?;
         while let Some(unrouted) = request.filter(|request| outgoing.iter().all(|it| it.stream.id != request.stream)) {
             request = endpoint.outbox.next_resend(&endpoint.peer, unrouted.id)?;
         }
@@ -183,7 +191,9 @@ impl Sender {
                 self.request = Some((id, through));
                 Ok(())
             }
-            Purpose::Request { id, .. } => endpoint.outbox.save_link_state(&self.state_name(endpoint, "requests"), &id),
+            Purpose::Request { id, .. } => endpoint
+                .outbox
+                .save_link_state(&self.state_key(endpoint, "requests"), &ServedRequests { last_request: id }),
             Purpose::Carousel(reason) => {
                 self.change(endpoint, stream, |it| it.note_sent(reason, through, now.as_secs()))
             }
@@ -193,7 +203,7 @@ impl Sender {
     fn update_carousel(&mut self, endpoint: &Endpoint, outgoing: &Outgoing, now: Duration) -> Result<()> {
         let (Outgoing { stream, delivery, name, .. }, retain) = (outgoing, self.settings.retain);
         if !self.carousels.contains_key(&stream.id) {
-            let saved = endpoint.outbox.link_state(&self.state_name(endpoint, stream.id))?;
+            let saved = endpoint.outbox.link_state(&self.state_key(endpoint, stream.id))?;
             self.carousels.insert(stream.id, saved.unwrap_or_default());
         }
         let config = &endpoint.setup.config;
@@ -217,13 +227,13 @@ impl Sender {
             endpoint.request_purge();
         }
         if after != *before {
-            endpoint.outbox.save_link_state(&self.state_name(endpoint, stream), &after)?;
+            endpoint.outbox.save_link_state(&self.state_key(endpoint, stream), &after)?;
             self.carousels.insert(stream, after);
         }
         Ok(())
     }
 
-    fn state_name(&self, endpoint: &Endpoint, subject: impl std::fmt::Display) -> String {
+    fn state_key(&self, endpoint: &Endpoint, subject: impl std::fmt::Display) -> String {
         format!("diode/{}/{}/{subject}", endpoint.peer, self.address)
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use redoferry_common::codec::frame::encode_record;
 use redoferry_queue::Severity;
 
 use super::link::{DiodeReceiveLink, DiodeSendLink};
@@ -10,7 +11,7 @@ use super::receiver::Receiver;
 use super::sender::Sender;
 use super::settings::DiodeSettings;
 use crate::alerts::Alerts;
-use crate::bundle::tests::{Fleet, diode_link, shows};
+use crate::bundle::tests::{Fleet, diode_link, plant_version_1, shows};
 use crate::bundle::{BundleLink, Endpoint};
 use crate::tests::entries::noise;
 use crate::traffic::Traffic;
@@ -32,7 +33,10 @@ struct Rig {
 
 impl Rig {
     fn new(seed: u64) -> Self {
-        let mut fleet = Fleet::new();
+        Self::on(Fleet::new(), seed)
+    }
+
+    fn on(mut fleet: Fleet, seed: u64) -> Self {
         fleet.links = diode_link("hq", "ship");
         let ((hq, ship), now) = (fleet.pair(), Duration::ZERO);
         let (sender, receiver) = (Sender::new(SETTINGS, "", HEADER_BYTES).unwrap(), Receiver::new(SETTINGS, now));
@@ -50,6 +54,9 @@ impl Rig {
                 }
                 bytes += packet.len() + HEADER_BYTES;
                 self.sent.push((self.now, packet));
+            } else if self.sender.wake_at() > self.now {
+                // An idle sender reads its queues at each wake-up, which would take most of the test's time.
+                self.now = end.min(self.now + Duration::from_millis(500));
             }
             self.now = self.now.max(self.sender.wake_at());
         }
@@ -129,6 +136,19 @@ fn entries_outlive_a_restart_and_are_purged_once_retained_for_long_enough() {
     let alerts = rig.receiver.alerts(&rig.ship, rig.now).unwrap();
     let (severity, error) = &alerts["hq/stock"];
     assert!(*severity == Severity::Error && error.to_string().contains("redoferry reload"));
+}
+
+#[test]
+fn the_state_of_version_1_still_says_what_was_sent_and_which_request_was_served() {
+    let (mut fleet, carousel) = (Fleet::new(), (20_u64, 0_u64, vec![(20_u64, 0_u64)], [0_u64; 12], 0_u64));
+    let states = [("diode/ship//1", encode_record(&carousel)), ("diode/ship//requests", encode_record(&1_u64))];
+    plant_version_1(&mut fleet.hq, &states);
+    let mut rig = Rig::on(fleet, 0);
+    let stream = rig.hq.capture(20, 1000);
+    rig.hq.outbox.add_resends(stream.id, "ship", &[(1, 20)]).unwrap();
+    assert!(rig.run(9, 0.0) < 5000);
+    rig.run(3, 0.0);
+    assert_eq!(rig.ship.apply(1000), 20, "the first repeat is due ten seconds after the mark");
 }
 
 #[test]

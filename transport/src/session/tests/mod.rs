@@ -40,6 +40,9 @@ fn everything_arrives_through_cuts_restores_and_full_disks() {
             for _ in 0..100 {
                 world.change(policy, Stream::apply);
                 world.run_until_quiet();
+                if world.stream(policy).applied.len() == world.stream(policy).written.len() {
+                    break;
+                }
             }
             let stream = world.stream(policy);
             assert!(stream.applied == stream.written, "seed {seed}, stream {policy}");

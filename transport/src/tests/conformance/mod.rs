@@ -85,17 +85,14 @@ fn a_stream_that_the_destination_does_not_route_is_not_stored(kind: Kind) {
     assert_eq!(pair.ship.inbox.receipt(&secret).unwrap().stored.entry, 0);
 }
 
-/// Runs the cases side by side, because they mostly wait. A failing case is named by its thread.
-macro_rules! run_cases {
-    ($kind:expr; $($case:ident),*) => {
-        std::thread::scope(|scope| {
-            $(std::thread::Builder::new().name(stringify!($case).into()).spawn_scoped(scope, || $case($kind)).unwrap();)*
-        })
-    };
+type Case = (&'static str, fn(Kind));
+
+macro_rules! cases {
+    ($($case:ident),*) => { Vec::<Case>::from([$((stringify!($case), $case as _)),*]) };
 }
 
 fn conforms(kind: Kind) {
-    run_cases!(kind;
+    let mut cases = cases![
         everything_arrives_in_order_and_unchanged,
         either_end_may_start_late_and_restart,
         orders_arrive_once,
@@ -106,16 +103,22 @@ fn conforms(kind: Kind) {
         a_restored_target_is_refilled,
         a_key_that_is_not_listed_is_refused_and_reported_until_it_is,
         a_stream_that_the_destination_does_not_route_is_not_stored
-    );
+    ];
     // A relay frees nothing without receipts, so a one-way link cannot be a hop.
     if kind.has_way_back() {
-        run_cases!(kind;
+        cases.extend(cases![
             entries_failures_and_orders_pass_through_relays,
             what_a_relay_or_the_destination_loses_is_refilled,
             a_fork_is_found_and_reset_through_relays,
             a_node_that_poses_as_a_relay_can_neither_send_nor_read
-        );
+        ]);
     }
+    // The cases run side by side, because they mostly wait. A failing case is named by its thread.
+    std::thread::scope(|scope| {
+        for (name, case) in cases {
+            std::thread::Builder::new().name(name.into()).spawn_scoped(scope, move || case(kind)).unwrap();
+        }
+    });
 }
 
 #[test]

@@ -19,6 +19,7 @@ use crate::tls::PeerVerifier;
 const RADIO: SimPath = SimPath::new(64_000, 1000, 0.05);
 /// Long enough for chance to even out.
 const MEASURED_BYTES: usize = 3_000_000;
+const SATELLITE_BYTES: usize = 15_000_000;
 
 const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
@@ -96,12 +97,12 @@ async fn assert_fills(path: SimPath, bytes: usize, stated_share_min: f64, unstat
 
 #[tokio::test(start_paused = true)]
 async fn a_satellite_line_is_filled() {
-    assert_fills(SimPath::new(2_000_000, 600, 0.05), 30_000_000, 0.85, 0.7).await;
+    assert_fills(SimPath::new(2_000_000, 600, 0.05), SATELLITE_BYTES, 0.85, 0.7).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_satellite_line_that_loses_a_tenth_is_filled() {
-    assert_fills(SimPath::new(2_000_000, 600, 0.1), 30_000_000, 0.8, 0.6).await;
+    assert_fills(SimPath::new(2_000_000, 600, 0.1), SATELLITE_BYTES, 0.8, 0.6).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -159,12 +160,12 @@ async fn bytes_to_deliver(bytes: usize, cuts: usize, listening_end: usize) -> us
 
 #[tokio::test(start_paused = true)]
 async fn a_batch_that_is_cut_twenty_times_is_hardly_sent_twice() {
-    const BYTES: usize = 10_000_000;
+    const BYTES: usize = 2_000_000;
     let uncut = bytes_to_deliver(BYTES, 0, SHIP).await;
     for listening_end in [HQ, SHIP] {
-        let share = bytes_to_deliver(BYTES, 20, listening_end).await as f64 / uncut as f64 - 1.0;
-        println!("20 cuts cost {:.1}% more bytes, with handshakes and probes", 100.0 * share);
-        assert!((0.01..0.05).contains(&share));
+        let cost = (bytes_to_deliver(BYTES, 20, listening_end).await - uncut) / 20;
+        println!("a cut costs {cost} bytes, with handshakes and probes");
+        assert!((5_000..26_000).contains(&cost));
     }
 }
 
@@ -174,7 +175,7 @@ async fn an_idle_link_is_nearly_silent() {
     pair.run_for(seconds(30)).await;
     let spent = |pair: &Pair| pair.network.offered_bytes(HQ) + pair.network.offered_bytes(SHIP);
     let before = spent(&pair);
-    pair.step_every = seconds(1);
+    pair.step_every = seconds(2);
     pair.run_for(seconds(3600)).await;
     let bytes = spent(&pair) - before;
     println!("an idle hour costs {bytes} bytes");

@@ -48,7 +48,7 @@ impl Pair {
         }
         Self {
             network: SimNetwork::new(path),
-            step_every: path.time_for(1200).clamp(Duration::from_millis(10), Duration::from_millis(100)),
+            step_every: path.time_for(1200).clamp(Duration::from_millis(20), Duration::from_millis(500)),
             listening_end,
             hubs: [None, None],
             sites,
