@@ -7,14 +7,14 @@ use redoferry_apply::target::{Connector, Work};
 use redoferry_capture::source::Source;
 use redoferry_common::config::{Config, Database, LiveConfig};
 use redoferry_common::{Error, Result, Shutdown, StreamName};
-use redoferry_logminer::RedoSource;
+use redoferry_logminer::LogMinerSource;
 use redoferry_oracle::target::OracleConnector;
 use redoferry_sqlite::SqliteConnector;
 
 pub fn open_source(config: &Arc<Config>) -> Result<Box<dyn Source>> {
     match &config.capture.database {
-        Some(Database::Oracle(login)) => Ok(Box::new(RedoSource::connect(login, config)?)),
-        Some(Database::Export(folder)) => Ok(Box::new(RedoSource::export(folder, config)?)),
+        Some(Database::Oracle(login)) => Ok(Box::new(LogMinerSource::connect(login, config)?)),
+        Some(Database::Export(folder)) => Ok(Box::new(LogMinerSource::export(folder, config)?)),
         Some(Database::Sqlite(_)) | None => Err(Error::usage("capture has no database to read")
             .fix("give `connect` or `export` under [database] or [capture.database] in redoferry.toml")),
     }

@@ -117,9 +117,9 @@ fn a_spool_that_lacks_rows_is_refused() {
         (format!("{whole}\n\n1,009 rows selected.\n"), "1009 rows were selected, but the file has only 6"),
         (wrapped, "LINESIZE"),
         (cut, "LINESIZE"),
-        (whole[9..].to_owned(), "1.jsonl:1: this line is no JSON object"),
-        (format!("{whole}\nsomething else\n"), "1.jsonl:7: this line is no JSON object"),
-        ("something else\n".to_owned(), "1.jsonl:1: this line is no JSON object"),
+        (whole[9..].to_owned(), "1.jsonl:1: this line is neither a JSON object"),
+        (format!("{whole}\nsomething else\n"), "1.jsonl:7: this line is neither a JSON object"),
+        ("something else\n".to_owned(), "1.jsonl:1: this line is neither a JSON object"),
         (format!("[{}", joined(&rows(1..=2), ",\n")), "ends in the middle"),
     ] {
         let spool = Spool::with(&text);
@@ -144,7 +144,7 @@ fn an_export_whose_changes_would_all_be_passed_over_is_refused() {
     ] {
         Spool::with(&text).replay().fails(1, &[cause, "fix: "]);
     }
-    Spool::with("").write("1.jsonl.part", &without(&[])).replay().fails(1, &["1.jsonl.part would be passed over"]);
+    Spool::with("").write("1.jsonl.part", &without(&[])).replay().fails(1, &["1.jsonl.part would be skipped"]);
 }
 
 #[test]

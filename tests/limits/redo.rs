@@ -115,7 +115,7 @@ fn too_many_columns_or_digits_are_refused() {
     let key = row(5, &format!("alter table T add primary key ({}ID)", "V,".repeat(32)));
     Export::new().add(1, &key).is_refused(USUAL_MIB, "a key of at most 32 columns");
     let insert = row(1, "insert into T(ID) values ('1E999999999')");
-    Export::new().add(1, &insert).is_refused(USUAL_MIB, "column ID is no exact NUMBER");
+    Export::new().add(1, &insert).is_refused(USUAL_MIB, "column ID is not an exact NUMBER");
 }
 
 #[test]

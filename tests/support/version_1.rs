@@ -118,8 +118,11 @@ impl Version1 {
         std::thread::spawn(move || {
             let open = |config: &_| {
                 let own = own.clone();
-                Ok(Box::new(redoferry_logminer::RedoSource::with_sessions(move || Ok(own.connect(0)), None, config)?)
-                    as _)
+                Ok(Box::new(redoferry_logminer::LogMinerSource::with_sessions(
+                    move || Ok(own.connect(0)),
+                    None,
+                    config,
+                )?) as _)
             };
             redoferry_capture::run(&config, &redoferry_common::Shutdown::default(), &open).unwrap()
         });

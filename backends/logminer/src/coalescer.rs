@@ -1,24 +1,22 @@
-//! From a transaction's records to changes: each with its row's identity, and each statement's LOB rows merged.
+//! Turns a transaction's records into row changes that have their row's key, and merges each statement's LOB records.
 
 use foldhash::HashMap;
 use memchr::memmem;
 use redoferry_capture::source::{RowAction, RowChange, RowId, RowOp, TableView, overlaid};
-use redoferry_common::LOB_PIECE_BYTES;
-use redoferry_common::{Cell, DataType, Error, Op, Result, TableId, Value};
-use redoferry_oracle::values;
-use redoferry_oracle::{Flow, Select, Session};
+use redoferry_common::{Cell, DataType, Error, LOB_PIECE_BYTES, Op, Result, TableId, Value};
+use redoferry_oracle::{Flow, Select, Session, values};
 
-use crate::journal::{Action, Link, OpenTransaction, Record};
+use crate::buffer::{Action, Linkage, OpenTransaction, Record};
 use crate::reader::RedoReader;
 
 pub(crate) struct LobCoalescer {
-    /// The newest change, to which the statement's next rows may add.
-    held: Option<RowChange>,
-    /// The row as the statement left it, once that was needed.
+    /// The newest change. The statement's next records may still be merged into it.
+    pending: Option<RowChange>,
+    /// The compared columns of the row after the statement. Worked out when a LOB record first needs them.
     identity: Option<Vec<Cell>>,
     /// The lengths of the LOBs whose whole value the statement has given.
     lengths: Vec<(u16, u64)>,
-    /// Each row changed so far. Kept only for the rare transaction with a WHERE that lacks its key.
+    /// The compared columns of each changed row. Kept only if some WHERE clause of the transaction lacks its key.
     by_rowid: Option<HashMap<(TableId, RowId), Vec<Cell>>>,
     whole_runs: foldhash::HashSet<u32>,
 }
@@ -27,11 +25,17 @@ impl LobCoalescer {
     pub(crate) fn new(transaction: &mut OpenTransaction) -> Self {
         let whole_runs = std::mem::take(&mut transaction.whole_runs);
         let by_rowid = transaction.needs_rowids.then(HashMap::default);
-        Self { held: None, identity: None, lengths: Vec::new(), by_rowid, whole_runs: whole_runs.into_iter().collect() }
+        Self {
+            pending: None,
+            identity: None,
+            lengths: Vec::new(),
+            by_rowid,
+            whole_runs: whole_runs.into_iter().collect(),
+        }
     }
 
     pub(crate) fn finish(&mut self, out: &mut Vec<RowChange>) {
-        out.extend(self.held.take());
+        out.extend(self.pending.take());
     }
 
     pub(crate) fn add<'a>(
@@ -44,8 +48,8 @@ impl LobCoalescer {
         if let Action::Unreadable { cause } = record.action {
             return Err(Error::failed(cause));
         }
-        if matches!(record.action, Action::Uncarried(_) | Action::End) {
-            if record.link == Link::StartsStatement {
+        if matches!(record.action, Action::Unpublished(_) | Action::End) {
+            if record.link == Linkage::StartsStatement {
                 self.finish(out);
             }
             return Ok(());
@@ -55,8 +59,8 @@ impl LobCoalescer {
             let value = |id: u16| Cell::find(set, id).or(Cell::find(before, id)).cloned().unwrap_or(Value::Null);
             compared().map(|id| Cell::new(*id, value(*id))).collect::<Vec<_>>()
         };
-        match (record.link, &self.held) {
-            (Link::StartsPart | Link::Continues, Some(head)) => {
+        match (record.link, &self.pending) {
+            (Linkage::StartsPart | Linkage::Continues, Some(head)) => {
                 if self.identity.is_none() {
                     self.identity = Some(identity(&head.before, &head.set));
                     self.lengths = known_lengths(head);
@@ -83,7 +87,7 @@ impl LobCoalescer {
         Ok(())
     }
 
-    /// Finds the row of a change whose WHERE doesn't: from earlier in the transaction, or else from the table.
+    /// Finds the key of a change whose WHERE clause lacks it: in an earlier change of the transaction, or in the table.
     fn identify<'a>(
         &self,
         record: &Record,
@@ -95,7 +99,7 @@ impl LobCoalescer {
             (Some(cells), ..) => Ok(cells.clone()),
             (None, Some(rowid), Some(session)) => read_by_rowid(session, views, rowid, record.scn),
             _ => Err(Error::failed(
-                "its redo doesn't say which row it changed, because the key's old values were not logged",
+                "redo doesn't say which row changed, because the old values of the key were not logged",
             )),
         }
     }
@@ -105,8 +109,8 @@ impl LobCoalescer {
         let statement_op = statement_op.unwrap_or(RowOp::Update);
         let column = set.first().map_or(0, |cell| cell.column);
         let known_length = self.lengths.iter().find(|(id, _)| *id == column).map(|(_, length)| *length);
-        // LogMiner is known to leave the quotes of a 32K string as they are. Should a release double them, the table
-        // has the right value.
+        // LogMiner does not double the quotes of a 32K string. In case some release does, a value with two quotes in a
+        // row is checked against the table.
         let may_be_escaped = matches!(action, Action::Document { kind: DataType::Varchar | DataType::NVarchar })
             && set
                 .first()
@@ -131,7 +135,7 @@ impl LobCoalescer {
             },
             Action::Reselect { columns, is_required: true } => RowAction::Reselect(columns),
             Action::Reselect { columns, .. } => RowAction::Confirm(columns),
-            Action::Unreadable { .. } | Action::Uncarried(_) | Action::End => return,
+            Action::Unreadable { .. } | Action::Unpublished(_) | Action::End => return,
         };
         let change = RowChange { table, row_id: rowid, statement: statement_op, action, before, set };
         if self.identity.is_some() {
@@ -146,14 +150,14 @@ impl LobCoalescer {
         let action = RowAction::Confirm(vec![column]);
         let check =
             may_be_escaped.then(|| RowChange { action, before: change.before.clone(), set: Vec::new(), ..change });
-        if !self.held.as_mut().is_some_and(|held| absorb(held, &change)) {
-            out.extend(self.held.replace(change));
+        if !self.pending.as_mut().is_some_and(|pending| try_merge(pending, &change)) {
+            out.extend(self.pending.replace(change));
         }
-        out.extend(check.and_then(|check| self.held.replace(check)));
+        out.extend(check.and_then(|check| self.pending.replace(check)));
     }
 }
 
-/// `None` if the bytes are not the document's text, as with binary XML.
+/// The value of an XML or 32K column. `None` if the bytes are not the document's text, as with binary XML.
 fn document(kind: DataType, content: &[u8]) -> Option<Value> {
     match content {
         [] => Some(Value::Null),
@@ -169,24 +173,24 @@ fn known_lengths(change: &RowChange) -> Vec<(u16, u64)> {
     contents.map(|cell| (cell.column, cell.value.lob_length())).collect()
 }
 
-/// Merges a statement's next change into the one before, while that stays small.
-fn absorb(held: &mut RowChange, change: &RowChange) -> bool {
-    let is_row = matches!(held.action, RowAction::Apply(Op::Insert | Op::Update));
-    if Cell::weight(&held.set) >= LOB_PIECE_BYTES {
+/// Merges a statement's next change into the pending change, unless the pending change is already large.
+fn try_merge(pending: &mut RowChange, change: &RowChange) -> bool {
+    let is_row = matches!(pending.action, RowAction::Apply(Op::Insert | Op::Update));
+    if Cell::weight(&pending.set) >= LOB_PIECE_BYTES {
         return false;
     }
     match change.action {
         RowAction::Apply(Op::Update) if is_row => {
             for cell in change.set.iter().cloned() {
-                match held.set.iter_mut().find(|known| known.column == cell.column) {
+                match pending.set.iter_mut().find(|known| known.column == cell.column) {
                     Some(known) => *known = cell,
-                    None => held.set.push(cell),
+                    None => pending.set.push(cell),
                 }
             }
             true
         }
-        RowAction::Apply(Op::LobAppend) if is_row || matches!(held.action, RowAction::Apply(Op::LobAppend)) => {
-            let own = held.set.iter_mut().find(|cell| cell.column == change.set[0].column);
+        RowAction::Apply(Op::LobAppend) if is_row || matches!(pending.action, RowAction::Apply(Op::LobAppend)) => {
+            let own = pending.set.iter_mut().find(|cell| cell.column == change.set[0].column);
             own.is_some_and(|cell| cell.value.append(&change.set[0].value))
         }
         _ => false,
@@ -209,7 +213,9 @@ fn read_by_rowid<'a>(
             row = Some(found);
             Ok(Flow::Continue)
         })?;
-        let row = row.ok_or_else(|| Error::failed("its redo lacks the row's key, and no row had its ROWID then"))?;
+        let row = row.ok_or_else(|| {
+            Error::failed("redo lacks the row's key, and the table had no row with that ROWID at that SCN")
+        })?;
         for (column, field) in columns.iter().zip(row.0) {
             cells.push(Cell::new(column.id, values::read(column, field)?));
         }

@@ -1,13 +1,13 @@
 //! Oracle's LogMiner as a source: rows of `V$LOGMNR_CONTENTS` in, whole committed transactions out.
 //!
-//! A reader gets the rows from a live database or from an export. The journal assembles them into transactions, and
-//! [`RedoSource`] yields those that have ended. The `sql` and `tables` modules, which read the text of SQL_REDO, are
-//! public for the fuzz targets and the benchmark.
+//! A reader in `live` or `export` gets the rows. `buffer` assembles the rows into transactions, and `emitter` yields
+//! the transactions that have ended. `sql` and `tables` decode the text of SQL_REDO, and are public for the fuzz
+//! targets and the benchmark.
 
+mod buffer;
 mod coalescer;
-mod delivery;
+mod emitter;
 mod export;
-mod journal;
 mod live;
 mod reader;
 mod replay;
@@ -23,4 +23,4 @@ pub use live::{
     CATALOG_VIEWS, MINING_VIEWS, PDB_VIEW, SourceCheck, check_source, logging_level, record, unminable_pdb,
 };
 pub use replay::capture_export;
-pub use source::RedoSource;
+pub use source::LogMinerSource;

@@ -1,4 +1,4 @@
-//! Where redo rows come from: live LogMiner, or an export.
+//! The interface to a supply of redo rows: live LogMiner, or an export.
 
 use redoferry_capture::source::{ReadProgress, Store};
 use redoferry_common::config::{Config, Start, TableRule};
@@ -6,54 +6,54 @@ use redoferry_common::{LogPosition, Result, TableName};
 use redoferry_oracle::Session;
 use serde::{Deserialize, Serialize};
 
-use crate::journal::Intake;
-use crate::tables::{Effect, Encodings, Table, Tables};
+use crate::buffer::Assembler;
+use crate::tables::{DdlEffect, Encodings, Table, TableRegistry};
 
-/// What one pass has read, besides the rows that went into the journal.
+/// What one pass found, besides the rows that went into the transaction buffer.
 #[derive(Debug, Default)]
-pub(crate) struct Reach {
+pub(crate) struct PassResult {
     pub progress: ReadProgress,
-    /// Schema changes that the catalog showed. They are due after the pass's transactions.
-    pub effects: Vec<Effect>,
-    /// Tables that a policy names and that no DDL brought in, as when a grant first shows them.
-    pub newcomers: Vec<Table>,
+    /// Schema changes that the catalog showed. They are yielded after the pass's transactions.
+    pub effects: Vec<DdlEffect>,
+    /// Tables that a policy names and that appeared without DDL, as when a grant first makes them visible.
+    pub new_tables: Vec<Table>,
 }
 
-/// Which commits lie before the point where capture began.
+/// The SCNs that separate old commits from the commits that capture must publish.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Beginning {
-    /// Commits up to here are passed over.
+pub(crate) struct StartBounds {
+    /// Commits up to this SCN are skipped.
     pub skip_through_scn: LogPosition,
-    /// Commits up to here may be of transactions that began before the oldest redo.
+    /// Commits up to this SCN may lack a START, because their transactions began before the oldest redo.
     pub partial_through_scn: LogPosition,
 }
 
 pub(crate) trait RedoReader {
     fn encodings(&self) -> Encodings;
 
-    /// Goes back to the saved position. Returns whether there is one.
+    /// Goes back to the saved position. Returns whether a position was saved.
     fn restore(&mut self, store: &Store) -> Result<bool>;
 
-    /// Chooses the first position, or a new one in place of the old.
+    /// Chooses the first position, or replaces the current position.
     fn begin(&mut self, _start: Start) -> Result<()> {
         Ok(())
     }
 
-    fn beginning(&self) -> Beginning {
-        Beginning::default()
+    fn start_bounds(&self) -> StartBounds {
+        StartBounds::default()
     }
 
-    /// The tables that a rule names, as they are now. Fails if their redo wouldn't be enough to replicate them.
+    /// The tables that a rule names, as they are now. Fails if a table's redo is not enough to replicate the table.
     fn find_tables(&mut self, rule: &TableRule, config: &Config) -> Result<Vec<Table>>;
 
     /// Reads on from the position, and stops before `below_scn`.
     ///
-    /// `None` asks for the pass to be discarded and read again, because the reader has learned how to do better.
-    fn read_pass(&mut self, intake: &mut Intake, below_scn: u64) -> Result<Option<Reach>>;
+    /// `None` asks the caller to discard the pass and read again. The reader has adjusted itself for the next attempt.
+    fn read_pass(&mut self, assembler: &mut Assembler, below_scn: u64) -> Result<Option<PassResult>>;
 
-    fn save(&self, store: &mut Store);
+    fn save(&mut self, store: &mut Store);
 
-    /// Each redo thread with the sequence of its oldest log that is still needed.
+    /// Each redo thread, with the sequence number of its oldest log that capture still needs.
     fn needed_logs(&self) -> Vec<(u32, u64)> {
         Vec::new()
     }
@@ -67,21 +67,21 @@ pub(crate) trait RedoReader {
         None
     }
 
-    /// Whether a commit that turns up below one already released may depend on being applied before it.
+    /// Whether a commit that arrives below an already published commit must stop capture.
     fn needs_strict_order(&self) -> bool {
         false
     }
 
-    /// The only tables that DDL may bring in, if there is such a limit.
+    /// The only tables that DDL may add to capture. `None` means any table that a policy names.
     fn adoptable(&self) -> Option<Vec<TableName>> {
         None
     }
 
-    /// Has the next pass compare the captured tables with the catalog, however recently that was done.
+    /// Makes the next pass compare the captured tables with the catalog, however recent the last comparison is.
     fn recheck(&mut self) {}
 
     /// Brings the tables' object ids up to date before a pass.
-    fn refresh(&mut self, _tables: &mut Tables) -> Result<()> {
+    fn refresh(&mut self, _tables: &mut TableRegistry) -> Result<()> {
         Ok(())
     }
 }

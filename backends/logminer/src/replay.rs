@@ -1,4 +1,4 @@
-//! Reading an export to its end in one go.
+//! Reads an export to its end, for `redoferry replay`.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -8,10 +8,10 @@ use redoferry_common::config::{Database, LiveConfig};
 use redoferry_common::{Error, Result, Shutdown, random_id};
 use redoferry_queue::Outbox;
 
-use crate::export::{ExportSource, ExportSummary, Tally};
-use crate::source::RedoSource;
+use crate::export::{ExportProgress, ExportReader, ExportSummary};
+use crate::source::LogMinerSource;
 
-/// Reads the configured export to its end. `progress` is told the bytes read so far, and the total.
+/// Reads the configured export to its end. `progress` receives the bytes read so far, and the total.
 pub fn capture_export(
     config: &LiveConfig,
     shutdown: &Shutdown,
@@ -21,15 +21,15 @@ pub fn capture_export(
     let Some(Database::Export(folder)) = &config.capture.database else {
         return Err(Error::usage("capture has no export to read").fix("give `export` under [database]"));
     };
-    let tally = Rc::new(RefCell::new(Tally::default()));
-    let source = RedoSource::new(ExportSource::complete(folder, tally.clone())?, &config);
+    let report = Rc::new(RefCell::new(ExportProgress::default()));
+    let source = LogMinerSource::new(ExportReader::complete(folder, report.clone())?, &config);
     let mut engine = Engine::new(Box::new(source), Outbox::open(&config.state_folder)?, config.clone(), random_id()?)?;
     loop {
         let is_finished = engine.pass()?;
-        let (read_bytes, total_bytes) = tally.borrow().bytes;
+        let (read_bytes, total_bytes) = report.borrow().bytes;
         progress(read_bytes, total_bytes);
         if is_finished {
-            let mut summary = tally.take().summary;
+            let mut summary = report.take().summary;
             (summary.transactions, summary.changes) = (engine.captured.transactions, engine.captured.changes);
             return Ok(summary);
         }

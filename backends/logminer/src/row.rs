@@ -1,11 +1,12 @@
-//! One row of `V$LOGMNR_CONTENTS`, wherever it came from.
+//! One row of `V$LOGMNR_CONTENTS`, from a live database or from an export.
 
 use std::borrow::Cow;
 
-pub(crate) use redoferry_capture::source::RowId;
-use redoferry_common::{Timestamp, Xid};
+use redoferry_common::{Error, Result, Timestamp, Xid};
 
-/// `OPERATION_CODE`. The `OPERATION` text is unreliable.
+pub(crate) use redoferry_capture::source::RowId;
+
+/// Values of `OPERATION_CODE`. Rows are told apart by code, because the `OPERATION` text is unreliable.
 pub(crate) mod code {
     pub(crate) const INTERNAL: u16 = 0;
     pub(crate) const INSERT: u16 = 1;
@@ -18,10 +19,10 @@ pub(crate) mod code {
     pub(crate) const LOB_WRITE: u16 = 10;
     pub(crate) const LOB_TRIM: u16 = 11;
     pub(crate) const SELECT_FOR_UPDATE: u16 = 25;
-    /// Of a distributed transaction.
+    /// The first phase of a distributed transaction's commit.
     pub(crate) const PREPARE: u16 = 26;
     pub(crate) const REPLICATION_MARKER: u16 = 27;
-    /// The manual's number. 23ai uses the next.
+    /// The code in Oracle's manual. 23ai uses `LOB_ERASE` instead.
     pub(crate) const LOB_ERASE_DOCUMENTED: u16 = 28;
     pub(crate) const LOB_ERASE: u16 = 29;
     pub(crate) const MISSING_SCN: u16 = 34;
@@ -41,11 +42,11 @@ pub(crate) mod code {
         XML_END, STRING_BEGIN, STRING_WRITE, STRING_END, UNSUPPORTED,
     ];
 
-    /// The rows that say where the data rows behind them belong.
+    /// The rows that name the column and the row for the data rows that follow.
     pub(crate) const LOCATORS: [u16; 3] = [LOB_LOCATOR, XML_BEGIN, STRING_BEGIN];
 }
 
-/// `OPERATION`, for the rows of a direct-path insert. Oracle documents no codes that tell these apart.
+/// Values of `OPERATION` for a direct-path insert. Oracle documents no codes for these rows.
 pub(crate) mod operation {
     pub(crate) const DIRECT_INSERT: &str = "DIRECT INSERT";
     pub(crate) const DIRECT_SAVEPOINT: &str = "DPI SAVEPOINT";
@@ -55,7 +56,7 @@ pub(crate) mod operation {
 /// `STATUS` of a row that stands for corrupt blocks.
 pub(crate) const STATUS_CORRUPT: u32 = 1343;
 
-/// Apply changes a row of this table in each of its transactions.
+/// Apply changes a row of this table in every transaction, which lets capture recognize apply's transactions.
 pub(crate) const CHECKPOINT_TABLE: &str = "REDOFERRY_CHECKPOINT";
 
 #[derive(Clone, Debug, Default)]
@@ -65,32 +66,32 @@ pub(crate) struct RedoRow<'a> {
     pub container: u32,
     pub xid: Xid,
     pub code: u16,
-    /// `OPERATION`, or empty if the source doesn't give it.
+    /// `OPERATION`, or empty if the reader lacks the column.
     pub operation: &'a str,
-    /// `DATA_OBJ#`, or 0 if the source doesn't give it.
+    /// `DATA_OBJ#`, or 0 if the reader lacks the column.
     pub object_id: u64,
     pub owner: &'a str,
     pub table: &'a str,
     pub rowid: &'a str,
-    /// `ROLLBACK = 1`: this row undoes an earlier one.
+    /// `ROLLBACK = 1`: this row undoes an earlier row.
     pub is_undo: bool,
-    /// `CSF = 1`: the text goes on in the next row.
+    /// `CSF = 1`: the text continues in the next row.
     pub continues: bool,
     pub status: u32,
     pub info: &'a str,
-    /// Bytes, because a cut may fall inside a character.
+    /// `SQL_REDO`. It is bytes, because LogMiner may cut the text inside a character.
     pub sql: Cow<'a, [u8]>,
-    /// A locator that an earlier pass may have given already.
+    /// The row is a locator that an earlier pass may have delivered already.
     pub may_be_repeated: bool,
 }
 
 impl RedoRow<'_> {
-    /// Whether it shows that its transaction is apply's.
+    /// Whether the row proves that apply wrote its transaction.
     pub(crate) fn is_checkpoint(&self) -> bool {
         self.table == CHECKPOINT_TABLE && matches!(self.code, code::INSERT | code::UPDATE)
     }
 
-    /// Whether it changes data, so that it must not be lost if its table is ours.
+    /// Whether the row changes data. Such a row must not be skipped if its table is captured.
     pub(crate) fn is_change(&self) -> bool {
         use code::*;
         let on_large_values = [LOB_WRITE, LOB_TRIM, LOB_ERASE, LOB_ERASE_DOCUMENTED, XML_WRITE, STRING_WRITE];
@@ -100,7 +101,7 @@ impl RedoRow<'_> {
     }
 }
 
-/// `None` for the dummy ROWIDs that lead a LOB statement: an object's prefix or nothing, then twelve `A`s.
+/// Parses a ROWID. `None` for the dummy ROWIDs at the start of a LOB statement, which end in twelve `A`s.
 pub(crate) fn real_rowid(text: &str) -> Option<RowId> {
     let bytes: [u8; 18] = text.as_bytes().try_into().ok()?;
     (bytes[6..] != [b'A'; 12]).then_some(RowId(bytes))
@@ -108,24 +109,24 @@ pub(crate) fn real_rowid(text: &str) -> Option<RowId> {
 
 /// Joins the pieces of a statement that LogMiner cut at 4000 bytes.
 #[derive(Default)]
-pub(crate) struct Joiner {
+pub(crate) struct CsfJoiner {
     /// The first piece's transaction, and the text so far.
     begun: Option<(Xid, Vec<u8>)>,
 }
 
-impl Joiner {
-    /// A thousand columns of 4000 bytes, old and new and in hex, stay far below this.
+impl CsfJoiner {
+    /// The longest statement. A thousand columns of 4000 bytes, old and new and in hex, stay far below this.
     const STATEMENT_BYTES_MAX: usize = 64 << 20;
 
-    /// Returns the row once its text is whole.
-    pub(crate) fn join<'a>(&mut self, mut row: RedoRow<'a>) -> redoferry_common::Result<Option<RedoRow<'a>>> {
+    /// Returns the row once its text is complete.
+    pub(crate) fn join<'a>(&mut self, mut row: RedoRow<'a>) -> Result<Option<RedoRow<'a>>> {
         if self.begun.is_none() && !row.continues {
             return Ok(Some(row));
         }
         let (xid, text) = self.begun.get_or_insert((row.xid, Vec::new()));
         let is_control = matches!(row.code, code::START | code::COMMIT | code::ROLLBACK);
         if *xid != row.xid || is_control || text.len() > Self::STATEMENT_BYTES_MAX {
-            return Err(Self::broken_off().within(format!("SCN {}", row.scn)));
+            return Err(Self::incomplete().within(format!("SCN {}", row.scn)));
         }
         text.extend_from_slice(&row.sql);
         if row.continues {
@@ -139,8 +140,8 @@ impl Joiner {
         self.begun.is_some()
     }
 
-    pub(crate) fn broken_off() -> redoferry_common::Error {
-        redoferry_common::Error::failed("a statement that goes on (CSF = 1) lacks its last piece, or passes 64 MiB")
-            .fix("if this is an export, record it again, whole")
+    pub(crate) fn incomplete() -> Error {
+        Error::failed("a continued statement (CSF = 1) lacks its last piece, or is longer than 64 MiB")
+            .fix("if this is an export, export the whole range again")
     }
 }

@@ -1,4 +1,6 @@
-//! What the data dictionary says about tables.
+//! Reads what the data dictionary says about tables.
+
+use std::collections::BTreeMap;
 
 use redoferry_common::{ColumnType, DataType, Result, TableName};
 use serde::{Deserialize, Serialize};
@@ -9,12 +11,12 @@ use crate::{Bind, Row, Session};
 pub struct CatalogColumn {
     pub name: String,
     pub column_type: ColumnType,
-    /// The type's name in the dictionary, for messages about one that we don't support.
+    /// The type's name in the dictionary, for messages about an unsupported type.
     pub type_name: String,
     pub nullable: bool,
-    /// Its place among the stored columns, from 1: the `n` of `"COL n"` in redo. `None` for a virtual column.
+    /// The column's place among the stored columns, from 1: the `n` of `"COL n"` in redo. `None` for a virtual column.
     pub stored_at: Option<u16>,
-    /// A column that Oracle added or set unused: stored, but none of the user's. Invisible columns are the user's.
+    /// Oracle added the column, or it was set unused. An invisible column still counts as the user's.
     pub is_system: bool,
     pub is_identity: bool,
 }
@@ -147,11 +149,11 @@ pub fn table_ids(session: &mut dyn Session, owner: &str) -> Result<Vec<(TableNam
     rows.iter().map(|row| Ok((TableName::new(owner, row.text(0)), row.number(1)?))).collect()
 }
 
-/// Every `DATA_OBJ#` under which an owner's tables appear in redo: their own, their partitions', and for an IOT its
-/// top index's. The flag marks the table's own id, which outlives renames and partition changes.
+/// Every `DATA_OBJ#` under which an owner's tables appear in redo: the table's, its partitions', and an IOT's top
+/// index's. The table's own id comes first, and outlives renames and partition changes.
 ///
-/// `ALL_OBJECTS` won't do: it hides tables with no grant yet, and on older releases indexes and partitions.
-pub fn object_ids(session: &mut dyn Session, owner: &str) -> Result<Vec<(TableName, u64, bool)>> {
+/// `ALL_OBJECTS` is not enough: it hides tables without a grant, and on older releases also indexes and partitions.
+pub fn object_ids(session: &mut dyn Session, owner: &str) -> Result<BTreeMap<TableName, Vec<u64>>> {
     let tables = "SELECT OBJECT_NAME, OBJECT_ID, OBJECT_TYPE FROM DBA_OBJECTS WHERE OWNER = :1 \
                   AND OBJECT_TYPE IN ('TABLE', 'TABLE PARTITION', 'TABLE SUBPARTITION')";
     let top_indexes = "SELECT i.TABLE_NAME, o.OBJECT_ID, o.OBJECT_TYPE FROM DBA_INDEXES i \
@@ -159,7 +161,12 @@ pub fn object_ids(session: &mut dyn Session, owner: &str) -> Result<Vec<(TableNa
                        WHERE i.TABLE_OWNER = :1 AND i.INDEX_TYPE = 'IOT - TOP' AND o.OBJECT_TYPE LIKE 'INDEX%'";
     let mut rows = session.rows(tables, &[owner.into()])?;
     rows.extend(session.rows(top_indexes, &[owner.into()])?);
-    rows.iter().map(|row| Ok((TableName::new(owner, row.text(0)), row.number(1)?, row.text(2) == "TABLE"))).collect()
+    rows.sort_by_key(|row| (row.text(2) != "TABLE", row.optional::<u64>(1)));
+    let mut by_table = BTreeMap::<_, Vec<_>>::new();
+    for row in rows {
+        by_table.entry(TableName::new(owner, row.text(0))).or_default().push(row.number(1)?);
+    }
+    Ok(by_table)
 }
 
 pub fn logging(session: &mut dyn Session, table: &TableName) -> Result<Logging> {
@@ -169,7 +176,7 @@ pub fn logging(session: &mut dyn Session, table: &TableName) -> Result<Logging> 
     Ok(Logging { all_columns: has("ALL COLUMN LOGGING"), primary_key: has("PRIMARY KEY LOGGING") })
 }
 
-/// The tables that this one's enabled foreign keys point at.
+/// The tables that this table's enabled foreign keys refer to.
 pub fn parents(session: &mut dyn Session, table: &TableName) -> Result<Vec<TableName>> {
     let query = "SELECT p.OWNER, p.TABLE_NAME FROM ALL_CONSTRAINTS c \
                  JOIN ALL_CONSTRAINTS p ON p.OWNER = c.R_OWNER AND p.CONSTRAINT_NAME = c.R_CONSTRAINT_NAME \

@@ -1,4 +1,4 @@
-//! Time limits on logging in and off, during which the thin driver would wait for a hung database for ever.
+//! Time limits on logging in and off, because the thin driver would wait for a hung database for ever.
 
 use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -11,12 +11,12 @@ use crate::codes::RECONNECT_FIX;
 
 const LOGIN_TIME_MAX: Duration = Duration::from_secs(60);
 const LOGOFF_TIME_MAX: Duration = Duration::from_secs(5);
-/// Each keeps a thread and a socket until the database answers or hangs up.
+/// The most hung calls. Each keeps a thread and a socket until the database answers or hangs up.
 const UNANSWERED_MAX: usize = 256;
 
 static UNANSWERED: AtomicUsize = AtomicUsize::new(0);
 
-/// A connection that is not waited for long when it is dropped.
+/// A connection whose drop waits only briefly for the database.
 pub(crate) struct Abandonable<T: Send + 'static>(Option<T>);
 
 pub(crate) fn log_in<T: Send + 'static>(
@@ -27,7 +27,7 @@ pub(crate) fn log_in<T: Send + 'static>(
         return Err(Error::transient(format!("the database has left {UNANSWERED_MAX} connections hanging"))
             .fix("get the database to answer; if this lasts once it does, restart Redoferry"));
     }
-    // As long as a call and its interrupt get.
+    // A login gets as long as a call and its interrupt get together.
     within(call_timeout.saturating_mul(2).min(LOGIN_TIME_MAX), connect)?.map(|connection| Abandonable(Some(connection)))
 }
 
@@ -72,7 +72,7 @@ pub(crate) mod tests {
 
     use super::*;
 
-    /// The limit is one for the whole process.
+    /// Keeps the tests from logging in at the same time, because the limit on hung calls is for the whole process.
     pub(crate) static LOGGING_IN: Mutex<()> = Mutex::new(());
 
     #[test]

@@ -1,9 +1,10 @@
-//! Writing the feedback table at a source.
+//! Writes the feedback table at a source.
 
 use redoferry_capture::source::{FEEDBACK_COLUMNS, FeedbackRow};
 use redoferry_common::{Class, ColumnType, Result, TableName, Value};
 
-use crate::session::{Bind, Session};
+use crate::row::Bind;
+use crate::session::Session;
 use crate::values::Sql;
 
 /// Replaces these rows in one commit, and creates the table first if it is missing.
@@ -37,7 +38,7 @@ fn replace(session: &mut dyn Session, table: &TableName, rows: &[FeedbackRow]) -
     for row in rows {
         let key = [&row[0], &row[1]].map(|text| Bind::Text(text.clone()));
         let old = format!("{table} WHERE POLICY_NAME = :1 AND DESTINATION = :2");
-        // Waiting for somebody's lock would halt capture.
+        // NOWAIT keeps another session's lock from halting capture.
         session.rows(&format!("SELECT 1 FROM {old} FOR UPDATE NOWAIT"), &key)?;
         session.execute(&format!("DELETE FROM {old}"), &key)?;
         let mut insert = Sql::new(format!("INSERT INTO {table} ({names}) VALUES ("));

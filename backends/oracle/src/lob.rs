@@ -1,13 +1,13 @@
-//! A fetched LOB, whose content is held to the length that the server gave for it.
+//! A fetched LOB, whose content is checked against the length that the server gave.
 
 use redoferry_common::{DataType, Error, LOB_PIECE_BYTES, Result, Value};
 
 use crate::codes::invalid_text;
 
 pub struct Lob {
-    /// In bytes, or for text in UTF-16 units.
+    /// The length in bytes, or for text in UTF-16 units.
     length: u64,
-    /// Gives some more of the content, and nothing at its end. Text is UTF-8, and ends at a whole character.
+    /// Returns more content, or nothing at the end. Text is UTF-8, and ends at a whole character.
     read: Box<dyn FnMut() -> Result<Vec<u8>>>,
 }
 

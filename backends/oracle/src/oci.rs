@@ -15,12 +15,12 @@ use crate::{Bind, Field, Flow, Row, Select, Session, Version};
 
 const FETCH_ROWS: u32 = 500;
 
-pub(crate) struct Oci {
+pub(crate) struct OciSession {
     connection: Abandonable<Connection>,
     version: Version,
 }
 
-pub(crate) fn connect(login: &OracleLogin, password: &SecretString) -> Result<Oci> {
+pub(crate) fn connect(login: &OracleLogin, password: &SecretString) -> Result<OciSession> {
     let (own, password) = (login.clone(), password.clone());
     let open = move || Connection::connect(&own.user, password.expose_secret(), &own.connect).map_err(convert);
     let connection = deadline::log_in(login.call_timeout, open)?;
@@ -32,7 +32,7 @@ pub(crate) fn connect(login: &OracleLogin, password: &SecretString) -> Result<Oc
         );
     }
     let (version, _) = connection.server_version().map_err(convert)?;
-    Ok(Oci { connection, version: Version { major: version.major() as u32, minor: version.minor() as u32 } })
+    Ok(OciSession { connection, version: Version { major: version.major() as u32, minor: version.minor() as u32 } })
 }
 
 fn convert(error: oracle::Error) -> Error {
@@ -52,7 +52,7 @@ fn convert(error: oracle::Error) -> Error {
     }
 }
 
-fn hold(binds: &[Bind]) -> Vec<Box<dyn ToSql + '_>> {
+fn to_driver(binds: &[Bind]) -> Vec<Box<dyn ToSql + '_>> {
     fn one(bind: &Bind) -> Box<dyn ToSql + '_> {
         match bind {
             Bind::Text(Some(text)) => Box::new(Varchar(Some(text))),
@@ -67,7 +67,7 @@ fn hold(binds: &[Bind]) -> Vec<Box<dyn ToSql + '_>> {
     binds.iter().map(one).collect()
 }
 
-/// The crate binds strings as NVARCHAR2, which would make Oracle convert the column and pass over its index.
+/// Binds a string as VARCHAR2. With the crate's NVARCHAR2, Oracle would convert the column and ignore its index.
 struct Varchar<'a>(Option<&'a String>);
 
 impl ToSql for Varchar<'_> {
@@ -83,8 +83,8 @@ impl ToSql for Varchar<'_> {
     }
 }
 
-fn lend<'a>(held: &'a [Box<dyn ToSql + 'a>]) -> Vec<&'a dyn ToSql> {
-    held.iter().map(Box::as_ref).collect()
+fn borrowed<'a>(values: &'a [Box<dyn ToSql + 'a>]) -> Vec<&'a dyn ToSql> {
+    values.iter().map(Box::as_ref).collect()
 }
 
 fn take(value: &oracle::SqlValue) -> oracle::Result<Field> {
@@ -114,7 +114,7 @@ fn lob(mut locator: impl oracle::sql_type::Lob + Read + 'static) -> oracle::Resu
 /// Runs a query, also while another one is being fetched.
 type Query<'a> = &'a dyn Fn(&str, &[Bind], &mut dyn FnMut(Row) -> Result<Flow>) -> Result<()>;
 
-/// The crate puts U+FFFD in place of bytes that aren't UTF-8. So the server is asked whether a value really holds one.
+/// Runs a select, and checks each value with U+FFFD against the table. The crate puts U+FFFD in place of invalid UTF-8.
 fn select_checking_text(query: Query, select: &Select, each: &mut dyn FnMut(Row) -> Result<Flow>) -> Result<()> {
     let mut list = select.plain_list();
     list.push("ROWID".to_owned());
@@ -125,17 +125,17 @@ fn select_checking_text(query: Query, select: &Select, each: &mut dyn FnMut(Row)
             if !text.contains(char::REPLACEMENT_CHARACTER) {
                 continue;
             }
-            let mut is_held = false;
+            let mut is_stored = false;
             // A LONG can't be compared.
             if column.column_type.kind != DataType::Long {
                 let mut same = select.of_row(row.text(select.columns.len()));
                 same.push(&format!(" AND {} = ", quoted(&column.name))).value(column.column_type, &Value::text(text));
                 query(&format!("SELECT 'Y' {}", same.text), &same.binds, &mut |_| {
-                    is_held = true;
+                    is_stored = true;
                     Ok(Flow::Stop)
                 })?;
             }
-            if !is_held {
+            if !is_stored {
                 return Err(invalid_text().within(format!("column {}", column.name)));
             }
         }
@@ -143,11 +143,11 @@ fn select_checking_text(query: Query, select: &Select, each: &mut dyn FnMut(Row)
     })
 }
 
-impl Oci {
+impl OciSession {
     fn fetch(&self, sql: &str, binds: &[Bind], each: &mut dyn FnMut(Row) -> Result<Flow>) -> Result<()> {
         let mut statement =
             self.connection.statement(sql).lob_locator().fetch_array_size(FETCH_ROWS).build().map_err(convert)?;
-        for row in statement.query(&lend(&hold(binds))).map_err(convert)? {
+        for row in statement.query(&borrowed(&to_driver(binds))).map_err(convert)? {
             let fields = row.and_then(|row| row.sql_values().iter().map(take).collect());
             if each(Row(fields.map_err(convert)?))? == Flow::Stop {
                 break;
@@ -157,24 +157,27 @@ impl Oci {
     }
 }
 
-impl Session for Oci {
+impl Session for OciSession {
     fn version(&self) -> Version {
         self.version
     }
 
     fn execute(&mut self, sql: &str, binds: &[Bind]) -> Result<u64> {
-        self.connection.execute(sql, &lend(&hold(binds))).and_then(|statement| statement.row_count()).map_err(convert)
+        self.connection
+            .execute(sql, &borrowed(&to_driver(binds)))
+            .and_then(|statement| statement.row_count())
+            .map_err(convert)
     }
 
     fn execute_many(&mut self, sql: &str, rows: &[Vec<Bind>]) -> Result<u64> {
-        // Counts for each row are the only way that the crate tells how many changed, and they came with 12.1.
+        // The crate reports changed rows only through per-row counts, which came with 12.1.
         if self.version.major < 12 {
             return rows.iter().map(|row| self.execute(sql, row)).sum();
         }
         let run = || {
-            // One more than needed, or the crate would execute as soon as the array is full.
+            // The array has one spare row, because the crate executes as soon as the array is full.
             let mut batch = self.connection.batch(sql, rows.len() + 1).with_row_counts().build()?;
-            rows.iter().try_for_each(|row| batch.append_row(&lend(&hold(row))))?;
+            rows.iter().try_for_each(|row| batch.append_row(&borrowed(&to_driver(row))))?;
             batch.execute()?;
             Ok(batch.row_counts()?.iter().sum())
         };

@@ -1,4 +1,4 @@
-//! What a login may do, found out without changing anything.
+//! Finds out what a login may do, without changing anything.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ pub fn held(session: &mut dyn Session) -> Result<BTreeSet<String>> {
     Ok(session.rows("SELECT PRIVILEGE FROM SESSION_PRIVS", &[])?.iter().map(|row| row.text(0).to_owned()).collect())
 }
 
-/// Oracle looks at privileges first, so any other refusal shows that they are there.
+/// Whether the login may query `source`. Oracle checks privileges first, so any other error proves that it may.
 pub fn may_query(session: &mut dyn Session, source: &str) -> Result<bool> {
     match session.rows(&format!("SELECT 1 FROM {source} WHERE 1 = 0"), &[]) {
         Err(error) if matches!(error.ora(), Some(942 | 1031 | 41900)) => Ok(false),
@@ -20,7 +20,7 @@ pub fn may_query(session: &mut dyn Session, source: &str) -> Result<bool> {
     }
 }
 
-/// The statement is compiled and never run, so it takes no lock and fires no trigger.
+/// Whether the login may run a statement. The statement is only compiled, so it takes no lock and fires no trigger.
 pub fn may_run(session: &mut dyn Session, statement: &str) -> Result<bool> {
     match session.execute(&format!("BEGIN IF 1 = 0 THEN {statement}; END IF; END;"), &[]) {
         Err(error) if error.ora() == Some(6550) => Ok(false),

@@ -1,4 +1,4 @@
-//! Reading a key range of a table, in the key order that `redoferry_common::Key` defines.
+//! Reads a key range of a table, in the key order that `redoferry_common::Key` defines.
 
 use redoferry_common::{Cell, Column, Key, KeyRange, Result, RowHasher, TableName, TableSchema, Value, quoted};
 
@@ -9,15 +9,15 @@ use crate::{Field, Flow, Row, Select, Session};
 const ORDERED_CHARACTER_SETS: [&str; 3] = ["AL32UTF8", "US7ASCII", "WE8ISO8859P1"];
 
 pub struct Scan<'a> {
-    /// The table in this database. The schema's own name is the source's.
+    /// The table's name in this database. The name in `schema` is the source's.
     pub table: &'a TableName,
     pub schema: &'a TableSchema,
     pub character_set: &'a str,
     pub as_of_scn: Option<u64>,
     pub range: &'a KeyRange,
-    /// Only rows in which each of these columns holds one of its values.
+    /// Keeps only the rows in which each of these columns holds one of its values.
     pub filter: &'a [(u16, Vec<Value>)],
-    /// Only this many, from the start of the range.
+    /// The most rows to read, from the start of the range.
     pub rows_max: Option<u64>,
 }
 
@@ -81,7 +81,7 @@ impl Scan<'_> {
         }
     }
 
-    /// `a >= 1 AND (a > 1 OR b > 2)`: the first term of each level is what lets Oracle use the key's index.
+    /// Adds a bound such as `a >= 1 AND (a > 1 OR b > 2)`. Each level's first term lets Oracle use the key's index.
     fn push_bound(&self, sql: &mut Sql, key: &Key, [strict, weak]: [&str; 2], last: &str) {
         let pairs: Vec<_> = self.key_columns().zip(&key.0).collect();
         sql.push(" AND ");
@@ -97,7 +97,7 @@ impl Scan<'_> {
         sql.push(&")".repeat(pairs.len().saturating_sub(1)));
     }
 
-    /// NULL sorts last. Only a policy's own `key` can hold one.
+    /// Adds one comparison, in which NULL sorts last. Only a policy's own `key` can hold NULL.
     fn push_comparison(&self, sql: &mut Sql, column: &Column, operator: &str, value: &Value) {
         let name = quoted(&column.name);
         match (value, operator) {
@@ -106,7 +106,7 @@ impl Scan<'_> {
             (Value::Null, ">=") => sql.push(&name).push(" IS NULL"),
             (Value::Null, _) => sql.push(&name).push(" IS NOT NULL"),
             _ => {
-                // Against ASCII, every character set that holds it sorts alike, and the index is of use.
+                // All character sets order an ASCII bound alike, so Oracle can use the index with no conversion.
                 let is_plain = !column.column_type.kind.is_national() && value.content().is_some_and(<[u8]>::is_ascii);
                 let converts = self.needs_conversion(column) && !is_plain;
                 let compared = if converts { self.ordered(column, &name) } else { name.clone() };

@@ -8,14 +8,14 @@ pub struct Select {
     pub(crate) columns: Vec<Column>,
     /// The table and the SCN, from which a row can be read again by its ROWID.
     source: Sql,
-    /// Begins as the FROM clause. The caller adds the clauses that follow it.
+    /// The FROM clause, to which the caller adds the later clauses.
     pub clauses: Sql,
-    /// Lets Oracle stop after this many rows. More may come all the same.
+    /// Lets Oracle stop after this many rows. More rows may still come.
     pub rows_wanted: Option<u64>,
 }
 
 impl Select {
-    /// `table` is as SQL writes it.
+    /// `table` is the quoted name.
     pub fn new<'a>(columns: impl IntoIterator<Item = &'a Column>, table: &str, as_of_scn: Option<u64>) -> Self {
         let mut source = Sql::new(format!("FROM {table}"));
         if let Some(scn) = as_of_scn {
@@ -44,7 +44,7 @@ impl Select {
         sql
     }
 
-    /// The end of a query for one of the rows that this one gave.
+    /// The FROM and WHERE clauses that read one result row again, by its ROWID.
     pub(crate) fn of_row(&self, rowid: &str) -> Sql {
         let mut sql = self.source.clone();
         sql.push(" WHERE ROWID = ").bind(rowid);

@@ -1,12 +1,13 @@
-//! Reading a source's tables by flashback query, which shows them exactly as of an SCN.
+//! Reads a source's tables by flashback query, which shows them exactly as of an SCN.
 
 use redoferry_capture::source::{Flow, LobPieces, RangeScan, SnapshotReader, SnapshotRow, TableView};
 use redoferry_common::{Cell, Column, Error, Key, KeyRange, LogPosition, Result, TableName, Value, quoted};
 
 use crate::catalog;
+use crate::row::{Field, Row};
 use crate::scan::Scan;
 use crate::select::Select;
-use crate::session::{Field, Row, Session};
+use crate::session::Session;
 use crate::values::{self, Sql};
 
 pub struct FlashbackReader<'a> {

@@ -7,14 +7,15 @@ use std::fmt::Write;
 
 use redoferry_common::{Cell, Column, ColumnType, DataType, Error, Result, TableSchema, Timestamp, Value, quoted};
 
+use crate::row::{Bind, Field};
+
 pub use crate::lob::LobPieces;
-use crate::{Bind, Field};
 
 const DATE_MASK: &str = "'SYYYY-MM-DD HH24:MI:SS'";
 const TIMESTAMP_MASK: &str = "'SYYYY-MM-DD HH24:MI:SS.FF9'";
 const ZONED_MASK: &str = "'SYYYY-MM-DD HH24:MI:SS.FF9 TZR TZD'";
 
-/// An escaped UTF-16 unit takes 5 bytes, and a function's argument at most 4000.
+/// The most UTF-16 units in one UNISTR call. An escaped unit takes 5 bytes, and an argument holds at most 4000.
 const UNISTR_UNITS_MAX: usize = 798;
 
 /// SQL text with its binds. Statements that differ only in their values have the same text, as array DML needs.
@@ -66,8 +67,7 @@ impl Sql {
         self
     }
 
-    /// Like [`Sql::value`], but equal to a CHAR whatever its padding. That is ignored only if both sides are CHAR, and
-    /// a bind is not.
+    /// Like [`Sql::value`], but equal to a CHAR whatever its padding, which Oracle ignores only between two CHARs.
     pub fn padded_value(&mut self, column_type: ColumnType, value: &Value) -> &mut Self {
         match column_type.kind {
             DataType::Char => self.push("CAST(").value(column_type, value).push(" AS CHAR(2000 BYTE))"),
@@ -76,7 +76,7 @@ impl Sql {
         }
     }
 
-    /// A plain bind would pass through the database character set, which may lack these characters.
+    /// Binds national text through UNISTR, because the database character set of a plain bind may lack characters.
     fn national(&mut self, column_type: ColumnType, value: &Value) {
         let mut pieces = vec![String::new()];
         let mut units = 0;
@@ -101,7 +101,7 @@ impl Sql {
         }
     }
 
-    /// Short values bind as plain text or RAW, which fits array DML and needs no temporary LOB.
+    /// Binds a LOB or XML value. A short value binds as text or RAW, which suits array DML and needs no temporary LOB.
     fn large(&mut self, kind: DataType, value: &Value) {
         let length = value.content().map(<[u8]>::len);
         match (kind, value) {
@@ -146,8 +146,8 @@ fn oracle_text(kind: DataType, value: &Value) -> Option<String> {
             number if kind == DataType::BinaryFloat => format!("{:E}", number as f32),
             number => format!("{number:E}"),
         },
-        Value::Timestamp(moment) => moment_text(*moment, kind != DataType::Date),
-        Value::Zoned(zoned) => format!("{} {}", moment_text(zoned.local, true), zoned.zone),
+        Value::Timestamp(time) => time_text(*time, kind != DataType::Date),
+        Value::Zoned(zoned) => format!("{} {}", time_text(zoned.local, true), zoned.zone),
         Value::Months(months) => {
             format!("{}{}-{}", sign(*months < 0), months.unsigned_abs() / 12, months.unsigned_abs() % 12)
         }
@@ -164,10 +164,10 @@ fn sign(is_negative: bool) -> &'static str {
     if is_negative { "-" } else { "+" }
 }
 
-/// A DATE's mask has no fraction. One that isn't zero is kept all the same, so that Oracle refuses it.
-fn moment_text(moment: Timestamp, with_fraction: bool) -> String {
-    let whole = Timestamp { nanos: 0, ..moment }.to_string().replace('T', " ");
-    if with_fraction || moment.nanos > 0 { format!("{whole}.{:09}", moment.nanos) } else { whole }
+/// Formats a time. A DATE's mask has no fraction, but a non-zero fraction is kept so that Oracle refuses the value.
+fn time_text(time: Timestamp, with_fraction: bool) -> String {
+    let whole = Timestamp { nanos: 0, ..time }.to_string().replace('T', " ");
+    if with_fraction || time.nanos > 0 { format!("{whole}.{:09}", time.nanos) } else { whole }
 }
 
 /// The expression whose result [`read`] understands.
@@ -193,7 +193,10 @@ pub fn read(column: &Column, field: Field) -> Result<Value> {
         Field::Null => Ok(Value::Null),
         Field::Bytes(bytes) => Ok(Value::Bytes(bytes.into())),
         Field::Text(text) => Value::parse(kind, &text).ok_or_else(|| {
-            Error::failed(format!("column {} holds \"{text:.60}\", which is no {}", column.name, column.column_type))
+            Error::failed(format!(
+                "column {} holds \"{text:.60}\", which is not a valid {}",
+                column.name, column.column_type
+            ))
         }),
         Field::Lob(lob) => LobPieces::new(kind, lob).whole(),
     }

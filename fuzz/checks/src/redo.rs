@@ -10,7 +10,7 @@ use redoferry_oracle::catalog::{CatalogColumn, CatalogTable};
 
 use redoferry_logminer::sql::ddl::{Ddl, Scope};
 use redoferry_logminer::sql::lob::{self, Call, Locator};
-use redoferry_logminer::sql::{self, Literal, RowOp, Terms};
+use redoferry_logminer::sql::{self, ColumnValues, Literal, RowOp};
 use redoferry_logminer::tables::{CharacterSet, Decoder, Encodings, Layout};
 
 /// The columns `A`, `B` and so on, which stored bytes call `COL 1`, `COL 2` and so on.
@@ -41,7 +41,7 @@ const TYPES: [&str; 23] = [
 ];
 const SCN: u64 = 1;
 
-/// With no key, so that every comparable column's old value is read.
+/// A table without a key, so that the old value of every comparable column is decoded.
 static LAYOUT: LazyLock<Layout> = LazyLock::new(|| {
     let columns = ('A'..).zip(1..).zip(TYPES).map(|((name, place), declared)| CatalogColumn {
         name: name.to_string(),
@@ -66,7 +66,7 @@ fn decoder(layout: &Layout, encodings: Encodings) -> Decoder {
     Decoder::new(layout, [&TableRule::whole(TablePattern::exact(layout.name.clone()))].into_iter(), encodings, 0)
 }
 
-/// A value must read back the same from the journal, and from the text that a SQLite target keeps.
+/// A value must read back the same from its stored form, and from the text that a SQLite target keeps.
 fn check_value(kind: DataType, value: &Value) {
     assert_eq!(unpack::<Value>(&pack(value)).unwrap(), *value);
     if !value.is_null() {
@@ -75,11 +75,11 @@ fn check_value(kind: DataType, value: &Value) {
 }
 
 fn check_cells(decoder: &Decoder, cells: &[Cell]) {
-    cells.iter().for_each(|cell| check_value(decoder.kind_of(cell.column).unwrap().kind, &cell.value));
+    cells.iter().for_each(|cell| check_value(decoder.type_of(cell.column).unwrap().kind, &cell.value));
 }
 
-/// Each term by itself, so that one that is refused doesn't hide those behind it.
-fn has_typed_values(set: &Terms, conditions: &Terms) -> bool {
+/// Decodes each value by itself, so that a refused value does not hide the values after it.
+fn has_typed_values(set: &ColumnValues, conditions: &ColumnValues) -> bool {
     let readings = DECODERS.iter().flat_map(|decoder| {
         let new = set.iter().map(|term| decoder.new_values(vec![term.clone()], SCN).map(|decoded| decoded.cells));
         let old = conditions.iter().map(|term| decoder.old_values(vec![term.clone()], SCN));
@@ -110,7 +110,7 @@ fn quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
-fn written_terms(terms: &Terms) -> Vec<String> {
+fn written_terms(terms: &ColumnValues) -> Vec<String> {
     let call = |name: &str, text: &str, mask: Option<&str>| {
         format!("{name}({})", [text].into_iter().chain(mask).map(quoted).collect::<Vec<_>>().join(", "))
     };
@@ -131,7 +131,7 @@ fn written_terms(terms: &Terms) -> Vec<String> {
     terms.iter().map(|(name, literal)| format!("\"{name}\" = {}", written(literal))).collect()
 }
 
-/// The text as a PL/SQL block, as the start of a document and as a piece of one.
+/// Parses the text as a PL/SQL block, as the start of a document, and as a piece of a document.
 pub fn lob_block(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
     let finds_row = |locator: &Locator| has_typed_values(&Vec::new(), &locator.conditions);
@@ -165,7 +165,7 @@ fn check_call(call: &Call) {
     }
 }
 
-/// The statement is read, kept as the journal would keep it, and followed on a table.
+/// Parses a DDL statement, stores and reloads the result, and applies the result to a table.
 pub fn ddl(input: &[u8]) -> bool {
     let statements = sql::ddl::parse(&String::from_utf8_lossy(input), "APP");
     let is_followed = |(_, ddl): &(Scope, Ddl)| {

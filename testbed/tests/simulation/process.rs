@@ -50,7 +50,7 @@ impl Process {
                 self.spawn(Box::new(move || {
                     let open = |config: &_| {
                         let source = source.clone();
-                        Ok(Box::new(redoferry_logminer::RedoSource::with_sessions(
+                        Ok(Box::new(redoferry_logminer::LogMinerSource::with_sessions(
                             move || Ok(source.connect(0)),
                             None,
                             config,

@@ -1,8 +1,8 @@
-//! The lines that SQL*Plus and SQLcl write around a query's result.
+//! Recognizes the lines that SQL*Plus and SQLcl write around a query's result.
 
 use redoferry_common::{Error, Result};
 
-/// How the lines begin that may stand behind a result, or between two.
+/// The beginnings of the lines that may follow a result, or stand between two results.
 const KNOWN_BEGINNINGS: [&str; 13] = [
     "--",
     "Commit complete",
@@ -15,9 +15,9 @@ const KNOWN_BEGINNINGS: [&str; 13] = [
     "With the ",
     "new ",
     "old ",
-    // SQL*Plus names the error on the next line.
+    // The next line has the error code, and stops capture.
     "ERROR",
-    // What Windows programs end a text file with.
+    // Some Windows programs end a text file with this character.
     "\u{1a}",
 ];
 /// "no rows selected", also in Chinese.
@@ -33,15 +33,14 @@ pub(super) enum Line {
     Unknown,
 }
 
-/// Fails on a line which shows that rows are missing. `rows` is their number since the last feedback.
+/// Classifies a line that is not JSON, and fails if it shows missing rows. `rows` counts from the last feedback.
 pub(super) fn classify(line: &[u8], rows: u64) -> Result<Line> {
     let text = String::from_utf8_lossy(line.trim_ascii());
     if is_error(&text) || holds_xid(line) && line.contains(&b'"') {
         return Err(unexpected(line));
     }
-    let behind_number = text.trim_start_matches(|it: char| it.is_ascii_digit());
-    let is_echo =
-        behind_number.len() < text.len() && (behind_number.starts_with("  ") || behind_number.starts_with('*'));
+    let after_number = text.trim_start_matches(|it: char| it.is_ascii_digit());
+    let is_echo = after_number.len() < text.len() && (after_number.starts_with("  ") || after_number.starts_with('*'));
     if is_echo || is_prompt_at_front(line) || KNOWN_BEGINNINGS.iter().any(|known| text.starts_with(known)) {
         return Ok(Line::Known);
     }
@@ -59,12 +58,12 @@ pub(super) fn classify(line: &[u8], rows: u64) -> Result<Line> {
     }
 }
 
-/// `SQL>`, or a prompt of the user's own such as `SYS@ORCL>`.
+/// Whether the text starts with `SQL>`, or with a custom prompt such as `SYS@ORCL>`.
 pub(super) fn is_prompt_at_front(text: &[u8]) -> bool {
     text.iter().take(PROMPT_BYTES_MAX).find(|byte| b">{\"\n".contains(byte)) == Some(&b'>')
 }
 
-/// The length of the prompts in front of the first row, where a client's input was piped and so is not shown.
+/// The length of the prompts in front of the first row. A client with piped input writes them on the row's line.
 pub(super) fn prompts_before_json(line: &[u8]) -> Option<usize> {
     let length = memchr::memmem::find(line, b"{\"")?;
     let is_prompt = |word: &[u8]| word.ends_with(b">") || word.iter().all(u8::is_ascii_digit);
@@ -78,17 +77,26 @@ pub(super) fn holds_xid(text: &[u8]) -> bool {
 }
 
 fn is_error(text: &str) -> bool {
-    let behind_prompts = text.rsplit("> ").next().unwrap_or(text);
-    ERROR_PREFIXES.iter().any(|prefix| text.starts_with(prefix) || behind_prompts.starts_with(prefix))
+    let after_prompts = text.rsplit("> ").next().unwrap_or(text);
+    ERROR_PREFIXES.iter().any(|prefix| text.starts_with(prefix) || after_prompts.starts_with(prefix))
 }
 
-/// Any line but an error is not shown, since it may hold the values of excluded columns.
+/// The error for a line that does not belong in an export. Only a client's error is quoted, because any other line may
+/// hold the values of excluded columns.
 pub(super) fn unexpected(line: &[u8]) -> Error {
     let text = String::from_utf8_lossy(line.trim_ascii());
     if is_error(&text) {
         return Error::failed(format!("the export's query failed, so rows may be missing: {text:.200}"))
             .fix("remove the cause, and export this range again");
     }
-    Error::failed("this line is no JSON object, and no message of SQL*Plus or SQLcl that is known")
+    if line.contains(&0) {
+        return not_utf8();
+    }
+    Error::failed("this line is neither a JSON object nor a known message of SQL*Plus or SQLcl")
         .fix("delete it if it is only a message; otherwise export again, with the script in docs/guides/exports.md")
+}
+
+pub(super) fn not_utf8() -> Error {
+    Error::failed("the text is not UTF-8: it has zero bytes, as UTF-16 without a byte-order mark does")
+        .fix("save the file as UTF-8; if a copy damaged it, copy it again")
 }

@@ -1,9 +1,8 @@
-//! The rows of an export's files, each once, from a place that can be saved.
+//! Reads each row of an export's files once, from a position that can be saved.
 //!
-//! A file is known by its content and not by its name, so it may be renamed, copied or, once read, removed. Files are
-//! read in the order of their first SCNs. One that was read is compared again whenever it may have changed.
+//! A file is identified by its content and not by its name, so it may be renamed, copied or, once read, removed. Files
+//! are read in the order of their first SCNs. A file that was read is compared again whenever it may have changed.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -12,32 +11,32 @@ use redoferry_capture::source::Store;
 use redoferry_common::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::ANEW_FIX;
-use super::folder::{self, ENTRIES_MAX, Entry, Stamp, natural_key};
-use super::reader::{FirstRow, Prefix, Reader};
-use super::spool::{End, cut_short};
+use super::folder::{self, ENTRIES_MAX, FileEntry, FileStamp, natural_key};
+use super::open_file::{FirstRow, OpenFile, ReadPrefix};
+use super::order::START_AGAIN_FIX;
+use super::spool::{Completeness, cut_short};
 
 const STATE_PREFIX: &str = "export file/";
 
 /// What has been read of one file.
 #[derive(Serialize, Deserialize)]
-struct Record {
-    /// Counts the files in the order of their reading. The highest is the current one.
+struct FileProgress {
+    /// Numbers the files in the order in which they were read. The current file has the highest number.
     number: u64,
     first_row: FirstRow,
     name: String,
-    prefix: Prefix,
-    /// Of the file when its rows were last compared.
-    stamp: Stamp,
-    /// Whether it had no further row.
+    prefix: ReadPrefix,
+    /// The file's stamp when its rows were last compared.
+    stamp: FileStamp,
+    /// Whether the file had no further row.
     is_finished: bool,
 }
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum FileContent {
     NoRedo,
     NoRowYet,
-    /// Its first row is begun.
+    /// The file ends in the middle of its first row.
     HalfRow,
     Rows(FirstRow),
 }
@@ -45,47 +44,53 @@ enum Kind {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Next {
     Row,
-    /// The row is the first of a file that is new.
+    /// The row is the first of a new file.
     FirstRow,
     Nothing,
 }
 
+#[derive(PartialEq)]
+enum KnownFile {
+    ReadOn,
+    FullyRead,
+}
+
 #[derive(Default)]
-pub(super) struct Files {
+pub(super) struct ExportFiles {
     folder: PathBuf,
-    end: End,
-    records: BTreeMap<u64, Record>,
+    end: Completeness,
+    records: BTreeMap<u64, FileProgress>,
     numbers: HashMap<FirstRow, u64>,
-    unsaved: RefCell<BTreeSet<u64>>,
-    kinds: HashMap<(PathBuf, Stamp), Kind>,
-    /// Files that hold nothing but rows that were read.
-    settled: HashSet<Stamp>,
-    /// The other files, with the next at the end.
-    waiting: Vec<(FirstRow, Entry)>,
-    half_written: Vec<Entry>,
-    /// The current file, or a new one that has given no row yet.
-    reader: Option<(FirstRow, Reader)>,
-    is_surveyed: bool,
+    unsaved: BTreeSet<u64>,
+    contents: HashMap<(PathBuf, FileStamp), FileContent>,
+    /// The files whose rows have all been read.
+    fully_read: HashSet<FileStamp>,
+    /// The other files, in reverse order of reading.
+    waiting: Vec<(FirstRow, FileEntry)>,
+    half_written: Vec<FileEntry>,
+    /// The current file, or a new file that has given no row yet.
+    reader: Option<(FirstRow, OpenFile)>,
+    is_scanned: bool,
     closed_bytes: u64,
 }
 
-impl Files {
-    pub(super) fn new(folder: &Path, end: End) -> Self {
+impl ExportFiles {
+    pub(super) fn new(folder: &Path, end: Completeness) -> Self {
         Self { folder: folder.to_owned(), end, ..Self::default() }
     }
 
     pub(super) fn restore(&mut self, store: &Store) -> Result<()> {
-        *self = Self { kinds: std::mem::take(&mut self.kinds), ..Self::new(&self.folder, self.end) };
-        for record in store.states::<Record>(STATE_PREFIX)? {
-            self.settled.extend(record.is_finished.then_some(record.stamp));
+        *self = Self { contents: std::mem::take(&mut self.contents), ..Self::new(&self.folder, self.end) };
+        for record in store.states::<FileProgress>(STATE_PREFIX)? {
+            self.fully_read.extend(record.is_finished.then_some(record.stamp));
             self.numbers.insert(record.first_row, record.number);
             self.records.insert(record.number, record);
         }
         Ok(())
     }
 
-    pub(super) fn save(&self, store: &mut Store) {
-        for number in self.unsaved.take() {
+    pub(super) fn save(&mut self, store: &mut Store) {
+        for number in std::mem::take(&mut self.unsaved) {
             let name = format!("{STATE_PREFIX}{number:020}");
             match self.records.get(&number) {
                 Some(record) => store.save(&name, record),
@@ -95,42 +100,43 @@ impl Files {
     }
 
     pub(super) fn has_unsaved(&self) -> bool {
-        !self.unsaved.borrow().is_empty()
+        !self.unsaved.is_empty()
     }
 
-    /// The current file's name, first SCN and count of rows read.
+    /// The current file's name, its first SCN, and the number of its rows that were read.
     pub(super) fn current(&self) -> Option<(&str, u64, u64)> {
         self.records.values().next_back().map(|it| (it.name.as_str(), it.first_row.scn, it.prefix.rows))
     }
 
-    /// The bytes read so far, and an estimate of all.
+    /// The bytes read so far, and an estimate of the total.
     pub(super) fn progress(&self) -> (u64, u64) {
         let open = self.reader.as_ref().map_or((0, 0), |(_, it)| (it.spool.read_bytes, it.entry.stamp.bytes));
         let waiting: u64 = self.waiting.iter().map(|(_, entry)| entry.stamp.bytes).sum();
         (self.closed_bytes + open.0.min(open.1), self.closed_bytes + open.1 + waiting)
     }
 
-    /// Takes over from version 1, which read `*.jsonl` in name order and saved only how far it was in the last file.
-    pub(super) fn begin_behind(&mut self, name: &str, first_scn: u64, rows: u64) -> Result<()> {
-        self.survey()?;
+    /// Resumes from a position of version 1, which read `*.jsonl` in name order and saved only the last file's row
+    /// count.
+    pub(super) fn resume_version_1(&mut self, name: &str, first_scn: u64, rows: u64) -> Result<()> {
+        self.scan_folder()?;
         let last = (first_scn, natural_key(name));
         let mut has_last = false;
         for (first_row, entry) in std::mem::take(&mut self.waiting).into_iter().rev() {
             let own_name = entry.name();
             let is_last = own_name == name && first_row.scn == first_scn && !has_last;
-            // A file that sorts lower but begins later, as 10.jsonl does beside 9.jsonl, was passed over.
+            // Version 1 skipped a file that sorts lower but begins later, as 10.jsonl does beside 9.jsonl.
             let is_earlier = own_name.as_str() < name
                 && self.current().is_none_or(|(before, ..)| before < own_name.as_str())
                 && own_name.to_lowercase().ends_with(".jsonl")
                 && (first_row.scn, natural_key(&own_name)) < last
                 && !self.numbers.contains_key(&first_row);
-            let Some(mut reader) = Reader::open(&entry)?.filter(|_| is_last || is_earlier) else { continue };
+            let Some(mut reader) = OpenFile::open(&entry)?.filter(|_| is_last || is_earlier) else { continue };
             reader.skip_to(if is_last { rows } else { u64::MAX })?;
             has_last |= is_last && reader.prefix.rows == rows;
             let (prefix, stamp) = (reader.prefix, reader.entry.stamp);
-            self.note(Record { number: 0, first_row, name: own_name, prefix, stamp, is_finished: !is_last });
+            self.note(FileProgress { number: 0, first_row, name: own_name, prefix, stamp, is_finished: !is_last });
         }
-        self.is_surveyed = false;
+        self.is_scanned = false;
         let path = self.folder.join(name);
         if has_last || path.metadata().is_ok_and(|file| file.len() == 0) {
             return Ok(());
@@ -140,36 +146,38 @@ impl Files {
     }
 
     /// Looks for files that are new or have changed.
-    pub(super) fn survey(&mut self) -> Result<()> {
-        if std::mem::replace(&mut self.is_surveyed, true) && self.end == End::Final {
+    pub(super) fn scan_folder(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.is_scanned, true) && self.end == Completeness::Complete {
             return Ok(());
         }
-        let is_stale = |(first_row, reader): &mut (FirstRow, Reader)| {
+        let is_stale = |(first_row, reader): &mut (FirstRow, OpenFile)| {
             !self.numbers.contains_key(first_row) || !reader.is_unchanged_or_longer()
         };
         self.reader.take_if(is_stale);
         let open_inode = self.reader.as_ref().map(|(_, reader)| reader.entry.stamp.inode);
-        let (mut kinds, mut settled) = (HashMap::default(), HashSet::default());
+        let (mut contents, mut fully_read) = (HashMap::default(), HashSet::default());
         (self.waiting, self.half_written) = Default::default();
         for entry in folder::list(&self.folder, self.end)? {
-            if self.settled.contains(&entry.stamp) {
-                settled.insert(entry.stamp);
+            if self.fully_read.contains(&entry.stamp) {
+                fully_read.insert(entry.stamp);
             } else if open_inode != Some(entry.stamp.inode) {
                 let key = (entry.path.clone(), entry.stamp);
-                let kind = match self.kinds.get(&key) {
-                    Some(Kind::NoRowYet | Kind::HalfRow) if entry.stamp.is_abandoned() => self.kind_of(&entry)?,
-                    Some(kind) => *kind,
-                    None => self.kind_of(&entry)?,
+                let content = match self.contents.get(&key) {
+                    Some(FileContent::NoRowYet | FileContent::HalfRow) if entry.stamp.is_abandoned() => {
+                        self.content_of(&entry)?
+                    }
+                    Some(content) => *content,
+                    None => self.content_of(&entry)?,
                 };
-                kinds.insert(key, kind);
-                match kind {
-                    Kind::Rows(first_row) => self.waiting.push((first_row, entry)),
-                    Kind::HalfRow => self.half_written.push(entry),
-                    Kind::NoRedo | Kind::NoRowYet => {}
+                contents.insert(key, content);
+                match content {
+                    FileContent::Rows(first_row) => self.waiting.push((first_row, entry)),
+                    FileContent::HalfRow => self.half_written.push(entry),
+                    FileContent::NoRedo | FileContent::NoRowYet => {}
                 }
             }
         }
-        (self.kinds, self.settled) = (kinds, settled);
+        (self.contents, self.fully_read) = (contents, fully_read);
         // Files that were read come first, so that a change in one is found before anything new is sent.
         self.waiting.sort_by_cached_key(|(first_row, entry)| {
             let number = self.numbers.get(first_row).copied().unwrap_or(u64::MAX);
@@ -178,46 +186,50 @@ impl Files {
         Ok(())
     }
 
-    fn kind_of(&self, entry: &Entry) -> Result<Kind> {
+    fn content_of(&self, entry: &FileEntry) -> Result<FileContent> {
         if !entry.holds_rows()? {
-            return Ok(Kind::NoRedo);
+            return Ok(FileContent::NoRedo);
         }
-        let Some(mut reader) = Reader::open(entry)? else { return Ok(Kind::NoRedo) };
-        let end = if entry.stamp.is_abandoned() { End::Final } else { self.end };
+        let Some(mut reader) = OpenFile::open(entry)? else { return Ok(FileContent::NoRedo) };
+        let end = if entry.stamp.is_abandoned() { Completeness::Complete } else { self.end };
         Ok(match reader.first_row(end)? {
-            Some(first_row) => Kind::Rows(first_row),
-            None if end == End::Final => Kind::NoRedo,
-            None if reader.spool.is_midway() => Kind::HalfRow,
-            None => Kind::NoRowYet,
+            Some(first_row) => FileContent::Rows(first_row),
+            None if end == Completeness::Complete => FileContent::NoRedo,
+            None if reader.spool.is_midway() => FileContent::HalfRow,
+            None => FileContent::NoRowYet,
         })
     }
 
-    /// Says whether the open file has a further row.
+    /// Whether the open file has a further row.
     pub(super) fn peek_in_file(&mut self) -> Result<bool> {
         let Some((_, reader)) = &mut self.reader else { return Ok(false) };
-        Ok(reader.spool.peek(self.end)? || reader.is_abandoned() && reader.spool.peek(End::Final)?)
+        Ok(reader.spool.peek(self.end)? || reader.is_abandoned() && reader.spool.peek(Completeness::Complete)?)
     }
 
-    /// Goes on to the next file that has an unread row, once the open one has none.
+    /// Moves to the next file that has an unread row. The open file must have no further row.
     pub(super) fn peek_in_next_file(&mut self) -> Result<Next> {
-        self.note_place();
+        self.update_progress();
         while let Some((first_row, entry)) = self.waiting.pop() {
-            let Some(mut reader) = Reader::open(&entry)? else { continue };
+            let Some(mut reader) = OpenFile::open(&entry)? else { continue };
             if reader.first_row(self.end)? != Some(first_row) {
                 return Err(Error::transient(format!("{} is being replaced", entry.path.display()))
                     .fix("it is read again by itself"));
             }
             match self.numbers.get(&first_row).copied() {
-                Some(number) if self.compare(number, &mut reader)? => {
+                Some(number) if self.compare(number, &mut reader)? == KnownFile::ReadOn => {
                     self.replace_reader(first_row, reader);
                     if self.peek_in_file()? {
                         return Ok(Next::Row);
                     }
-                    self.note_place();
+                    self.update_progress();
                 }
                 Some(_) => {}
-                // The open file's last rows may have come just before the next was begun.
-                None if self.reader.as_mut().map_or(Ok(false), |(_, open)| open.spool.peek(End::Growing))? => {
+                // The open file may have gained its last rows just before the next file was created.
+                None if self
+                    .reader
+                    .as_mut()
+                    .map_or(Ok(false), |(_, open)| open.spool.peek(Completeness::Growing))? =>
+                {
                     self.waiting.push((first_row, entry));
                     return Ok(Next::Row);
                 }
@@ -231,75 +243,78 @@ impl Files {
         self.check_is_finished(None).map(|()| Next::Nothing)
     }
 
-    fn replace_reader(&mut self, first_row: FirstRow, reader: Reader) {
+    fn replace_reader(&mut self, first_row: FirstRow, reader: OpenFile) {
         if let Some((_, closed)) = self.reader.replace((first_row, reader)) {
             self.closed_bytes += closed.entry.stamp.bytes;
         }
     }
 
-    /// Checks that a file still has the rows that were read from it, and says whether to read on in it.
-    fn compare(&mut self, number: u64, reader: &mut Reader) -> Result<bool> {
+    /// Checks that a file still has the rows that were read from it.
+    fn compare(&mut self, number: u64, reader: &mut OpenFile) -> Result<KnownFile> {
         let is_current = self.records.keys().next_back() == Some(&number);
         let record = self.records.get_mut(&number).expect("each number has its record");
         reader.skip_to(record.prefix.rows)?;
-        let (Record { name, prefix, .. }, path) = (&*record, reader.entry.path.display().to_string());
-        let as_what =
-            if *name == reader.entry.name() { "it".to_owned() } else { format!("{name}, which begins alike") };
-        let has_more = reader.prefix == *prefix && reader.spool.peek(End::Growing)?;
+        let (FileProgress { name, prefix, .. }, path) = (&*record, reader.entry.path.display().to_string());
+        let as_what = if *name == reader.entry.name() {
+            "it".to_owned()
+        } else {
+            format!("{name}, which has the same first row")
+        };
+        let has_more = reader.prefix == *prefix && reader.spool.peek(Completeness::Growing)?;
         let fault = if reader.prefix.rows < prefix.rows {
             format!("{path} is shorter than the {} rows already read from {as_what}", prefix.rows)
         } else if reader.prefix != *prefix {
             format!("{path} differs from the {} rows already read from {as_what}", prefix.rows)
         } else if has_more && !is_current {
             let message =
-                format!("{path} has gained rows behind its first {}, after a later file was read", prefix.rows);
-            return Err(Error::failed(message).fix(format!("they can't be applied in order any more: {ANEW_FIX}")));
+                format!("{path} has gained rows after its first {}, but a later file was already read", prefix.rows);
+            return Err(
+                Error::failed(message).fix(format!("they can't be applied in order any more: {START_AGAIN_FIX}"))
+            );
         } else {
             if is_current && (has_more || self.reader.is_none()) {
-                return Ok(true);
+                return Ok(KnownFile::ReadOn);
             }
-            // A copy leaves the record alone, or the two would take turns.
-            if !self.settled.contains(&record.stamp) && !is_current {
+            // A copy does not update the progress, or the copy and the original would take turns at every scan.
+            if !self.fully_read.contains(&record.stamp) && !is_current {
                 (record.stamp, record.name) = (reader.entry.stamp, reader.entry.name());
-                self.unsaved.get_mut().insert(number);
+                self.unsaved.insert(number);
             }
-            self.settled.insert(reader.entry.stamp);
-            return Ok(false);
+            self.fully_read.insert(reader.entry.stamp);
+            return Ok(KnownFile::FullyRead);
         };
         Err(Error::failed(fault).fix(format!(
-            "if the rows that were read are the right ones, remove this file or put it back as it was; if not, {ANEW_FIX}"
+            "if the rows that were read are the right ones, remove this file or put it back as it was; if not, {START_AGAIN_FIX}"
         )))
     }
 
-    /// Checks that nothing of the current file is left behind, before `next` is begun or the end is reported.
-    fn check_is_finished(&mut self, next: Option<&Entry>) -> Result<()> {
+    /// Checks that no row would be skipped, before `next` is opened or the end is reported.
+    fn check_is_finished(&mut self, next: Option<&FileEntry>) -> Result<()> {
         if let Some(entry) = next.filter(|entry| entry.is_in_sub_folder) {
-            return Err(Error::failed(format!(
-                "{} lies in a sub-folder, and would be passed over",
-                entry.path.display()
-            ))
-            .fix("move it up beside tables.json to have it read, or out of the export's folder"));
+            return Err(Error::failed(format!("{} is in a subfolder, and would be skipped", entry.path.display()))
+                .fix("move it up beside tables.json to have it read, or out of the export's folder"));
         }
-        let is_before_next = |it: &&Entry| next.is_some_and(|next| natural_key(&it.name()) < natural_key(&next.name()));
+        let is_before_next =
+            |it: &&FileEntry| next.is_some_and(|next| natural_key(&it.name()) < natural_key(&next.name()));
         if let Some(entry) = self.half_written.iter().find(is_before_next) {
             return Err(cut_short().within(entry.path.display()));
         }
         match (&mut self.reader, self.records.values().next_back()) {
-            (Some((_, reader)), _) if next.is_some() => reader.spool.peek(End::Final).map(drop),
-            (None, Some(Record { name, prefix, is_finished: false, .. })) => {
+            (Some((_, reader)), _) if next.is_some() => reader.spool.peek(Completeness::Complete).map(drop),
+            (None, Some(FileProgress { name, prefix, is_finished: false, .. })) => {
                 let path = self.folder.join(name);
                 Err(Error::failed(format!(
                     "{} was removed or replaced with only {} rows read",
                     path.display(),
                     prefix.rows
                 ))
-                .fix(format!("put it back, under any name; if it is lost, {ANEW_FIX}")))
+                .fix(format!("put it back, under any name; if it is lost, {START_AGAIN_FIX}")))
             }
             _ => Ok(()),
         }
     }
 
-    /// The row that was found.
+    /// The row that the last peek found.
     pub(super) fn row(&self) -> &[u8] {
         self.reader.as_ref().map_or(&[], |(_, reader)| reader.spool.object())
     }
@@ -310,7 +325,7 @@ impl Files {
     }
 
     pub(super) fn is_abandoned(&self) -> bool {
-        self.end == End::Final || self.reader.as_ref().is_none_or(|(_, reader)| reader.is_abandoned())
+        self.end == Completeness::Complete || self.reader.as_ref().is_none_or(|(_, reader)| reader.is_abandoned())
     }
 
     pub(super) fn consume(&mut self) {
@@ -319,32 +334,32 @@ impl Files {
         }
     }
 
-    /// Brings the current file's record up to date.
-    pub(super) fn note_place(&mut self) {
+    /// Updates the saved progress of the current file.
+    pub(super) fn update_progress(&mut self) {
         let Some((first_row, reader)) = self.reader.as_mut().filter(|(_, it)| it.prefix.rows > 0) else { return };
-        // An error is met again when that row's turn comes.
-        let is_finished = matches!(reader.spool.peek(End::Growing), Ok(false)) && !reader.spool.is_midway();
+        // An error is ignored here, because it comes again when that row is read.
+        let is_finished = matches!(reader.spool.peek(Completeness::Growing), Ok(false)) && !reader.spool.is_midway();
         let (first_row, name, prefix, stamp) = (*first_row, reader.entry.name(), reader.prefix, reader.entry.stamp);
-        self.note(Record { number: 0, first_row, name, prefix, stamp, is_finished });
+        self.note(FileProgress { number: 0, first_row, name, prefix, stamp, is_finished });
     }
 
-    fn note(&mut self, mut record: Record) {
+    fn note(&mut self, mut record: FileProgress) {
         let next = self.records.keys().next_back().map_or(1, |last| last + 1);
         record.number = *self.numbers.entry(record.first_row).or_insert(next);
         match record.is_finished {
-            true => self.settled.insert(record.stamp),
-            false => self.settled.remove(&record.stamp),
+            true => self.fully_read.insert(record.stamp),
+            false => self.fully_read.remove(&record.stamp),
         };
-        let state = |it: &Record| (it.prefix, it.stamp, it.is_finished);
+        let state = |it: &FileProgress| (it.prefix, it.stamp, it.is_finished);
         if self.records.get(&record.number).map(state) != Some(state(&record)) {
-            self.unsaved.get_mut().insert(record.number);
+            self.unsaved.insert(record.number);
             self.records.insert(record.number, record);
         }
         if self.records.len() > ENTRIES_MAX
             && let Some((number, oldest)) = self.records.pop_first()
         {
             self.numbers.remove(&oldest.first_row);
-            self.unsaved.get_mut().insert(number);
+            self.unsaved.insert(number);
         }
     }
 }

@@ -4,13 +4,13 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use redoferry_common::config::read_text_up_to;
-use redoferry_common::{ColumnType, Error, Result, TableName, TableSchema, Timestamp, Xid};
+use redoferry_common::{ColumnType, DataType, Error, Result, TableName, TableSchema, Timestamp, Xid};
 use redoferry_oracle::catalog::{CatalogColumn, CatalogTable};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::spool::{Content, End, Spool};
+use super::spool::{Completeness, Content, SpoolParser};
 use crate::row::RedoRow;
 use crate::tables::{Encodings, Layout, Table};
 
@@ -39,7 +39,7 @@ struct ColumnEntry {
     name: String,
     #[serde(rename = "type")]
     declared: String,
-    /// The `n` of `"COL n"`, if that isn't its place in the list. 0 for a virtual column.
+    /// The `n` of `"COL n"`, if that differs from the column's place in the list. 0 for a virtual column.
     #[serde(skip_serializing_if = "Option::is_none")]
     stored_at: Option<u16>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -56,7 +56,7 @@ pub struct SourceFacts {
     pub tables_as_of_scn: u64,
 }
 
-/// All that can be relied on in the `source.json` of any release.
+/// The only part of `source.json` that every release has in common.
 #[derive(Default, Deserialize)]
 struct Versioned {
     version: Option<u64>,
@@ -67,13 +67,12 @@ impl TableEntry {
         let layout = &table.layout;
         let column = |(_, it): &(u16, CatalogColumn)| ColumnEntry {
             name: it.name.clone(),
-            declared: if it.column_type.kind == redoferry_common::DataType::Unsupported {
+            declared: if it.column_type.kind == DataType::Unsupported {
                 it.type_name.clone()
             } else {
                 it.column_type.to_string()
             },
-            stored_at: Some(it.stored_at.unwrap_or(0))
-                .filter(|_| it.column_type.kind != redoferry_common::DataType::Xml),
+            stored_at: Some(it.stored_at.unwrap_or(0)).filter(|_| it.column_type.kind != DataType::Xml),
             system: it.is_system,
         };
         Self {
@@ -91,11 +90,11 @@ impl TableEntry {
         let mut names: Vec<_> = self.columns.iter().map(|column| &column.name).collect();
         names.sort();
         let fault = if !(1..=TableSchema::COLUMNS_MAX).contains(&names.len()) || key.len() > names.len() {
-            Some("it must have 1 to 4096 columns, and no more than those in its key".to_owned())
+            Some("it must have 1 to 4096 columns, and its key must not have more columns than the table".to_owned())
         } else if let Some(missing) = key.iter().find(|key| !names.contains(key)) {
             Some(format!("its key names {missing}, which is not among its columns"))
         } else {
-            names.windows(2).any(|pair| pair[0] == pair[1]).then(|| "it has two columns of one name".to_owned())
+            names.windows(2).any(|pair| pair[0] == pair[1]).then(|| "it has two columns with the same name".to_owned())
         };
         if let Some(fault) = fault {
             return Err(Error::failed(fault).within(name));
@@ -124,8 +123,8 @@ impl TableEntry {
 fn read_objects<T: DeserializeOwned>(path: &Path, mib_max: u64) -> Result<Vec<T>> {
     let text = read_text_up_to(path, mib_max)?;
     let (mut spool, mut objects) =
-        (Spool::new(text.as_bytes(), path.display().to_string(), Content::Tables), Vec::new());
-    while spool.peek(End::Final)? {
+        (SpoolParser::new(text.as_bytes(), path.display().to_string(), Content::Tables), Vec::new());
+    while spool.peek(Completeness::Complete)? {
         objects.push(serde_json::from_slice(spool.object()).map_err(|cause| {
             Error::failed(format!("in the object that begins here: {:.200}", cause.to_string()))
                 .within(spool.place())
@@ -158,6 +157,11 @@ pub fn read_tables(folder: &Path) -> Result<Vec<Table>> {
     }
 }
 
+/// The tables that an export describes.
+pub fn export_tables(folder: &Path) -> Result<Vec<TableName>> {
+    Ok(read_tables(folder)?.into_iter().map(|table| table.layout.name).collect())
+}
+
 pub fn read_facts(folder: &Path) -> Result<SourceFacts> {
     read_facts_as(folder)
 }
@@ -167,11 +171,11 @@ fn read_facts_as<T: Default + DeserializeOwned>(folder: &Path) -> Result<T> {
     Ok(if path.exists() { read_objects(&path, FACTS_MIB_MAX)?.pop().unwrap_or_default() } else { T::default() })
 }
 
-/// Lets serde borrow the text of an `Option`, too.
+/// Text that serde can borrow even inside an `Option`.
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
-/// Read as bytes, since a CSF cut may fall inside a character.
+/// Text that is read as bytes, because a CSF cut may fall inside a character.
 #[derive(Deserialize)]
 struct Bytes<'a>(#[serde(borrow, with = "serde_bytes")] Cow<'a, [u8]>);
 
@@ -189,7 +193,7 @@ impl<'de, T: TryFrom<u64>> Deserialize<'de> for Whole<T> {
     }
 }
 
-/// Under Oracle's column names, or those in lower case as some tools write them. Other columns are passed over.
+/// One row, under Oracle's column names in upper or lower case. Other columns are ignored.
 #[derive(Deserialize)]
 #[serde(rename_all = "UPPERCASE", expecting = "a JSON object")]
 pub(super) struct ExportRow<'a> {
@@ -201,7 +205,7 @@ pub(super) struct ExportRow<'a> {
     operation: Option<Text<'a>>,
     #[serde(alias = "xid", borrow)]
     xid: Text<'a>,
-    /// Tools write it as text or as a number.
+    /// Tools write the time as text or as a number.
     #[serde(alias = "timestamp", borrow)]
     timestamp: Option<&'a RawValue>,
     #[serde(alias = "seg_owner", borrow)]
@@ -257,7 +261,7 @@ impl<'a> ExportRow<'a> {
         let [a, b, c, d, sequence @ ..] = raw;
         Ok(RedoRow {
             scn: self.scn.0,
-            // Only ever shown to people, so a time in some other form is no reason to stop.
+            // The time is only displayed, so a time in another format is ignored.
             time: time.map(|time| Timestamp { nanos: 0, ..time }).unwrap_or_default(),
             container: self.src_con_id.map_or(0, |it| it.0),
             xid: Xid {

@@ -1,6 +1,5 @@
-//! Noticing rows that come twice or late.
+//! Detects rows of an export that come twice or late.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
@@ -8,13 +7,15 @@ use redoferry_capture::source::Store;
 use redoferry_common::{Error, Result, Xid};
 use serde::{Deserialize, Serialize};
 
-use super::ANEW_FIX;
-use super::reader::mix;
+use super::open_file::mix;
 use crate::row::{RedoRow, code};
 
+/// The next step when published rows were wrong, or when other rows should have come before them.
+pub(super) const START_AGAIN_FIX: &str =
+    "start again with a corrected export, as docs/guides/exports.md#starting-again shows";
 const STATE: &str = "export order";
 const SEGMENT_STATE_PREFIX: &str = "export undo segment/";
-/// An undo segment has up to 48 slots, and a busy database some thousands of segments.
+/// The most undo slots. An undo segment has up to 48 slots, and a busy database has some thousands of segments.
 const SLOTS_MAX: usize = 1_000_000;
 const LATEST_ROWS_MAX: usize = 1024;
 
@@ -24,23 +25,23 @@ type SegmentId = (u32, u16);
 type Starts = BTreeMap<u16, (u32, u64)>;
 
 #[derive(Default, Serialize, Deserialize)]
-struct Latest {
+struct LatestRows {
     scn: u64,
-    /// Digests of the rows at that SCN. If there are too many, those of the first and the last.
+    /// Digests of the rows at that SCN. If there are too many rows, only the first and the latest are kept.
     rows: Vec<u64>,
-    /// Where the captured changes come from, or 0 if the export doesn't say.
+    /// The container of the captured changes, or 0 if the export does not say.
     container: u32,
 }
 
 #[derive(Default)]
-pub(super) struct Order {
-    latest: Latest,
+pub(super) struct OrderCheck {
+    latest: LatestRows,
     segments: HashMap<SegmentId, Starts>,
     slots: usize,
-    unsaved: RefCell<HashSet<SegmentId>>,
+    unsaved: HashSet<SegmentId>,
 }
 
-/// The same for a row however it was written, and wherever it stands.
+/// A row's digest, which does not depend on the JSON formatting or on the file.
 pub(super) fn digest_of(row: &RedoRow) -> u64 {
     let Xid { segment, slot, sequence } = row.xid;
     let xid = u64::from(segment) << 48 | u64::from(slot) << 32 | u64::from(sequence);
@@ -48,8 +49,8 @@ pub(super) fn digest_of(row: &RedoRow) -> u64 {
     mix(mix(mix(mix(row.scn, xid), row.code.into()), rowid), crc32fast::hash(&row.sql).into())
 }
 
-impl Order {
-    /// `None` if version 1 saved the position, or nobody.
+impl OrderCheck {
+    /// `None` at the first start, or if version 1 saved the position.
     pub(super) fn load(store: &Store) -> Result<Option<Self>> {
         let Some(latest) = store.state(STATE)? else { return Ok(None) };
         let segments = HashMap::from_iter(store.states::<(SegmentId, Starts)>(SEGMENT_STATE_PREFIX)?);
@@ -57,32 +58,32 @@ impl Order {
         Ok(Some(Self { latest, segments, slots, ..Self::default() }))
     }
 
-    pub(super) fn behind(scn: u64) -> Self {
-        Self { latest: Latest { scn, ..Latest::default() }, ..Self::default() }
+    pub(super) fn after(scn: u64) -> Self {
+        Self { latest: LatestRows { scn, ..LatestRows::default() }, ..Self::default() }
     }
 
-    pub(super) fn save(&self, store: &mut Store) {
+    pub(super) fn save(&mut self, store: &mut Store) {
         store.save(STATE, &self.latest);
-        for id @ (container, segment) in self.unsaved.take() {
+        for id @ (container, segment) in self.unsaved.drain() {
             store.save(&format!("{SEGMENT_STATE_PREFIX}{container}/{segment}"), &(id, &self.segments[&id]));
         }
     }
 
-    /// The highest so far.
+    /// The highest SCN read so far.
     pub(super) fn scn(&self) -> u64 {
         self.latest.scn
     }
 
-    /// A new file must begin behind all that has been read.
+    /// Checks that a new file begins after every row that was read.
     pub(super) fn check_first_row(&self, row: &RedoRow, digest: u64) -> Result<()> {
-        let Latest { scn, rows, .. } = &self.latest;
+        let LatestRows { scn, rows, .. } = &self.latest;
         if row.scn > *scn || row.scn == *scn && !rows.contains(&digest) {
             return Ok(());
         }
         Err(self.late_or_repeated(format!("this file begins at SCN {}", row.scn)))
     }
 
-    /// Takes note of a row. An undo slot's transactions start one after another, so a START that doesn't is not new.
+    /// Records a row. Fails on a START that is not later than the last START in its undo slot, and so is not new.
     pub(super) fn admit(&mut self, row: &RedoRow, digest: u64) -> Result<()> {
         if row.code == code::START && row.xid != Xid::default() {
             let (id, start) = ((row.container, row.xid.segment), (row.xid.sequence, row.scn));
@@ -97,9 +98,9 @@ impl Order {
                 }
                 None => self.slots += 1,
             }
-            self.unsaved.get_mut().insert(id);
+            self.unsaved.insert(id);
         }
-        let Latest { scn, rows, .. } = &mut self.latest;
+        let LatestRows { scn, rows, .. } = &mut self.latest;
         if row.scn > *scn {
             *scn = row.scn;
             rows.clear();
@@ -110,7 +111,7 @@ impl Order {
         Ok(())
     }
 
-    /// Pluggable databases may have tables of the same names, whose rows must not be mixed.
+    /// Fails on changes from a second container. Pluggable databases may have tables of the same name.
     pub(super) fn check_container(&mut self, row: &RedoRow) -> Result<()> {
         match (self.latest.container, row.container) {
             (0, container) => self.latest.container = container,
@@ -127,7 +128,7 @@ impl Order {
         let scn = self.latest.scn;
         Error::failed(format!("{what}, but the export has been read up to SCN {scn}: its rows come twice, or late"))
             .fix(format!(
-                "if they were read before, take them out, or export from SCN {} instead; if they are new, {ANEW_FIX}",
+                "if they were read before, take them out, or export from SCN {} instead; if they are new, {START_AGAIN_FIX}",
                 scn.saturating_add(1)
             ))
     }

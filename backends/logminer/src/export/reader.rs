@@ -1,104 +1,293 @@
-//! One open file of an export.
+//! Reads an export in passes, and checks each row before the assembler gets it.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
-use encoding_rs_io::DecodeReaderBytes;
-use redoferry_common::{Context, Result};
+use foldhash::HashMap;
+use redoferry_capture::source::Store;
+use redoferry_common::codec::BATCH_WEIGHT_USUAL;
+use redoferry_common::config::{Config, TableRule};
+use redoferry_common::{Error, LogPosition, Result, TableName, Xid};
 use serde::{Deserialize, Serialize};
 
-use super::folder::{Entry, Stamp, decoded};
+use super::files::{ExportFiles, Next};
 use super::format::ExportRow;
-use super::spool::{Content, End, Spool};
+use super::order::{self, OrderCheck, START_AGAIN_FIX};
+use super::spool::Completeness;
+use super::summary::ExportProgress;
+use super::table_list::{SkippedTables, TableList, UncapturedRow};
+use crate::buffer::Assembler;
+use crate::reader::{PassResult, RedoReader};
+use crate::row::{CsfJoiner, code};
+use crate::tables::{DdlEffect, Encodings, Table};
 
-/// A file that has grown is taken for the same while this much of its former end is.
-const TAIL_BYTES: u64 = 64 << 10;
+const POSITION_STATE: &str = "export position";
+/// The memory at which a pass ends. It is just below a batch, so that a pass does not leave a tiny second batch.
+const PASS_WEIGHT: usize = BATCH_WEIGHT_USUAL * 9 / 10;
+/// The most rows in a pass, which bounds a pass over rows that no policy wants.
+const PASS_ROWS_MAX: usize = 200_000;
+const START_FIX: &str = "export again with every START, COMMIT and ROLLBACK row, which have no SEG_OWNER, and from an \
+                         SCN before the transaction began; docs/guides/exports.md has the query";
 
-/// What a file is known by, whatever its name.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct FirstRow {
-    pub scn: u64,
-    pub checksum: u32,
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct ExportPosition {
+    /// The current file's name. Version 1 saved only this name, `rows` and `file_scn` about the files.
+    file: String,
+    rows: u64,
+    scn: u64,
+    file_scn: u64,
+    skipped_tables: SkippedTables,
 }
 
-/// The first rows of a file. Rows are counted, not bytes, so that it is the same in any encoding.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Prefix {
-    pub rows: u64,
-    digest: u64,
+/// Where a pass that is read again must end.
+#[derive(Clone, Copy)]
+struct PassLimit {
+    rows: usize,
+    is_current: bool,
 }
 
-/// Folds a value into a digest, in which order matters. Its results are stored, so it must never change.
-pub(super) fn mix(digest: u64, value: u64) -> u64 {
-    (digest.rotate_left(23) ^ value).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+#[derive(Default)]
+struct Pass {
+    result: PassResult,
+    rows: usize,
+    /// The row count at the last point where the pass could have ended, and at the last such point that ended a file.
+    whole_rows: usize,
+    rows_of_whole_files: usize,
+    /// Transactions that have changes but no START, with the place of the first change. The pass continues until they
+    /// roll back, and saves nothing of them, so that the file can still be replaced.
+    unstarted: HashMap<(u32, Xid), String>,
 }
 
-pub(super) struct Reader {
-    /// Its stamp is as of the opening.
-    pub entry: Entry,
-    pub spool: Spool<DecodeReaderBytes<File, Vec<u8>>>,
-    pub prefix: Prefix,
-    file: File,
-    /// The stamp at the last look, and a checksum of what was then the file's end.
-    seen: (Stamp, Option<u32>),
+#[derive(PartialEq)]
+enum RowOutcome {
+    Taken,
+    WaitsForNextPass,
 }
 
-impl Reader {
-    /// `None` if the file has gone since it was listed.
-    pub(super) fn open(entry: &Entry) -> Result<Option<Self>> {
-        let Some(file) = entry.open()? else { return Ok(None) };
-        let reading = || format!("cannot read {}", entry.path.display());
-        let stamp = Stamp::of(&file.metadata().context(reading)?);
-        let spool =
-            Spool::new(decoded(file.try_clone().context(reading)?), entry.path.display().to_string(), Content::Rows);
-        let seen = (stamp, tail_checksum(&file, stamp.bytes));
-        Ok(Some(Self { entry: Entry { stamp, ..entry.clone() }, spool, prefix: Prefix::default(), file, seen }))
+pub(crate) struct ExportReader {
+    folder: PathBuf,
+    end: Completeness,
+    table_list: TableList,
+    files: ExportFiles,
+    order: OrderCheck,
+    limit: Option<PassLimit>,
+    report: Option<Rc<RefCell<ExportProgress>>>,
+}
+
+impl ExportReader {
+    /// Opens an export that may still grow.
+    pub(crate) fn growing(folder: &Path) -> Result<Self> {
+        Self::open(folder, Completeness::Growing)
     }
 
-    /// `None` while it has no row.
-    pub(super) fn first_row(&mut self, end: End) -> Result<Option<FirstRow>> {
-        if !self.spool.peek(end)? {
+    /// Opens a complete export, and updates `report` while reading.
+    pub(crate) fn complete(folder: &Path, report: Rc<RefCell<ExportProgress>>) -> Result<Self> {
+        Ok(Self { report: Some(report), ..Self::open(folder, Completeness::Complete)? })
+    }
+
+    fn open(folder: &Path, end: Completeness) -> Result<Self> {
+        let (table_list, files) = (TableList::read(folder)?, ExportFiles::new(folder, end));
+        Ok(Self {
+            folder: folder.to_owned(),
+            end,
+            table_list,
+            files,
+            order: OrderCheck::default(),
+            limit: None,
+            report: None,
+        })
+    }
+
+    fn read_rows(
+        &mut self,
+        pass: &mut Pass,
+        assembler: &mut Assembler,
+        below_scn: u64,
+        limit: Option<PassLimit>,
+    ) -> Result<()> {
+        loop {
+            let is_whole = !assembler.joiner.is_midway() && pass.unstarted.is_empty();
+            if is_whole {
+                pass.whole_rows = pass.rows;
+                if let Some(limit) = limit.filter(|limit| pass.rows >= limit.rows) {
+                    pass.result.progress.is_current = limit.is_current;
+                    return Ok(());
+                }
+                if assembler.stats.weight > PASS_WEIGHT || pass.rows > PASS_ROWS_MAX {
+                    return Ok(());
+                }
+            }
+            let mut next = Next::Row;
+            if !self.files.peek_in_file()? {
+                pass.rows_of_whole_files = pass.whole_rows;
+                next = self.files.peek_in_next_file()?;
+            }
+            if next == Next::Nothing {
+                pass.result.progress.is_current = true;
+                return Ok(());
+            }
+            let outcome =
+                self.take(next, pass, assembler, below_scn).map_err(|error| error.within(self.files.place()))?;
+            if outcome == RowOutcome::WaitsForNextPass {
+                return Ok(());
+            }
+            self.files.consume();
+            pass.rows += 1;
+        }
+    }
+
+    /// Hands the row that the last peek found to the assembler.
+    fn take(&mut self, next: Next, pass: &mut Pass, assembler: &mut Assembler, below_scn: u64) -> Result<RowOutcome> {
+        let parsed = ExportRow::parse(self.files.row())?;
+        let row = parsed.as_redo()?;
+        if row.scn >= below_scn {
+            return Ok(RowOutcome::WaitsForNextPass);
+        }
+        let digest = order::digest_of(&row);
+        if next == Next::FirstRow {
+            self.order.check_first_row(&row, digest)?;
+        }
+        let mut table = assembler.tables.of_row(&row);
+        if table.is_none() && row.is_change() {
+            match self.table_list.decide(&row, assembler.tables, self.end)? {
+                UncapturedRow::Skipped => self.report.iter().for_each(|it| it.borrow_mut().summary.note_unlisted(&row)),
+                UncapturedRow::Irrelevant => {}
+                UncapturedRow::Taken => table = assembler.tables.of_row(&row),
+                UncapturedRow::AwaitsTable(effect) => {
+                    pass.result.effects.push(effect);
+                    return Ok(RowOutcome::WaitsForNextPass);
+                }
+            }
+        } else if table.is_none() && row.code == code::DDL {
+            self.table_list.check_spelling(&row)?;
+        }
+        if table.is_some() && row.is_change() {
+            self.order.check_container(&row)?;
+        }
+        self.order.admit(&row, digest)?;
+        if let Some(report) = &self.report {
+            report.borrow_mut().summary.note(&row, digest, table.map(|id| assembler.tables.get(id)));
+        }
+
+        let (id @ (container, xid), operation) = ((row.container, row.xid), row.code);
+        let was_known = operation == code::START || assembler.buffer.knows(container, xid);
+        match operation {
+            // An empty commit on thread 0 has no START, and is skipped.
+            code::COMMIT if !was_known && parsed.has_no_thread() => return Ok(RowOutcome::Taken),
+            code::COMMIT if pass.unstarted.contains_key(&id) => return Err(no_start(xid)),
+            _ => {}
+        }
+        let ddl_count = assembler.stats.tables_with_ddl.len();
+        assembler.take(row)?;
+        if !was_known && assembler.buffer.knows(container, xid) {
+            pass.unstarted.insert(id, self.files.place());
+        } else if operation == code::ROLLBACK && !pass.unstarted.is_empty() {
+            let is_in_slot =
+                |(other, it): &(u32, Xid)| (*other, it.segment, it.slot) == (container, xid.segment, xid.slot);
+            pass.unstarted.retain(|id, _| !is_in_slot(id));
+        }
+        if assembler.stats.tables_with_ddl.len() > ddl_count {
+            self.table_list.check_renames(assembler.tables)?;
+        }
+        Ok(RowOutcome::Taken)
+    }
+
+    /// Fails if the pass would end with a transaction that lacks its START, or with an incomplete statement.
+    fn check_end(&self, pass: &Pass, assembler: &Assembler) -> Result<()> {
+        if let Some(((_, xid), place)) = pass.unstarted.iter().min_by_key(|(_, place)| (place.len(), *place)) {
+            return Err(no_start(*xid).within(place));
+        }
+        if !pass.result.progress.is_current {
+            return Ok(());
+        }
+        if assembler.joiner.is_midway() && self.files.is_abandoned() {
+            return Err(CsfJoiner::incomplete().within(self.files.place()));
+        }
+        // A transaction without a START can only come from the state of version 1.
+        match assembler.buffer.iter().find(|it| it.start_scn.is_none() && it.has_records()) {
+            Some(it) => Err(Error::failed(no_start(it.xid).message()).fix(START_AGAIN_FIX)),
+            None => Ok(()),
+        }
+    }
+}
+
+fn no_start(xid: Xid) -> Error {
+    Error::failed(format!("transaction {xid} has changes, but its START was never read")).fix(START_FIX)
+}
+
+impl RedoReader for ExportReader {
+    fn encodings(&self) -> Encodings {
+        self.table_list.facts.encodings.clone()
+    }
+
+    fn restore(&mut self, store: &Store) -> Result<bool> {
+        let saved: Option<ExportPosition> = store.state(POSITION_STATE)?;
+        let has_position = saved.is_some();
+        let ExportPosition { file, rows, scn, file_scn, skipped_tables } = saved.unwrap_or_default();
+        self.table_list.restore(skipped_tables);
+        self.files.restore(store)?;
+        let order = OrderCheck::load(store)?;
+        if order.is_none() && rows > 0 {
+            self.files.resume_version_1(&file, file_scn, rows)?;
+        }
+        self.order = order.unwrap_or_else(|| OrderCheck::after(scn));
+        Ok(has_position)
+    }
+
+    fn find_tables(&mut self, rule: &TableRule, _: &Config) -> Result<Vec<Table>> {
+        self.table_list.refresh(&self.folder)?;
+        let found: Vec<_> =
+            self.table_list.tables.iter().filter(|table| rule.pattern.matches(&table.layout.name)).cloned().collect();
+        if found.is_empty() && !rule.pattern.is_wildcard() {
+            let message = format!("{} has no table {}", self.folder.join("tables.json").display(), rule.pattern);
+            return Err(Error::usage(message)
+                .within(&rule.place)
+                .fix("correct the name; it folds to upper case unless quoted"));
+        }
+        Ok(found)
+    }
+
+    fn read_pass(&mut self, assembler: &mut Assembler, below_scn: u64) -> Result<Option<PassResult>> {
+        let (mut pass, limit) = (Pass::default(), self.limit.take());
+        self.files.scan_folder()?;
+        let read =
+            self.read_rows(&mut pass, assembler, below_scn, limit).and_then(|()| self.check_end(&pass, assembler));
+        self.limit = match read {
+            // The pass is read again up to the faulty file, so that the good files before it are published.
+            Err(_) if self.end == Completeness::Growing && limit.is_none() && pass.rows_of_whole_files > 0 => {
+                Some(PassLimit { rows: pass.rows_of_whole_files, is_current: false })
+            }
+            Err(error) => return Err(error),
+            Ok(()) if assembler.joiner.is_midway() => {
+                Some(PassLimit { rows: pass.whole_rows, is_current: pass.result.progress.is_current })
+            }
+            Ok(()) => None,
+        };
+        if self.limit.is_some() {
             return Ok(None);
         }
-        let row = ExportRow::parse(self.spool.object()).map_err(|error| error.within(self.spool.place()))?;
-        Ok(Some(FirstRow { scn: row.scn(), checksum: crc32fast::hash(self.spool.object()) }))
-    }
-
-    pub(super) fn consume(&mut self) {
-        let checksum = crc32fast::hash(self.spool.object());
-        self.prefix = Prefix { rows: self.prefix.rows + 1, digest: mix(self.prefix.digest, checksum.into()) };
-        self.spool.consume();
-    }
-
-    /// Passes over rows until it has had this many, or all.
-    pub(super) fn skip_to(&mut self, rows: u64) -> Result<()> {
-        while self.prefix.rows < rows && self.spool.peek(End::Growing)? {
-            self.consume();
+        self.files.update_progress();
+        if let Some(report) = &self.report {
+            report.borrow_mut().bytes = self.files.progress();
         }
-        Ok(())
+        let has_moved = self.files.has_unsaved() || pass.result.effects.iter().any(DdlEffect::changes_layout);
+        (pass.result.progress.through, pass.result.progress.has_moved) = (LogPosition(self.order.scn()), has_moved);
+        Ok(Some(pass.result))
     }
 
-    pub(super) fn is_abandoned(&self) -> bool {
-        self.seen.0.is_abandoned()
+    fn save(&mut self, store: &mut Store) {
+        let (file, file_scn, rows) = self.files.current().unwrap_or_default();
+        let skipped_tables = self.table_list.skipped_tables.clone();
+        store.save(
+            POSITION_STATE,
+            &ExportPosition { file: file.to_owned(), rows, scn: self.order.scn(), file_scn, skipped_tables },
+        );
+        self.files.save(store);
+        self.order.save(store);
     }
 
-    /// Whether it can simply be read on. If not, it must be opened again and compared with what was read.
-    pub(super) fn is_unchanged_or_longer(&mut self) -> bool {
-        let Ok(stamp) = self.file.metadata().map(|file| Stamp::of(&file)) else { return false };
-        let (before, tail) = self.seen;
-        if stamp == before {
-            return true;
-        }
-        // The decoder of UTF-16 doesn't go on once it has met the end.
-        let mut mark = [0];
-        let is_utf16 = self.file.read_exact_at(&mut mark, 0).is_ok() && mark[0] >= 0xfe;
-        self.seen = (stamp, tail_checksum(&self.file, stamp.bytes));
-        stamp.bytes > before.bytes && !is_utf16 && tail.is_some() && tail_checksum(&self.file, before.bytes) == tail
+    fn adoptable(&self) -> Option<Vec<TableName>> {
+        Some(self.table_list.tables.iter().map(|table| table.layout.name.clone()).collect())
     }
-}
-
-fn tail_checksum(file: &File, end: u64) -> Option<u32> {
-    let mut tail = vec![0; end.min(TAIL_BYTES) as usize];
-    file.read_exact_at(&mut tail, end.saturating_sub(TAIL_BYTES)).ok()?;
-    Some(crc32fast::hash(&tail))
 }

@@ -1,7 +1,7 @@
-//! Finding the JSON objects in a file, as SQL*Plus, SQLcl or a program leaves it.
+//! Finds the JSON objects in a file that SQL*Plus, SQLcl or a program wrote.
 //!
-//! They stand one on a line, in a JSON array, or in SQLcl's `{"results":[{"columns":[…],"items":[…]}]}`. The clients'
-//! own lines are passed over. Any other text is an error, since it may be what is left of a row.
+//! The objects stand one on a line, in a JSON array, or in SQLcl's `{"results":[{"columns":[…],"items":[…]}]}`. The
+//! clients' own lines are skipped. Any other text is an error, because it may be the remains of a row.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -22,17 +22,17 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const WRAP_FIX: &str = "SQL*Plus cuts or wraps rows unless LINESIZE, LONG and LONGCHUNKSIZE are set as in \
                                    docs/guides/exports.md";
 
-/// Whether more may be written behind the end of the input.
+/// Whether more may be appended to the input.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum End {
+pub(super) enum Completeness {
     #[default]
-    Final,
+    Complete,
     Growing,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Content {
-    /// Flat objects, so a line in braces is taken for one without a closer look.
+    /// Rows are flat objects, so a line in braces is taken as one row without parsing it.
     Rows,
     Tables,
 }
@@ -45,9 +45,9 @@ enum Step {
     NeedMore,
 }
 
-pub(super) struct Spool<R> {
+pub(super) struct SpoolParser<R> {
     input: R,
-    /// For messages.
+    /// The file's name, for messages.
     name: String,
     content: Content,
     buffer: Vec<u8>,
@@ -56,20 +56,20 @@ pub(super) struct Spool<R> {
     line_number: u64,
     /// The object that `peek` found, with the number of line ends in it.
     found: Option<(Range<usize>, u64)>,
-    /// That object, if it was the text of a one-column result.
+    /// The text of that object, if SQLcl quoted it as the only column of a result.
     unquoted: Option<String>,
     /// How many brackets of an array or of SQLcl's document are open.
     depth: usize,
-    /// Whether the objects here describe SQLcl's columns.
+    /// Whether the parser is in SQLcl's description of the columns.
     is_in_columns: bool,
     has_objects: bool,
     objects_since_feedback: u64,
-    /// Unknown text is taken for a banner if objects follow it.
+    /// The error for unknown text before the first object. If an object follows, the text was a banner.
     banner: Option<Error>,
     pub read_bytes: u64,
 }
 
-impl<R: Read> Spool<R> {
+impl<R: Read> SpoolParser<R> {
     pub(super) fn new(input: R, name: String, content: Content) -> Self {
         Self {
             input,
@@ -94,8 +94,8 @@ impl<R: Read> Spool<R> {
         format!("{}:{}", self.name, self.line_number)
     }
 
-    /// Looks for the next object, and says whether there is one.
-    pub(super) fn peek(&mut self, end: End) -> Result<bool> {
+    /// Finds the next object without consuming it. Returns whether there is one.
+    pub(super) fn peek(&mut self, end: Completeness) -> Result<bool> {
         let mut is_final = false;
         while self.found.is_none() {
             match self.step(is_final).map_err(|error| error.within(self.place()))? {
@@ -106,8 +106,8 @@ impl<R: Read> Spool<R> {
                 Step::Object(length) => self.note_object(length, line_ends(&self.buffer[self.at..][..length])),
                 Step::Line(length) => self.note_object(length, 0),
                 Step::NeedMore if is_final => return self.check_end().map(|()| false),
-                Step::NeedMore if self.fill()? => {}
-                Step::NeedMore if end == End::Growing => return Ok(false),
+                Step::NeedMore if self.fill()? > 0 => {}
+                Step::NeedMore if end == Completeness::Growing => return Ok(false),
                 Step::NeedMore => is_final = true,
             }
         }
@@ -130,7 +130,7 @@ impl<R: Read> Spool<R> {
         }
     }
 
-    /// Whether the input so far ends in the middle of something.
+    /// Whether the input so far ends inside an object or an array.
     pub(super) fn is_midway(&self) -> bool {
         self.depth > 0 || self.buffer[self.at..].contains(&b'{')
     }
@@ -155,8 +155,8 @@ impl<R: Read> Spool<R> {
         self.banner.clone().map_or(Ok(()), Err)
     }
 
-    /// Says whether there was more to read. A long line doubles the amount, so that looking at it again stays cheap.
-    fn fill(&mut self) -> Result<bool> {
+    /// Reads more input, and returns its length. The amount doubles for a long line, to keep rescanning cheap.
+    fn fill(&mut self) -> Result<usize> {
         self.buffer.drain(..std::mem::take(&mut self.at));
         let held = self.buffer.len();
         if held >= LINE_BYTES_MAX {
@@ -170,10 +170,10 @@ impl<R: Read> Spool<R> {
         let read = self.input.by_ref().take(wanted as u64).read_to_end(&mut self.buffer);
         let length = read.context(|| format!("cannot read {}", self.name))?;
         self.read_bytes += length as u64;
-        Ok(length > 0)
+        Ok(length)
     }
 
-    /// Decides on the text at the front. `is_final` says that nothing will follow the buffer.
+    /// Parses the next piece of the buffer. `is_final` means that no input follows the buffer.
     fn step(&mut self, is_final: bool) -> Result<Step> {
         let text = &self.buffer[self.at..];
         let blanks = text.len() - text.trim_ascii_start().len();
@@ -209,7 +209,7 @@ impl<R: Read> Spool<R> {
     fn brace(&mut self, is_final: bool) -> Result<Step> {
         let text = &self.buffer[self.at..];
         let inside = text[1..].trim_ascii_start();
-        // An entry of tables.json has a key "columns" too, but lies in no document.
+        // An entry of tables.json also has the key "columns", but never at this depth.
         let is_wrapper = |key: &&[u8]| inside.starts_with(key) && (*key != COLUMNS || self.depth == 2);
         if WRAPPERS.iter().any(is_wrapper) {
             self.depth += 1;
@@ -225,8 +225,9 @@ impl<R: Read> Spool<R> {
         match values.next() {
             Some(Err(cause)) if cause.is_eof() && is_final => Err(cut_short()),
             Some(Err(cause)) if cause.is_eof() => Ok(Step::NeedMore),
-            // A number that is half written looks malformed.
+            // More input is awaited, because a half-written number looks malformed.
             Some(Err(cause)) if !is_final && cause.line() as u64 > line_ends(text) => Ok(Step::NeedMore),
+            Some(Err(_)) if first_line(text).contains(&0) => Err(client_text::not_utf8()),
             Some(Err(cause)) => Err(Error::failed(format!("malformed JSON, counting from here: {cause}"))
                 .fix(format!("correct it or export it again; {WRAP_FIX}"))),
             _ if self.is_in_columns => Ok(Step::Skip(values.byte_offset())),
@@ -237,11 +238,11 @@ impl<R: Read> Spool<R> {
     fn client_line(&mut self, is_final: bool) -> Result<Step> {
         let text = &self.buffer[self.at..];
         let line = first_line(text);
-        let behind = text.get(line.len() + 1..);
+        let rest = text.get(line.len() + 1..);
         if let Some(length) = client_text::prompts_before_json(line) {
             return Ok(Step::Skip(length));
         }
-        if behind.is_none() && !is_final {
+        if rest.is_none() && !is_final {
             return Ok(Step::NeedMore);
         }
         match client_text::classify(line, self.objects_since_feedback)? {
@@ -251,9 +252,9 @@ impl<R: Read> Spool<R> {
                 let error = client_text::unexpected(line).within(self.place());
                 self.banner.get_or_insert(error);
             }
-            // A heading is known by the dashes below it.
-            Line::Unknown if behind.is_some_and(|behind| behind.starts_with(b"--")) => {}
-            Line::Unknown if !is_final && behind.is_some_and(|behind| behind.len() < 2) => return Ok(Step::NeedMore),
+            // A line with dashes below it is a column heading.
+            Line::Unknown if rest.is_some_and(|rest| rest.starts_with(b"--")) => {}
+            Line::Unknown if !is_final && rest.is_some_and(|rest| rest.len() < 2) => return Ok(Step::NeedMore),
             Line::Unknown => return Err(client_text::unexpected(line)),
         }
         Ok(Step::Skip(line.len()))

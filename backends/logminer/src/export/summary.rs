@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use redoferry_common::{TableName, Xid};
 
-use super::reader::mix;
+use super::open_file::mix;
 use crate::row::{RedoRow, code};
 use crate::tables::Table;
 
@@ -13,7 +13,7 @@ use crate::tables::Table;
 #[derive(Clone, Copy, Debug)]
 pub struct ExportCommit {
     pub scn: u64,
-    /// Of its XID, SCNs and changes, so the same in every export that holds it whole.
+    /// A digest of the XID, the SCNs and the changes. It is the same in every export that holds the whole transaction.
     pub digest: u64,
     pub has_keyless_table: bool,
 }
@@ -24,18 +24,18 @@ pub struct ExportSummary {
     pub changes: u64,
     pub rows: u64,
     pub commits: Vec<ExportCommit>,
-    /// The COMMIT and ROLLBACK rows.
+    /// The number of COMMIT and ROLLBACK rows.
     pub ends: u64,
-    /// The changes to listed tables, whether they were committed or not.
+    /// The number of changes to listed tables, committed or not.
     pub listed_rows: u64,
     pub unlisted_rows: u64,
     pub unlisted_tables: BTreeSet<TableName>,
-    open: HashMap<(u32, u16, u16), Open>,
+    open: HashMap<(u32, u16, u16), OpenSummary>,
 }
 
 #[derive(Debug, Default)]
-struct Open {
-    /// The XID and SCN of its first change to a listed table.
+struct OpenSummary {
+    /// The SCN and XID of the transaction's first change to a listed table.
     first_change: Option<(u64, Xid)>,
     digest: u64,
     has_keyless_table: bool,
@@ -49,20 +49,20 @@ impl ExportSummary {
         open.into_iter().map(|(_, xid)| xid).collect()
     }
 
-    /// `table` is the captured table that the row changes.
+    /// Counts a row. `table` is the captured table that the row changes.
     pub(super) fn note(&mut self, row: &RedoRow, digest: u64, table: Option<&Table>) {
         self.rows += 1;
         let slot = (row.container, row.xid.segment, row.xid.slot);
         if matches!(row.code, code::COMMIT | code::ROLLBACK) {
             self.ends += 1;
             let ended = self.open.remove(&slot).filter(|it| it.first_change.is_some() && row.code == code::COMMIT);
-            self.commits.extend(ended.map(|Open { digest, has_keyless_table, .. }| ExportCommit {
+            self.commits.extend(ended.map(|OpenSummary { digest, has_keyless_table, .. }| ExportCommit {
                 scn: row.scn,
                 digest: mix(digest, row.scn),
                 has_keyless_table,
             }));
         } else if row.code == code::START {
-            self.open.insert(slot, Open::default());
+            self.open.insert(slot, OpenSummary::default());
         } else if let Some(open) = self.open.get_mut(&slot).filter(|_| row.is_change() || row.code == code::DDL) {
             open.digest = mix(open.digest, digest);
             if let Some(table) = table {
@@ -79,10 +79,10 @@ impl ExportSummary {
     }
 }
 
-/// What the source tells its caller while the engine owns it.
+/// What the reader reports to its caller while the engine owns the reader.
 #[derive(Default)]
-pub(crate) struct Tally {
+pub(crate) struct ExportProgress {
     pub summary: ExportSummary,
-    /// Those read so far, and all.
+    /// The bytes read so far, and the total.
     pub bytes: (u64, u64),
 }

@@ -1,31 +1,31 @@
-//! Everything about a source that would stop capture or harm a destination, found without mining or writing.
+//! Finds everything about a source that would stop capture or harm a destination, without mining or writing.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use redoferry_capture::source::{rule_in, rules_for};
 use redoferry_common::config::{Config, OracleLogin, Policy, TableRule};
 use redoferry_common::{DataType, Error, Result, TableName, TableSchema, quoted};
 use redoferry_oracle::catalog::{self, CatalogTable, Logging};
 use redoferry_oracle::{Session, privileges};
 use redoferry_queue::Severity;
 
-use super::lapse::Lapse;
-use super::site::Site;
-use super::{dictionary, position};
+use super::database::{DatabaseInfo, read_incarnation};
+use super::dictionary;
+use super::disabled_logging::DisabledLogging;
 use crate::tables::{CharacterSet, Layout};
-use redoferry_capture::source::{rule_in, rules_for};
 
 /// The views that capture reads, by the names under which they are granted.
 pub const MINING_VIEWS: [&str; 7] =
     ["V_$DATABASE", "V_$THREAD", "V_$LOG", "V_$LOGFILE", "V_$ARCHIVED_LOG", "V_$LOGMNR_CONTENTS", "GV_$TRANSACTION"];
-/// With one of these in a table, LogMiner shows none of its changes.
-const BLINDING_TYPES: [&str; 4] = ["BFILE", "BOOLEAN", "JSON", "VECTOR"];
+/// LogMiner shows no changes at all for a table that has a column of one of these types.
+const UNMINABLE_TYPES: [&str; 4] = ["BFILE", "BOOLEAN", "JSON", "VECTOR"];
 
-/// What a look at the source found. Whatever the login can't see counts as not set up.
+/// The result of checking a source. A setting that the login cannot see counts as off.
 #[derive(Default)]
 pub struct SourceCheck {
     pub findings: Vec<(Severity, Error)>,
     pub character_set: String,
-    /// By policy.
+    /// The published schemas of each policy.
     pub schemas: BTreeMap<String, Vec<TableSchema>>,
     pub archives_logs: bool,
     pub forces_logging: bool,
@@ -34,37 +34,39 @@ pub struct SourceCheck {
     pub missing_logging: BTreeMap<TableName, BTreeSet<&'static str>>,
 }
 
-/// Fails only if it can't log in.
+/// Checks a source. Problems become findings, so this fails only if the login fails.
 pub fn check_source(config: &Config, login: &OracleLogin) -> Result<SourceCheck> {
     let mut mining = redoferry_oracle::connect(login)?;
     let mut in_container = login.container.as_ref().map(|_| redoferry_oracle::connect_to_tables(login)).transpose()?;
     let user = quoted(&privileges::user(mining.as_mut())?);
-    let mut look = Look { config, user, logging: None, scn: 1, found: SourceCheck::default() };
-    look.step(|_| redoferry_capture::check_feedback_table(config));
-    look.step(|look| look.mining_grants(mining.as_mut()));
-    look.step(|look| look.database(mining.as_mut(), in_container.as_mut().map(|it| it.as_mut() as &mut dyn Session)));
+    let mut checker = SourceChecker { config, user, logging: None, scn: 1, found: SourceCheck::default() };
+    checker.step(|_| redoferry_capture::check_feedback_table(config));
+    checker.step(|checker| checker.mining_grants(mining.as_mut()));
+    checker.step(|checker| {
+        checker.database(mining.as_mut(), in_container.as_mut().map(|it| it.as_mut() as &mut dyn Session))
+    });
     let session = in_container.as_mut().unwrap_or(&mut mining).as_mut();
-    look.found.character_set = catalog::character_set(session)?;
-    look.step(|look| look.catalog(session));
+    checker.found.character_set = catalog::character_set(session)?;
+    checker.step(|checker| checker.catalog(session));
     for policy in config.captured_policies() {
-        look.found.schemas.insert(policy.name.clone(), Vec::new());
-        policy.tables.iter().for_each(|rule| look.step(|look| look.rule(session, policy, rule)));
+        checker.found.schemas.insert(policy.name.clone(), Vec::new());
+        policy.tables.iter().for_each(|rule| checker.step(|checker| checker.rule(session, policy, rule)));
     }
-    Ok(look.found)
+    Ok(checker.found)
 }
 
-struct Look<'a> {
+struct SourceChecker<'a> {
     config: &'a Config,
-    /// Quoted.
+    /// The login's name, quoted for SQL.
     user: String,
-    /// What the whole database logs, if the login may know.
+    /// The database-wide supplemental logging, if the login may read it.
     logging: Option<Logging>,
     scn: u64,
     found: SourceCheck,
 }
 
-impl Look<'_> {
-    /// A step that fails is a finding, and the others go on.
+impl SourceChecker<'_> {
+    /// Runs one step of the check. A failure becomes a finding, so that the other steps still run.
     fn step(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) {
         let failure = step(self).err();
         self.errors(failure);
@@ -114,18 +116,18 @@ impl Look<'_> {
             self.warn(message.to_owned(), "grant SELECT on SYS.V_$DATABASE, and check again");
             return Ok(());
         }
-        let site = Site::survey(mining, tables)?;
-        self.errors(site.unfitness(&self.config.capture));
-        self.errors(site.lapses().map(Lapse::refusal));
-        if !site.archives_logs && self.config.capture.allow_noarchivelog {
+        let database = DatabaseInfo::read(mining, tables)?;
+        self.errors(database.problems(&self.config.capture));
+        self.errors(DisabledLogging::all_in(&database).map(DisabledLogging::refusal));
+        if !database.archives_logs && self.config.capture.allow_noarchivelog {
             let message = "the database is in NOARCHIVELOG mode: redo that is overwritten before it is read is lost";
             self.warn(message.to_owned(), "run ALTER DATABASE ARCHIVELOG while it is mounted");
         }
-        self.found.archives_logs = site.archives_logs;
-        self.found.forces_logging = site.forces_logging;
-        self.found.logs_minimally = site.logs_minimally;
-        self.logging = Some(site.logging());
-        (_, self.scn) = position::incarnation(mining)?;
+        self.found.archives_logs = database.archives_logs;
+        self.found.forces_logging = database.forces_logging;
+        self.found.logs_minimally = database.logs_minimally;
+        self.logging = Some(database.logging());
+        (_, self.scn) = read_incarnation(mining)?;
         Ok(())
     }
 
@@ -137,12 +139,12 @@ impl Look<'_> {
             self.warn(message, "correct the pattern, or grant the tables with the script of `redoferry check --sql`");
         }
         for name in names {
-            self.step(|look| {
+            self.step(|checker| {
                 let table = catalog::table(session, &name)?.ok_or_else(|| dictionary::no_such_table(rule, &name))?;
-                look.table_grants(session, &name)?;
-                look.table_logging(session, rule, &table)?;
-                look.foreign_keys(session, policy, &name)?;
-                look.columns(policy, rule, table)
+                checker.table_grants(session, &name)?;
+                checker.table_logging(session, rule, &table)?;
+                checker.foreign_keys(session, policy, &name)?;
+                checker.columns(policy, rule, table)
             });
         }
         Ok(())
@@ -162,7 +164,9 @@ impl Look<'_> {
         let level = dictionary::missing_logging(session, &self.logging.clone().unwrap_or_default(), rule, table)?;
         self.found.missing_logging.entry(table.name.clone()).or_default().extend(level);
         let is_certain = self.logging.is_some();
-        self.errors(level.filter(|_| is_certain).map(|level| dictionary::unlogged(rule, &table.name, level)));
+        self.errors(
+            level.filter(|_| is_certain).map(|level| dictionary::missing_logging_error(rule, &table.name, level)),
+        );
         Ok(())
     }
 
@@ -183,14 +187,14 @@ impl Look<'_> {
     fn columns(&mut self, policy: &Policy, rule: &TableRule, table: CatalogTable) -> Result<()> {
         let name = table.name.clone();
         self.errors(dictionary::long_names(&CharacterSet(self.found.character_set.clone()), rule, &table));
-        let mut blinding = Vec::new();
+        let mut unminable = Vec::new();
         for column in table.columns.iter().filter(|column| !column.is_system) {
             let (column_name, type_name) = (&column.name, &column.type_name);
-            if column.column_type.kind == DataType::Unsupported && BLINDING_TYPES.contains(&type_name.as_str()) {
+            if column.column_type.kind == DataType::Unsupported && UNMINABLE_TYPES.contains(&type_name.as_str()) {
                 let message = format!("LogMiner can't show changes to {name}: {column_name} is a {type_name}");
-                let fix = "move the column to another table, or take this one out of the policy; excluding won't do";
+                let fix = "move the column to another table, or take the table out of the policy; `exclude_columns` does not help";
                 self.errors([Error::usage(message).within(&rule.place).fix(fix)]);
-                blinding.push(column_name.clone());
+                unminable.push(column_name.clone());
             } else if column.is_identity {
                 self.warn(
                     format!("{name} has the identity column {column_name}, and some releases can't mine such a table"),
@@ -199,9 +203,9 @@ impl Look<'_> {
             }
         }
         let layout = Layout::from_catalog(table);
-        // Those columns have had their finding, and the usual fix is wrong for them.
+        // The unminable columns are reported already. They are excluded here to avoid the wrong advice to exclude them.
         let mut rule = rule.clone();
-        rule.exclude_columns.extend(blinding);
+        rule.exclude_columns.extend(unminable);
         self.errors(layout.type_problems(&rule)?);
         let schema = layout.view(&rule)?.schema;
         if schema.key.is_empty() && (rule.operations.update || rule.operations.delete) {

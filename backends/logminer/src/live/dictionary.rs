@@ -1,26 +1,26 @@
-//! Learning tables from the catalog: their columns, their object ids, and whether their keys are logged.
+//! Reads tables from the catalog: their columns, their object ids, and whether their keys are logged.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use redoferry_capture::source::{doubt, rule_in, rules_for};
 use redoferry_common::config::{Config, TableRule};
 use redoferry_common::{Error, Result, TableName, quoted};
 use redoferry_oracle::catalog::{self, CatalogTable, Logging};
 use redoferry_oracle::{Session, privileges};
 
-use super::fetch::Created;
-use super::site::Site;
-use crate::tables::{CharacterSet, Layout, Table, Tables};
-use redoferry_capture::source::{rule_in, rules_for};
+use super::database::DatabaseInfo;
+use super::hints::CreatedTable;
+use crate::tables::{CharacterSet, Layout, Table, TableRegistry};
 
 /// LogMiner gives only UNSUPPORTED rows for a table with a longer name, or a longer column name.
 const NAME_BYTES_MAX: usize = 30;
 
-/// What capture reads about the tables' container beside the `ALL_` views, by the names under which it is granted.
+/// The views that capture reads in the tables' container besides the `ALL_` views, as a GRANT names them.
 pub const CATALOG_VIEWS: [&str; 4] = ["DBA_OBJECTS", "DBA_TABLES", "DBA_INDEXES", "V_$DATAFILE"];
-/// The same, in a CDB alone.
+/// One more such view, which is needed only in a CDB.
 pub const PDB_VIEW: &str = "V_$PDB_INCARNATION";
 
-/// Oracle makes tables with such names in users' schemas, for its own work.
+/// The prefixes of the work tables that Oracle creates in users' schemas. A wildcard does not match those tables.
 const WORK_TABLE_PREFIXES: [&str; 11] = [
     "MLOG$_",
     "AQ$_",
@@ -46,8 +46,11 @@ pub(super) fn ungranted_views(session: &mut dyn Session) -> Result<Vec<&'static 
     Ok(ungranted)
 }
 
-/// Runs a query on one of those views. To a login without the grant, the view simply doesn't exist.
-pub(super) fn granted<T>(session: &mut dyn Session, query: impl FnOnce(&mut dyn Session) -> Result<T>) -> Result<T> {
+/// Runs a query on those views. Oracle reports a missing grant as a missing view, so the error is reworded.
+pub(super) fn query_granted<T>(
+    session: &mut dyn Session,
+    query: impl FnOnce(&mut dyn Session) -> Result<T>,
+) -> Result<T> {
     let error = match query(session) {
         Err(error) if matches!(error.ora(), Some(942 | 1031)) => error,
         outcome => return outcome,
@@ -65,15 +68,15 @@ pub(super) fn owners(config: &Config) -> BTreeSet<&str> {
     config.captured_policies().flat_map(|policy| &policy.tables).map(|rule| rule.pattern.name.owner.as_str()).collect()
 }
 
-/// The tables that the policies name and the login can see, and an error for each that it can't see whole.
+/// The visible tables that the policies name, and an error for each named table that the login cannot fully see.
 pub(super) fn named_tables(session: &mut dyn Session, config: &Config) -> Result<(Vec<TableName>, Vec<Error>)> {
-    let (mut visible, mut unseen) = (Vec::new(), Vec::new());
+    let (mut visible, mut hidden) = (Vec::new(), Vec::new());
     let is_named = |name: &TableName| {
-        let is_oracles = WORK_TABLE_PREFIXES.iter().any(|prefix| name.name.starts_with(prefix));
-        rules_for(config, name).any(|rule| !is_oracles || !rule.pattern.is_wildcard())
+        let is_work_table = WORK_TABLE_PREFIXES.iter().any(|prefix| name.name.starts_with(prefix));
+        rules_for(config, name).any(|rule| !is_work_table || !rule.pattern.is_wildcard())
     };
     for owner in owners(config) {
-        let every = granted(session, |session| catalog::every_table_name(session, owner))?;
+        let every = query_granted(session, |session| catalog::every_table_name(session, owner))?;
         let seen = BTreeSet::from_iter(catalog::table_names(session, owner)?);
         let mut others: Vec<_> = every.into_iter().filter(|name| !seen.contains(name) && is_named(name)).collect();
         if !others.is_empty() {
@@ -81,21 +84,21 @@ pub(super) fn named_tables(session: &mut dyn Session, config: &Config) -> Result
             let still_there = BTreeSet::from_iter(catalog::every_table_name(session, owner)?);
             others.retain(|name| still_there.contains(name));
             let user = quoted(&privileges::user(session)?);
-            unseen.extend(others.iter().map(|name| {
-                Error::usage(format!("a policy takes in {name}, which this user can't see"))
+            hidden.extend(others.iter().map(|name| {
+                Error::usage(format!("a policy names {name}, which this user can't see"))
                     .fix(format!("GRANT SELECT, FLASHBACK ON {} TO {user};", name.quoted()))
             }));
         }
         let filtered = privileges::filtered_tables(session, owner)?;
         for name in filtered.iter().filter(|name| seen.contains(name) && is_named(name)) {
-            unseen.push(partly_hidden(session, name)?);
+            hidden.push(partly_hidden(session, name)?);
         }
         visible.extend(seen.into_iter().filter(is_named));
     }
-    Ok((visible, unseen))
+    Ok((visible, hidden))
 }
 
-/// Redo shows every row, but a load would lack some, and a comparison would agree with the load.
+/// The error for a table with hidden rows. A load would miss those rows, and a verify would not notice.
 fn partly_hidden(session: &mut dyn Session, table: &TableName) -> Result<Error> {
     let user = quoted(&privileges::user(session)?);
     Ok(Error::usage(format!("a Virtual Private Database policy may hide rows of {table} from this user")).fix(format!(
@@ -103,29 +106,20 @@ fn partly_hidden(session: &mut dyn Session, table: &TableName) -> Result<Error> 
     )))
 }
 
-/// Each of an owner's tables with its object ids, its own first.
-fn object_ids(session: &mut dyn Session, owner: &str) -> Result<BTreeMap<TableName, Vec<u64>>> {
-    let mut found = granted(session, |session| catalog::object_ids(session, owner))?;
-    found.sort_by_key(|(_, id, is_own)| (!is_own, *id));
-    let mut by_table = BTreeMap::<_, Vec<_>>::new();
-    found.into_iter().for_each(|(table, id, _)| by_table.entry(table).or_default().push(id));
-    Ok(by_table)
-}
-
-/// `known_from_scn` is left for the caller, who must read it afterwards.
+/// Reads and checks the tables of a rule. The caller must set `known_from_scn` afterwards.
 pub(super) fn find_tables(
     session: &mut dyn Session,
-    site: &Site,
+    database: &DatabaseInfo,
     rule: &TableRule,
     config: &Config,
 ) -> Result<Vec<Table>> {
     let names = candidates(session, rule)?;
-    // A table that has a rule of its own is judged by that one.
-    let is_ruled = |name: &TableName| config.captured_policies().any(|policy| rule_in(policy, name) == Some(rule));
-    let mut ids = object_ids(session, &rule.pattern.name.owner)?;
+    // A table that has a more specific rule is checked under that rule.
+    let has_this_rule = |name: &TableName| config.captured_policies().any(|policy| rule_in(policy, name) == Some(rule));
+    let mut ids = query_granted(session, |session| catalog::object_ids(session, &rule.pattern.name.owner))?;
     let mut found = Vec::new();
-    for name in names.iter().filter(|name| is_ruled(name)) {
-        found.push(checked_table(session, site, rule, name, ids.remove(name))?);
+    for name in names.iter().filter(|name| has_this_rule(name)) {
+        found.push(checked_table(session, database, rule, name, ids.remove(name))?);
     }
     if found.is_empty() {
         tracing::warn!("{}: no table matches {} yet", rule.place, rule.pattern);
@@ -134,9 +128,14 @@ pub(super) fn find_tables(
 }
 
 /// Like [`find_tables`], for one table under every rule that names it.
-pub(super) fn find_table(session: &mut dyn Session, site: &Site, name: &TableName, config: &Config) -> Result<Table> {
-    let ids = object_ids(session, &name.owner)?.remove(name);
-    let found = rules_for(config, name).map(|rule| checked_table(session, site, rule, name, ids.clone()));
+pub(super) fn find_table(
+    session: &mut dyn Session,
+    database: &DatabaseInfo,
+    name: &TableName,
+    config: &Config,
+) -> Result<Table> {
+    let ids = query_granted(session, |session| catalog::object_ids(session, &name.owner))?.remove(name);
+    let found = rules_for(config, name).map(|rule| checked_table(session, database, rule, name, ids.clone()));
     found.reduce(Result::and).expect("only tables that a rule names are looked for")
 }
 
@@ -156,7 +155,7 @@ pub(super) fn no_such_table(rule: &TableRule, name: &TableName) -> Error {
 
 fn checked_table(
     session: &mut dyn Session,
-    site: &Site,
+    database: &DatabaseInfo,
     rule: &TableRule,
     name: &TableName,
     object_ids: Option<Vec<u64>>,
@@ -168,21 +167,21 @@ fn checked_table(
         return Err(partly_hidden(session, name)?);
     }
     Layout::from_catalog(table.clone()).type_problems(rule)?.into_iter().try_for_each(Err)?;
-    long_names(&site.encodings.character_set, rule, &table).into_iter().try_for_each(Err)?;
-    match missing_logging(session, &site.logging(), rule, &table)? {
-        Some(level) => Err(unlogged(rule, name, level)),
+    long_names(&database.encodings.character_set, rule, &table).into_iter().try_for_each(Err)?;
+    match missing_logging(session, &database.logging(), rule, &table)? {
+        Some(level) => Err(missing_logging_error(rule, name, level)),
         None => Ok(Table::new(Layout::from_catalog(table), object_ids, 0)),
     }
 }
 
-/// The types and names that DDL has given a captured table, and for which it would have been refused at the start.
-pub(super) fn unminable(site: &Site, rule: &TableRule, table: &CatalogTable) -> Vec<Error> {
+/// The errors for unsupported types and long names, which DDL may give a table after capture began.
+pub(super) fn unminable(database: &DatabaseInfo, rule: &TableRule, table: &CatalogTable) -> Vec<Error> {
     let layout = Layout::from_catalog(table.clone());
-    // That an excluded column has since been dropped or renamed is no flaw.
+    // An excluded column that was since dropped or renamed is not an error.
     let mut rule = rule.clone();
     rule.exclude_columns.retain(|name| layout.id_of(name).is_some());
     let types = layout.type_problems(&rule).unwrap_or_else(|error| vec![error]);
-    [types, long_names(&site.encodings.character_set, &rule, table)].concat()
+    [types, long_names(&database.encodings.character_set, &rule, table)].concat()
 }
 
 pub(super) fn long_names(character_set: &CharacterSet, rule: &TableRule, table: &CatalogTable) -> Vec<Error> {
@@ -198,7 +197,7 @@ pub(super) fn long_names(character_set: &CharacterSet, rule: &TableRule, table: 
     names.chain([&table.name.name]).filter(is_long).map(refusal).collect()
 }
 
-/// The supplemental logging that a rule needs. Where the table's own key isn't known, enough for any.
+/// The supplemental logging that a rule needs. If the table's own key is unknown, the level is enough for any key.
 pub fn logging_level(rule: &TableRule, table_key: Option<&[String]>) -> Option<&'static str> {
     let has_own_key = rule.key.as_ref().is_some_and(|key| {
         table_key.is_none_or(|own| !own.is_empty() && (key.is_empty() || key.iter().any(|name| !own.contains(name))))
@@ -206,7 +205,7 @@ pub fn logging_level(rule: &TableRule, table_key: Option<&[String]>) -> Option<&
     rule.operations.update.then_some(if has_own_key || !rule.rows.is_empty() { "ALL" } else { "PRIMARY KEY" })
 }
 
-/// The level that the table must be given, beyond what the whole `database` logs.
+/// The supplemental logging that the table still needs, beyond what the whole `database` logs.
 pub(super) fn missing_logging(
     session: &mut dyn Session,
     database: &Logging,
@@ -218,11 +217,11 @@ pub(super) fn missing_logging(
     Ok((!is_enough(&catalog::logging(session, &table.name)?) && !is_enough(database)).then_some(level))
 }
 
-pub(super) fn unlogged(rule: &TableRule, table: &TableName, level: &str) -> Error {
+pub(super) fn missing_logging_error(rule: &TableRule, table: &TableName, level: &str) -> Error {
     logging_fix(format!("cannot capture {table}: {} are not logged", logged_columns(level)), rule, table, level)
 }
 
-pub(super) fn updates_looked_up(rule: &TableRule, table: &TableName, level: &str) -> Error {
+pub(super) fn missing_logging_warning(rule: &TableRule, table: &TableName, level: &str) -> Error {
     let columns = logged_columns(level);
     let message =
         format!("{table}: {columns} are not logged, so each update is looked up in the table, which can fail");
@@ -239,18 +238,19 @@ fn logging_fix(message: String, rule: &TableRule, table: &TableName, level: &str
         .fix(format!("ALTER TABLE {} ADD SUPPLEMENTAL LOG DATA ({level}) COLUMNS;", table.quoted()))
 }
 
-/// Adds the ids of partitions and top indexes, also for the tables that the next pass will see `created`.
+/// Adds the object ids of partitions and top indexes, also for the tables that the next pass will see `created`.
 ///
-/// Tables are known by their own id, since names may have moved on. Only one whose DDL gave no id is known by name.
+/// A table is matched by its own id, because names may have changed. The name is used only if the DDL gave no id.
 pub(super) fn refresh_object_ids(
     session: &mut dyn Session,
-    tables: &mut Tables,
-    created: &mut [Created],
+    tables: &mut TableRegistry,
+    created: &mut [CreatedTable],
 ) -> Result<()> {
     for owner in owners(tables.config()).into_iter().map(str::to_owned).collect::<Vec<_>>() {
-        for (name, ids) in object_ids(session, &owner)? {
-            let is_meant = |it: &&mut Created| it.own_id.map_or(it.name == name, |own| ids.first() == Some(&own));
-            created.iter_mut().filter(is_meant).for_each(|it| it.object_ids.clone_from(&ids));
+        for (name, ids) in query_granted(session, |session| catalog::object_ids(session, &owner))? {
+            let is_same_table =
+                |it: &&mut CreatedTable| it.own_id.map_or(it.name == name, |own| ids.first() == Some(&own));
+            created.iter_mut().filter(is_same_table).for_each(|it| it.object_ids.clone_from(&ids));
             let Some(id) = ids.first().and_then(|own| tables.with_object_id(*own)) else { continue };
             let new: Vec<_> = ids.into_iter().filter(|object| tables.with_object_id(*object).is_none()).collect();
             if !new.is_empty() {
@@ -259,4 +259,9 @@ pub(super) fn refresh_object_ids(
         }
     }
     Ok(())
+}
+
+pub(super) fn other_object(table: &TableName, object_id: u64) -> Error {
+    let cause = format!("its name now belongs to another object ({object_id}), as after DBMS_REDEFINITION or a rename");
+    doubt(table, cause)
 }

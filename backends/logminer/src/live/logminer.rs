@@ -1,18 +1,15 @@
-//! Talking to LogMiner: adding logs, starting it, and fetching rows.
+//! Drives DBMS_LOGMNR: adds logs, starts mining, and fetches rows.
+
+use std::borrow::Cow;
 
 use redoferry_capture::source::{log_lost, restart_fix};
-use std::borrow::Cow;
-use std::collections::BTreeSet;
-
-use redoferry_common::{Class, Error, ErrorKind, Result, TableName, Timestamp, Xid};
+use redoferry_common::{Class, Error, ErrorKind, Result, Timestamp, Xid};
 use redoferry_oracle::values::Sql;
 use redoferry_oracle::{Flow, Row, Session};
 
-use super::fetch::Created;
-use super::logs::{Copy, Log, missing_log_fix};
-use super::site::{Mining, Site, explain_grants};
-use crate::row::{CHECKPOINT_TABLE, RedoRow, STATUS_CORRUPT, code, operation};
-use crate::tables::Tables;
+use super::database::{DatabaseInfo, MiningMode, explain_grants};
+use super::logs::{Log, LogCopy, missing_log_fix};
+use crate::row::RedoRow;
 
 /// The RS_ID of a row that has no address, in any padding.
 pub(super) const ZERO_ADDRESS: &str = "0x000000.00000000.0000";
@@ -20,90 +17,17 @@ pub(super) const ZERO_ADDRESS: &str = "0x000000.00000000.0000";
 const COLUMNS: &str = "SCN, TO_CHAR(TIMESTAMP, 'YYYY-MM-DD HH24:MI:SS'), THREAD#, RS_ID, XIDUSN, XIDSLT, XIDSQN, OPERATION_CODE, \
                        DATA_OBJ#, SEG_OWNER, TABLE_NAME, ROW_ID, ROLLBACK, CSF, STATUS, INFO, OPERATION, LENGTHB(SQL_REDO)";
 const FIRST_TEXT_COLUMN: usize = 18;
-/// A RAW in SQL holds 2000 bytes, so 4000 bytes of text are taken in slices of this many characters.
+/// Text is fetched as bytes in slices of this many characters, because a RAW in SQL holds only 2000 bytes.
 const SLICE_CHARACTERS: usize = 500;
-/// Oracle's limit before 23ai.
-const IN_LIST_MAX: usize = 1000;
-
-/// The rows that a pass wants, whatever its position.
-#[derive(Default)]
-pub(super) struct Filter {
-    pub object_ids: Vec<u64>,
-    /// Rows under these names may bear ids that we don't know: those of new partitions, or of a redefined table.
-    pub by_name: BTreeSet<TableName>,
-    /// The lowest id of a partitioned table. A vanished segment above it may have been one of its partitions.
-    pub orphans_above: Option<u64>,
-    /// Whether apply may write to this database, so that its checkpoint rows are needed to know its transactions.
-    pub wants_checkpoints: bool,
-}
-
-impl Filter {
-    /// For the captured tables, and those that the pass will see `created`.
-    pub(super) fn of(tables: &Tables, created: &[Created]) -> Self {
-        let mut filter = Self { wants_checkpoints: tables.has_inbound_routes(), ..Self::default() };
-        let captured = tables.captured().map(|it| (&it.layout.name, &it.object_ids, it.layout.is_index_organized));
-        let created = created.iter().map(|it| (&it.name, &it.object_ids, it.is_index_organized));
-        for (name, object_ids, is_index_organized) in captured.chain(created) {
-            filter.object_ids.extend(object_ids);
-            filter.by_name.insert(name.clone());
-            let is_partitioned = object_ids.len() > 1 + usize::from(is_index_organized);
-            let own_id = object_ids.first().filter(|_| is_partitioned).copied();
-            filter.orphans_above = filter.orphans_above.into_iter().chain(own_id).min();
-        }
-        filter.object_ids.sort_unstable();
-        filter
-    }
-
-    /// Ends of transactions and holes are never filtered out. DDL can reach a table from another's statement.
-    pub(super) fn push(&self, sql: &mut Sql, site: &Site) {
-        use code::{COMMIT, DDL, MISSING_SCN, REPLICATION_MARKER, ROLLBACK, START};
-        sql.push(&format!("(OPERATION_CODE = {MISSING_SCN} OR STATUS = {STATUS_CORRUPT} OR ({}", in_container(site)));
-        sql.push(&format!("(OPERATION_CODE IN ({DDL}, {START}, {COMMIT}, {REPLICATION_MARKER}, {ROLLBACK})"));
-        // These name no table, and Oracle documents no code for them.
-        sql.push(" OR OPERATION IN (").bind(operation::DIRECT_SAVEPOINT).push(", ");
-        sql.bind(operation::DIRECT_ROLLBACK).push(")");
-        push_object_ids(sql, &self.object_ids);
-        let names = Vec::from_iter(&self.by_name);
-        for tables in names.chunk_by(|a, b| a.owner == b.owner).flat_map(|tables| tables.chunks(IN_LIST_MAX)) {
-            sql.push(" OR (SEG_OWNER = ").bind(tables[0].owner.as_str()).push(" AND TABLE_NAME IN (");
-            for (index, table) in tables.iter().enumerate() {
-                sql.push(if index == 0 { "" } else { ", " }).bind(table.name.as_str());
-            }
-            sql.push("))");
-        }
-        if self.wants_checkpoints {
-            sql.push(" OR TABLE_NAME = ").bind(CHECKPOINT_TABLE);
-        }
-        if let Some(id) = self.orphans_above {
-            sql.push(&format!(" OR (OPERATION_CODE IN (1, 2, 3) AND (SEG_OWNER IS NULL OR SEG_OWNER = 'UNKNOWN') AND DATA_OBJ# > {id})"));
-        }
-        sql.push(")))");
-    }
-}
-
-pub(super) fn push_object_ids(sql: &mut Sql, object_ids: &[u64]) {
-    for ids in object_ids.chunks(IN_LIST_MAX) {
-        let ids: Vec<_> = ids.iter().map(u64::to_string).collect();
-        sql.push(&format!(" OR DATA_OBJ# IN ({})", ids.join(", ")));
-    }
-}
-
-/// XIDs and object ids repeat across containers.
-pub(super) fn in_container(site: &Site) -> String {
-    match site.mining {
-        Mining::Files(Some(container)) => format!("SRC_CON_ID = {container} AND "),
-        _ => String::new(),
-    }
-}
 
 /// A fetched row, with its place in the log.
-pub(super) struct Mined<'a> {
+pub(super) struct MinedRow<'a> {
     pub thread: u32,
     pub address: &'a str,
     pub row: RedoRow<'a>,
 }
 
-impl Mined<'_> {
+impl MinedRow<'_> {
     pub(super) fn has_address(&self) -> bool {
         self.thread != 0 && !matches!(self.address.trim(), "" | ZERO_ADDRESS)
     }
@@ -113,18 +37,26 @@ impl Mined<'_> {
     }
 }
 
-pub(super) enum Fetched {
-    Whole,
+/// How SQL_REDO is fetched.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum TextForm {
+    Utf8,
+    /// Bytes in the database character set, which are right even if LogMiner cut a character.
+    DatabaseBytes,
+}
+
+pub(super) enum FetchEnd {
+    Complete,
     Stopped,
-    /// A piece of SQL_REDO wasn't whole characters. It must be fetched as bytes, in a new session.
+    /// A piece of SQL_REDO was cut inside a character. The text must be fetched as bytes, in a new session.
     CutCharacter,
 }
 
-/// LogMiner's state lives in one database session, which is never shared.
+/// A LogMiner session. Its state lives in one database session, which is never shared.
 pub(super) struct LogMiner {
     pub session: Box<dyn Session>,
-    /// The logs that the session has, each by the copy that was taken.
-    added: Vec<(u32, u64, Copy)>,
+    /// The thread, the sequence number and the chosen copy of each added log.
+    added: Vec<(u32, u64, LogCopy)>,
 }
 
 impl LogMiner {
@@ -132,30 +64,33 @@ impl LogMiner {
         Self { session, added: Vec::new() }
     }
 
-    /// The logs in use that could be overwritten.
+    /// The added logs that are online, and so could be overwritten.
     pub(super) fn online_logs(&self) -> impl Iterator<Item = (u32, u64)> {
         self.added.iter().filter(|(.., copy)| copy.is_online).map(|(thread, sequence, _)| (*thread, *sequence))
     }
 
-    pub(super) fn start(&mut self, site: &Site, logs: &[&Log], start_scn: u64, end_scn: u64) -> Result<()> {
-        let is_added = |(log, (thread, sequence, copy)): (&&Log, &(u32, u64, Copy))| {
+    pub(super) fn start(&mut self, database: &DatabaseInfo, logs: &[&Log], start_scn: u64, end_scn: u64) -> Result<()> {
+        let is_added = |(log, (thread, sequence, copy)): (&&Log, &(u32, u64, LogCopy))| {
             (log.thread, log.sequence) == (*thread, *sequence) && log.copies.contains(copy)
         };
         if logs.len() != self.added.len() || !logs.iter().zip(&self.added).all(is_added) {
             self.added.clear();
-            logs.iter().try_for_each(|log| self.add(log, site))?;
+            logs.iter().try_for_each(|log| self.add(log, database))?;
         }
         let start = "BEGIN DBMS_LOGMNR.START_LOGMNR(STARTSCN => :1, ENDSCN => :2, OPTIONS => \
                      DBMS_LOGMNR.DICT_FROM_ONLINE_CATALOG + DBMS_LOGMNR.NO_SQL_DELIMITER + DBMS_LOGMNR.NO_ROWID_IN_STMT); END;";
-        self.session.execute(start, &[start_scn.into(), end_scn.into()]).map(drop).map_err(|error| explain(error, site))
+        self.session
+            .execute(start, &[start_scn.into(), end_scn.into()])
+            .map(drop)
+            .map_err(|error| explain(error, database))
     }
 
-    fn add(&mut self, log: &Log, site: &Site) -> Result<()> {
+    fn add(&mut self, log: &Log, database: &DatabaseInfo) -> Result<()> {
         let option = if self.added.is_empty() { "NEW" } else { "ADDFILE" };
         let add = format!("BEGIN DBMS_LOGMNR.ADD_LOGFILE(LOGFILENAME => :1, OPTIONS => DBMS_LOGMNR.{option}); END;");
         let mut causes = Vec::new();
         for copy in &log.copies {
-            let added = if site.mining == Mining::Pluggable {
+            let added = if database.mining == MiningMode::Pluggable {
                 Ok(0)
             } else {
                 self.session.execute(&add, &[copy.path.as_str().into()])
@@ -165,9 +100,9 @@ impl LogMiner {
                     self.added.push((log.thread, log.sequence, copy.clone()));
                     return Ok(());
                 }
-                // An archive that was deleted behind Oracle's back stays listed.
+                // The next copy is tried, because Oracle still lists an archive that was deleted outside RMAN.
                 Err(error) if matches!(error.ora(), Some(308 | 1284 | 1285)) => causes.push(error.message().to_owned()),
-                Err(error) => return Err(explain(error, site)),
+                Err(error) => return Err(explain(error, database)),
             }
         }
         let Log { thread, sequence, first_scn, .. } = log;
@@ -179,27 +114,27 @@ impl LogMiner {
         Err(log_lost(message).fix(missing_log_fix(*thread, *sequence)))
     }
 
-    /// Gives the rows that meet `condition`, in LogMiner's own order. With `as_bytes`, their text is in the database
-    /// character set; without, it is UTF-8.
+    /// Gives the rows that meet `condition`, in LogMiner's own order.
     pub(super) fn fetch(
         &mut self,
-        site: &Site,
+        database: &DatabaseInfo,
         condition: &Sql,
-        as_bytes: bool,
-        each: &mut dyn FnMut(Mined) -> Result<Flow>,
-    ) -> Result<Fetched> {
+        form: TextForm,
+        each: &mut dyn FnMut(MinedRow) -> Result<Flow>,
+    ) -> Result<FetchEnd> {
         let slice = |before: usize| {
             let raw = format!("UTL_RAW.CAST_TO_RAW(SUBSTR(SQL_REDO, {}, {SLICE_CHARACTERS}))", before + 1);
             format!("CASE WHEN LENGTHB(SQL_REDO) > {before} THEN {raw} END")
         };
+        let as_bytes = form == TextForm::DatabaseBytes;
         let text = if as_bytes {
             (0..4000).step_by(SLICE_CHARACTERS).map(slice).collect::<Vec<_>>().join(", ")
         } else {
             "SQL_REDO".to_owned()
         };
         let query = format!("SELECT {COLUMNS}, {text} FROM V$LOGMNR_CONTENTS WHERE {}", condition.text);
-        let may_be_cut = !as_bytes && site.encodings.character_set.is_utf8();
-        let (mut fetched, mut own_error) = (Fetched::Whole, None);
+        let may_be_cut = !as_bytes && database.encodings.character_set.is_utf8();
+        let (mut fetched, mut own_error) = (FetchEnd::Complete, None);
         let outcome = self.session.query(&query, &condition.binds, &mut |row| {
             let mined = read(&row)?;
             // OCI puts U+FFFD in place of a cut character, which may leave the length as it was.
@@ -207,11 +142,11 @@ impl LogMiner {
             let is_intact = !is_patched && mined.row.sql.len() == row.optional(FIRST_TEXT_COLUMN - 1).unwrap_or(0);
             let flow = match is_intact {
                 false if may_be_cut => {
-                    fetched = Fetched::CutCharacter;
+                    fetched = FetchEnd::CutCharacter;
                     return Ok(Flow::Stop);
                 }
                 false if as_bytes => {
-                    Err(log_lost(format!("the bytes of SQL_REDO at SCN {} didn't arrive whole", mined.row.scn))
+                    Err(log_lost(format!("the bytes of SQL_REDO at SCN {} arrived incomplete", mined.row.scn))
                         .fix(restart_fix("")))
                 }
                 _ => each(mined),
@@ -221,7 +156,7 @@ impl LogMiner {
                 Flow::Stop
             });
             if flow == Flow::Stop {
-                fetched = Fetched::Stopped;
+                fetched = FetchEnd::Stopped;
             }
             Ok(flow)
         });
@@ -231,14 +166,14 @@ impl LogMiner {
             (_, Err(error))
                 if may_be_cut && error.ora().is_none_or(|code| code == 29275) && error.class() == Class::Failed =>
             {
-                Ok(Fetched::CutCharacter)
+                Ok(FetchEnd::CutCharacter)
             }
-            (_, outcome) => outcome.map(|()| fetched).map_err(|error| explain(error, site)),
+            (_, outcome) => outcome.map(|()| fetched).map_err(|error| explain(error, database)),
         }
     }
 }
 
-fn read(row: &Row) -> Result<Mined<'_>> {
+fn read(row: &Row) -> Result<MinedRow<'_>> {
     let sql = match row.0.len() - FIRST_TEXT_COLUMN.min(row.0.len()) {
         1 => Cow::Borrowed(row.bytes(FIRST_TEXT_COLUMN)),
         _ => Cow::Owned((FIRST_TEXT_COLUMN..row.0.len()).flat_map(|index| row.bytes(index)).copied().collect()),
@@ -262,11 +197,11 @@ fn read(row: &Row) -> Result<Mined<'_>> {
         sql,
         may_be_repeated: false,
     };
-    Ok(Mined { thread: row.optional(2).unwrap_or(0), address: row.text(3), row: redo })
+    Ok(MinedRow { thread: row.optional(2).unwrap_or(0), address: row.text(3), row: redo })
 }
 
-/// LogMiner's own codes, which mean nothing elsewhere.
-pub(super) fn explain(error: Error, site: &Site) -> Error {
+/// Adds a class and a next step to an error with one of LogMiner's own ORA codes.
+pub(super) fn explain(error: Error, database: &DatabaseInfo) -> Error {
     let error = match error.ora() {
         Some(310 | 334 | 1289 | 1292 | 1306 | 1327 | 1333 | 1368) => {
             error.with_class(Class::Transient).fix("it is tried again by itself")
@@ -281,7 +216,7 @@ pub(super) fn explain(error: Error, site: &Site) -> Error {
         Some(1291 | 353 | 368 | 1343) => {
             error.with_kind(ErrorKind::LogLost).fix(restart_fix("restore a good copy of the log with RMAN, or "))
         }
-        _ => explain_grants(error, site.version),
+        _ => explain_grants(error, database.version),
     };
     error.within("LogMiner")
 }

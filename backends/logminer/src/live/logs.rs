@@ -1,25 +1,25 @@
-//! Which redo logs exist, and the proof that those a pass needs are unbroken.
+//! Lists the redo threads and logs, and finds gaps in the logs that a pass needs.
 
-use redoferry_capture::source::{log_lost, restart_fix};
 use std::collections::BTreeMap;
 
+use redoferry_capture::source::{log_lost, restart_fix};
 use redoferry_common::{Error, Result};
 use redoferry_oracle::{Row, Session};
 
-/// One sequence of one thread, with every copy of it.
+/// One log of one thread, with every copy of the log.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Log {
     pub thread: u32,
     pub sequence: u64,
     pub first_scn: u64,
-    /// Where the next log starts. `None` while this one is being written.
+    /// The first SCN of the next log. `None` while this log is being written.
     pub next_scn: Option<u64>,
-    /// Archived copies first, since those can't be overwritten while they are read.
-    pub copies: Vec<Copy>,
+    /// Archived copies come first, because they cannot be overwritten while they are read.
+    pub copies: Vec<LogCopy>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Copy {
+pub(super) struct LogCopy {
     pub path: String,
     pub is_online: bool,
 }
@@ -29,12 +29,12 @@ pub(super) struct Copy {
 pub(super) struct Thread {
     pub number: u32,
     pub is_open: bool,
-    /// Its newest log, or 0 if it never had one.
+    /// The sequence number of the thread's newest log, or 0 if the thread never had a log.
     pub sequence: u64,
     pub enabled_at_scn: u64,
-    /// A closed thread has no redo beyond this.
+    /// A closed thread has no redo beyond this SCN.
     pub checkpoint_scn: u64,
-    /// `None` where the release doesn't tell.
+    /// The SCN of the thread's last written redo. `None` before release 11.
     pub last_redo_scn: Option<u64>,
 }
 
@@ -65,28 +65,30 @@ impl Logs {
                      JOIN V$LOGFILE f ON f.GROUP# = l.GROUP# WHERE l.STATUS NOT IN ('UNUSED', 'CLEARING') \
                      AND f.TYPE = 'ONLINE' AND (f.STATUS IS NULL OR f.STATUS = 'STALE')";
         let (mut logs, mut closed, members) = (Self::default(), Vec::new(), session.rows(query, &[])?);
-        // A stale member may be incomplete, so it serves only where its group has no other kind.
+        // A stale member may be incomplete, so it is used only if its group has no valid member.
         let is_valid = |member: &Row| member.text(5) != "STALE";
-        let has_sound_twin = |member: &Row| {
+        let has_valid_member = |member: &Row| {
             members.iter().any(|it| is_valid(it) && (it.text(0), it.text(1)) == (member.text(0), member.text(1)))
         };
-        for row in members.iter().filter(|member| is_valid(member) || !has_sound_twin(member)) {
+        for row in members.iter().filter(|member| is_valid(member) || !has_valid_member(member)) {
             let log = logs.add(row, true)?;
             closed.extend((!row.text(4).contains("CURRENT")).then_some((log.thread, log.sequence)));
         }
-        // Before 11.2 the view has no NEXT_CHANGE#, and later it holds a placeholder for the current log.
+        // A log ends where the next begins. NEXT_CHANGE# is missing before 11.2, and is a dummy for the current log.
         for (thread, sequence) in logs.0.keys().copied().collect::<Vec<_>>() {
             let next_scn = logs.get(thread, sequence + 1).map(|next| next.first_scn);
             logs.0.entry((thread, sequence)).and_modify(|log| log.next_scn = next_scn);
         }
-        // A log whose successor's group was dropped or cleared has no known end here. Its archive has one.
+        // A closed log has no known end if the next log's group was dropped or cleared. Its archive is used instead.
         let newest: BTreeMap<_, _> = logs.0.keys().copied().collect();
         logs.0.retain(|id, log| log.next_scn.is_some() || !closed.contains(id) || newest[&id.0] == id.1);
         Ok(logs)
     }
 
-    /// Adds the archives of this incarnation that end above `scn`. Listing them second leaves no moment in which a log
-    /// is in neither list. Their destination is no test: it may be unknown, or have filled up since.
+    /// Adds the archives of this incarnation that end above `scn`.
+    ///
+    /// Archives are listed after the online logs, so that no log can be missing from both lists. The archive
+    /// destination is not checked, because it may be unknown or may have filled up since.
     pub(super) fn add_archived(&mut self, session: &mut dyn Session, scn: u64) -> Result<()> {
         let query = "SELECT a.THREAD#, a.SEQUENCE#, a.FIRST_CHANGE#, a.NAME, a.NEXT_CHANGE# FROM V$ARCHIVED_LOG a \
             JOIN V$DATABASE d ON d.RESETLOGS_CHANGE# = a.RESETLOGS_CHANGE# AND d.RESETLOGS_TIME = a.RESETLOGS_TIME \
@@ -99,14 +101,9 @@ impl Logs {
 
     fn add(&mut self, row: &Row, is_online: bool) -> Result<&mut Log> {
         let (thread, sequence, first_scn) = (row.number(0)?, row.number(1)?, row.number(2)?);
-        let log = self.0.entry((thread, sequence)).or_insert(Log {
-            thread,
-            sequence,
-            first_scn,
-            next_scn: None,
-            copies: Vec::new(),
-        });
-        log.copies.push(Copy { path: row.text(3).to_owned(), is_online });
+        let new = Log { thread, sequence, first_scn, next_scn: None, copies: Vec::new() };
+        let log = self.0.entry((thread, sequence)).or_insert(new);
+        log.copies.push(LogCopy { path: row.text(3).to_owned(), is_online });
         log.copies.sort_by(|a, b| (a.is_online, &a.path).cmp(&(b.is_online, &b.path)));
         Ok(log)
     }
@@ -115,12 +112,12 @@ impl Logs {
         self.0.get(&(thread, sequence))
     }
 
-    /// Oldest first.
+    /// A thread's logs, oldest first.
     pub(super) fn of_thread(&self, thread: u32) -> impl DoubleEndedIterator<Item = &Log> {
         self.0.range((thread, 0)..=(thread, u64::MAX)).map(|(_, log)| log)
     }
 
-    /// The log that holds `scn`, or else the thread's first one after that.
+    /// The log that holds `scn`, or else the thread's first log after `scn`.
     pub(super) fn reaching(&self, thread: u32, scn: u64) -> Option<&Log> {
         self.of_thread(thread).find(|log| log.next_scn.is_none_or(|next| next > scn))
     }
@@ -137,7 +134,7 @@ impl Logs {
         found
     }
 
-    /// The stop for a log that is needed and isn't there.
+    /// The error for a needed log that is missing.
     pub(super) fn gap(&self, thread: u32, sequence: u64, from_scn: u64, archives_logs: bool) -> Error {
         let range = match self.of_thread(thread).find(|log| log.sequence > sequence) {
             Some(next) => format!(

@@ -1,4 +1,4 @@
-//! Writing a range of redo as an export, for bug reports.
+//! Writes a range of redo as an export, for bug reports.
 
 use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -12,23 +12,26 @@ use redoferry_common::{Context, Error, Result};
 use redoferry_oracle::Flow;
 use redoferry_oracle::values::Sql;
 
-use super::logminer::Filter;
+use super::database::read_incarnation;
+use super::dictionary;
+use super::filter::Filter;
+use super::logminer::TextForm;
 use super::logs::{self, Log, Logs};
-use super::{Miner, position};
+use super::sessions::Sessions;
 use crate::export::format::{FACTS_FILE, SourceFacts, TABLES_FILE, TableEntry, row_json};
-use crate::reader::RedoReader;
-use crate::row::{Joiner, code};
+use crate::row::{CsfJoiner, code};
 use crate::sql::ddl;
 use crate::tables::CharacterSet;
 
 const ROWS_FILE: &str = "0001.jsonl";
-/// Its name until it is whole, so that a recording which failed is not taken for an export.
+/// The file's name until it is complete, so that a failed recording is not mistaken for an export.
 const UNFINISHED_FILE: &str = "0001.jsonl.part";
 
-/// Records the transactions that begin within `scns` on the captured policies' tables, and returns the rows written.
+/// Records the transactions that begin within `scns` on the captured policies' tables. Returns the number of rows
+/// written.
 ///
-/// It touches neither the outbox nor capture's position. The rows hold every column, excluded ones too, so only
-/// the owner may read the folder and its files.
+/// The outbox and capture's position are not touched. The rows hold excluded columns too, so only the owner may read
+/// the folder and its files.
 pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path) -> Result<u64> {
     let Some(Database::Oracle(login)) = &config.capture.database else {
         return Err(Error::usage("there is no Oracle database to record from").fix("give `connect` under [database]"));
@@ -36,23 +39,24 @@ pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path) -> Resu
     if folder.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(Error::usage(format!("{} is not empty", folder.display())).fix("name a new folder"));
     }
-    let mut miner = Miner::connect(login, &config.capture)?;
+    let mut sessions = Sessions::connect(login, &config.capture)?;
     let mut tables = Vec::new();
     for rule in config.captured_policies().flat_map(|policy| &policy.tables) {
-        tables.extend(miner.find_tables(rule, config)?);
+        let (session, database) = sessions.tables();
+        tables.extend(dictionary::find_tables(session, database, rule, config)?);
     }
     tables.sort_by(|a, b| a.layout.name.cmp(&b.layout.name));
     tables.dedup_by(|a, b| a.layout.name == b.layout.name);
-    let (_, current_scn) = position::incarnation(miner.logminer.session.as_mut())?;
+    let (_, current_scn) = read_incarnation(sessions.logminer.session.as_mut())?;
     let (first_scn, last_scn) = (*scns.start(), current_scn.min(*scns.end()));
     if first_scn >= last_scn {
         return Err(Error::usage(format!("there is no redo from SCN {first_scn} to {last_scn}")).fix("check the range"));
     }
-    start(&mut miner, first_scn, last_scn)?;
+    start(&mut sessions, first_scn, last_scn)?;
 
     let writing = || format!("cannot write to {}", folder.display());
     let entries: Vec<_> = tables.iter().map(TableEntry::of).collect();
-    let facts = SourceFacts { encodings: miner.encodings(), tables_as_of_scn: current_scn };
+    let facts = SourceFacts { encodings: sessions.database.encodings.clone(), tables_as_of_scn: current_scn };
     DirBuilder::new().recursive(true).mode(0o700).create(folder).context(writing)?;
     fs::set_permissions(folder, Permissions::from_mode(0o700)).context(writing)?;
     let create =
@@ -63,21 +67,23 @@ pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path) -> Resu
 
     let mut condition = Sql::default();
     Filter { object_ids: tables.iter().flat_map(|table| table.object_ids.clone()).collect(), ..Filter::default() }
-        .push(&mut condition, &miner.site);
-    let as_bytes = miner.site.encodings.character_set.is_multibyte() && miner.site.encodings.character_set.is_known();
-    let character_set = if as_bytes { miner.site.encodings.character_set.clone() } else { CharacterSet::utf8() };
-    let (mut joiner, mut begun_slots, mut written, mut left_out) = (Joiner::default(), BTreeSet::new(), 0, 0);
-    miner.logminer.fetch(&miner.site, &condition, as_bytes, &mut |mined| {
+        .push(&mut condition, &sessions.database);
+    let as_bytes = sessions.database.encodings.character_set.is_multibyte()
+        && sessions.database.encodings.character_set.is_known();
+    let character_set = if as_bytes { sessions.database.encodings.character_set.clone() } else { CharacterSet::utf8() };
+    let form = if as_bytes { TextForm::DatabaseBytes } else { TextForm::Utf8 };
+    let (mut joiner, mut begun_slots, mut written, mut left_out) = (CsfJoiner::default(), BTreeSet::new(), 0, 0);
+    sessions.logminer.fetch(&sessions.database, &condition, form, &mut |mined| {
         let Some(mut row) = joiner.join(mined.row)? else { return Ok(Flow::Continue) };
         let slot = (row.xid.segment, row.xid.slot);
         begun_slots.extend((row.code == code::START).then_some(slot));
         let text = character_set.decode(&row.sql);
         if text.is_none() && (row.is_change() || code::LOCATORS.contains(&row.code)) {
-            // JSON can't hold these bytes, and a replay must not apply other values in their place.
+            // JSON cannot hold these bytes, and a replay must not apply other values in their place.
             (row.code, row.info) = (code::UNSUPPORTED, "its SQL_REDO was not valid text");
         }
         let text = text.unwrap_or_else(|| String::from_utf8_lossy(&row.sql));
-        // Other DDL is none of the report's business, and may hold passwords.
+        // DDL on other objects is left out, because it may hold passwords.
         let is_foreign_ddl = row.code == code::DDL
             && !ddl::parse(&text, row.owner)
                 .iter()
@@ -93,19 +99,19 @@ pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path) -> Resu
     out.flush().context(writing)?;
     if left_out > 0 {
         tracing::warn!(
-            "{left_out} transactions began before SCN {first_scn} and were left out; start earlier to take them in"
+            "{left_out} transactions began before SCN {first_scn} and were left out; give an earlier `--from` to include them"
         );
     }
-    if !miner.are_logs_intact()? {
+    if !sessions.are_logs_intact()? {
         return Err(Error::failed("a log was overwritten while it was read").fix("remove the folder, and record again"));
     }
     fs::rename(folder.join(UNFINISHED_FILE), folder.join(ROWS_FILE)).context(writing)?;
     Ok(written)
 }
 
-/// All threads go into one session, which merges them by SCN.
-fn start(miner: &mut Miner, first_scn: u64, last_scn: u64) -> Result<()> {
-    let session = miner.logminer.session.as_mut();
+/// Starts LogMiner on all threads in one session, which merges the threads by SCN.
+fn start(sessions: &mut Sessions, first_scn: u64, last_scn: u64) -> Result<()> {
+    let session = sessions.logminer.session.as_mut();
     let threads = logs::threads(session)?;
     let mut all = Logs::online(session)?;
     all.add_archived(session, first_scn)?;
@@ -123,5 +129,5 @@ fn start(miner: &mut Miner, first_scn: u64, last_scn: u64) -> Result<()> {
         }
         needed.extend(logs);
     }
-    miner.logminer.start(&miner.site, &needed, first_scn, last_scn)
+    sessions.logminer.start(&sessions.database, &needed, first_scn, last_scn)
 }

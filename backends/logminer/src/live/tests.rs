@@ -3,9 +3,9 @@
 use redoferry_common::{Error, Result};
 use redoferry_oracle::{Bind, Field, Row, Session};
 
+use super::database::DatabaseInfo;
 use super::logminer::explain;
 use super::logs::Logs;
-use super::site::Site;
 use crate::tests::Scripted;
 
 /// A session with these rows, each with a word of the query that finds it. Commas part the fields.
@@ -18,8 +18,8 @@ fn views(rows: &[(&str, &str)]) -> impl Session {
 
 const FIT: &str = "ARCHIVELOG,YES,NO,NO,YES";
 
-fn survey(database: &str, own_container: &str, tables_container: &str) -> Result<Site> {
-    Site::survey(
+fn database_info(database: &str, own_container: &str, tables_container: &str) -> Result<DatabaseInfo> {
+    DatabaseInfo::read(
         &mut views(&[("LOG_MODE", database), ("CON_ID", own_container)]),
         Some(&mut views(&[("CON_ID", tables_container), ("DBTIMEZONE", "AL32UTF8,AL16UTF16,+00:00")])),
     )
@@ -27,19 +27,19 @@ fn survey(database: &str, own_container: &str, tables_container: &str) -> Result
 
 #[test]
 fn manual_archiving_keeps_redo_and_standby_nologging_does_not() {
-    let site = survey("MANUAL,YES,NO,NO,STANDBY NOLOGGING FOR LOAD PERFORMANCE", "0", "0").unwrap();
-    assert_eq!((site.archives_logs, site.forces_logging), (true, false));
+    let database = database_info("MANUAL,YES,NO,NO,STANDBY NOLOGGING FOR LOAD PERFORMANCE", "0", "0").unwrap();
+    assert_eq!((database.archives_logs, database.forces_logging), (true, false));
 }
 
 #[test]
 fn one_pluggable_database_is_not_mined_for_the_tables_of_another() {
-    assert!(survey(FIT, "1", "4").is_ok() && survey(FIT, "4", "4").is_ok());
-    assert!(survey(FIT, "3", "4").err().unwrap().message().contains("`container` names another"));
+    assert!(database_info(FIT, "1", "4").is_ok() && database_info(FIT, "4", "4").is_ok());
+    assert!(database_info(FIT, "3", "4").err().unwrap().message().contains("`container` names another"));
 }
 
 #[test]
 fn a_read_only_database_has_a_next_step() {
-    let error = explain(Error::failed("ORA-01300").with_ora(1300), &survey(FIT, "0", "0").unwrap());
+    let error = explain(Error::failed("ORA-01300").with_ora(1300), &database_info(FIT, "0", "0").unwrap());
     assert!(error.next_step().unwrap().contains("primary"));
 }
 

@@ -1,19 +1,18 @@
-//! The PL/SQL in which LogMiner shows LOBs, XML documents and 32K strings.
+//! Parses the PL/SQL in which LogMiner shows LOBs, XML documents and 32K strings.
 
 use std::borrow::Cow;
 
-use super::Parsed;
-use super::scanner::Scanner;
-use super::statement::{self, Literal, Terms};
+use super::scanner::{Parsed, Scanner};
+use super::statement::{self, ColumnValues, Literal};
 
 /// The column and the row that the following data belongs to.
 #[derive(Debug, PartialEq)]
 pub struct Locator<'a> {
     pub column: Cow<'a, str>,
-    pub conditions: Terms<'a>,
+    pub conditions: ColumnValues<'a>,
 }
 
-/// Offsets start at 1, as written.
+/// A DBMS_LOB call. Offsets start at 1, as in the text.
 #[derive(Debug, PartialEq)]
 pub enum Call<'a> {
     Write { amount: u64, offset: u64, data: Literal<'a> },
@@ -21,7 +20,7 @@ pub enum Call<'a> {
     Erase { amount: u64, offset: u64 },
 }
 
-/// Up to 21c a locator and its calls come as separate rows; from 23ai each row is a whole block.
+/// The PL/SQL of one row. Up to 21c a locator and its calls are separate rows. From 23ai each row is a whole block.
 #[derive(Debug, Default, PartialEq)]
 pub struct Block<'a> {
     pub locator: Option<Locator<'a>>,
@@ -58,7 +57,7 @@ pub fn parse_block(text: &str) -> Parsed<Block<'_>> {
     Ok(block)
 }
 
-/// What follows `select`.
+/// Parses what follows `select`.
 fn locator<'a>(input: &mut Scanner<'a>) -> Parsed<Locator<'a>> {
     let column = input.qualified()?.1;
     if input.keyword("into") {
@@ -107,11 +106,11 @@ fn call<'a>(
 }
 
 fn count(input: &mut Scanner) -> Parsed<u64> {
-    // Oracle's largest LOB is 128 TB, so sums of these can't overflow.
+    // The limit keeps sums from overflowing. Oracle's largest LOB is 128 TB.
     input.number().parse().ok().filter(|count| *count < 1 << 48).map_or_else(|| input.expected("a count"), Ok)
 }
 
-/// The start of an XML document, or the UPDATE of a 32K string: one column is set to what follows.
+/// Parses the start of an XML document, or the UPDATE of a 32K string. Both name the column that the next rows fill.
 pub fn parse_document_start(text: &str) -> Parsed<Locator<'_>> {
     let input = &mut Scanner::new(text);
     if input.keywords("xml doc begin") {
@@ -127,9 +126,9 @@ pub fn parse_document_start(text: &str) -> Parsed<Locator<'_>> {
     }
 }
 
-/// One piece of a 32K string: `buf_c := 'text'; DBMS_LOB.WriteAppend(TempLob, LENGTH(buf_c), buf_c);`.
+/// Parses one piece of a 32K string: `buf_c := 'text'; DBMS_LOB.WriteAppend(TempLob, LENGTH(buf_c), buf_c);`.
 ///
-/// Quotes inside the text are not doubled, so it is found by what stands around it. `None` for a row of another form.
+/// Quotes inside the text are not doubled, so the text is found by its surroundings. `None` for a row of another form.
 pub fn parse_string_piece(text: &str) -> Option<Literal<'_>> {
     const CALL: &str = "dbms_lob.writeappend";
     let in_lower_case = text.to_ascii_lowercase();
@@ -139,7 +138,7 @@ pub fn parse_string_piece(text: &str) -> Option<Literal<'_>> {
     let (buffer, value) = text[..call_at].split_once(":=")?;
     let value = value.trim_ascii().strip_suffix(';')?.trim_ascii_end();
     if in_lower_case[..call_at].contains(CALL) {
-        // There may be two calls, or one whose text looks like a call.
+        // The row is ambiguous: it has two calls, or one call whose text looks like a call.
         return Some(Literal::Unsupported);
     }
     // National text stands in two pairs of quotes.
@@ -152,7 +151,7 @@ pub fn parse_string_piece(text: &str) -> Option<Literal<'_>> {
     Some(statement::value(input, false).ok().filter(|_| input.is_finished()).unwrap_or(Literal::Unsupported))
 }
 
-/// One piece of an XML document: `XML_REDO := value: length`, or else the bare text.
+/// Parses one piece of an XML document: `XML_REDO := value: length`, or else the bare text.
 pub fn parse_xml_piece(text: &str) -> Parsed<Literal<'_>> {
     let Some(value) = text.trim_start().strip_prefix("XML_REDO").and_then(|rest| rest.trim_start().strip_prefix(":="))
     else {
@@ -166,7 +165,7 @@ pub fn parse_xml_piece(text: &str) -> Parsed<Literal<'_>> {
     let (Some(content), Some(end)) = (value.strip_prefix('\''), value.rfind('\'').filter(|end| *end > 0)) else {
         return statement::value(&mut Scanner::new(value), false);
     };
-    // Whether quotes inside are doubled isn't documented, but the stated length settles it.
+    // The stated length decides whether the quotes inside are doubled, because Oracle does not document that.
     let (as_is, undoubled) = (&content[..end - 1], content[..end - 1].replace("''", "'"));
     let length = value[end..].rsplit(':').next().and_then(|length| length.trim_matches([' ', ';', '\n']).parse().ok());
     let fits = |text: &str| length.is_some_and(|length: usize| length == text.len() || length == text.chars().count());

@@ -1,11 +1,16 @@
-//! The tokens of the SQL that LogMiner writes, read in place.
+//! Scans the SQL that LogMiner writes, without copying it.
 
 use std::borrow::Cow;
 
 use memchr::memchr;
 use redoferry_common::config::upper_case;
 
-use super::{ITEMS_MAX, Parsed};
+/// The most items in one list of columns, LOB calls or clauses. An item takes far more memory than its text, and the
+/// widest table needs a quarter of this.
+pub(super) const ITEMS_MAX: usize = 4 * redoferry_common::TableSchema::COLUMNS_MAX;
+
+/// The error says why a text cannot be read. It never quotes the text, which may hold values of excluded columns.
+pub type Parsed<T> = Result<T, String>;
 
 #[derive(Clone)]
 pub(super) struct Scanner<'a> {
@@ -38,13 +43,13 @@ impl<'a> Scanner<'a> {
         if items.len() <= ITEMS_MAX { Ok(()) } else { self.expected(&format!("a list of at most {ITEMS_MAX} items")) }
     }
 
-    /// What is left, behind blanks and comments.
+    /// The remaining text, after blanks and comments.
     pub(super) fn rest(&mut self) -> &'a str {
         self.rest_as_bytes();
         &self.text[self.at..]
     }
 
-    /// This runs before every token, and a statement has dozens.
+    /// Skips blanks and comments. It is inlined, because it runs before every token.
     #[inline(always)]
     fn rest_as_bytes(&mut self) -> &'a [u8] {
         loop {
@@ -80,7 +85,7 @@ impl<'a> Scanner<'a> {
         if self.symbol(symbol) { Ok(()) } else { self.expected(&format!("`{symbol}`")) }
     }
 
-    /// Empty if no unquoted word comes next.
+    /// The next unquoted word, or an empty string.
     pub(super) fn peek_word(&mut self) -> &'a str {
         let rest = self.rest();
         &rest[..rest.bytes().take_while(|byte| is_word_byte(*byte)).count()]
@@ -100,7 +105,7 @@ impl<'a> Scanner<'a> {
         found
     }
 
-    /// Takes all of these blank-separated keywords, or none.
+    /// Consumes all of these blank-separated keywords, or none.
     pub(super) fn keywords(&mut self, keywords: &str) -> bool {
         let mut ahead = self.clone();
         let found = keywords.split(' ').all(|keyword| ahead.keyword(keyword));
@@ -114,7 +119,7 @@ impl<'a> Scanner<'a> {
         if self.keyword(keyword) { Ok(()) } else { self.expected(&format!("`{keyword}`")) }
     }
 
-    /// Quoted and kept as it is, or unquoted and folded to upper case.
+    /// Consumes a name. An unquoted name is converted to upper case.
     pub(super) fn identifier(&mut self) -> Parsed<Cow<'a, str>> {
         let rest = self.rest();
         if let Some(quoted) = rest.strip_prefix('"') {
@@ -130,13 +135,13 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// `name` or `qualifier.name`.
+    /// Consumes `name` or `qualifier.name`.
     pub(super) fn qualified(&mut self) -> Parsed<(Option<Cow<'a, str>>, Cow<'a, str>)> {
         let first = self.identifier()?;
         if self.symbol(".") { Ok((Some(first), self.identifier()?)) } else { Ok((None, first)) }
     }
 
-    /// A string in single quotes, with doubled quotes made single.
+    /// Consumes a string in single quotes, and makes its doubled quotes single.
     pub(super) fn string(&mut self) -> Parsed<Cow<'a, str>> {
         self.expect_symbol("'")?;
         let rest = &self.text[self.at..];
@@ -163,7 +168,7 @@ impl<'a> Scanner<'a> {
         self.take((0..rest.len()).take_while(belongs).count())
     }
 
-    /// Passes one token, or one whole bracket, and returns its text. Nesting is counted, not recursed into.
+    /// Skips one token or one whole bracket, and returns its text. Nesting is counted, so the stack cannot overflow.
     pub(super) fn skip(&mut self) -> Parsed<&'a str> {
         self.rest();
         let (start, mut depth) = (self.at, 0_usize);

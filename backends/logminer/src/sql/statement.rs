@@ -1,13 +1,12 @@
-//! INSERT, UPDATE and DELETE as LogMiner writes them.
+//! Parses INSERT, UPDATE and DELETE as LogMiner writes them.
 
 use std::borrow::Cow;
 
 use redoferry_capture::source::RowOp;
 
-use super::Parsed;
-use super::scanner::Scanner;
+use super::scanner::{Parsed, Scanner};
 
-/// A value as written. What it means depends on its column's type.
+/// A value as written. Its meaning depends on its column's type.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Literal<'a> {
     Null,
@@ -20,23 +19,23 @@ pub enum Literal<'a> {
     Zoned(Cow<'a, str>, Option<Cow<'a, str>>),
     YearToMonth(Cow<'a, str>),
     DayToSecond(Cow<'a, str>),
-    /// Also the placeholder of a 32K string.
+    /// `EMPTY_CLOB()`, `EMPTY_BLOB()`, or the placeholder of a 32K string.
     EmptyLob,
     Xml(Cow<'a, str>),
     /// The value is not in the text: `Unsupported Type`, a bind variable or a type constructor.
     Unsupported,
 }
 
-pub type Terms<'a> = Vec<(Cow<'a, str>, Literal<'a>)>;
+pub type ColumnValues<'a> = Vec<(Cow<'a, str>, Literal<'a>)>;
 
 #[derive(Debug, PartialEq)]
 pub struct Statement<'a> {
     pub op: RowOp,
     pub owner: Option<Cow<'a, str>>,
     pub table: Cow<'a, str>,
-    /// An insert's values too.
-    pub set: Terms<'a>,
-    pub conditions: Terms<'a>,
+    /// The SET list of an update, or the values of an insert.
+    pub set: ColumnValues<'a>,
+    pub conditions: ColumnValues<'a>,
     pub rowid: Option<Cow<'a, str>>,
 }
 
@@ -44,8 +43,8 @@ pub fn parse(text: &str) -> Parsed<Statement<'_>> {
     parse_with_bare_quotes(text, &|_| false)
 }
 
-/// Oracle may fail to double the quotes in a short value of a 32K column. The strings of columns that `is_affected`
-/// picks are taken to end where the statement can go on, and are given as [`Literal::Unsupported`].
+/// Parses a statement in which Oracle may have failed to double the quotes in a short value of a 32K column. A string
+/// of a column that `is_affected` picks ends where the statement can continue, and becomes [`Literal::Unsupported`].
 pub fn parse_with_bare_quotes<'a>(text: &'a str, is_affected: &dyn Fn(&str) -> bool) -> Parsed<Statement<'a>> {
     let input = &mut Scanner::new(text);
     let op = match () {
@@ -90,7 +89,7 @@ fn list<'a, T>(input: &mut Scanner<'a>, mut item: impl FnMut(&mut Scanner<'a>) -
     }
 }
 
-fn inserted_values<'a>(input: &mut Scanner<'a>, is_affected: &dyn Fn(&str) -> bool) -> Parsed<Terms<'a>> {
+fn inserted_values<'a>(input: &mut Scanner<'a>, is_affected: &dyn Fn(&str) -> bool) -> Parsed<ColumnValues<'a>> {
     let mut terms = list(input, |input| Ok((input.qualified()?.1, Literal::Null)))?;
     input.expect_symbol(")")?;
     input.expect_keyword("values")?;
@@ -111,18 +110,18 @@ fn term<'a>(input: &mut Scanner<'a>, is_affected: &dyn Fn(&str) -> bool) -> Pars
     if input.keywords("is null") { Ok((name, Literal::Null)) } else { input.expected("`=` or `IS NULL`") }
 }
 
-/// The WHERE clause, which may be missing or empty, and its ROWID term.
+/// Parses the WHERE clause, which may be missing or empty. Returns its column values and its ROWID.
 pub(super) fn conditions<'a>(
     input: &mut Scanner<'a>,
     is_affected: &dyn Fn(&str) -> bool,
-) -> Parsed<(Terms<'a>, Option<Cow<'a, str>>)> {
+) -> Parsed<(ColumnValues<'a>, Option<Cow<'a, str>>)> {
     if !input.keyword("where") || input.is_finished() || input.peek_word().eq_ignore_ascii_case("for") {
         return Ok((Vec::new(), None));
     }
     let (mut terms, mut rowid) = (Vec::with_capacity(16), None);
     loop {
         match term(input, is_affected)? {
-            // Unquoted, and so folded into a string of its own: a column can't be named ROWID.
+            // Only an unquoted name is owned, so this cannot match a column named "ROWID".
             (Cow::Owned(name), Literal::Text(text)) if name == "ROWID" => rowid = Some(text),
             term => terms.push(term),
         }
@@ -186,7 +185,7 @@ fn skip_bare_string<'a>(input: &mut Scanner<'a>) -> Parsed<Literal<'a>> {
     Ok(Literal::Unsupported)
 }
 
-/// National text stays in UTF-16 until all of it is joined, because a cut may fall inside a surrogate pair.
+/// One side of `||`. National text stays in UTF-16 until it is joined, because a cut may fall inside a surrogate pair.
 enum Operand<'a> {
     Literal(Literal<'a>),
     Units(Vec<u16>),
@@ -260,7 +259,7 @@ fn call<'a>(input: &mut Scanner<'a>) -> Parsed<Literal<'a>> {
     })
 }
 
-/// One or two strings in brackets.
+/// Parses one or two strings in brackets.
 fn arguments<'a>(input: &mut Scanner<'a>) -> Parsed<(Cow<'a, str>, Option<Cow<'a, str>>)> {
     input.expect_symbol("(")?;
     let first = input.string()?;

@@ -4,7 +4,7 @@ use serde_json::{Value as Json, json};
 
 use super::*;
 
-fn as_json(terms: &Terms) -> Json {
+fn as_json(terms: &ColumnValues) -> Json {
     let value = |literal: &Literal| match literal {
         Literal::Null => Json::Null,
         Literal::Text(text) => json!({ "text": text }),

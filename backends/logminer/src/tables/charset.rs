@@ -1,4 +1,4 @@
-//! Oracle's character sets, for the places where redo gives text as stored bytes.
+//! Decodes Oracle's character sets, for the places where redo gives text as stored bytes.
 
 use std::borrow::Cow;
 
@@ -6,13 +6,13 @@ use encoding_rs::{EUC_JP, Encoding, GB18030, SHIFT_JIS, UTF_16BE};
 use redoferry_common::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-/// What stored bytes can't be read without. An export's `source.json` has these keys.
+/// The database settings that are needed to decode stored bytes. An export's `source.json` has these keys.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Encodings {
     pub character_set: CharacterSet,
     pub national_character_set: CharacterSet,
-    /// `DBTIMEZONE`, in which WITH LOCAL TIME ZONE is stored.
+    /// `DBTIMEZONE`, the zone in which TIMESTAMP WITH LOCAL TIME ZONE is stored.
     pub time_zone: String,
 }
 
@@ -26,7 +26,7 @@ impl Default for Encodings {
     }
 }
 
-/// By Oracle's name for it.
+/// A character set, by Oracle's name for it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CharacterSet(pub String);
 
@@ -39,7 +39,7 @@ impl CharacterSet {
         self.0 == "AL32UTF8"
     }
 
-    /// Oracle's names give the bits of a character behind the language: `WE8…`, `ZHS16…`.
+    /// Oracle's names give the bits per character after the language, as in `WE8…` and `ZHS16…`.
     pub fn is_multibyte(&self) -> bool {
         self.0.contains("UTF") || !self.0.trim_start_matches(char::is_alphabetic).starts_with(['7', '8'])
     }
@@ -66,7 +66,7 @@ impl CharacterSet {
         self.encoding().is_some()
     }
 
-    /// Redo may be cut inside a character, and only the bytes of a set that we know can be put together again.
+    /// Refuses an unknown multibyte set, because text that LogMiner cut inside a character could not be rejoined.
     pub fn check_readable(&self) -> Result<()> {
         if self.is_known() || !self.is_multibyte() {
             return Ok(());
@@ -76,7 +76,7 @@ impl CharacterSet {
         ))
     }
 
-    /// `None` if the bytes aren't text in this character set, or we don't know what Oracle would make of them.
+    /// `None` if the bytes are not text in this character set, or if Oracle's conversion of them is unknown.
     pub fn decode<'a>(&self, bytes: &'a [u8]) -> Option<Cow<'a, str>> {
         let name = self.0.as_str();
         let utf8 = || str::from_utf8(bytes).ok().map(Cow::Borrowed);
@@ -91,7 +91,7 @@ impl CharacterSet {
         if encoding == UTF_16BE {
             return decode_run(bytes);
         }
-        // Runs of characters that the web's table has right lie between those that it has not.
+        // `encoding_rs` decodes the runs between the characters that Oracle converts differently.
         let (mut text, mut run_start, mut at) = (String::new(), 0, 0);
         while at < bytes.len() {
             let character = bytes.get(at..at + character_bytes(encoding, &bytes[at..]))?;
@@ -112,12 +112,12 @@ impl CharacterSet {
     }
 }
 
-/// What Oracle converts a character to, which is what a load reads.
+/// How Oracle converts a character to Unicode. Redo must give the same text as a load, which Oracle converts.
 enum Mapping {
-    /// The same as the web's table, which `encoding_rs` has.
+    /// The same as in the WHATWG tables, which `encoding_rs` implements.
     Web,
     Other(u32),
-    /// It has no such character, or vendors disagree on it and Oracle's choice isn't known.
+    /// The set has no such character, or vendors disagree on the character and Oracle's choice is unknown.
     Unknown,
 }
 
@@ -152,12 +152,12 @@ fn oracle_mapping(name: &str, code: u32) -> Mapping {
         // The editions of GB 18030 disagree on these.
         ("ZHS32GB18030", 0x80 | 0xA3A0 | 0xA6D9..=0xA6DF | 0xA6EC | 0xA6ED | 0xA6F3 | 0xA8BC | 0x8135_F437) => Unknown,
         ("ZHS32GB18030", 0xFE59 | 0xFE61 | 0xFE66 | 0xFE67 | 0xFE6D | 0xFE7E | 0xFE90 | 0xFEA0) => Unknown,
-        // These two are subsets of the web's tables.
+        // These two sets are subsets of the WHATWG tables.
         ("ZHS16CGB231280" | "KO16KSC5601", _) if !(0xA100..=0xFFFF).contains(&code) || code & 0xFF < 0xA1 => Unknown,
         ("ZHS16CGB231280", 0xA1A4 | 0xA1AA | 0xA2E3 | 0xA6D9..=0xA6FE | 0xA8BB..=0xA8C4) => Unknown,
-        // The web has Hong Kong's characters where others have private ones.
+        // The WHATWG table has Hong Kong's characters where other tables have private ones.
         ("ZHT16MSWIN950" | "ZHT16BIG5" | "ZHT16HKSCS", ..=0xA0FE | 0xC6A1..=0xC8FE | 0xF9FE..) => Unknown,
-        // The web reads some parts of ISO 8859 as Windows does, with letters in place of these controls.
+        // WHATWG reads some parts of ISO 8859 as Windows does, with letters in place of these control codes.
         (_, ..=0x9F) if name.contains("ISO8859P") => Other(code),
         _ => Web,
     }

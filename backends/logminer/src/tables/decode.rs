@@ -1,4 +1,4 @@
-//! From the literals of a statement to typed cells.
+//! Decodes the literals of a statement into typed cells.
 
 use std::borrow::Cow;
 
@@ -6,29 +6,38 @@ use foldhash::HashMap;
 use redoferry_common::config::TableRule;
 use redoferry_common::{Cell, ColumnType, DataType, Value};
 
-use super::{CharacterSet, Encodings, Layout, stored};
-use crate::sql::{Literal, Parsed, Terms};
+use super::charset::{CharacterSet, Encodings};
+use super::layout::{Layout, is_user_column};
+use super::stored;
+use crate::sql::{ColumnValues, Literal, Parsed};
 
-/// LogMiner may show a LONG above this length in part only.
+/// LogMiner may show only part of a LONG above this length.
 const WHOLE_LONG_BYTES_MAX: usize = 1000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ValueForm {
+    Literal,
+    /// Oracle's storage format in hex, under a column name of the form `COL n`.
+    StoredBytes,
+}
 
 pub struct DecodedColumn {
     pub id: u16,
     pub name: String,
     pub column_type: ColumnType,
-    /// Whether some stream carries it. Other columns' values are dropped here, before anything is stored.
-    pub is_carried: bool,
-    /// Whether it is stored, and not one of Oracle's own.
-    pub is_users: bool,
-    /// Whether some stream needs its old value.
+    /// Whether some stream publishes the column. Other columns' values are dropped before anything is stored.
+    pub is_published: bool,
+    /// Whether the column is stored, and is not one of Oracle's own.
+    pub is_user_column: bool,
+    /// Whether some stream needs the column's old value.
     is_compared: bool,
 }
 
-/// Knows which of a table's values the policies need, and what type each has.
+/// Decodes one table's redo. It knows each column's type, and which values the policies need.
 pub struct Decoder {
     columns: Vec<DecodedColumn>,
-    /// Index into `columns`, and whether the name is of the `COL n` form that comes with stored bytes.
-    by_name: HashMap<String, (usize, bool)>,
+    /// For each name in redo, the index into `columns` and the form of the values under that name.
+    by_name: HashMap<String, (usize, ValueForm)>,
     encodings: Encodings,
     trusted_from_scn: u64,
     /// The columns whose old values every update and delete must give.
@@ -42,10 +51,10 @@ pub struct Decoded {
     pub cells: Vec<Cell>,
     /// Columns that changed to a value that the text doesn't give.
     pub missing: Vec<u16>,
-    /// Columns whose value is probably right, and worth reading again where that is possible.
+    /// Columns whose value is probably right, and is read again from the table where possible.
     pub doubtful: Vec<u16>,
-    /// Columns that no stream carries, in a table with large ones. Of a value only this is kept: whether it is empty.
-    pub uncarried: Vec<Cell>,
+    /// Unpublished columns of a table with large columns. Each value only tells whether it was an empty LOB.
+    pub unpublished: Vec<Cell>,
 }
 
 impl Decoder {
@@ -55,29 +64,30 @@ impl Decoder {
         encodings: Encodings,
         trusted_from_scn: u64,
     ) -> Self {
-        let (mut carried, mut compared) = (Vec::new(), Vec::new());
-        // A rule that doesn't fit the table stops its stream when the schema is announced.
+        let (mut published, mut compared) = (Vec::new(), Vec::new());
+        // A rule that does not fit the table is ignored here. It stops its stream when the schema is published.
         for view in rules.filter_map(|rule| layout.view(rule).ok()) {
-            carried.extend(view.schema.columns.iter().map(|column| column.id));
+            published.extend(view.schema.columns.iter().map(|column| column.id));
             compared.extend(view.compared);
         }
-        carried.sort_unstable();
+        published.sort_unstable();
         compared.sort_unstable();
         compared.dedup();
         let mut by_name = HashMap::default();
         for (index, (_, column)) in layout.columns.iter().enumerate() {
-            let place = column.stored_at.filter(|place| layout.unsure_from_place.is_none_or(|unsure| *place < unsure));
+            let place =
+                column.stored_at.filter(|place| layout.uncertain_from_place.is_none_or(|unsure| *place < unsure));
             if let Some(place) = place {
-                by_name.entry(format!("COL {place}")).or_insert((index, true));
+                by_name.entry(format!("COL {place}")).or_insert((index, ValueForm::StoredBytes));
             }
-            by_name.insert(column.name.clone(), (index, false));
+            by_name.insert(column.name.clone(), (index, ValueForm::Literal));
         }
         let columns = layout.columns.iter().map(|(id, column)| DecodedColumn {
             id: *id,
             name: column.name.clone(),
             column_type: column.column_type,
-            is_carried: carried.binary_search(id).is_ok(),
-            is_users: !column.is_system && column.stored_at.is_some(),
+            is_published: published.binary_search(id).is_ok(),
+            is_user_column: is_user_column(column),
             is_compared: compared.binary_search(id).is_ok(),
         });
         let columns: Vec<_> = columns.collect();
@@ -86,37 +96,38 @@ impl Decoder {
         Self { columns, by_name, encodings, trusted_from_scn, compared, has_rowids, has_large_columns }
     }
 
-    /// The column, and whether its values come as stored bytes. `None` for one of Oracle's own.
-    pub fn column(&self, name: &str, scn: u64) -> Parsed<Option<(&DecodedColumn, bool)>> {
+    /// Finds the column for a name in redo. `None` for one of Oracle's own columns.
+    pub fn column(&self, name: &str, scn: u64) -> Parsed<Option<(&DecodedColumn, ValueForm)>> {
         match self.by_name.get(name) {
-            Some((_, true)) if scn <= self.trusted_from_scn => {
-                Err("its redo is older than a DDL that came before capture first saw the table".to_owned())
-            }
-            Some((index, is_stored)) => Ok(Some((&self.columns[*index], *is_stored))),
+            Some((_, ValueForm::StoredBytes)) if scn <= self.trusted_from_scn => Err(
+                "DDL changed the table after this redo was written, and before capture first read the table's columns"
+                    .to_owned(),
+            ),
+            Some((index, form)) => Ok(Some((&self.columns[*index], *form))),
             None if name == "ORA_ARCHIVE_STATE" || name.starts_with("SYS_") && name.ends_with('$') => Ok(None),
-            None => Err(format!("its redo names a column \"{name:.40}\" that the table's history doesn't have")),
+            None => Err(format!("its redo names a column \"{name:.40}\" that the table did not have")),
         }
     }
 
-    pub fn kind_of(&self, id: u16) -> Option<ColumnType> {
+    pub fn type_of(&self, id: u16) -> Option<ColumnType> {
         self.columns.iter().find(|column| column.id == id).map(|column| column.column_type)
     }
 
-    pub fn carried(&self) -> impl Iterator<Item = &DecodedColumn> {
-        self.columns.iter().filter(|column| column.is_carried)
+    pub fn published(&self) -> impl Iterator<Item = &DecodedColumn> {
+        self.columns.iter().filter(|column| column.is_published)
     }
 
-    pub fn carries_every_lob(&self) -> bool {
-        self.columns.iter().all(|column| column.is_carried || !column.column_type.kind.is_lob())
+    pub fn publishes_every_lob(&self) -> bool {
+        self.columns.iter().all(|column| column.is_published || !column.column_type.kind.is_lob())
     }
 
-    pub fn carries(&self, id: u16) -> bool {
-        self.carried().any(|column| column.id == id)
+    pub fn publishes(&self, id: u16) -> bool {
+        self.published().any(|column| column.id == id)
     }
 
-    /// The user's LOBs, XML documents and 32K strings, carried or not.
+    /// The user's LOB, XML and 32K columns, published or not.
     pub fn large_columns(&self) -> impl Iterator<Item = &DecodedColumn> {
-        self.columns.iter().filter(|column| column.is_users && !column.column_type.is_comparable())
+        self.columns.iter().filter(|column| column.is_user_column && !column.column_type.is_comparable())
     }
 
     pub fn is_extended_text(&self, name: &str) -> bool {
@@ -124,19 +135,19 @@ impl Decoder {
     }
 
     /// The values of a SET list or an insert.
-    pub fn new_values(&self, terms: Terms, scn: u64) -> Parsed<Decoded> {
+    pub fn new_values(&self, terms: ColumnValues, scn: u64) -> Parsed<Decoded> {
         let mut decoded = Decoded { cells: Vec::with_capacity(terms.len()), ..Decoded::default() };
         for (name, literal) in terms {
-            let Some((column, is_stored)) = self.column(&name, scn)? else { continue };
-            if !column.is_carried {
-                if column.is_users && self.has_large_columns {
+            let Some((column, form)) = self.column(&name, scn)? else { continue };
+            if !column.is_published {
+                if column.is_user_column && self.has_large_columns {
                     let blank = if literal == Literal::EmptyLob { Value::text("") } else { Value::Null };
-                    decoded.uncarried.push(Cell::new(column.id, blank));
+                    decoded.unpublished.push(Cell::new(column.id, blank));
                 }
                 continue;
             }
             let (id, column_type) = (column.id, column.column_type);
-            let Some(value) = self.value(column, literal, is_stored)? else {
+            let Some(value) = self.value(column, literal, form)? else {
                 decoded.missing.push(id);
                 continue;
             };
@@ -152,18 +163,18 @@ impl Decoder {
     }
 
     /// The values of a WHERE clause that some stream needs.
-    pub fn old_values(&self, terms: Terms, scn: u64) -> Parsed<Vec<Cell>> {
+    pub fn old_values(&self, terms: ColumnValues, scn: u64) -> Parsed<Vec<Cell>> {
         let mut cells = Vec::with_capacity(self.compared.len().min(terms.len()));
         for (name, literal) in terms {
-            if let Some((column, is_stored)) = self.column(&name, scn)?.filter(|(column, _)| column.is_compared) {
-                cells.extend(self.value(column, literal, is_stored)?.map(|value| Cell::new(column.id, value)));
+            if let Some((column, form)) = self.column(&name, scn)?.filter(|(column, _)| column.is_compared) {
+                cells.extend(self.value(column, literal, form)?.map(|value| Cell::new(column.id, value)));
             }
         }
         Ok(cells)
     }
 
-    /// `None` if the value is a proper one that the text doesn't give.
-    fn value(&self, column: &DecodedColumn, literal: Literal, is_stored: bool) -> Parsed<Option<Value>> {
+    /// Decodes one literal. `None` if the value is valid, but the text does not contain it.
+    fn value(&self, column: &DecodedColumn, literal: Literal, form: ValueForm) -> Parsed<Option<Value>> {
         let kind = column.column_type.kind;
         let is_time =
             matches!(kind, DataType::Date | DataType::Timestamp | DataType::TimestampLocal | DataType::TimestampZoned);
@@ -180,7 +191,7 @@ impl Decoder {
             Literal::Text(text) => Value::parse(kind, &text),
             Literal::Number(text) if !kind.is_text() && !kind.is_binary() => Value::parse(kind, text),
             Literal::Hex(text) => match bytes_of(&text) {
-                Some(bytes) if kind == DataType::Blob && !is_stored => Some(Value::Bytes(bytes.into())),
+                Some(bytes) if kind == DataType::Blob && form == ValueForm::Literal => Some(Value::Bytes(bytes.into())),
                 Some(_) if kind.is_lob() || kind == DataType::Xml => return Ok(None),
                 Some(bytes) if bytes.is_empty() => Some(Value::Null),
                 Some(bytes) if kind == DataType::TimestampZoned => {
@@ -189,7 +200,7 @@ impl Decoder {
                 bytes => bytes.and_then(|bytes| stored::decode(kind, &bytes, &self.encodings)),
             },
             Literal::Date(text, mask) | Literal::Timestamp(text, mask) | Literal::Zoned(text, mask) if is_time => {
-                in_our_order(text, mask.as_deref()).and_then(|text| Value::parse(kind, &text))
+                with_year_first(text, mask.as_deref()).and_then(|text| Value::parse(kind, &text))
             }
             Literal::YearToMonth(text) if kind == DataType::YearToMonth => Value::parse(kind, &text),
             Literal::DayToSecond(text) if kind == DataType::DayToSecond => Value::parse(kind, &text),
@@ -198,7 +209,7 @@ impl Decoder {
         let hint = if is_time { "; times must be mined with a four-digit year, as YYYY-MM-DD HH24:MI:SS" } else { "" };
         value
             .map(Some)
-            .ok_or_else(|| format!("the value of column {} is no exact {}{hint}", column.name, column.column_type))
+            .ok_or_else(|| format!("the value of column {} is not an exact {}{hint}", column.name, column.column_type))
     }
 
     /// The data of a LOB write, which must be `amount` characters or bytes long.
@@ -213,8 +224,8 @@ impl Decoder {
         }
     }
 
-    /// Text that came as bytes. A CLOB is stored in UTF-16 unless the database's characters are of one byte, but
-    /// LogMiner may have converted it. `None` unless exactly one reading is possible.
+    /// Decodes LOB text that came as bytes. A CLOB of a multibyte database is stored in UTF-16, but LogMiner may have
+    /// converted it. `None` unless exactly one reading is possible.
     fn lob_text<'a>(&self, kind: DataType, bytes: &'a [u8], amount: u64) -> Option<Cow<'a, str>> {
         let own =
             if kind.is_national() { &self.encodings.national_character_set } else { &self.encodings.character_set };
@@ -225,25 +236,25 @@ impl Decoder {
         }
         match (read(own), read(&utf16)) {
             (Some(text), None) => Some(text),
-            // Only UTF-8 is known so well that bytes which we can't read in it are surely no text.
+            // Failing to decode as the database's set proves UTF-16 only for UTF-8, or if there is a zero byte.
             (None, Some(text)) if own.is_utf8() || bytes.contains(&0) => Some(text),
             _ => None,
         }
     }
 }
 
-/// LogMiner counts code points, and the drivers count UTF-16 units.
+/// Accepts both ways of counting: LogMiner counts code points, and the drivers count UTF-16 units.
 fn has_length(text: &str, amount: u64) -> bool {
     text.chars().count() as u64 == amount || text.encode_utf16().count() as u64 == amount
 }
 
-/// Like HEXTORAW, which reads an odd digit as the low half of the first byte.
+/// Decodes hex like HEXTORAW, which reads an odd digit as the low half of the first byte.
 pub fn bytes_of(text: &str) -> Option<Vec<u8>> {
     if text.len() % 2 == 1 { hex::decode(format!("0{text}")) } else { hex::decode(text) }.ok()
 }
 
-/// Rewrites a time whose mask puts the day or the month first. A mask that loses the century gives `None`.
-fn in_our_order<'a>(text: Cow<'a, str>, mask: Option<&str>) -> Option<Cow<'a, str>> {
+/// Rewrites a time so that the year comes first. `None` if the mask loses the century.
+fn with_year_first<'a>(text: Cow<'a, str>, mask: Option<&str>) -> Option<Cow<'a, str>> {
     let Some(mask) = mask.filter(|mask| !mask.trim_start_matches('S').starts_with("YYYY-MM-DD HH24:MI:SS")) else {
         return Some(text);
     };

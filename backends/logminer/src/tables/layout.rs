@@ -12,22 +12,22 @@ use crate::sql::ddl::{Alteration, ColumnDefault, ColumnDefinition};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Layout {
     pub name: TableName,
-    /// Each with its [`Column::id`].
+    /// The columns, each with its [`Column::id`].
     pub columns: Vec<(u16, CatalogColumn)>,
     pub key: Vec<u16>,
     pub is_index_organized: bool,
-    /// From this place on, Oracle may have put in a hidden column that only the catalog can tell us of.
-    pub unsure_from_place: Option<u16>,
+    /// From this stored place on, Oracle may have inserted a hidden column that only the catalog shows.
+    pub uncertain_from_place: Option<u16>,
     next_id: u16,
 }
 
-fn is_replicated(column: &CatalogColumn) -> bool {
+pub(super) fn is_user_column(column: &CatalogColumn) -> bool {
     !column.is_system && column.stored_at.is_some()
 }
 
 impl Layout {
     pub fn empty(name: TableName, is_index_organized: bool) -> Self {
-        Self { name, columns: Vec::new(), key: Vec::new(), is_index_organized, unsure_from_place: None, next_id: 0 }
+        Self { name, columns: Vec::new(), key: Vec::new(), is_index_organized, uncertain_from_place: None, next_id: 0 }
     }
 
     pub fn from_catalog(table: CatalogTable) -> Self {
@@ -38,7 +38,7 @@ impl Layout {
         layout
     }
 
-    /// Gives columns the ids that their namesakes had, so that a destination sees them as the same.
+    /// Reuses the ids of the older layout's columns of the same name, so that a destination sees the same columns.
     pub(super) fn take_ids_from(&mut self, older: &Self) {
         let key_names: Vec<_> = self.key.iter().filter_map(|id| self.column(*id)).map(|it| it.name.clone()).collect();
         self.next_id = older.next_id;
@@ -59,23 +59,23 @@ impl Layout {
         self.columns.iter().find(|(found, _)| *found == id).map(|(_, column)| column)
     }
 
-    /// The user's own stored columns: all but virtual ones and Oracle's.
-    pub(crate) fn replicated(&self) -> impl Iterator<Item = &(u16, CatalogColumn)> {
-        self.columns.iter().filter(|(_, column)| is_replicated(column))
+    /// The user's stored columns: all except virtual columns and Oracle's own.
+    pub(crate) fn user_columns(&self) -> impl Iterator<Item = &(u16, CatalogColumn)> {
+        self.columns.iter().filter(|(_, column)| is_user_column(column))
     }
 
-    /// Whether both have the same columns by name and kind, which is all that decoding rests on.
+    /// Whether both layouts have the same column names and data types, which is all that decoding depends on.
     pub(crate) fn agrees_with(&self, other: &Self) -> bool {
         fn outline(layout: &Layout) -> Vec<(&str, DataType)> {
             let mut columns: Vec<_> =
-                layout.replicated().map(|(_, it)| (it.name.as_str(), it.column_type.kind)).collect();
+                layout.user_columns().map(|(_, it)| (it.name.as_str(), it.column_type.kind)).collect();
             columns.sort_by_key(|(name, _)| *name);
             columns
         }
         outline(self) == outline(other)
     }
 
-    /// The table as capture sees it.
+    /// The neutral schema of the table.
     pub(crate) fn schema(&self) -> TableSchema {
         let column = |(id, it): &(u16, CatalogColumn)| Column {
             id: *id,
@@ -83,17 +83,17 @@ impl Layout {
             column_type: it.column_type,
             nullable: it.nullable,
         };
-        let mut columns: Vec<_> = self.replicated().map(column).collect();
+        let mut columns: Vec<_> = self.user_columns().map(column).collect();
         columns.sort_by_key(|column| column.id);
         TableSchema { name: self.name.clone(), columns, key: self.key.clone() }
     }
 
-    /// The table as a stream with this rule carries it.
+    /// The table as a stream with this rule publishes it.
     pub(crate) fn view(&self, rule: &TableRule) -> Result<TableView> {
         TableView::new(TableId(0), &self.schema(), rule)
     }
 
-    /// Why a live source could never replicate the table under this rule.
+    /// The reasons why a live source can never replicate the table under this rule.
     pub(crate) fn type_problems(&self, rule: &TableRule) -> Result<Vec<Error>> {
         let (view, table) = (self.view(rule)?, &self.name);
         let refusal = |message: String, fix: &str| Error::usage(message).within(&rule.place).fix(fix);
@@ -113,7 +113,7 @@ impl Layout {
     pub fn alter(&mut self, alteration: &Alteration) -> Parsed<()> {
         let place = |name: &str| {
             let found = self.columns.iter().position(|(_, column)| column.name == name && !column.is_system);
-            found.ok_or_else(|| format!("its DDL names a column {name} that we don't know"))
+            found.ok_or_else(|| format!("its DDL names the unknown column {name}"))
         };
         match alteration {
             Alteration::Add(definition) => self.add(definition)?,
@@ -145,7 +145,7 @@ impl Layout {
             }
             Alteration::HiddenColumns => {
                 let hidden = self.columns.iter().filter(|(_, it)| it.is_system).filter_map(|(_, it)| it.stored_at);
-                self.unsure_from_place = hidden.chain([self.next_place()]).chain(self.unsure_from_place).min();
+                self.uncertain_from_place = hidden.chain([self.next_place()]).chain(self.uncertain_from_place).min();
             }
             Alteration::PrimaryKey(names) => {
                 let places = names.iter().map(|name| place(name)).collect::<Parsed<Vec<_>>>()?;
@@ -163,20 +163,23 @@ impl Layout {
     fn add(&mut self, definition: &ColumnDefinition) -> Parsed<()> {
         let column_type = definition.column_type.unwrap_or(ColumnType::parse(""));
         if self.id_of(&definition.name).is_some() || self.columns.len() >= TableSchema::COLUMNS_MAX {
-            return Err(format!("its DDL adds a column {} that it already has, or one too many", definition.name));
+            return Err(format!(
+                "its DDL adds the column {}, which exists already or exceeds the limit on columns",
+                definition.name
+            ));
         }
         let place = self.next_place();
         let nullable = definition.nullable.unwrap_or(true);
-        // These bring hidden columns along, and a LONG always moves to the end.
+        // These types and defaults add hidden columns. A LONG column always moves to the end.
         let has_companions =
             matches!(column_type.kind, DataType::Xml | DataType::Unsupported) && !definition.is_virtual;
         if has_companions || nullable && definition.default != ColumnDefault::Null {
-            self.unsure_from_place.get_or_insert(place);
+            self.uncertain_from_place.get_or_insert(place);
         }
         if let Some((_, long)) =
             self.columns.iter().find(|(_, it)| matches!(it.column_type.kind, DataType::Long | DataType::LongRaw))
         {
-            self.unsure_from_place = self.unsure_from_place.into_iter().chain(long.stored_at).min();
+            self.uncertain_from_place = self.uncertain_from_place.into_iter().chain(long.stored_at).min();
         }
         let column = CatalogColumn {
             name: definition.name.clone(),
@@ -202,10 +205,10 @@ impl Layout {
             .columns
             .iter_mut()
             .filter_map(|(_, column)| column.stored_at.as_mut())
-            .chain(&mut self.unsure_from_place);
+            .chain(&mut self.uncertain_from_place);
         later.filter(|place| **place > freed).for_each(|place| *place -= 1);
         if matches!(removed.column_type.kind, DataType::Xml | DataType::Unsupported) {
-            self.unsure_from_place = self.unsure_from_place.into_iter().chain([freed]).min();
+            self.uncertain_from_place = self.uncertain_from_place.into_iter().chain([freed]).min();
         }
     }
 }

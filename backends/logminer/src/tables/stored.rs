@@ -1,10 +1,10 @@
-//! Values as Oracle stores them, which is how LogMiner shows redo that is older than a table's last DDL.
+//! Decodes values in Oracle's storage format, which LogMiner shows for redo that is older than a table's last DDL.
 
 use redoferry_common::{DataType, Timestamp, Value, Zoned};
 
-use super::Encodings;
+use super::charset::Encodings;
 
-/// `None` if the bytes are no value of this kind, or don't say enough: a LOB's locator, a zone region's id.
+/// `None` if the bytes are not a value of this type, or only refer to one, as a LOB locator or a zone region's id does.
 pub(super) fn decode(kind: DataType, bytes: &[u8], encodings: &Encodings) -> Option<Value> {
     let value = match kind {
         DataType::Number | DataType::DecimalFloat => number(bytes),
@@ -13,12 +13,12 @@ pub(super) fn decode(kind: DataType, bytes: &[u8], encodings: &Encodings) -> Opt
         DataType::Char | DataType::Varchar | DataType::Long => encodings.character_set.decode(bytes).map(Value::text),
         DataType::NChar | DataType::NVarchar => encodings.national_character_set.decode(bytes).map(Value::text),
         DataType::Raw | DataType::LongRaw => Some(Value::Bytes(bytes.into())),
-        DataType::Date | DataType::Timestamp => moment(bytes).map(Value::Timestamp),
-        DataType::TimestampLocal => Value::parse(kind, &format!("{} {}", moment(bytes)?, encodings.time_zone)),
+        DataType::Date | DataType::Timestamp => timestamp(bytes).map(Value::Timestamp),
+        DataType::TimestampLocal => Value::parse(kind, &format!("{} {}", timestamp(bytes)?, encodings.time_zone)),
         DataType::TimestampZoned => {
             let (utc, &[hours, minutes]) = bytes.split_last_chunk().filter(|(_, [hours, _])| *hours < 0x80)?;
             let offset = (i64::from(hours) - 20) * 60 + i64::from(minutes) - 60;
-            Some(Value::Zoned(Box::new(Zoned::at_offset(moment(utc)?.shifted(offset)?, offset))))
+            Some(Value::Zoned(Box::new(Zoned::at_offset(timestamp(utc)?.shifted(offset)?, offset))))
         }
         DataType::YearToMonth => {
             let (years, &[months]) = bytes.split_first_chunk()? else { return None };
@@ -42,7 +42,7 @@ fn biased(bytes: &[u8; 4]) -> i64 {
     i64::from(u32::from_be_bytes(*bytes)) - (1 << 31)
 }
 
-/// A sign and an exponent, then digits in base 100.
+/// A NUMBER is a byte for the sign and exponent, and then digits in base 100.
 fn number(bytes: &[u8]) -> Option<Value> {
     let (sign, exponent, digits): (_, _, Vec<i32>) = match bytes.split_first()? {
         (0x80, []) => return Some(Value::integer(0)),
@@ -59,7 +59,7 @@ fn number(bytes: &[u8]) -> Option<Value> {
     Value::parse(DataType::Number, &format!("{sign}.{decimals}e{}", 2 * exponent + 2))
 }
 
-/// Oracle flips bits so that floats sort as bytes.
+/// Restores the IEEE 754 bytes of a float. Oracle flips bits so that floats sort as bytes.
 fn ieee<const N: usize>(bytes: &[u8]) -> Option<[u8; N]> {
     let mut bytes: [u8; N] = bytes.try_into().ok()?;
     if bytes[0] >= 0x80 {
@@ -69,7 +69,7 @@ fn ieee<const N: usize>(bytes: &[u8]) -> Option<[u8; N]> {
     Some(bytes.map(|byte| !byte))
 }
 
-fn moment(bytes: &[u8]) -> Option<Timestamp> {
+fn timestamp(bytes: &[u8]) -> Option<Timestamp> {
     let (fields, nanos) = bytes.split_first_chunk::<7>()?;
     let nanos = if nanos.is_empty() { 0 } else { u32::from_be_bytes(nanos.try_into().ok()?) };
     let [century, year, month, day, hour, minute, second] = fields.map(i64::from);

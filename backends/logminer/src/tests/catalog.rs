@@ -1,54 +1,14 @@
-//! What redo doesn't show and the catalog does: redefined and unseen tables, lapses of logging, a PDB taken back.
+//! What redo doesn't show and the catalog does: redefined and unseen tables, gaps in logging, a PDB taken back.
 
+use redoferry_capture::Request;
 use redoferry_queue::Severity;
 use redoferry_testbed::{Ddl, FIXED_TABLES, OBJECT_ID, Server, Shared, Storage};
 
-use super::live::{BEGIN, COMMIT, INSERT_1, INSERT_2, Rig};
+use super::rig::{BEGIN, COMMIT, INSERT_1, INSERT_2, Rig};
 use super::{Node, TABLE_T};
 use crate::row::code;
-use redoferry_capture::{Answer, Request, answer};
 
 const EVERY_TABLE: &str = "[[table]]\nname = 'APP.*'";
-
-impl Rig {
-    fn restart(&mut self) {
-        self.engine = self.node.engine(&self.shared).unwrap();
-    }
-
-    fn ask(&mut self, request: &Request) -> u64 {
-        let id = self.node.outbox().add_request(request).unwrap();
-        self.engine.take_requests().unwrap();
-        id
-    }
-
-    /// Whether `redoferry wait` would get past capture.
-    fn answers_mark(&mut self) -> bool {
-        self.shared.server().database.scn += 1;
-        let id = self.ask(&Request::Mark);
-        self.catch_up().is_ok() && matches!(answer(&self.node.outbox(), id).unwrap(), Some(Answer::Marked { .. }))
-    }
-
-    fn conditions(&self, severity: Severity) -> String {
-        let conditions = self.node.outbox().alerts().unwrap();
-        conditions.iter().filter(|it| it.severity == severity).map(|it| it.to_error().to_string()).collect()
-    }
-
-    fn begin_again(&mut self) {
-        self.shared.server().database.scn += 1;
-        self.ask(&Request::Mend { policy: None, to: None, from_now: true, given_by: "dba".to_owned() });
-    }
-
-    /// The stop must outlast a restart.
-    #[track_caller]
-    fn assert_stays_stopped(&mut self, cause: &str) {
-        for _ in 0..2 {
-            assert!(!self.answers_mark());
-            let stop = self.stop();
-            assert!(stop.contains(cause), "{stop}");
-            self.restart();
-        }
-    }
-}
 
 fn running(policy: &str, prepare: impl FnOnce(&mut Server)) -> Rig {
     let mut rig = Rig::of(Node::new("", policy), 1, |shared| prepare(&mut shared.server())).unwrap();
@@ -203,18 +163,18 @@ fn logging_that_was_off_for_one_pass_stops_capture_until_it_begins_again() {
 }
 
 #[test]
-fn a_lapse_that_capture_never_saw_is_found_by_its_ddl_or_its_harm() {
+fn disabled_logging_that_capture_never_saw_is_found_by_its_ddl_or_its_harm() {
     let ddl =
         |sql: &'static str| move |server: &mut Server| server.database.script(0, &[BEGIN, (code::DDL, 0, sql), COMMIT]);
-    type Lapse<'a> = &'a dyn Fn(&mut Server);
-    let lapses: [(Lapse, _); 3] = [
+    type Disable<'a> = &'a dyn Fn(&mut Server);
+    let cases: [(Disable, _); 3] = [
         (&ddl("alter database\n no force logging"), "force logging was switched off"),
         (&ddl("ALTER DATABASE orcl DROP SUPPLEMENTAL LOG DATA"), "supplemental logging was switched off"),
         (&|server| server.unrecoverable_scn = 111, "a NOLOGGING operation at SCN 111"),
     ];
-    for (lapse, cause) in lapses {
+    for (disable, cause) in cases {
         let mut rig = running(TABLE_T, |_| {});
-        lapse(&mut rig.shared.server());
+        disable(&mut rig.shared.server());
         rig.assert_stays_stopped(cause);
         rig.begin_again();
         assert!(rig.answers_mark());

@@ -1,8 +1,6 @@
 //! DDL, from its text in redo to the entries of a stream.
 
-use redoferry_common::Result;
-
-use redoferry_common::{Error, LogPosition, TableName};
+use redoferry_common::{Error, LogPosition, Result, TableName};
 use redoferry_oracle::{Bind, Row};
 
 use super::{Node, Scripted, TABLE_T, committed};
@@ -136,7 +134,7 @@ fn only_a_row_at_the_commit_shows_that_a_table_was_not_emptied() {
             assert_eq!(binds, [Bind::from(7_u64)]);
             Ok((0..answer.clone()?).map(|_| Row(Vec::new())).collect())
         });
-        crate::delivery::had_row(Some(&mut source), &TableName::new("APP", "T"), LogPosition(7)).ok()
+        crate::emitter::had_row(Some(&mut source), &TableName::new("APP", "T"), LogPosition(7)).ok()
     };
     let answers = [Ok(1), Ok(0), Err(Error::failed("ORA-01466")), Err(Error::transient("the connection was lost"))];
     assert_eq!(answers.map(had_row), [Some(true), Some(false), Some(false), None]);

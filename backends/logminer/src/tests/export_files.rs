@@ -4,19 +4,19 @@ use std::fs;
 use std::io::Write;
 use std::ops::RangeInclusive;
 
+use redoferry_capture::Engine;
 use redoferry_common::{Error, Result};
 use redoferry_queue::PassCommit;
 use serde_json::{Value, json};
 
 use super::Node;
-use crate::RedoSource;
-use redoferry_capture::Engine;
+use crate::source::LogMinerSource;
 
-/// A node that reads its export as it grows. APP.T has no key, so nothing else would show a row that comes twice.
+/// A node that reads its export as it grows. APP.T has no key, so a row that comes twice is sent twice.
 struct Growing {
     node: Node,
     engine: Option<Engine>,
-    /// Whether capture starts afresh for each look.
+    /// Whether capture starts afresh for each read.
     restarts: bool,
 }
 
@@ -75,12 +75,12 @@ impl Growing {
         self
     }
 
-    fn look(&mut self) -> Result<()> {
+    fn read(&mut self) -> Result<()> {
         let mut engine = match self.engine.take().filter(|_| !self.restarts) {
             Some(engine) => engine,
             None => {
                 let config = self.node.config().into();
-                let source = Box::new(RedoSource::export(self.node.path(), &config)?);
+                let source = Box::new(LogMinerSource::export(self.node.path(), &config)?);
                 Engine::new(source, self.node.outbox(), config, redoferry_common::random_id()?)?
             }
         };
@@ -97,14 +97,14 @@ impl Growing {
 
     #[track_caller]
     fn sends(&mut self, ids: impl IntoIterator<Item = u32>) -> &mut Self {
-        self.look().unwrap();
+        self.read().unwrap();
         self.has_sent(ids)
     }
 
-    /// It must stay stopped, too.
+    /// Asserts that capture stops for this cause, and stays stopped.
     #[track_caller]
     fn stops(&mut self, cause: &str) -> &mut Self {
-        for error in [self.look(), self.look()].map(Result::<(), Error>::unwrap_err) {
+        for error in [self.read(), self.read()].map(Result::<(), Error>::unwrap_err) {
             assert!(error.message().contains(cause) && error.next_step().is_some(), "{error}");
         }
         self
@@ -201,7 +201,7 @@ fn a_file_may_be_written_a_few_bytes_at_a_time_in_any_form() {
     for bytes in [spool.into_bytes(), document.into_bytes(), utf16] {
         both_ways(|export| {
             for piece in bytes.chunks(if export.restarts { 97 } else { 13 }) {
-                export.append("1.jsonl", piece).look().unwrap();
+                export.append("1.jsonl", piece).read().unwrap();
             }
             export.has_sent(1..=2).write("2.jsonl", redo(3..=3)).sends(1..=3);
         });
@@ -224,7 +224,7 @@ fn no_file_that_may_hold_redo_is_passed_over() {
         export.write("README.txt", "SCN 1 to 9").write("facts.json", "{\"SCN\": 9}").write("2.jsonl.part", redo(2..=2));
         export.write("1.jsonl", redo(1..=1)).sends([1]);
         for name in ["2.csv", "2.jsonl.GZ", "2.lst", "2", "more/2.jsonl", "more/deeper/2.json"] {
-            export.write(name, redo(2..=2)).stops("would be passed over").remove(name);
+            export.write(name, redo(2..=2)).stops("would be skipped").remove(name);
         }
         export.rename("2.jsonl.part", "2.jsonl").sends(1..=2);
     });

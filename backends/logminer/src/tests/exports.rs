@@ -45,7 +45,10 @@ fn unreadable_redo_stops_only_if_it_commits_and_what_came_before_is_delivered() 
     let bad = "1 B insert into T(ID,V) values ('1x','a')";
     let rows = ["6", bad, "36", "6", bad, "2 B! delete from T", &insert('A', 1, "a"), "7", "6", bad, "7"];
     let error = node.capture(COLUMNS, &rows).unwrap_err().to_string();
-    assert!(error.contains("APP.T") && error.contains("SCN 10: the value of column ID is no exact NUMBER"), "{error}");
+    assert!(
+        error.contains("APP.T") && error.contains("SCN 10: the value of column ID is not an exact NUMBER"),
+        "{error}"
+    );
     assert_eq!(node.lines(), ["Insert [] ID = 1, V = a"]);
 }
 
@@ -66,7 +69,7 @@ fn each_safety_net_stops_capture() {
 }
 
 #[test]
-fn excluded_values_reach_neither_the_journal_nor_the_stream() {
+fn excluded_values_reach_neither_the_buffer_nor_the_stream() {
     let node = Node::new("", "[[table]]\nname = 'APP.T'\nexclude_columns = ['v']");
     let rows = ["6", &insert('A', 1, "SECRET"), "3 A update T set V = 'SECRET' where ID = '1' and V = 'SECRET'"];
     node.capture(COLUMNS, &rows).unwrap();
@@ -178,6 +181,12 @@ fn an_export_saved_on_windows_or_cut_inside_a_character_reads_the_same() {
         fs::write(node.path().join("2.JSONL"), saved).unwrap();
         assert_eq!(node.capture(COLUMNS, &[]).unwrap(), ["Insert [] ID = 1, V = 补"]);
     }
+    for encode in [u16::to_le_bytes, u16::to_be_bytes] {
+        let node = Node::new("", TABLE_T);
+        let unmarked = Vec::from_iter(str::from_utf8(&whole).unwrap().encode_utf16().flat_map(encode));
+        fs::write(node.path().join("2.jsonl"), unmarked).unwrap();
+        assert!(node.capture(COLUMNS, &[]).unwrap_err().message().contains("the text is not UTF-8"));
+    }
     let node = Node::new("", TABLE_T);
     fs::write(node.path().join("2.jsonl"), [row(6, 0, b""), row(1, 1, first)].concat()).unwrap();
     assert!(node.capture(COLUMNS, &[]).unwrap_err().message().contains("lacks its last piece"));
@@ -201,8 +210,11 @@ fn an_export_that_could_be_misread_is_refused() {
     };
     let [into_t, into_u] = ["T", "U"].map(|table| row(1, table, "insert into T(ID) values (1)"));
     for (files, expected) in [
-        (vec![("2.jsonl.txt", 2, &into_t)], "would be passed over"),
-        (vec![("2.jsonl", 2, &into_u), ("3.jsonl", 3, &row(5, "U", "rename t to u"))], "earlier rows bear that name"),
+        (vec![("2.jsonl.txt", 2, &into_t)], "would be skipped"),
+        (
+            vec![("2.jsonl", 2, &into_u), ("3.jsonl", 3, &row(5, "U", "rename t to u"))],
+            "earlier rows already have that name",
+        ),
         (vec![("2.jsonl", 2, &row(10, "OBJ# 5", "x"))], "names no table"),
         (vec![("2.jsonl", 2, &row(5, "T", ""))], "its DDL has no text"),
     ] {

@@ -1,9 +1,10 @@
 //! The real cycle against random histories: what comes out must be exactly what committed.
 
-use redoferry_common::{Class, Entry, Op, Xid};
+use redoferry_common::{Class, Entry, LogPosition, Op, Xid, environment};
 use redoferry_oracle::Version;
 use redoferry_testbed::{RowChange, Shared};
 
+use super::rig::Sleepless;
 use super::{Node, TABLE_T};
 
 type Transactions = Vec<(u64, Xid, Vec<String>)>;
@@ -54,6 +55,7 @@ fn server_for(seed: u64) -> Shared {
 
 fn run_history(seed: u64, ignores_marks: bool) -> Result<(), String> {
     let (node, shared) = (Node::new("", TABLE_T), server_for(seed));
+    environment::install(Sleepless(shared.clone()));
     shared.server().ignores_marks = ignores_marks;
     let (mut engine, mut began_at_scn, mut passes_after_the_end) = (None, None, 0);
     while passes_after_the_end < 2 {
@@ -79,7 +81,7 @@ fn run_history(seed: u64, ignores_marks: bool) -> Result<(), String> {
         }
     }
     let server = shared.server();
-    let due = server.database.history.iter().filter(|it| Some(redoferry_common::LogPosition(it.scn)) > began_at_scn);
+    let due = server.database.history.iter().filter(|it| Some(LogPosition(it.scn)) > began_at_scn);
     let due = due.map(|it| (it.scn, it.xid, Vec::from_iter(it.changes.iter().filter_map(as_captured))));
     let (mut expected, mut found): (Transactions, _) = (due.filter(|it| !it.2.is_empty()).collect(), captured(&node));
     if !found.is_sorted_by_key(|(scn, ..)| *scn) {

@@ -90,8 +90,8 @@ impl Rig {
             == self.shared.server().rows.iter().map(|(id, it)| (key(*id), Value::text(it.as_str()))).collect()
     }
 
-    fn count(&self, is_meant: impl Fn(&Entry) -> bool) -> usize {
-        self.node.entries().iter().filter(|entry| is_meant(entry)).count()
+    fn count(&self, is_same_table: impl Fn(&Entry) -> bool) -> usize {
+        self.node.entries().iter().filter(|entry| is_same_table(entry)).count()
     }
 
     fn chunks(&self) -> usize {
@@ -446,7 +446,7 @@ fn a_new_session_takes_the_newest_configuration_unless_that_is_refused() {
     // An export can't be loaded from.
     for (edit, is_refused) in [("cycle = '5s'", false), ("initial_sync = true", true)] {
         node.set_policy(&format!("{edit}\n{TABLE_T}"));
-        let open = |config: &_| Ok(Box::new(crate::RedoSource::export(node.path(), config)?) as _);
+        let open = |config: &_| Ok(Box::new(crate::LogMinerSource::export(node.path(), config)?) as _);
         let engine = redoferry_capture::open_engine(&node.config().into(), Some(&older), &open).unwrap();
         assert_eq!(Arc::ptr_eq(engine.config(), &older), is_refused, "{edit}");
     }

@@ -1,94 +1,11 @@
 //! Live capture when the logs, the threads or the catalog misbehave.
 
-use std::path::Path;
-use std::time::Duration;
-
-use redoferry_common::environment::{self, Environment};
 use redoferry_common::{LogPosition, Result};
 use redoferry_testbed::{OBJECT_ID, Shared};
 
-use super::{Node, TABLE_T};
+use super::TABLE_T;
+use super::rig::{BEGIN, COMMIT, INSERT_1, INSERT_2, Rig};
 use crate::row::code;
-use redoferry_capture::Engine;
-
-pub(super) const BEGIN: (u16, u64, &str) = (code::START, 0, "");
-pub(super) const COMMIT: (u16, u64, &str) = (code::COMMIT, 0, "");
-pub(super) const INSERT_1: &str = "insert into T(ID,V) values ('1','a')";
-pub(super) const INSERT_2: &str = "insert into T(ID,V) values ('2','b')";
-
-pub(super) struct Rig {
-    pub node: Node,
-    pub shared: Shared,
-    pub engine: Engine,
-}
-
-/// A sleep takes no time, and gives the model the time to write its buffers.
-pub(super) struct Sleepless(pub Shared);
-
-impl Environment for Sleepless {
-    fn now(&self) -> std::time::Instant {
-        std::time::Instant::now()
-    }
-
-    fn unix_millis(&self) -> i64 {
-        jiff::Timestamp::now().as_millisecond()
-    }
-
-    fn random(&self) -> u64 {
-        fastrand::u64(..)
-    }
-
-    fn sleep(&self, _: Duration) {
-        self.0.server().database.write_buffers();
-    }
-
-    fn before_write(&self, _: &Path) -> Result<()> {
-        Ok(())
-    }
-
-    fn after_write(&self, _: &Path) -> Result<()> {
-        Ok(())
-    }
-}
-
-impl Rig {
-    pub(super) fn start(threads: usize, machine: &str, prepare: impl FnOnce(&Shared)) -> Result<Self> {
-        Self::of(Node::new(machine, TABLE_T), threads, prepare)
-    }
-
-    pub(super) fn of(node: Node, threads: usize, prepare: impl FnOnce(&Shared)) -> Result<Self> {
-        let shared = Shared::new(0, threads);
-        environment::install(Sleepless(shared.clone()));
-        prepare(&shared);
-        let engine = node.engine(&shared)?;
-        Ok(Self { node, shared, engine })
-    }
-
-    pub(super) fn new(threads: usize) -> Self {
-        Self::start(threads, "", |_| {}).unwrap()
-    }
-
-    pub(super) fn commit(&self, thread: usize, code: u16, object_id: u64, sql: &str) {
-        self.shared.server().database.script(thread, &[BEGIN, (code, object_id, sql), COMMIT]);
-    }
-
-    pub(super) fn insert(&self, sql: &str) {
-        self.commit(0, code::INSERT, OBJECT_ID, sql);
-    }
-
-    fn switch(&self, times: usize) {
-        (0..times).for_each(|_| self.shared.server().database.switch(0));
-    }
-
-    pub(super) fn catch_up(&mut self) -> Result<Vec<String>> {
-        while !self.engine.pass()? {}
-        Ok(self.node.lines())
-    }
-
-    pub(super) fn stop(&mut self) -> String {
-        self.catch_up().unwrap_err().to_string()
-    }
-}
 
 #[test]
 fn a_purged_log_stops_capture_at_the_gap_until_it_is_restored() {
@@ -162,7 +79,7 @@ fn a_late_commit_on_another_thread_stops_capture_until_it_is_accepted() {
     rig.shared.server().database.threads[1].logs[0].rows = late;
     assert!(rig.stop().contains("set `accept_late_commit = 113`"));
     std::fs::write(rig.node.path().join("redoferry.toml"), "node = 'a'\n[capture]\naccept_late_commit = 113").unwrap();
-    rig.engine = rig.node.engine(&rig.shared).unwrap();
+    rig.restart();
     assert_eq!(rig.catch_up().unwrap(), ["Insert [] ID = 2, V = b", "Insert [] ID = 1, V = a"]);
 }
 

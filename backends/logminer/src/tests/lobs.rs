@@ -1,4 +1,4 @@
-//! The schemas in which LogMiner shows LOBs, XML and 32K strings.
+//! The forms in which LogMiner shows LOBs, XML and 32K strings.
 
 use redoferry_common::Op;
 
@@ -72,7 +72,7 @@ fn a_large_lob_travels_in_pieces() {
 fn a_basicfile_may_write_before_its_row() {
     let rows = [&write(1, "ab"), &write(3, "c"), "1 A insert into T(ID,C,B) values ('1',EMPTY_CLOB(),NULL)"];
     assert_eq!(committed(COLUMNS, &rows).unwrap(), ["Insert [] ID = 1, C = abc, B = NULL"]);
-    assert!(committed(COLUMNS, &rows[..2]).unwrap_err().message().contains("no row that it belongs to"));
+    assert!(committed(COLUMNS, &rows[..2]).unwrap_err().message().contains("without the row that it belongs to"));
 }
 
 #[test]

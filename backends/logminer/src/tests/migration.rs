@@ -7,11 +7,11 @@ use redoferry_testbed::check_migrated;
 
 #[test]
 fn positions_tables_and_open_transactions_of_version_1_are_read() {
-    check_migrated::<old::Position, _, crate::live::Position>(identity);
-    check_migrated::<old::ExportPosition, _, crate::export::Position>(identity);
+    check_migrated::<old::RedoPosition, _, crate::live::RedoPosition>(identity);
+    check_migrated::<old::ExportPosition, _, crate::export::ExportPosition>(identity);
     check_migrated::<old::Table, _, crate::tables::Table>(identity);
-    check_migrated::<old::OpenTransaction, _, crate::journal::OpenTransaction>(identity);
-    check_migrated::<old::Record, _, crate::journal::Record>(identity);
+    check_migrated::<old::OpenTransaction, _, crate::buffer::OpenTransaction>(identity);
+    check_migrated::<old::Record, _, crate::buffer::Record>(identity);
     check_migrated::<old::DdlRow, _, crate::tables::DdlRow>(identity);
-    check_migrated::<old::Effect, _, crate::tables::Effect>(identity);
+    check_migrated::<old::DdlEffect, _, crate::tables::DdlEffect>(identity);
 }

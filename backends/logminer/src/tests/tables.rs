@@ -1,4 +1,4 @@
-//! Tables that DDL brings in: none of their rows may be passed by, however the DDL falls between passes and threads.
+//! Tables that DDL brings in: none of their rows may be missed, however the DDL falls between passes and threads.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use redoferry_oracle::Version;
 use redoferry_testbed::{Database, Ddl, FIXED_TABLES, Shared, Storage, TABLES};
 
 use super::Node;
-use super::live::{Rig, Sleepless};
+use super::rig::{Rig, Sleepless};
 
 const DA: usize = FIXED_TABLES;
 const DB: usize = DA + 1;
@@ -100,7 +100,7 @@ fn rows_that_share_the_scn_of_their_tables_ddl_arrive() {
         let mut rig = rig(threads, |_| {});
         run(&mut rig.shared.server().database, history);
         // As when capture was down meanwhile.
-        rig.engine = rig.node.engine(&rig.shared).unwrap();
+        rig.restart();
         assert_whole(&mut rig, 0);
     }
 }
@@ -157,13 +157,13 @@ fn a_row_that_was_passed_before_another_threads_ddl_showed_stops_capture() {
     assert!(rig.stop().contains("cannot capture APP.DA exactly: a change at SCN 111 was read before the DDL"));
 }
 
-/// A LOB that must be read from the table can't be, as of a time before that table's next DDL.
+/// Whether a LOB could not be read from its table, because a flashback query cannot go back past the table's DDL.
 fn is_unreadable_after_ddl(error: &Error) -> bool {
     ["exactly: cannot read row", "ORA-01466"].iter().all(|part| error.message().contains(part))
 }
 
-/// Says whether capture came to the end. If not, it stopped for the one cause allowed, with nothing wrong before.
-fn run_history(seed: u64) -> bool {
+/// Whether capture reaches the end of a random history. It may stop only for an unreadable LOB, with no wrong row before.
+fn reaches_the_end(seed: u64) -> bool {
     let (node, shared) = (Node::new("", POLICY), Shared::new(seed, 1 + seed as usize % 2));
     environment::install(Sleepless(shared.clone()));
     let (mut engine, mut rng) = (node.engine(&shared).ok(), fastrand::Rng::with_seed(seed));
@@ -210,6 +210,6 @@ fn run_history(seed: u64) -> bool {
 
 #[test]
 fn random_histories_with_ddl_and_lobs_arrive_whole() {
-    let stopped = Vec::from_iter((0..80).filter(|seed| !run_history(*seed)));
+    let stopped = Vec::from_iter((0..80).filter(|seed| !reaches_the_end(*seed)));
     assert!(stopped.len() <= 4, "{stopped:?}");
 }

@@ -1,24 +1,26 @@
-//! Fetching LOBs and national text exactly through the thin driver.
+//! Fetches LOBs and national text exactly through the thin driver.
 //!
-//! The driver panics at a column of locators that repeats the row before, and takes all national text for UTF-16. So a
-//! query gives each such value's length, and the value itself if that is short. A long one is read through a locator
-//! that is fetched for that row alone.
+//! The driver panics when a column of locators repeats the previous row, and takes all national text for UTF-16. So a
+//! query selects each such value's length, and the value itself only if it is short. A long value is read through a
+//! locator that is fetched for that row alone.
 
 use std::io::{ErrorKind, Read};
 use std::sync::Arc;
 
-use oracledb::Cursor;
+use oracledb::{Cursor, ToDbValue};
 use redoferry_common::{Column, DataType, Error, LOB_PIECE_BYTES, Result};
 
-use super::{Link, Thin};
+use super::driver::{Driver, to_driver};
 use crate::codes::{invalid_text, ora_error_in};
 use crate::lob::{Lob, LobPieces, units, wrong_length};
+use crate::row::{Bind, Field, Row};
+use crate::select::Select;
+use crate::session::Flow;
 use crate::values::{self, Sql};
-use crate::{Bind, Field, Flow, Row, Select, Session};
 
-/// In bytes, or for text in UTF-16 units.
+/// The longest value that is fetched without a locator, in bytes or UTF-16 units.
 const INLINE_LENGTH_MAX: u64 = 16 << 10;
-/// A RAW in SQL holds 2000 bytes, and a UTF-16 unit takes up to three.
+/// The longest text that is converted to RAW. A RAW in SQL holds 2000 bytes, and a UTF-16 unit takes up to three.
 const CONVERTED_LENGTH_MAX: u64 = 666;
 /// Keeps a reply below 2 MB.
 const INLINE_VALUES_PER_FETCH: usize = 40;
@@ -27,7 +29,7 @@ const READ_ATTEMPTS_MAX: usize = 12;
 const ORA_HALF_CHARACTER: u32 = 22831;
 
 /// The expressions for a column that can't be fetched as it is.
-struct Measured {
+pub(super) struct LobExpressions {
     length: String,
     /// The value, or NULL if it is longer than `short_length_max`.
     short: String,
@@ -35,8 +37,8 @@ struct Measured {
     lob: String,
 }
 
-impl Measured {
-    fn of(column: &Column, is_national_utf16: bool) -> Option<Self> {
+impl LobExpressions {
+    pub(super) fn of(column: &Column, is_national_utf16: bool) -> Option<Self> {
         let (kind, value) = (column.column_type.kind, values::selected(column));
         let converted = |text: &str| format!("UTL_I18N.STRING_TO_RAW({text}, 'AL32UTF8')");
         let (measure, short, short_length_max, lob) = match kind {
@@ -57,41 +59,41 @@ impl Measured {
     }
 }
 
-pub(super) fn select(thin: &mut Thin, select: &Select, each: &mut dyn FnMut(Row) -> Result<Flow>) -> Result<()> {
-    let has_national = select.columns.iter().any(|column| column.column_type.kind.is_national());
-    let is_national_utf16 = !has_national || thin.character_sets()?.national == "AL16UTF16";
-    let measured: Vec<_> = select.columns.iter().map(|column| Measured::of(column, is_national_utf16)).collect();
+pub(super) fn select(
+    driver: &Arc<Driver>,
+    select: &Select,
+    expressions: &[Option<LobExpressions>],
+    binds: &[&dyn ToDbValue],
+    each: &mut dyn FnMut(Row) -> Result<Flow>,
+) -> Result<()> {
     let mut list = select.plain_list();
-    if measured.iter().all(Option::is_none) {
-        let sql = select.sql(&list);
-        return thin.query(&sql.text, &sql.binds, each);
-    }
     // The lengths and the ROWID follow the columns.
-    for (index, measured) in measured.iter().enumerate().filter_map(|(index, it)| Some((index, it.as_ref()?))) {
-        list[index].clone_from(&measured.short);
-        list.push(measured.length.clone());
+    for (index, expressions) in expressions.iter().enumerate().filter_map(|(index, it)| Some((index, it.as_ref()?))) {
+        list[index].clone_from(&expressions.short);
+        list.push(expressions.length.clone());
     }
-    let fetch_rows = INLINE_VALUES_PER_FETCH.div_ceil(list.len() - measured.len()) as u32;
+    let fetch_rows = INLINE_VALUES_PER_FETCH.div_ceil(list.len() - expressions.len()) as u32;
     list.push("ROWID".to_owned());
     let sql = select.sql(&list);
-    let binds = thin.lend(&sql.binds)?;
-    // Rows that come before the first fetch would come without the count of columns that repeats are read by.
-    let mut cursor = thin.link.open(&sql.text, &binds, |it| it.prefetch_rows(1).fetch_array_size(fetch_rows))?;
-    thin.link.each_row(&mut cursor, &mut |mut row| {
-        let extras = Row(row.0.split_off(measured.len()));
+    // Only one row is prefetched, because the driver misreads repeated columns in prefetched rows.
+    let mut cursor = driver.open(&sql.text, binds, |it| it.prefetch_rows(1).fetch_array_size(fetch_rows))?;
+    driver.each_row(&mut cursor, &mut |mut row| {
+        let extras = Row(row.0.split_off(expressions.len()));
         let rowid = extras.text(extras.0.len() - 1);
-        let fields = row.0.iter_mut().zip(&select.columns).zip(&measured);
-        for (index, ((field, column), measured)) in fields.filter_map(|(it, of)| Some((it, of.as_ref()?))).enumerate() {
+        let fields = row.0.iter_mut().zip(&select.columns).zip(expressions);
+        for (index, ((field, column), expressions)) in
+            fields.filter_map(|(it, of)| Some((it, of.as_ref()?))).enumerate()
+        {
             let (kind, short) = (column.column_type.kind, std::mem::replace(field, Field::Null));
             if extras.text(index).is_empty() {
                 continue;
             }
             let length = extras.number(index)?;
-            let lob = if length <= measured.short_length_max {
+            let lob = if length <= expressions.short_length_max {
                 inline(length, short)
             } else {
-                let (link, lob, row) = (thin.link.clone(), measured.lob.clone(), select.of_row(rowid));
-                let mut reader = Reader { link, kind, lob, row, length, units_read: 0, locator: None };
+                let (driver, lob, row) = (driver.clone(), expressions.lob.clone(), select.of_row(rowid));
+                let mut reader = LobReader { driver, kind, lob, row, length, units_read: 0, locator: None };
                 Lob::new(length, move || reader.read())
             };
             *field = match kind {
@@ -116,8 +118,8 @@ fn inline(length: u64, field: Field) -> Lob {
 ///
 /// Before release 23, the driver gives what it read twice if the reply's last packet holds none of the content. Such a
 /// read is dropped, and asked for again in another size.
-struct Reader {
-    link: Arc<Link>,
+struct LobReader {
+    driver: Arc<Driver>,
     kind: DataType,
     lob: String,
     row: Sql,
@@ -128,13 +130,13 @@ struct Reader {
 
 struct Locator {
     lob: oracledb::Lob,
-    /// It is for a copy of the next piece only.
+    /// The locator covers only a copy of the next piece.
     is_piece: bool,
-    /// A temporary LOB may end with its query.
+    /// The cursor is kept open, because a temporary LOB may end with its query.
     _cursor: Cursor,
 }
 
-impl Reader {
+impl LobReader {
     fn read(&mut self) -> Result<Vec<u8>> {
         // The driver asks for a unit of text for every three bytes of the buffer.
         let unit_bytes = if self.kind.is_binary() { 1 } else { 3 };
@@ -143,7 +145,7 @@ impl Reader {
         for _ in 0..READ_ATTEMPTS_MAX {
             let mut locator = self.locator.take().map_or_else(|| self.locate(amount), Ok)?;
             let mut content = vec![0; (amount * unit_bytes) as usize];
-            self.link.check_in_step()?;
+            self.driver.check_usable()?;
             let outcome = locator.lob.read(&mut content).map(|bytes| content.truncate(bytes));
             let units = units(self.kind, &content);
             // A read that fails leaves the locator where it was.
@@ -161,7 +163,7 @@ impl Reader {
                 Err(cause) => match ora_error_in(&cause.to_string()) {
                     Some(error) if error.ora() == Some(ORA_HALF_CHARACTER) => false,
                     Some(error) => return Err(error),
-                    None => return Err(self.link.give_up(Error::transient(format!("cannot read a LOB: {cause}")))),
+                    None => return Err(self.driver.give_up(Error::transient(format!("cannot read a LOB: {cause}")))),
                 },
             };
             // Text that isn't valid may just end in half of a surrogate pair.
@@ -173,7 +175,7 @@ impl Reader {
         Err(failure)
     }
 
-    /// A locator can't go back, so once text has been doubled, each further piece is cut out by the server.
+    /// Fetches a locator. A locator cannot seek back, so after a doubled read the server cuts out each further piece.
     fn locate(&self, amount: u64) -> Result<Locator> {
         let is_piece = self.units_read > 0;
         let (lob, mut binds, length) = match is_piece {
@@ -185,9 +187,9 @@ impl Reader {
         };
         binds.extend_from_slice(&self.row.binds);
         let (sql, binds): (_, Vec<_>) =
-            (format!("SELECT {lob} {}", self.row.text), binds.iter().map(super::lend).collect());
-        let mut cursor = self.link.open(&sql, &binds, |it| it.fetch_lobs().prefetch_rows(1).fetch_array_size(1))?;
-        let found = self.link.call(|_| {
+            (format!("SELECT {lob} {}", self.row.text), binds.iter().map(to_driver).collect());
+        let mut cursor = self.driver.open(&sql, &binds, |it| it.fetch_lobs().prefetch_rows(1).fetch_array_size(1))?;
+        let found = self.driver.call(|_| {
             let lob = cursor.next().map(|row| row?.take::<Option<oracledb::Lob>>(0)).transpose()?.flatten();
             lob.map(|mut lob| Ok((lob.get_size()? as u64, lob))).transpose()
         })?;

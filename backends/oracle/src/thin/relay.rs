@@ -1,19 +1,21 @@
 //! A relay on loopback between the thin driver and the server, which catches an error in the middle of a reply.
 //!
 //! The server then sends a break marker, and the error in place of the rest. The driver would read that error as more
-//! rows, and fail on nonsense or wait for `call_timeout`. It takes no socket from its caller, so it connects to us.
+//! rows, and then fail or wait for `call_timeout`. The driver accepts no socket from its caller, so it connects to the
+//! relay.
 
 use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
+use std::time::Duration;
 
 use redoferry_common::Error;
 
-use super::CONNECT_TIMEOUT;
 use crate::codes::{RECONNECT_FIX, ora_error_in};
 
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// Types of packet.
 const ACCEPT: u8 = 2;
 const REDIRECT: u8 = 5;
@@ -49,10 +51,10 @@ impl Relay {
         self.state().fault.take()
     }
 
-    /// Puts a port of ours in place of each plain TCP address of a connect descriptor.
+    /// Replaces each plain TCP address of a connect descriptor with a port of the relay.
     pub(super) fn divert(&self, descriptor: &str) -> io::Result<String> {
         let upper = descriptor.to_ascii_uppercase();
-        // Connection Manager reads the addresses to learn where to go.
+        // The descriptor stays unchanged, because Connection Manager reads the addresses to route the connection.
         if upper.contains("(SOURCE_ROUTE=ON)") {
             return Ok(descriptor.to_owned());
         }
@@ -75,11 +77,11 @@ impl Relay {
         Ok(diverted + &descriptor[copied..])
     }
 
-    /// Gives up the ports. Connections that are open go on.
+    /// Closes the ports. Open connections continue.
     pub(super) fn close(&self) {
         let mut state = self.state();
         state.is_closed = true;
-        // A listener looks at the flag when somebody connects.
+        // A connection wakes each listener, which then sees `is_closed`.
         state.ports.drain(..).for_each(|port| drop(TcpStream::connect_timeout(&port, CONNECT_TIMEOUT)));
     }
 
@@ -104,7 +106,7 @@ impl Relay {
     }
 
     fn serve(&self, driver: &TcpStream, host: &str, port: u16) {
-        let server = match reach(host, port) {
+        let server = match connect_to(host, port) {
             Ok(server) => server,
             Err(cause) => {
                 let cause = match cause.kind() {
@@ -119,18 +121,23 @@ impl Relay {
         let hang_up = || [driver, &server].into_iter().for_each(|end| drop(end.shutdown(Shutdown::Both)));
         thread::scope(|scope| {
             let calls = thread::Builder::new().name("relay".to_owned()).spawn_scoped(scope, || {
-                let _either_end_is_gone = carry_calls(driver, &server, &is_in_reply);
+                let _either_end_is_gone = forward_calls(driver, &server, &is_in_reply);
                 hang_up();
             });
-            if let Ok(error) = calls.and_then(|_| self.carry_replies(&server, driver, &is_in_reply)) {
+            if let Ok(error) = calls.and_then(|_| self.forward_replies(&server, driver, &is_in_reply)) {
                 self.state().fault = Some(error);
             }
             hang_up();
         });
     }
 
-    /// Goes on until a reply is broken off, and gives the server's reason.
-    fn carry_replies(&self, server: &TcpStream, mut driver: &TcpStream, is_in_reply: &AtomicBool) -> io::Result<Error> {
+    /// Forwards replies until the server breaks one off, and returns the server's error.
+    fn forward_replies(
+        &self,
+        server: &TcpStream,
+        mut driver: &TcpStream,
+        is_in_reply: &AtomicBool,
+    ) -> io::Result<Error> {
         driver.set_nodelay(true)?;
         let mut packets = Packets { from: BufReader::with_capacity(64 << 10, server), is_accepted: false };
         loop {
@@ -146,8 +153,8 @@ impl Relay {
         }
     }
 
-    /// A listener may send its caller elsewhere. One packet gives the length of the text in the next: an address, a zero
-    /// byte, and what to say there.
+    /// Diverts a listener's redirect. The first packet gives the length of the text in the second packet. That text is
+    /// an address, a zero byte, and the connect data.
     fn redirect(&self, first: &[u8], second: &[u8]) -> io::Result<Vec<u8>> {
         let (header, text) = second.split_at_checked(DATA_HEADER_BYTES).ok_or(ErrorKind::InvalidData)?;
         let text = String::from_utf8_lossy(text);
@@ -159,7 +166,7 @@ impl Relay {
     }
 }
 
-fn reach(host: &str, port: u16) -> io::Result<TcpStream> {
+fn connect_to(host: &str, port: u16) -> io::Result<TcpStream> {
     let mut outcome = Err(io::Error::other("it has no address"));
     for address in (host, port).to_socket_addrs()? {
         outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
@@ -167,7 +174,7 @@ fn reach(host: &str, port: u16) -> io::Result<TcpStream> {
     outcome.and_then(|server| server.set_nodelay(true).map(|()| server))
 }
 
-fn carry_calls(mut driver: &TcpStream, mut server: &TcpStream, is_in_reply: &AtomicBool) -> io::Result<()> {
+fn forward_calls(mut driver: &TcpStream, mut server: &TcpStream, is_in_reply: &AtomicBool) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     loop {
         match driver.read(&mut buffer) {
@@ -184,7 +191,7 @@ fn carry_calls(mut driver: &TcpStream, mut server: &TcpStream, is_in_reply: &Ato
 
 struct Packets<'a> {
     from: BufReader<&'a TcpStream>,
-    /// From then on, a packet's length has four bytes and not two.
+    /// Whether the server has sent ACCEPT. From then on, a packet's length has four bytes instead of two.
     is_accepted: bool,
 }
 
@@ -203,7 +210,7 @@ impl Packets<'_> {
         Ok(packet)
     }
 
-    /// The server tells its error once both sides have sent a reset marker.
+    /// Reads the error that the server sends once both sides have sent a reset marker.
     fn error_after_break(&mut self) -> io::Result<Error> {
         self.from.get_mut().write_all(&RESET_MARKER)?;
         let mut is_reset = false;
@@ -211,7 +218,7 @@ impl Packets<'_> {
             let packet = self.next()?;
             is_reset |= packet[4] == MARKER && packet.last() == RESET_MARKER.last();
             if is_reset && packet[4] == DATA {
-                let unnamed = || Error::transient("the database broke its reply off").fix(RECONNECT_FIX);
+                let unnamed = || Error::transient("the database stopped in the middle of its reply").fix(RECONNECT_FIX);
                 let text = String::from_utf8_lossy(&packet).replace(|it: char| it.is_control() && it != '\n', "");
                 return Ok(ora_error_in(&text).filter(|it| it.ora() != Some(ORA_INTERRUPTED)).unwrap_or_else(unnamed));
             }

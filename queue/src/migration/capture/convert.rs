@@ -38,7 +38,7 @@ fn convert_row(name: &str, old: &[u8], rows: &mut StateRows) -> Result<()> {
         "shape" => ("schema", tagged::<(u32, TableSchema)>(old)),
         "member" => ("published", converted(old, streams::Member::converted)),
         "jobs" => ("sync", converted(old, streams::Jobs::converted)),
-        "redo position" => ("source/redo position", tagged::<logminer::Position>(old)),
+        "redo position" => ("source/redo position", tagged::<logminer::RedoPosition>(old)),
         "export position" => ("source/export position", tagged::<logminer::ExportPosition>(old)),
         "table" => ("source/table", tagged::<logminer::Table>(old)),
         "transaction" => ("source/transaction", tagged::<logminer::OpenTransaction>(old)),

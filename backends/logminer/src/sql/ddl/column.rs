@@ -1,14 +1,14 @@
-//! The definitions of columns and constraints.
+//! Parses the definitions of columns and constraints.
 
 use redoferry_common::{ColumnType, DataType};
 
 use super::default::column_default;
+use super::model::{Alteration, ColumnDefault, ColumnDefinition};
 use super::phrases::{COLUMN_PROPERTIES, CONSTRAINT_STATES, IDENTITY_OPTIONS, INDEX_PROPERTIES, TYPES};
 use super::tokens::Tokens;
-use super::{Alteration, ColumnDefault, ColumnDefinition};
-use crate::sql::Parsed;
+use crate::sql::scanner::Parsed;
 
-/// Oracle's own limit.
+/// Oracle's limit on the columns of a key.
 const KEY_COLUMNS_MAX: usize = 32;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -23,7 +23,7 @@ pub(super) fn is_at_column(mut input: Tokens) -> bool {
     is_name && (input.sees("not|null|default|visible|invisible|as|generated") || input.accept_listed(&[TYPES]))
 }
 
-/// A list of definitions in brackets, or one without.
+/// Parses a list of definitions in brackets, or a single definition without brackets.
 pub(super) fn definitions(input: &mut Tokens, verb: Verb, parts: &mut Vec<Alteration>) -> Parsed<()> {
     if !input.accept("(") {
         return definition(input, verb, parts);
@@ -33,14 +33,14 @@ pub(super) fn definitions(input: &mut Tokens, verb: Verb, parts: &mut Vec<Altera
         definition(input, verb, parts)?;
         input.limit(parts.len())?;
         if !input.accept(",") {
-            // A key may stand before its columns.
+            // The key is moved to the end, because it may be declared before its columns.
             parts[first..].sort_by_key(|part| matches!(part, Alteration::PrimaryKey(_)));
             return input.expect(")");
         }
     }
 }
 
-/// `(name, …)`.
+/// Parses `(name, …)`.
 pub(super) fn names(input: &mut Tokens) -> Parsed<Vec<String>> {
     input.expect("(")?;
     let mut names = vec![input.name()?];
@@ -85,7 +85,7 @@ fn definition(input: &mut Tokens, verb: Verb, parts: &mut Vec<Alteration>) -> Pa
     Ok(())
 }
 
-/// Reads a constraint's state, and says whether every row is bound by it.
+/// Parses a constraint's state. Returns whether every row must satisfy the constraint.
 pub(super) fn constraint_holds(input: &mut Tokens) -> bool {
     let (mut holds, mut has_index) = (true, false);
     loop {
@@ -107,7 +107,7 @@ pub(super) fn constraint_holds(input: &mut Tokens) -> bool {
     }
 }
 
-/// The index that USING INDEX names may be left out, and then a property of it may come next.
+/// Accepts one constraint state. After USING INDEX, a keyword must not be mistaken for the optional index name.
 fn accept_state(input: &mut Tokens) -> bool {
     let mut ahead = *input;
     if ahead.accept("using index")
@@ -153,7 +153,7 @@ fn column(input: &mut Tokens, verb: Verb, parts: &mut Vec<Alteration>) -> Parsed
             }
             column.default = column_default(input)?;
         } else if input.accept("domain NAME") {
-            // A domain may bring a default of its own.
+            // A domain may have a default of its own.
             (column.default, has_source) = (ColumnDefault::Computed, true);
         } else if !input.accept_listed(&[COLUMN_PROPERTIES]) {
             break;
@@ -181,12 +181,12 @@ fn column_type(input: &mut Tokens, verb: Verb) -> Option<ColumnType> {
     if verb == Verb::Modify || is_property || !input.accept("ref? NAME") {
         return None;
     }
-    // DBMS_METADATA quotes this one. Any other is a user's type, which can't be replicated.
+    // DBMS_METADATA quotes XMLTYPE. Any other name is a user-defined type, which cannot be replicated.
     let is_xml = matches!(start.words_before(input).as_str(), r#""XMLTYPE""# | r#""SYS" . "XMLTYPE""#);
     Some(ColumnType::parse(if is_xml { "XMLTYPE" } else { "" }))
 }
 
-/// A type as the catalog would give it, so that the two can be compared.
+/// Fills in a type's default sizes as the catalog does, so that the two can be compared.
 fn spelled_out(declared: &str) -> ColumnType {
     let declared = declared.replace("NATIONAL CHARACTER", "NCHAR").replace("NATIONAL CHAR", "NCHAR");
     let mut column_type = ColumnType::parse(&declared.replace("LONG VARCHAR", "LONG").replace("- ", "-"));

@@ -1,8 +1,9 @@
-//! The expression behind DEFAULT.
+//! Parses the expression after DEFAULT.
 
-use super::ColumnDefault;
-use super::tokens::{Token, Tokens, narrowed};
-use crate::sql::Parsed;
+use super::lexer::{Token, narrowed};
+use super::model::ColumnDefault;
+use super::tokens::Tokens;
+use crate::sql::scanner::Parsed;
 
 pub(super) fn column_default(input: &mut Tokens) -> Parsed<ColumnDefault> {
     let mut ahead = *input;
@@ -10,14 +11,16 @@ pub(super) fn column_default(input: &mut Tokens) -> Parsed<ColumnDefault> {
     Ok(constant(&mut ahead).filter(|_| ahead.offset() == input.offset()).unwrap_or(ColumnDefault::Computed))
 }
 
-/// A literal, in any number of brackets.
+/// Parses a literal, in any number of brackets.
 fn constant(input: &mut Tokens) -> Option<ColumnDefault> {
     let brackets = std::iter::from_fn(|| input.accept("(").then_some(())).count();
     let sign = if input.is_at("-") { "-" } else { "" };
-    let has_sign = (input.is_at("-") || input.is_at("+")) && input.skip();
+    let has_sign = (input.is_at("-") || input.is_at("+")) && input.try_skip();
     let first = input.next;
     let constant = match first {
-        Token::Number(digits) => input.skip().then(|| ColumnDefault::Number(format!("{sign}{}", narrowed(digits))))?,
+        Token::Number(digits) => {
+            input.try_skip().then(|| ColumnDefault::Number(format!("{sign}{}", narrowed(digits))))?
+        }
         _ if has_sign => return None,
         _ if input.accept("null") => ColumnDefault::Null,
         _ if input.accept("empty_clob|empty_blob ( )") => ColumnDefault::EmptyLob,
@@ -30,14 +33,17 @@ fn constant(input: &mut Tokens) -> Option<ColumnDefault> {
     (0..brackets).all(|_| input.accept(")")).then_some(constant)
 }
 
-/// `None` also for a string that lost characters on its way out of the database.
+/// Parses a string. `None` also for a string that lost characters in a character set conversion.
 fn text(input: &mut Tokens) -> Option<String> {
-    let Token::Text(text, has_doubled_quotes) = input.take() else { return None };
-    let text = if has_doubled_quotes { text.replace("''", "'") } else { text.to_owned() };
+    let text = match input.take() {
+        Token::Text(text) => text.replace("''", "'"),
+        Token::RawText(text) => text.to_owned(),
+        _ => return None,
+    };
     Some(text).filter(|text| !text.contains(char::REPLACEMENT_CHARACTER))
 }
 
-/// Operands with operators between them.
+/// Skips operands and the operators between them.
 fn skip_expression(input: &mut Tokens) -> Parsed<()> {
     let is_at_any = |input: &Tokens, symbols: &[&str]| symbols.iter().any(|symbol| input.is_at(symbol));
     loop {
@@ -70,7 +76,7 @@ fn skip_case(input: &mut Tokens) -> Parsed<()> {
     let mut depth = 1_usize;
     while depth > 0 {
         depth = depth + usize::from(input.is_at("case")) - usize::from(input.is_at("end"));
-        if !input.skip() {
+        if !input.try_skip() {
             return input.expected("`end`");
         }
     }

@@ -1,13 +1,13 @@
-//! The DDL that is known to change no row and no stored column, in the notation of [`super::pattern`].
+//! The DDL that is known to change no row and no stored column, in the notation of [`super::tokens`].
 //!
-//! Whatever is not listed here, and not read by the modules beside this one, puts tables in doubt.
+//! DDL that is neither listed here nor parsed by the neighbouring modules puts tables in doubt.
 
-/// The words that Oracle never takes for a name, as far as that settles how a clause is read.
+/// The reserved words that matter for telling a clause from a name.
 pub(super) const RESERVED: &str = "
     add as by check cluster column compress default drop for from in index into is modify nocompress not null of on
     online or rename row rows select set table to unique update values where with";
 
-/// How the statements begin that change no table, whatever follows.
+/// The beginnings of statements that change no table, whatever follows.
 pub(super) const STATEMENTS: &str = "
     grant|revoke|comment|analyze|audit|noaudit|purge|associate|disassociate
     administer key management
@@ -168,13 +168,13 @@ pub(super) const MAINTENANCE: &str = "
     deferred|immediate invalidation
     rekey encryption? using+TEXT?";
 
-/// The clauses of ALTER TABLE that name a constraint, without what may follow any constraint.
+/// The clauses of ALTER TABLE that name a constraint. `CONSTRAINT_STATES` may follow them.
 pub(super) const CONSTRAINT_CHANGES: &str = "
     enable|disable validate|novalidate? primary+key|unique+()|constraint+NAME
     modify primary+key|unique+()|constraint+NAME
     drop unique+()|constraint+NAME";
 
-/// How the clauses begin that keep every row, though perhaps in a partition with a new object id.
+/// The beginnings of clauses that keep every row, though perhaps in a partition with a new object id.
 pub(super) const REPARTITIONS: &str = "
     add partition|subpartition LABEL?
     split|merge|modify partition|subpartition|partitions|subpartitions PARTS
@@ -182,7 +182,7 @@ pub(super) const REPARTITIONS: &str = "
     modify partition by range|list|hash|reference () automatic? interval+()? ()?
     modify nonpartitioned";
 
-/// What may follow those.
+/// What may follow the clauses of `REPARTITIONS`.
 pub(super) const PARTITION_DETAILS: &str = "
     values less+than? () ()?
     add|drop values ()
@@ -204,7 +204,7 @@ pub(super) const VIEW_MAINTENANCE: &str = "
     with primary+key|rowid
     using enforced|trusted constraints";
 
-/// What may follow a column's type and says nothing of its values.
+/// What may follow a column's type without affecting its values.
 pub(super) const COLUMN_PROPERTIES: &str = "
     sort|visible|invisible|decrypt|virtual|reservable
     not reservable

@@ -1,11 +1,13 @@
-//! The kinds of statement, and the tables that each can reach.
+//! Recognizes the kind of a DDL statement, and the tables that the statement can affect.
 
 use redoferry_common::TableName;
 
+use super::lexer::Token;
+use super::model::{Ddl, Scope};
 use super::phrases::{OBJECT_MODIFIERS, OBJECTS, STATEMENTS, VIEW_MAINTENANCE};
-use super::tokens::{Token, Tokens};
-use super::{Ddl, Scope, table};
-use crate::sql::Parsed;
+use super::table;
+use super::tokens::Tokens;
+use crate::sql::scanner::Parsed;
 
 type Affected = Vec<(Scope, Ddl)>;
 
@@ -13,15 +15,24 @@ const TRUNCATE_OPTIONS: &str = "preserve|purge materialized+view|snapshot log\n 
 /// `AS` gives the table's name in the recycle bin. Oracle adds it, and FORCE, by itself.
 const DROP_OPTIONS: &str = "cascade constraints|constraint\n purge|force\n as NAME";
 
-pub(super) struct Statement<'a> {
-    pub input: Tokens<'a>,
-    /// Stands for a schema that the text leaves out.
-    pub owner: &'a str,
+/// The tables that a statement affects, and how. `owner` stands for a schema that the text leaves out.
+pub fn parse(text: &str, owner: &str) -> Vec<(Scope, Ddl)> {
+    let statement = || Statement { input: Tokens::new(text), owner };
+    statement().read().unwrap_or_else(|cause| {
+        let ddl = Ddl::Doubt { what: format!("DDL that may touch it can't be read: {cause}") };
+        statement().scopes_of_unknown().into_iter().map(|scope| (scope, ddl.clone())).collect()
+    })
+}
+
+struct Statement<'a> {
+    input: Tokens<'a>,
+    /// The owner of a name that has no schema in the text.
+    owner: &'a str,
 }
 
 impl Statement<'_> {
-    /// An error means that not even the kind of statement, or its object, is known.
-    pub(super) fn read(&mut self) -> Parsed<Affected> {
+    /// Parses the statement. An error means that even the kind of statement, or its object, is unknown.
+    fn read(&mut self) -> Parsed<Affected> {
         if self.is_harmless() {
             return Ok(Vec::new());
         }
@@ -114,7 +125,7 @@ impl Statement<'_> {
             if let Some(mut other) = clauses.find("with table") {
                 affected.push((Scope::Table(self.name_at(&mut other)?), ddl));
             }
-            // The partitions of child tables that are partitioned by reference go the same way.
+            // CASCADE also affects the partitions of child tables that are partitioned by reference.
             if clauses.sees("truncate|exchange") && clauses.find("cascade").is_some() {
                 let what = format!("a partition of {} was truncated or exchanged with CASCADE", affected[0].0);
                 affected.push((Scope::Partitioned, Ddl::Doubt { what }));
@@ -153,8 +164,8 @@ impl Statement<'_> {
         Ok(tables.into_iter().map(|table| (Scope::Table(table), ddl.clone())).collect())
     }
 
-    /// An unknown statement may touch the tables of its schema, and any other that it names.
-    pub(super) fn reach_of_unknown(mut self) -> Vec<Scope> {
+    /// The scopes of an unknown statement: the tables of its schema, and every qualified name in its text.
+    fn scopes_of_unknown(mut self) -> Vec<Scope> {
         let mut scopes = vec![Scope::Owner(self.owner.to_owned())];
         loop {
             match self.input.next {

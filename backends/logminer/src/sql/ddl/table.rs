@@ -1,10 +1,10 @@
-//! What follows the table's name in CREATE TABLE and ALTER TABLE.
+//! Parses what follows the table's name in CREATE TABLE and ALTER TABLE.
 
 use super::column::{self, Verb};
+use super::model::{Alteration, Ddl};
 use super::phrases::{CONSTRAINT_CHANGES, MAINTENANCE, PARTITION_DETAILS, PROPERTIES, REPARTITIONS};
 use super::tokens::Tokens;
-use super::{Alteration, Ddl};
-use crate::sql::Parsed;
+use crate::sql::scanner::Parsed;
 
 const ROW_ARCHIVAL: &str = "no? row archival";
 const DROP_CONSTRAINT_OPTIONS: &str = "cascade? keep+index|drop+index? online?";
@@ -35,7 +35,7 @@ pub(super) fn create(input: &mut Tokens) -> Parsed<Option<Ddl>> {
     Ok(Some(Ddl::Create { parts, is_index_organized }))
 }
 
-/// `further` lists the harmless clauses that this kind of table has beside the usual ones.
+/// `further` lists the harmless clauses that this kind of table has besides the usual clauses.
 pub(super) fn alter(input: &mut Tokens, further: &str) -> Parsed<Ddl> {
     if input.accept("rename to") {
         let to = input.qualified()?.1;
@@ -110,7 +110,7 @@ fn change_columns(input: &mut Tokens, parts: &mut Vec<Alteration>) -> Parsed<()>
     } else if input.accept("set unused") {
         parts.extend(dropped_columns(input)?.into_iter().map(|column| Alteration::SetUnused { column }));
     } else if input.accept("drop") {
-        // Oracle takes the unused columns along.
+        // Dropping a column also drops the unused columns.
         parts.push(Alteration::DropUnused);
         parts.extend(dropped_columns(input)?.into_iter().map(|column| Alteration::Drop { column }));
     } else {

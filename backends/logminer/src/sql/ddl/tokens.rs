@@ -1,28 +1,25 @@
-//! The tokens of DDL, which redo keeps exactly as a person typed it.
+//! A cursor over the tokens of DDL, and the notation for the patterns that it matches.
+//!
+//! A pattern is a series of elements with blanks between them. A list has one pattern on each line.
+//!
+//! | Element | Matches |
+//! |---|---|
+//! | `storage`, `,` | that keyword or symbol |
+//! | `a\|b+c` | `a`, or else `b` followed by `c` |
+//! | `a?` | `a` if it is there |
+//! | `()` | a bracket and all that is in it |
+//! | `NAME` | a name, perhaps qualified |
+//! | `LABEL` | a name that may be left out, and so is no word that starts a clause |
+//! | `PARTS` | one or more partitions, each by name or by `FOR (…)` |
+//! | `NUMBER`, `TEXT` | a number or size, a string |
 
 use redoferry_common::config::upper_case;
 
-use crate::sql::{ITEMS_MAX, Parsed};
+use super::lexer::{Token, first_token, is_blank, narrow, narrowed};
+use super::phrases::{MAINTENANCE, PROPERTIES, RESERVED};
+use crate::sql::scanner::{ITEMS_MAX, Parsed};
 
-/// Oracle's own limit is 128 bytes.
-const NAME_CHARACTERS_MAX: usize = 128;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Token<'a> {
-    /// A keyword or an unquoted name.
-    Word(&'a str),
-    Quoted(&'a str),
-    /// The content of a string, and whether its quotes are doubled.
-    Text(&'a str, bool),
-    /// With any letters behind it, as in `64K`.
-    Number(&'a str),
-    Symbol(char),
-    /// A quote or comment that is never closed, or a name whose characters were lost.
-    Broken,
-    End,
-}
-
-/// A place in a statement. Tokens are read as they are needed, so a PL/SQL body or a password is never looked at.
+/// A position in a statement. Tokens are read only as needed, so a PL/SQL body or a password is never scanned.
 #[derive(Clone, Copy)]
 pub(super) struct Tokens<'a> {
     text: &'a str,
@@ -32,84 +29,6 @@ pub(super) struct Tokens<'a> {
     pub next: Token<'a>,
 }
 
-/// Oracle takes the full-width forms of East Asian keyboards for their ASCII ones, except inside names and strings.
-fn narrow(character: char) -> char {
-    match character {
-        '！'..='～' => char::from((u32::from(character) - 0xFEE0) as u8),
-        _ => character,
-    }
-}
-
-pub(super) fn narrowed(text: &str) -> String {
-    text.chars().map(narrow).collect()
-}
-
-fn is_blank(character: char) -> bool {
-    character.is_whitespace() || matches!(character, '\0' | '\u{FEFF}')
-}
-
-fn is_in_word(character: char) -> bool {
-    match narrow(character) {
-        ascii if ascii.is_ascii() => ascii.is_ascii_alphanumeric() || matches!(ascii, '_' | '$' | '#'),
-        other => !is_blank(other),
-    }
-}
-
-fn length_while(text: &str, mut belongs: impl FnMut(char) -> bool) -> usize {
-    text.find(|character| !belongs(character)).unwrap_or(text.len())
-}
-
-/// The token at the start of `text`, and its length. `None` if it is broken.
-fn first_token(text: &str) -> Option<(Token<'_>, usize)> {
-    let is_whole =
-        |name: &&str| !name.contains(char::REPLACEMENT_CHARACTER) && name.chars().nth(NAME_CHARACTERS_MAX).is_none();
-    let mut leading = text.chars().map(narrow);
-    Some(match (text.as_bytes(), leading.next(), leading.next()) {
-        (_, None, _) => (Token::End, 0),
-        ([b'\'', ..], ..) => string(text, 1)?,
-        ([b'n' | b'N', b'\'', ..], ..) => string(text, 2)?,
-        ([b'q' | b'Q', b'\'', ..], ..) => q_string(text, 2)?,
-        ([b'n' | b'N', b'q' | b'Q', b'\'', ..], ..) => q_string(text, 3)?,
-        ([b'"', ..], ..) => {
-            let name = Some(text[1..].split_once('"')?.0).filter(is_whole)?;
-            (Token::Quoted(name), name.len() + 2)
-        }
-        ([b'/', b'*', ..], ..) | (_, Some('\'' | '"'), _) => return None,
-        (_, Some('0'..='9'), _) | (_, Some('.'), Some('0'..='9')) => {
-            let mut previous = ' ';
-            let length = length_while(text, |character| {
-                let (before, it) = (std::mem::replace(&mut previous, narrow(character)), narrow(character));
-                it.is_ascii_alphanumeric() || it == '.' || matches!((before, it), ('e' | 'E', '+' | '-'))
-            });
-            (Token::Number(&text[..length]), length)
-        }
-        (_, Some(first), _) if is_in_word(first) => {
-            let word = Some(&text[..length_while(text, is_in_word)]).filter(is_whole)?;
-            (Token::Word(word), word.len())
-        }
-        (_, Some(symbol), _) => (Token::Symbol(symbol), text.chars().next()?.len_utf8()),
-    })
-}
-
-fn string(text: &str, start: usize) -> Option<(Token<'_>, usize)> {
-    let mut end = start;
-    loop {
-        end += text[end..].find('\'')?;
-        if !text[end + 1..].starts_with('\'') {
-            return Some((Token::Text(&text[start..end], true), end + 1));
-        }
-        end += 2;
-    }
-}
-
-/// Such as `q'[it's]'`.
-fn q_string(text: &str, start: usize) -> Option<(Token<'_>, usize)> {
-    let opening = text[start..].chars().next()?;
-    let closing = "[{(<".find(opening).map_or(opening, |index| char::from(b"]})>"[index]));
-    let (content, rest) = text[start + opening.len_utf8()..].split_once(&format!("{closing}'"))?;
-    Some((Token::Text(content, false), text.len() - rest.len()))
-}
-
 impl<'a> Tokens<'a> {
     pub(super) fn new(text: &'a str) -> Self {
         let mut tokens = Self { text, start: 0, end: 0, next: Token::End };
@@ -117,7 +36,7 @@ impl<'a> Tokens<'a> {
         tokens
     }
 
-    /// Moves on by one token. A broken one is never passed.
+    /// Consumes one token. The cursor never moves past a broken token.
     pub(super) fn take(&mut self) -> Token<'a> {
         let mut rest = self.text[self.end..].trim_start_matches(is_blank);
         while let Some((_, after)) = match rest.as_bytes() {
@@ -137,7 +56,7 @@ impl<'a> Tokens<'a> {
         self.start
     }
 
-    /// It never quotes the text, which may hold a password.
+    /// A syntax error. It never quotes the text, which may hold a password.
     pub(super) fn expected<T>(&self, what: &str) -> Parsed<T> {
         Err(format!("expected {what} at byte {}", self.start))
     }
@@ -155,7 +74,7 @@ impl<'a> Tokens<'a> {
         }
     }
 
-    /// Quoted and kept as it is, or unquoted and folded to upper case.
+    /// Consumes a name. An unquoted name is converted to upper case.
     pub(super) fn name(&mut self) -> Parsed<String> {
         let name = match self.next {
             Token::Word(word) => upper_case(word),
@@ -166,14 +85,14 @@ impl<'a> Tokens<'a> {
         Ok(name)
     }
 
-    /// `name` or `qualifier.name`.
+    /// Consumes `name` or `qualifier.name`.
     pub(super) fn qualified(&mut self) -> Parsed<(Option<String>, String)> {
         let first = self.name()?;
         if self.accept(".") { Ok((Some(first), self.name()?)) } else { Ok((None, first)) }
     }
 
-    /// Passes one token, or one whole bracket, and says whether it could. Nesting is counted, not recursed into.
-    pub(super) fn skip(&mut self) -> bool {
+    /// Skips one token or one whole bracket, and fails at the end of the text. Deep nesting needs no recursion.
+    pub(super) fn try_skip(&mut self) -> bool {
         let mut depth = 0_usize;
         loop {
             match self.take() {
@@ -188,7 +107,7 @@ impl<'a> Tokens<'a> {
         }
     }
 
-    /// The text between this place and a later one, without comments and in ASCII where it is full-width.
+    /// The text between this position and a later one, without comments and with full-width characters as ASCII.
     pub(super) fn words_before(mut self, later: &Self) -> String {
         let mut words = Vec::new();
         while self.start < later.start && words.len() < ITEMS_MAX {
@@ -205,5 +124,81 @@ impl<'a> Tokens<'a> {
 
     pub(super) fn expect_end(&self) -> Parsed<()> {
         if self.is_finished() { Ok(()) } else { self.expected("a known clause or the end") }
+    }
+
+    /// Consumes the tokens that match a whole pattern, or no tokens.
+    pub(super) fn accept(&mut self, pattern: &str) -> bool {
+        let mut ahead = *self;
+        let is_found = pattern.split_ascii_whitespace().all(|element| {
+            let choices = element.strip_suffix('?').unwrap_or(element);
+            choices.split('|').any(|choice| ahead.accept_choice(choice)) || choices != element
+        });
+        if is_found {
+            *self = ahead;
+        }
+        is_found
+    }
+
+    pub(super) fn expect(&mut self, pattern: &str) -> Parsed<()> {
+        if self.accept(pattern) { Ok(()) } else { self.expected(&format!("`{pattern}`")) }
+    }
+
+    pub(super) fn sees(mut self, pattern: &str) -> bool {
+        self.accept(pattern)
+    }
+
+    /// Consumes the longest match among the patterns of these lists.
+    pub(super) fn accept_listed(&mut self, lists: &[&str]) -> bool {
+        let start = *self;
+        for pattern in lists.iter().flat_map(|list| list.lines()) {
+            let mut ahead = start;
+            if ahead.accept(pattern) && ahead.offset() > self.offset() {
+                *self = ahead;
+            }
+        }
+        self.offset() > start.offset()
+    }
+
+    /// The position after the first match of a pattern outside brackets.
+    pub(super) fn find(mut self, pattern: &str) -> Option<Self> {
+        while !self.accept(pattern) {
+            self.try_skip().then_some(())?;
+        }
+        Some(self)
+    }
+
+    pub(super) fn is_at_name(&self) -> bool {
+        matches!(self.next, Token::Word(_) | Token::Quoted(_))
+            && !RESERVED.split_ascii_whitespace().any(|word| self.is_at(word))
+    }
+
+    fn accept_choice(&mut self, choice: &str) -> bool {
+        let mut ahead = *self;
+        let is_found = choice.split('+').all(|item| ahead.take_item(item));
+        if is_found {
+            *self = ahead;
+        }
+        is_found
+    }
+
+    fn take_item(&mut self, item: &str) -> bool {
+        match item {
+            "()" => self.is_at("(") && self.try_skip(),
+            "NAME" => self.is_at_name() && self.qualified().is_ok(),
+            "LABEL" => !self.is_at_clause() && self.take_item("NAME"),
+            "PARTS" => {
+                let is_found = self.accept("for+()|NAME");
+                while is_found && self.accept(",|to for+()|NAME") {}
+                is_found
+            }
+            "NUMBER" => matches!(self.take(), Token::Number(_)),
+            "TEXT" => matches!(self.take(), Token::Text(_) | Token::RawText(_)),
+            _ => self.is_at(item) && self.take() != Token::End,
+        }
+    }
+
+    fn is_at_clause(&self) -> bool {
+        let openings = PROPERTIES.lines().chain(MAINTENANCE.lines()).filter_map(|line| line.split_whitespace().next());
+        openings.flat_map(|choices| choices.split('|')).any(|word| self.is_at(word))
     }
 }

@@ -1,0 +1,156 @@
+//! One open transaction. Its records form a stack, with the top in memory and the older segments in the outbox.
+
+use redoferry_capture::source::Store;
+use redoferry_common::codec::frame;
+use redoferry_common::{Commit, Result, TableId, Xid};
+use redoferry_queue::SegmentId;
+use serde::{Deserialize, Serialize};
+
+use super::lob_state::LobState;
+use super::observations::Observations;
+use super::record::Record;
+use crate::tables::{DdlEffect, DdlRow};
+
+const SEGMENT_BYTES: usize = 1 << 20;
+/// A top up to this size is saved inside the transaction, so that a slow transaction leaves no tiny segments.
+const KEPT_BYTES_MAX: usize = 4 << 10;
+
+/// Stands for apply's checkpoint table among the tables that a transaction has changed.
+const CHECKPOINT: TableId = TableId(u32::MAX);
+
+/// Numbers transactions in the order that capture met them.
+pub(crate) type Serial = u64;
+
+/// An undo slot, which holds one transaction at a time. XIDs repeat across containers, so the container is included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct UndoSlot {
+    container: u32,
+    segment: u16,
+    slot: u16,
+}
+
+impl UndoSlot {
+    pub(super) fn of(container: u32, xid: Xid) -> Self {
+        Self { container, segment: xid.segment, slot: xid.slot }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct TransactionEnd {
+    pub commit: Commit,
+    pub is_rolled_back: bool,
+    pub(super) order: (u64, u64),
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct OpenTransaction {
+    pub serial: Serial,
+    pub xid: Xid,
+    pub(super) slot: UndoSlot,
+    /// `None` if the transaction's START was never read.
+    pub start_scn: Option<u64>,
+    pub(super) ending: Option<TransactionEnd>,
+    pub(super) displaced_at_scn: Option<u64>,
+    segments: Vec<SegmentId>,
+    pub(super) top: Vec<Record>,
+    pub(super) top_bytes: usize,
+    /// Every table that the transaction has changed, even if the change was undone.
+    pub tables: Vec<TableId>,
+    /// Tables with an undo row that matched no record. They are in doubt already, so later undo rows are not looked up.
+    pub(super) unmatched_tables: Vec<TableId>,
+    /// Whether some WHERE clause lacks its key, so that the coalescer must track rows by ROWID.
+    pub needs_rowids: bool,
+    /// The runs of LOB writes that replace the whole value.
+    pub whole_runs: Vec<u32>,
+    pub(super) lobs: LobState,
+    pub(super) ddl: Vec<DdlRow>,
+    pub effects: Vec<DdlEffect>,
+    #[serde(default)]
+    pub(super) observations: Observations,
+}
+
+impl OpenTransaction {
+    pub(super) fn new(serial: Serial, slot: UndoSlot, xid: Xid, start_scn: Option<u64>) -> Self {
+        Self { serial, xid, slot, start_scn, ..Self::default() }
+    }
+
+    pub(super) fn mark_as_applied(&mut self) {
+        if !self.is_applied() {
+            self.tables.push(CHECKPOINT);
+        }
+    }
+
+    /// Whether apply wrote the transaction, as a copy of another database's transactions.
+    pub(crate) fn is_applied(&self) -> bool {
+        self.tables.contains(&CHECKPOINT)
+    }
+
+    pub(crate) fn has_records(&self) -> bool {
+        !self.top.is_empty() || !self.segments.is_empty()
+    }
+
+    /// The SCN of a LOB statement that may have further rows.
+    pub(crate) fn unfinished_statement_scn(&self) -> Option<u64> {
+        self.lobs.statement_scn().filter(|_| self.ending.is_none())
+    }
+
+    pub(super) fn push(&mut self, record: Record) {
+        if !self.tables.contains(&record.table) {
+            self.tables.push(record.table);
+        }
+        self.top_bytes += record.weight();
+        self.top.push(record);
+    }
+
+    /// Ends the open LOB statement, and adds a record that puts the table in doubt if the transaction commits.
+    pub(super) fn doubt(&mut self, table: TableId, scn: u64, cause: String) {
+        self.lobs.end_statement();
+        self.push(Record::unreadable(table, scn, cause));
+    }
+
+    /// Spills a full top to the outbox. The newest record stays in memory, because the next row may add to it.
+    pub(super) fn spill_if_full(&mut self, store: &mut Store) -> Result<()> {
+        if self.top_bytes < SEGMENT_BYTES || self.top.len() < 2 {
+            return Ok(());
+        }
+        let newest = self.top.pop();
+        self.spill(store)?;
+        newest.into_iter().for_each(|record| self.push(record));
+        Ok(())
+    }
+
+    pub(super) fn shrink_for_saving(&mut self, store: &mut Store) -> Result<()> {
+        if self.top_bytes > KEPT_BYTES_MAX { self.spill(store) } else { Ok(()) }
+    }
+
+    fn spill(&mut self, store: &mut Store) -> Result<()> {
+        if !self.top.is_empty() {
+            self.segments.push(store.add_segment(frame::encode_tagged(&std::mem::take(&mut self.top)))?);
+        }
+        self.top_bytes = 0;
+        Ok(())
+    }
+
+    /// Brings the newest segment back into memory. Returns how many records were inserted at the front of `top`.
+    pub(super) fn unspill(&mut self, store: &mut Store) -> Result<usize> {
+        let Some(id) = self.segments.pop() else { return Ok(0) };
+        let records: Vec<Record> = frame::decode_tagged(&store.take_segment(id)?)?;
+        let count = records.len();
+        self.top_bytes += records.iter().map(Record::weight).sum::<usize>();
+        self.top.splice(..0, records);
+        Ok(count)
+    }
+
+    pub(crate) fn discard_records(&mut self, store: &mut Store) {
+        store.drop_segments(self.segments.drain(..));
+        (self.top, self.top_bytes) = (Vec::new(), 0);
+    }
+
+    /// Removes and returns the oldest segment's records.
+    pub(crate) fn take_oldest(&mut self, store: &mut Store) -> Result<Option<Vec<Record>>> {
+        if !self.segments.is_empty() {
+            return frame::decode_tagged(&store.take_segment(self.segments.remove(0))?).map(Some);
+        }
+        Ok(Some(std::mem::take(&mut self.top)).filter(|records| !records.is_empty()))
+    }
+}

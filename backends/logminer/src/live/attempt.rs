@@ -1,0 +1,213 @@
+//! One attempt at a pass: decides which mined rows are new, and moves the position over them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use redoferry_capture::source::{doubt, log_lost, restart_fix};
+use redoferry_common::{Error, Result, TableName};
+
+use super::filter::Filter;
+use super::hints::{CreatedTable, DdlBoundary, Lookahead};
+use super::logminer::MinedRow;
+use super::plan::PassPlan;
+use super::position::{AddresslessKey, RedoPosition};
+use super::{dictionary, disabled_logging};
+use crate::buffer::Assembler;
+use crate::row::{RedoRow, code};
+
+pub(super) struct PassAttempt<'a, 'i> {
+    pub assembler: &'a mut Assembler<'i>,
+    pub filter: &'a Filter,
+    pub previous: &'a RedoPosition,
+    pub next: RedoPosition,
+    pub end_scn: u64,
+    pub rows: usize,
+    addressless: BTreeMap<AddresslessKey, u32>,
+    pub lookahead: Lookahead,
+    /// This attempt added to `lookahead`, so its filter or its end was wrong and the pass must be read again.
+    pub is_outdated: bool,
+    /// The indexes into `lookahead.created` of the tables whose DDL this attempt has not read yet.
+    uncreated: BTreeSet<usize>,
+    /// The error for the first row that could not be assigned to its table. It is ignored if the attempt is outdated.
+    pub unassigned_row: Option<Error>,
+}
+
+impl<'a, 'i> PassAttempt<'a, 'i> {
+    pub(super) fn begin(
+        assembler: &'a mut Assembler<'i>,
+        filter: &'a Filter,
+        previous: &'a RedoPosition,
+        plan: &PassPlan,
+        lookahead: Lookahead,
+    ) -> Self {
+        let mut attempt = Self {
+            assembler,
+            filter,
+            previous,
+            next: previous.clone(),
+            end_scn: plan.end_scn,
+            rows: 0,
+            addressless: BTreeMap::new(),
+            uncreated: (0..lookahead.created.len()).collect(),
+            lookahead,
+            is_outdated: false,
+            unassigned_row: None,
+        };
+        attempt.begin_counts(plan);
+        attempt
+    }
+
+    /// Exempts partly read logs from the audit if the object ids have changed, because their counts mix two filters.
+    fn begin_counts(&mut self, plan: &PassPlan) {
+        if self.next.counted_ids == self.filter.object_ids {
+            return;
+        }
+        self.next.counted_ids.clone_from(&self.filter.object_ids);
+        for log in plan.logs.iter().flatten().filter(|log| log.first_scn <= self.previous.end_scn) {
+            self.next.threads.entry(log.thread).and_modify(|own| own.uncounted_through = log.sequence);
+        }
+    }
+
+    pub(super) fn take(&mut self, mut mined: MinedRow, session_key: u32) -> Result<()> {
+        self.rows += 1;
+        let row = &mined.row;
+        let is_change = matches!(row.code, code::INSERT | code::UPDATE | code::DELETE);
+        let is_filtered_id = self.filter.object_ids.binary_search(&row.object_id).is_ok();
+        if !mined.has_address() {
+            return self.take_addressless(mined, session_key);
+        }
+        let mark = self.previous.threads.get(&mined.thread).and_then(|own| own.mark.as_deref());
+        let was_read = row.scn <= self.previous.end_scn && mark.is_some_and(|mark| mined.address <= mark);
+        self.check_follows_creation(row, was_read);
+        if was_read {
+            mined.row.may_be_repeated = true;
+            return if code::LOCATORS.contains(&mined.row.code) { self.assembler.take(mined.row) } else { Ok(()) };
+        }
+        let Some(own) = self.next.threads.get_mut(&mined.thread) else {
+            return Err(Error::transient(format!("redo thread {} started while capture was reading", mined.thread))
+                .fix("it is tried again by itself"));
+        };
+        if own.mark.as_deref().is_none_or(|mark| mined.address > mark) {
+            mined.address.clone_into(own.mark.get_or_insert_default());
+        }
+        if !row.continues && (row.code == code::COMMIT || is_change && is_filtered_id) {
+            *own.counts.entry(mined.log_sequence().unwrap_or(0)).or_default() += 1;
+        }
+        if is_change && !is_filtered_id && !row.is_checkpoint() && self.assembler.tables.of_row(row).is_none() {
+            self.note_unknown_object(row);
+        }
+        if row.code == code::DDL {
+            disabled_logging::check_ddl(row, self.previous.start_bounds)?;
+        }
+        let (scn, statements_before) = (row.scn, self.assembler.stats.tables_with_ddl.len());
+        self.assembler.take(mined.row)?;
+        if self.assembler.stats.tables_with_ddl.len() > statements_before {
+            self.note_boundary(mined.thread, scn);
+            for place in statements_before..self.assembler.stats.tables_with_ddl.len() {
+                self.note_creation(self.assembler.stats.tables_with_ddl[place].clone(), scn);
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves the end of the pass to a DDL commit. On RAC, any DDL below a layout change that was already read came out
+    /// of order, so the pass must end there too.
+    fn note_boundary(&mut self, thread: u32, commit_scn: u64) {
+        // Late DDL can lie below the position, but a pass cannot end below the position.
+        let scn =
+            self.assembler.stats.first_layout_change_scn.map(|scn| scn.min(commit_scn).max(self.previous.end_scn));
+        if let Some(scn) = scn.filter(|scn| self.lookahead.boundary.is_none_or(|boundary| *scn < boundary.scn)) {
+            (self.lookahead.boundary, self.is_outdated) = (Some(DdlBoundary { scn, thread }), true);
+        }
+    }
+
+    /// Gives a table that the last commit created all of its object ids, or makes the next attempt fetch them.
+    fn note_creation(&mut self, name: TableName, scn: u64) {
+        let tables = &mut *self.assembler.tables;
+        let Some(table) = tables.named(&name.owner, &name.name).map(|id| tables.get(id)) else { return };
+        let (id, own_id, is_index_organized) =
+            (table.id, table.object_ids.first().copied(), table.layout.is_index_organized);
+        let created = &mut self.lookahead.created;
+        match created.iter().position(|it| (it.scn, &it.name, it.own_id) == (scn, &name, own_id)) {
+            Some(place) => {
+                self.uncreated.remove(&place);
+                tables.edit(id, |table| table.object_ids.clone_from(&created[place].object_ids));
+            }
+            None if own_id.is_none_or(|own| self.filter.object_ids.binary_search(&own).is_err()) => {
+                created.push(CreatedTable {
+                    name,
+                    own_id,
+                    object_ids: Vec::from_iter(own_id),
+                    is_index_organized,
+                    scn,
+                });
+                self.is_outdated = true;
+            }
+            None => {}
+        }
+    }
+
+    /// Doubts a new table whose row was read before its DDL. On RAC, the two can be on different threads.
+    fn check_follows_creation(&mut self, row: &RedoRow, was_read: bool) {
+        let mut created = self.lookahead.created.iter().enumerate().filter(|_| row.is_change());
+        let is_early = |place| was_read || self.uncreated.contains(&place);
+        if let Some((_, table)) = created
+            .rfind(|(_, it)| it.scn <= row.scn && it.object_ids.contains(&row.object_id))
+            .filter(|(place, _)| is_early(*place))
+        {
+            let cause = format!("a change at SCN {} was read before the DDL that made the table", row.scn);
+            self.unassigned_row.get_or_insert(doubt(&table.name, cause));
+        }
+    }
+
+    fn note_unknown_object(&mut self, row: &RedoRow) {
+        let (name, tables) = (TableName::new(row.owner, row.table), &self.assembler.tables);
+        if !self.filter.by_name.contains(&name) {
+            self.next.skipped_dropped_segment = true;
+        } else if self.lookahead.looked_up_ids.insert(row.object_id) {
+            // The next attempt reads the object ids again, and so finds this id if it belongs to a new partition.
+            self.is_outdated = true;
+        } else if tables.named(row.owner, row.table).is_none_or(|id| tables.get(id).known_from_scn < row.scn) {
+            self.unassigned_row.get_or_insert_with(|| dictionary::other_object(&name, row.object_id));
+        }
+    }
+
+    /// Takes a row without an address once. Such rows return in every pass, and a repeated ROLLBACK would end the
+    /// slot's next transaction.
+    fn take_addressless(&mut self, mined: MinedRow, session_key: u32) -> Result<()> {
+        let row = mined.row;
+        let key = (session_key, row.scn, row.xid.segment, row.xid.slot, row.code);
+        let met = self.addressless.entry(key).or_default();
+        *met += 1;
+        if *met <= self.previous.addressless.get(&key).copied().unwrap_or(0) {
+            return Ok(());
+        }
+        self.next.addressless.insert(key, *met);
+        let is_captured = self.assembler.tables.of_row(&row).is_some() && row.code != code::INTERNAL;
+        if is_captured || row.code == code::DDL {
+            return Err(log_lost(format!(
+                "a change to {}.{} at SCN {} has no log address (RS_ID)",
+                row.owner, row.table, row.scn
+            ))
+            .fix(restart_fix("")));
+        }
+        // An empty commit on thread 0 has no START, and is skipped.
+        if mined.thread == 0 && row.code == code::COMMIT && !self.assembler.buffer.knows(row.container, row.xid) {
+            return Ok(());
+        }
+        self.assembler.take(row)
+    }
+
+    /// Doubts a repartitioned table if rows of a dropped segment were skipped, which may have been its partition.
+    pub(super) fn check_partitions(&self) -> Result<()> {
+        let tables = &self.assembler.tables;
+        for (name, scn) in self.assembler.stats.repartitioned.iter().filter(|_| self.next.skipped_dropped_segment) {
+            if tables.named(&name.owner, &name.name).is_some_and(|id| tables.get(id).known_from_scn < *scn) {
+                let cause = format!(
+                    "it was repartitioned at SCN {scn}, and earlier changes may have been to a partition that is gone"
+                );
+                return Err(doubt(name, cause));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,140 @@
+//! Reads the source database's release, container, encodings and logging settings.
+
+use redoferry_common::config::CaptureSettings;
+use redoferry_common::{Error, Result};
+use redoferry_oracle::catalog::{Logging, container_id};
+use redoferry_oracle::{Row, Session, Version};
+use serde::{Deserialize, Serialize};
+
+use crate::tables::{CharacterSet, Encodings};
+
+/// Identifies a database's history. It changes when the database is replaced, or recovered to an earlier time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Incarnation {
+    pub dbid: u64,
+    pub resetlogs_scn: u64,
+}
+
+/// Reads the incarnation and the current SCN.
+pub(super) fn read_incarnation(session: &mut dyn Session) -> Result<(Incarnation, u64)> {
+    let row = session.one_row("SELECT DBID, RESETLOGS_CHANGE#, CURRENT_SCN FROM V$DATABASE", &[])?;
+    Ok((Incarnation { dbid: row.number(0)?, resetlogs_scn: row.number(1)? }, row.number(2)?))
+}
+
+/// How LogMiner learns which logs to read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum MiningMode {
+    /// Capture adds the log files. When mining from a CDB's root, the number is the tables' container.
+    Files(Option<u32>),
+    /// Inside a pluggable database Oracle finds the logs itself.
+    Pluggable,
+}
+
+pub(super) struct DatabaseInfo {
+    pub version: Version,
+    pub mining: MiningMode,
+    /// The tables' container, if it is a pluggable database.
+    pub pdb: Option<u32>,
+    pub encodings: Encodings,
+    pub archives_logs: bool,
+    pub logs_minimally: bool,
+    pub logs_all_columns: bool,
+    pub logs_primary_keys: bool,
+    pub forces_logging: bool,
+}
+
+impl DatabaseInfo {
+    /// Every reason why this database cannot be mined, apart from disabled logging.
+    pub(super) fn problems(&self, settings: &CaptureSettings) -> Vec<Error> {
+        let unarchived = (!self.archives_logs && !settings.allow_noarchivelog).then(|| {
+            Error::usage("the database is in NOARCHIVELOG mode, so a short pause in capture would lose redo")
+                .fix("put it in ARCHIVELOG mode, or accept that with `allow_noarchivelog = true` under [capture]")
+        });
+        let too_old = (self.mining == MiningMode::Pluggable && !self.version.can_mine_inside_pdb()).then(unminable_pdb);
+        [unarchived, too_old].into_iter().flatten().collect()
+    }
+
+    /// Reads the logging settings again, which a DBA may have changed. Returns the incarnation and the current SCN.
+    pub(super) fn refresh(&mut self, mining: &mut dyn Session) -> Result<(Incarnation, u64)> {
+        let database = database_row(mining)?;
+        [self.logs_minimally, self.logs_primary_keys, self.logs_all_columns, self.forces_logging] = flags(&database);
+        Ok((Incarnation { dbid: database.number(5)?, resetlogs_scn: database.number(6)? }, database.number(7)?))
+    }
+
+    pub(super) fn logging(&self) -> Logging {
+        Logging { all_columns: self.logs_all_columns, primary_key: self.logs_primary_keys }
+    }
+
+    /// `tables` is the session inside the tables' container, if that differs from the mining session's container.
+    pub(super) fn read(mining: &mut dyn Session, tables: Option<&mut dyn Session>) -> Result<Self> {
+        let version = mining.version();
+        let database = database_row(mining)?;
+        let [logs_minimally, logs_primary_keys, logs_all_columns, forces_logging] = flags(&database);
+        let own_container = container_id(mining)?;
+        let tables: &mut dyn Session = match tables {
+            Some(tables) => tables,
+            None => mining,
+        };
+        let mining = match own_container {
+            0 => MiningMode::Files(None),
+            1 => MiningMode::Files(Some(container_id(tables)?)),
+            // LogMiner would show only this container's redo, which lacks the tables' changes.
+            own if container_id(tables)? != own => {
+                return Err(Error::usage("`connect` leads to one pluggable database, and `container` names another")
+                    .fix("connect to CDB$ROOT, or to the tables' own pluggable database with no `container`"));
+            }
+            _ => MiningMode::Pluggable,
+        };
+        let query = "SELECT (SELECT VALUE FROM NLS_DATABASE_PARAMETERS WHERE PARAMETER = 'NLS_CHARACTERSET'), \
+                     (SELECT VALUE FROM NLS_DATABASE_PARAMETERS WHERE PARAMETER = 'NLS_NCHAR_CHARACTERSET'), DBTIMEZONE FROM DUAL";
+        let names = tables.one_row(query, &[])?;
+        CharacterSet(names.text(0).to_owned()).check_readable()?;
+        Ok(Self {
+            version,
+            mining,
+            pdb: match mining {
+                MiningMode::Files(container) => container.filter(|id| *id > 1),
+                MiningMode::Pluggable => Some(own_container),
+            },
+            encodings: Encodings {
+                character_set: CharacterSet(names.text(0).to_owned()),
+                national_character_set: CharacterSet(names.text(1).to_owned()),
+                time_zone: names.text(2).to_owned(),
+            },
+            archives_logs: matches!(database.text(0), "ARCHIVELOG" | "MANUAL"),
+            logs_minimally,
+            logs_primary_keys,
+            logs_all_columns,
+            forces_logging,
+        })
+    }
+}
+
+fn database_row(mining: &mut dyn Session) -> Result<Row> {
+    let query = "SELECT LOG_MODE, SUPPLEMENTAL_LOG_DATA_MIN, SUPPLEMENTAL_LOG_DATA_PK, SUPPLEMENTAL_LOG_DATA_ALL, \
+                 FORCE_LOGGING, DBID, RESETLOGS_CHANGE#, CURRENT_SCN FROM V$DATABASE";
+    mining.one_row(query, &[]).map_err(|error| explain_grants(error, mining.version()))
+}
+
+/// Reads the four logging settings. STANDBY NOLOGGING does not count as force logging, because loads bypass redo.
+fn flags(database: &Row) -> [bool; 4] {
+    [database.text(1) != "NO", database.text(2) == "YES", database.text(3) == "YES", database.text(4) == "YES"]
+}
+
+pub fn unminable_pdb() -> Error {
+    Error::usage("before 19.10 a pluggable database can only be mined from the root")
+        .fix("connect to CDB$ROOT as a common user, and name the pluggable database in `container`")
+}
+
+/// Rewords the error for a missing grant, which Oracle reports as a view or package that does not exist.
+pub(super) fn explain_grants(error: Error, version: Version) -> Error {
+    match error.ora() {
+        Some(code @ (942 | 1031 | 6550)) => {
+            Error::usage(format!("this user may not mine redo: {}", error.message())).with_ora(code).fix(format!(
+                "GRANT {} to it, and the rest that `redoferry check --sql` prints",
+                version.mining_privilege()
+            ))
+        }
+        _ => error,
+    }
+}

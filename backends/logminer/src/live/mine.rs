@@ -1,0 +1,131 @@
+//! Mines the logs of a pass in one LogMiner session, and audits the logs that the pass has finished.
+
+use redoferry_capture::source::{log_lost, restart_fix};
+use redoferry_common::Result;
+use redoferry_oracle::Flow;
+use redoferry_oracle::values::Sql;
+
+use super::attempt::PassAttempt;
+use super::database::MiningMode;
+use super::filter::{Filter, in_container, push_object_ids};
+use super::hints::{MiningHints, PASS_ROWS_MAX, PassOutcome, SPAN_MIN};
+use super::logminer::{FetchEnd, TextForm, explain};
+use super::logs::{Log, Logs};
+use super::plan::push_unread;
+use super::sessions::Sessions;
+use crate::row::CsfJoiner;
+
+/// Mines these threads in one LogMiner session.
+pub(super) fn mine(
+    sessions: &mut Sessions,
+    hints: &mut MiningHints,
+    attempt: &mut PassAttempt,
+    threads: &[Vec<&Log>],
+    all: &Logs,
+) -> Result<PassOutcome> {
+    let numbers: Vec<_> = threads.iter().map(|logs| logs[0].thread).collect();
+    let earlier = threads
+        .iter()
+        .filter(|_| hints.starts_one_log_earlier)
+        .filter_map(|logs| all.get(logs[0].thread, logs[0].sequence.checked_sub(1)?));
+    let logs: Vec<_> = earlier.chain(threads.iter().flatten().copied()).collect();
+    // Mining starts at the log's first SCN. A log switch flushes every strand, so late redo is never older than that.
+    let first_scn = |logs: &mut dyn Iterator<Item = &&Log>| logs.map(|log| log.first_scn).min().unwrap_or(0);
+    let usual_start_scn = first_scn(&mut threads.iter().flatten());
+    // LogMiner refuses an empty range, so the end may be raised. The condition still excludes rows beyond the pass.
+    let start_scn = first_scn(&mut logs.iter());
+    sessions.logminer.start(&sessions.database, &logs, start_scn, attempt.end_scn.max(start_scn + 1))?;
+
+    let mut condition = Sql::default();
+    let statement_scn = attempt.assembler.buffer.iter().filter_map(|it| it.unfinished_statement_scn()).min();
+    let new_objects: Vec<_> = attempt.lookahead.created.iter().flat_map(|it| &it.object_ids).copied().collect();
+    push_unread(&mut condition, attempt.previous, &numbers, attempt.end_scn, statement_scn, &new_objects);
+    attempt.filter.push(condition.push(" AND "), &sessions.database);
+    let character_set = &sessions.database.encodings.character_set;
+    // Other multibyte sets are always fetched as bytes, because Oracle silently converts half of a cut character.
+    let as_bytes = hints.cuts_characters
+        || attempt.previous.cuts_characters
+        || character_set.is_multibyte() && !character_set.is_utf8() && character_set.is_known();
+    if as_bytes {
+        attempt.assembler.text_encoding = character_set.clone();
+    }
+    let form = if as_bytes { TextForm::DatabaseBytes } else { TextForm::Utf8 };
+    let has_budget = attempt.end_scn - attempt.previous.end_scn > SPAN_MIN;
+    let session_key = if sessions.database.mining == MiningMode::Pluggable { 0 } else { numbers[0] };
+    let fetched = sessions.logminer.fetch(&sessions.database, &condition, form, &mut |mined| {
+        if mined.has_address() || mined.row.scn >= usual_start_scn {
+            attempt.take(mined, session_key)?;
+        }
+        let must_stop = attempt.is_outdated || has_budget && attempt.rows > PASS_ROWS_MAX;
+        Ok(if must_stop { Flow::Stop } else { Flow::Continue })
+    });
+    // An overwritten log gives unpredictable rows, so the pass is discarded together with any error.
+    let is_intact = if matches!(fetched, Ok(FetchEnd::CutCharacter)) { Ok(true) } else { sessions.are_logs_intact() };
+    match (is_intact, &fetched) {
+        (Ok(false), _) => return Ok(PassOutcome::Discard),
+        // An ORA error during the fetch ends the session. That error is reported, and not the lost session.
+        (Err(error), fetched) if !fetched.as_ref().is_err_and(|own| own.ora().is_some()) => return Err(error),
+        _ => {}
+    }
+    match fetched? {
+        FetchEnd::Complete if attempt.assembler.joiner.is_midway() => return Err(CsfJoiner::incomplete()),
+        FetchEnd::Complete => return finish_logs(sessions, attempt, threads, session_key),
+        FetchEnd::CutCharacter => {
+            sessions.reconnect()?;
+            hints.cuts_characters = true;
+        }
+        FetchEnd::Stopped if attempt.is_outdated => hints.lookahead = std::mem::take(&mut attempt.lookahead),
+        FetchEnd::Stopped => hints.span = ((attempt.end_scn - attempt.previous.end_scn) / 2).max(SPAN_MIN),
+    }
+    Ok(PassOutcome::Discard)
+}
+
+/// Moves the position past the closed logs that the pass read to their end, and audits the row count of each.
+fn finish_logs(
+    sessions: &mut Sessions,
+    attempt: &mut PassAttempt,
+    threads: &[Vec<&Log>],
+    session_key: u32,
+) -> Result<PassOutcome> {
+    for log in threads.iter().flatten() {
+        let Some(next_scn) = log.next_scn.filter(|next| attempt.end_scn >= next.saturating_sub(1)) else { continue };
+        let own = attempt.next.threads.entry(log.thread).or_default();
+        let fetched = own.counts.remove(&log.sequence).unwrap_or(0);
+        (own.sequence, own.first_scn) = (log.sequence + 1, next_scn);
+        if log.sequence <= own.uncounted_through {
+            continue;
+        }
+        let counted = count_rows(sessions, log, attempt.filter);
+        if counted.as_ref().ok() != Some(&fetched) {
+            if !sessions.are_logs_intact()? {
+                return Ok(PassOutcome::Discard);
+            }
+            let Log { thread, sequence, first_scn, .. } = log;
+            let (last_scn, counted) = (next_scn - 1, counted?);
+            let message = format!(
+                "log {sequence} of thread {thread} (SCN {first_scn} to {last_scn}) holds {counted} changes and \
+                 commits, but {fetched} were read"
+            );
+            return Err(log_lost(message).fix(restart_fix("")));
+        }
+    }
+    let starts = threads.iter().filter_map(|logs| attempt.next.threads.get(&logs[0].thread)).map(|own| own.first_scn);
+    let next_start_scn = starts.min().unwrap_or(0);
+    attempt.next.addressless.retain(|(key, scn, ..), _| *key != session_key || *scn >= next_start_scn);
+    Ok(PassOutcome::Keep)
+}
+
+/// Counts a log's changes and commits. This audit is the only check that detects a row lost in mid-transaction.
+fn count_rows(sessions: &mut Sessions, log: &Log, filter: &Filter) -> Result<u64> {
+    let mut sql = Sql::new(format!(
+        "SELECT COUNT(*) FROM V$LOGMNR_CONTENTS WHERE {}THREAD# = {} AND RS_ID LIKE ",
+        in_container(&sessions.database),
+        log.thread
+    ));
+    sql.bind(format!("%0x{:06x}.%", log.sequence).as_str());
+    sql.push(" AND CSF = 0 AND OPERATION_CODE IN (1, 2, 3, 7) AND (OPERATION_CODE = 7");
+    push_object_ids(&mut sql, &filter.object_ids);
+    sql.push(")");
+    let counted = sessions.logminer.session.one_row(&sql.text, &sql.binds);
+    counted.map_err(|error| explain(error, &sessions.database))?.number(0)
+}

@@ -1,0 +1,139 @@
+//! Plans a pass: where it ends, which logs it needs, and the condition that selects the unread rows.
+
+use redoferry_common::{Error, Result};
+use redoferry_oracle::values::Sql;
+
+use super::filter::push_object_ids;
+use super::logminer::ZERO_ADDRESS;
+use super::logs::{Log, Logs, Thread};
+use super::position::{RedoPosition, ThreadPosition};
+use crate::row::code;
+
+/// The most logs of one thread in a pass, which keeps passes short while catching up.
+const LOGS_PER_PASS_MAX: usize = 4;
+
+/// What one pass reads.
+pub(super) struct PassPlan<'a> {
+    pub end_scn: u64,
+    /// Commits up to this SCN may be published, because no unread commit can lie below them.
+    pub safe_scn: u64,
+    /// Each thread's logs, from its oldest unfinished log. None of the lists is empty.
+    pub logs: Vec<Vec<&'a Log>>,
+}
+
+pub(super) struct PlanSettings {
+    pub archives_logs: bool,
+    pub strict_commit_order: bool,
+}
+
+impl<'a> PassPlan<'a> {
+    /// Lowers `end_scn` to what the logs cover. Fails if a thread's next log is missing.
+    pub(super) fn new(
+        position: &mut RedoPosition,
+        threads: &[Thread],
+        logs: &'a Logs,
+        mut end_scn: u64,
+        current_scn: u64,
+        settings: &PlanSettings,
+    ) -> Result<Self> {
+        let mut gap = None;
+        for thread in threads {
+            let Some(own) = Self::position_of(position, thread, logs, settings)? else { continue };
+            let unbroken = logs.unbroken(thread.number, own.sequence, end_scn);
+            let Some(last) = unbroken.iter().take(LOGS_PER_PASS_MAX).next_back() else {
+                if thread.is_open || own.sequence <= thread.sequence && own.first_scn < thread.checkpoint_scn {
+                    gap = Some(logs.gap(thread.number, own.sequence, own.first_scn, settings.archives_logs));
+                }
+                continue;
+            };
+            // The end is lowered here, because Oracle would silently lower an end that lies beyond the added logs.
+            if let Some(next_scn) = last.next_scn.filter(|_| thread.is_open || last.sequence < thread.sequence) {
+                end_scn = end_scn.min(next_scn.saturating_sub(1));
+            }
+        }
+        if let Some(gap) = gap {
+            return Err(gap);
+        }
+        let end_scn = end_scn.max(position.end_scn);
+        let mut plan = Self { end_scn, safe_scn: end_scn, logs: Vec::new() };
+        for (thread, own) in threads.iter().filter_map(|thread| Some((thread, position.threads.get(&thread.number)?))) {
+            let needed = logs.unbroken(thread.number, own.sequence, end_scn);
+            if threads.len() > 1 && thread.is_open {
+                let current_log_scn = logs.of_thread(thread.number).next_back().map_or(0, |log| log.first_scn);
+                let barrier = thread.last_redo_scn.filter(|_| !settings.strict_commit_order).unwrap_or(current_log_scn);
+                plan.safe_scn = plan.safe_scn.min(barrier.saturating_sub(1));
+            }
+            match needed.first() {
+                Some(first) if first.first_scn <= end_scn && first.first_scn < current_scn => plan.logs.push(needed),
+                // LogMiner refuses an empty range. This thread's rows lie above the mark, so a later pass reads them.
+                Some(first) => plan.safe_scn = plan.safe_scn.min(first.first_scn.saturating_sub(1)),
+                None => {}
+            }
+        }
+        Ok(plan)
+    }
+
+    /// A thread's position. A thread that came up after capture began starts at its first log beyond the position.
+    fn position_of<'p>(
+        position: &'p mut RedoPosition,
+        thread: &Thread,
+        logs: &Logs,
+        settings: &PlanSettings,
+    ) -> Result<Option<&'p ThreadPosition>> {
+        let read_scn = position.end_scn.max(position.start_bounds.skip_through_scn.0);
+        if !position.threads.contains_key(&thread.number) && (thread.is_open || thread.checkpoint_scn > read_scn) {
+            let from_scn = read_scn.max(thread.enabled_at_scn);
+            let first = logs.reaching(thread.number, from_scn);
+            let is_complete = |log: &&Log| {
+                log.first_scn <= from_scn || log.sequence == 1 || logs.get(log.thread, log.sequence - 1).is_some()
+            };
+            let missing = first.map_or(thread.sequence, |log| log.sequence.saturating_sub(1));
+            let gap = || logs.gap(thread.number, missing, from_scn, settings.archives_logs);
+            position.threads.insert(thread.number, ThreadPosition::at(first.filter(is_complete).ok_or_else(gap)?));
+        }
+        Ok(position.threads.get(&thread.number))
+    }
+}
+
+/// Adds the condition for the unread rows of these threads, up to `end_scn`.
+///
+/// A LOB's locator row has its statement's address, so it can appear below the mark. Locators from `statement_scn` on
+/// are therefore fetched again. So is every row of `new_objects`, which no earlier pass asked for.
+pub(super) fn push_unread(
+    sql: &mut Sql,
+    position: &RedoPosition,
+    threads: &[u32],
+    end_scn: u64,
+    statement_scn: Option<u64>,
+    new_objects: &[u64],
+) {
+    sql.push("SCN <= ").bind(end_scn).push(" AND (SCN > ").bind(position.end_scn);
+    for thread in threads {
+        sql.push(&format!(" OR (THREAD# = {thread}"));
+        if let Some(mark) = position.threads.get(thread).and_then(|own| own.mark.as_deref()) {
+            sql.push(" AND RS_ID > ").bind(mark);
+        }
+        sql.push(")");
+    }
+    sql.push(&format!(" OR RS_ID LIKE '%{ZERO_ADDRESS}%' OR THREAD# = 0"));
+    if let Some(scn) = statement_scn {
+        let [lob, xml, string] = code::LOCATORS;
+        sql.push(&format!(" OR (OPERATION_CODE IN ({lob}, {xml}, {string}) AND SCN >= ")).bind(scn).push(")");
+    }
+    push_object_ids(sql, new_objects);
+    sql.push(")");
+}
+
+/// In NOARCHIVELOG mode, the warning that a thread's next log switch would overwrite unread redo.
+pub(super) fn overrun_alarm(position: &RedoPosition, logs: &Logs) -> Option<Error> {
+    position.threads.iter().find_map(|(thread, own)| {
+        let online = logs.of_thread(*thread).count();
+        let switches_left = 1 + logs.of_thread(*thread).filter(|log| log.sequence < own.sequence).count();
+        (switches_left == 1 && online > 1).then(|| {
+            Error::transient(format!(
+                "one more log switch of thread {thread} would overwrite redo that capture still needs"
+            ))
+            .fix("add or enlarge redo log groups, or use ARCHIVELOG mode")
+        })
+    })
+}
