@@ -12,12 +12,11 @@ use crate::{Target, chart, report, scaled};
 
 pub(crate) fn run(root: &Path, program: &str) {
     let mut bars = Vec::new();
-    for (name, write, size, most) in
-        [("orders", orders as fn(&Path, _) -> _, 20_000, 10.5), ("tracks", tracks, 100_000, 13.0)]
-    {
+    for (name, most) in [("orders", 10.5), ("tracks", 13.0)] {
         let folder = root.join(name);
-        let (workload, [target, text]) =
-            (write(&folder, scaled(size)), ["target.db", "text.sql"].map(|it| folder.join(it)));
+        let workload =
+            if name == "orders" { orders(&folder, scaled(20_000)) } else { tracks(&folder, scaled(100_000)) };
+        let [target, text] = ["target.db", "text.sql"].map(|file| folder.join(file));
         let [_, replayed] = ["load", "run"].map(|export| replay(program, &folder.join(export), &target));
         assert_exact(&workload, &target);
 

@@ -8,7 +8,7 @@ use redoferry_common::{
 };
 use redoferry_queue::{Outbox, PassCommit};
 
-use crate::support::{OPERATOR, TRANSPORT, eventually};
+use crate::support::*;
 use crate::{Target, median, report, scaled};
 
 /// A batch of a megabyte rewrites each of these rows, so the target stays small.
@@ -24,7 +24,7 @@ fn fill(outbox: &Outbox, megabytes: usize) -> u64 {
         nullable: id > 0,
     };
     let columns = vec![column(0, "ID", "NUMBER"), column(1, "DATA", "RAW(2000)")];
-    let schema = TableSchema { name: TableName::new("APP", "T0"), columns, key: vec![0] };
+    let schema = TableSchema { name: TableName::new("APP", "STOCK"), columns, key: vec![0] };
     for number in 0..megabytes {
         let change = |id| {
             let mut noise = vec![0; ROW_BYTES];
@@ -51,9 +51,8 @@ fn fill(outbox: &Outbox, megabytes: usize) -> u64 {
 
 /// Returns megabytes a second, and the megabytes that the outbox's files take afterwards.
 fn drain(megabytes: usize) -> (f64, f64) {
-    let folder = tempfile::tempdir().unwrap();
-    let (mut hq, mut ship) = crate::nodes::pair(folder.path(), "");
-    let outbox = Outbox::open(&hq.path("state")).unwrap();
+    let Pair { hq, ship, .. } = &mut Pair::new(&[FROM_EXPORT, NO_GRACE].concat(), TO_SQLITE);
+    let outbox = hq.outbox();
     let (last, stream) = (fill(&outbox, megabytes), outbox.streams().unwrap()[0].id);
     ship.start(OPERATOR);
     eventually(|| ship.sqlite_rows("SELECT 1 FROM REDOFERRY_LOG"));

@@ -1,48 +1,35 @@
 //! Two running nodes: how soon a commit arrives, and what they cost while idle.
 
-use std::fs;
 use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use redoferry_sim::{Export, Source, text_row};
 
-use crate::replay::memory_mib;
-use crate::support::{Node, eventually, introduce};
+use crate::support::*;
 use crate::{Target, report, scaled};
 
-const COUNT: &str = "SELECT count(*) FROM \"APP.T0\"";
+const COUNT: &str = "SELECT count(*) FROM \"APP.STOCK\"";
 const IDLE_TIME: Duration = Duration::from_secs(20);
 
-/// hq reads the export in its folder `redo`, and ship applies it to its `replica.db`.
-pub(crate) fn pair(folder: &Path, terms: &str) -> (Node, Node) {
-    let origin = "[database]\nexport = 'redo'\n[capture]\nstart = 'earliest'\n[queue]\ngrace = '0s'";
-    let hq = Node::init(folder, "hq", false, origin);
-    let ship = Node::init(folder, "ship", true, "[database]\nsqlite = 'replica.db'");
-    introduce(&[&hq, &ship]);
-    let policy = format!("name = 'p'\n{terms}\n[[table]]\nname = 'APP.*'\n[[route]]\nfrom = 'hq'\nto = 'ship'");
-    [&hq, &ship].into_iter().for_each(|node| node.write("policies/p.toml", &policy));
-    (hq, ship)
+/// Both nodes run `program`, and replicate one empty table.
+fn running_pair(program: &'static str, terms: &str) -> (Pair, Source, Export) {
+    let (mut pair, source) = (Pair::new(FROM_EXPORT, TO_SQLITE), Source::new(&["STOCK (ID NUMBER(10) KEY)"]));
+    pair.set_policy(&POLICY.replace("cycle = '50ms'", terms));
+    let export = Export::create(&pair.hq.path("redo"), &source).unwrap();
+    [&mut pair.ship, &mut pair.hq].into_iter().for_each(|node| node.start(program));
+    eventually(|| pair.ship.sqlite_rows(COUNT));
+    (pair, source, export)
 }
 
-fn running_pair(folder: &Path, program: &'static str, terms: &str) -> (Node, Node, Source, Export) {
-    let ((mut hq, mut ship), source) = (pair(folder, terms), Source::new(&["T0 (ID NUMBER(10) KEY)"]));
-    let export = Export::create(&hq.path("redo"), &source).unwrap();
-    [&mut ship, &mut hq].into_iter().for_each(|node| node.start(program));
-    eventually(|| ship.sqlite_rows(COUNT));
-    (hq, ship, source, export)
-}
-
-pub(crate) fn latency(folder: &Path, program: &'static str) {
-    let (_hq, ship, mut source, export) = running_pair(folder, program, "mode = 'sync'\ncycle = '100ms'");
-    let target = rusqlite::Connection::open(ship.path("replica.db")).unwrap();
+pub(crate) fn latency(_: &Path, program: &'static str) {
+    let (pair, mut source, export) = running_pair(program, "mode = 'sync'\ncycle = '100ms'");
+    let target = rusqlite::Connection::open(pair.ship.path("replica.db")).unwrap();
     let (mut random, count) = (fastrand::Rng::with_seed(1), scaled(300));
     let mut samples = Vec::from_iter((0..count as u32).map(|id| {
         // A commit comes at any point of the cycle, and now and then after a pause.
         sleep(Duration::from_millis(random.u64(..100) + if id.is_multiple_of(20) { 1000 } else { 0 }));
-        let mut transaction = source.begin();
-        source.put(&mut transaction, (0, id.into()), Some(text_row(&[&id])));
-        source.commit(transaction);
+        source.commit_row((0, id.into()), text_row(&[&id]));
         export.append(&mut source).unwrap();
         let committed = Instant::now();
         while target.query_row(COUNT, [], |row| row.get::<_, u32>(0)).unwrap() <= id {
@@ -55,10 +42,10 @@ pub(crate) fn latency(folder: &Path, program: &'static str) {
     report("Commit to applied, p99", &median, "a cycle of 100 ms", p99, " ms", Target::AtMost(150.0));
 }
 
-pub(crate) fn idle(folder: &Path, program: &'static str) {
-    let (hq, ship, ..) = running_pair(folder, program, "");
+pub(crate) fn idle(_: &Path, program: &'static str) {
+    let (pair, ..) = running_pair(program, "");
     sleep(Duration::from_secs(3));
-    let ids = [("origin", hq.process_id(program)), ("destination", ship.process_id(program))];
+    let ids = [("origin", pair.hq.process_id(program)), ("destination", pair.ship.process_id(program))];
     let nodes = ids.map(|(name, id)| (name, id, processor_seconds(id)));
     sleep(IDLE_TIME);
     for (name, id, before) in nodes {
@@ -67,11 +54,4 @@ pub(crate) fn idle(folder: &Path, program: &'static str) {
         report(&format!("Idle {name}, share of a core"), "", "", share, "%", Target::AtMost(1.0));
         report(&format!("Idle {name}, memory"), "", "", memory, " MiB", Target::AtMost(40.0));
     }
-}
-
-fn processor_seconds(process_id: u32) -> f64 {
-    const TICKS_A_SECOND: f64 = 100.0;
-    let stat = fs::read_to_string(format!("/proc/{process_id}/stat")).unwrap();
-    let user_and_system = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);
-    user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_A_SECOND
 }

@@ -48,14 +48,8 @@ pub(crate) fn run(folder: &Path, other_build: Option<&str>) {
     let baselines = [("the sqlite3 shell", shell, 2.0), ("the paper's design", paper, 5.0)];
     for (name, theirs, least) in baselines.into_iter().chain(other_build.map(|program| (program, other, 1.0))) {
         let [own, baseline] = [ours, theirs].map(|rate| format!("{rate:.0} changes/s"));
-        report(
-            &format!("Replay of {changes} changes, against {name}"),
-            &own,
-            &baseline,
-            ours / theirs,
-            "×",
-            Target::AtLeast(least),
-        );
+        let measure = format!("Replay of {changes} changes, against {name}");
+        report(&measure, &own, &baseline, ours / theirs, "×", Target::AtLeast(least));
     }
     let bars =
         [("Redoferry, whole pipeline", ours), ("sqlite3 shell, target only", shell), ("The paper's design", paper)];

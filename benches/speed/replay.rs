@@ -1,11 +1,12 @@
 //! Running `redoferry replay`, and checking what it leaves.
 
-use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use redoferry_testbed::Workload;
+
+use crate::support::memory_mib;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Replayed {
@@ -35,9 +36,4 @@ pub(crate) fn assert_exact(workload: &Workload, target: &Path) {
     for table in workload.source.committed_tables() {
         assert_eq!(table.compare(&target).unwrap().differing, 0, "{}", table.name);
     }
-}
-
-pub(crate) fn memory_mib(process_id: u32, field: &str) -> Option<f64> {
-    let status = fs::read_to_string(format!("/proc/{process_id}/status")).ok()?;
-    Some(status.split_once(field)?.1.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
 }

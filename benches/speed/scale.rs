@@ -8,17 +8,8 @@ use redoferry_sim::{Export, Source};
 use crate::replay::{Replayed, replay};
 use crate::{Target, report, scaled};
 
-#[derive(Clone, Copy)]
-struct Size {
-    transactions: usize,
-    tables: usize,
-    open: usize,
-}
-
-const USUAL: Size = Size { transactions: 100_000, tables: 100, open: 1000 };
-
 /// Each transaction inserts three rows: two at its start, and one at its end.
-fn write(folder: &Path, Size { transactions, tables, open }: Size) {
+fn write(folder: &Path, [transactions, tables, open]: [usize; 3]) {
     let definitions = (0..tables).map(|number| format!("T{number} (ID NUMBER(10) KEY, NAME VARCHAR2(40))"));
     let (mut source, mut random) = (Source::new(&Vec::from_iter(definitions)), fastrand::Rng::with_seed(1));
     let (export, mut begun, transactions) =
@@ -51,11 +42,11 @@ pub(crate) fn run(folder: &Path, program: &str) {
     let cost = |it: &Replayed| it.seconds * 1e6 / it.changes;
     let describe = |it: &Replayed| format!("{:.2} µs a change, {:.0} MiB", cost(it), it.peak_mib);
     let [usual_export, larger_export] = ["usual", "larger"].map(|name| folder.join(name));
-    write(&usual_export, USUAL);
+    write(&usual_export, [100_000, 100, 1000]);
     for (name, size) in [
-        ("1,000,000 transactions, against 100,000", Size { transactions: 1_000_000, ..USUAL }),
-        ("1,000 tables, against 100", Size { tables: 1000, ..USUAL }),
-        ("10,000 open transactions, against 1,000", Size { open: 10_000, ..USUAL }),
+        ("1,000,000 transactions, against 100,000", [1_000_000, 100, 1000]),
+        ("1,000 tables, against 100", [100_000, 1000, 1000]),
+        ("10,000 open transactions, against 1,000", [100_000, 100, 10_000]),
     ] {
         write(&larger_export, size);
         let [usual, larger] = measure(program, [&usual_export, &larger_export]);

@@ -4,7 +4,6 @@
 //! realistic exports. Both know what really committed.
 
 mod catalog;
-mod condition;
 mod database;
 mod mining;
 mod object;

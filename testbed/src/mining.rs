@@ -4,8 +4,8 @@ use encoding_rs::GBK;
 use redoferry_common::{Error, Result};
 use redoferry_oracle::{Bind, Field, Row};
 use redoferry_sim::{Record, code};
+use rusqlite::{CachedStatement, Connection, types::Value};
 
-use crate::condition::{Condition, Datum};
 use crate::database::CONTAINER;
 use crate::object::Object;
 use crate::server::{Server, number, ora, row};
@@ -15,16 +15,20 @@ use crate::tables::{FIXED_TABLES, OBJECT_ID, TABLES};
 const PIECE_BYTES: usize = 1001;
 
 /// The mining state of one session.
-#[derive(Default)]
 pub(crate) struct LogMiner {
     pub container: u64,
     /// Each added log's thread and sequence, and whether it is the online copy.
-    pub logs: Vec<(usize, usize, bool)>,
+    logs: Vec<(usize, usize, bool)>,
     /// The first and the last SCN.
-    pub range: (u64, u64),
+    range: (u64, u64),
+    sqlite: Connection,
 }
 
 impl LogMiner {
+    pub(crate) fn new(container: u64) -> Self {
+        Self { container, logs: Vec::new(), range: (0, 0), sqlite: Connection::open_in_memory().unwrap() }
+    }
+
     /// Runs `ADD_LOGFILE` or `START_LOGMNR`.
     pub(crate) fn execute(&mut self, server: &Server, sql: &str, binds: &[Bind]) -> Result<()> {
         match binds {
@@ -53,8 +57,8 @@ impl LogMiner {
     /// Answers a query of `V$LOGMNR_CONTENTS`.
     pub(crate) fn query(&self, server: &mut Server, sql: &str, binds: &[Bind]) -> Result<Vec<Row>> {
         let late_redo = if server.ignores_marks { "AND SCN = 0 AND RS_ID >" } else { "AND RS_ID >" };
-        let condition =
-            Condition::parse(&sql.split_once(" WHERE ").unwrap().1.replace("AND RS_ID >", late_redo), binds);
+        let condition = sql.split_once(" WHERE ").unwrap().1.replace("AND RS_ID >", late_redo);
+        let mut filter = filter(&self.sqlite, &condition, binds);
         let mut found = Vec::new();
         for &(number, sequence, is_online) in &self.logs {
             let thread = &server.database.threads[number - 1];
@@ -65,7 +69,7 @@ impl LogMiner {
             let records = thread.logs[sequence - 1].rows.iter().step_by(if is_overwritten { 2 } else { 1 });
             let records = records.filter(|it| (self.range.0..=self.range.1).contains(&it.scn));
             let records = records.filter(|it| self.container < CONTAINER || it.container == CONTAINER);
-            let records = records.filter(|it| condition.holds(&|name| column(server, number, it, name)));
+            let records = records.filter(|it| is_selected(&mut filter, server, number, it));
             found.extend(records.map(|record| (number, record)));
         }
         if sql.contains("COUNT(*)") {
@@ -103,19 +107,25 @@ impl LogMiner {
     }
 }
 
-fn column(server: &Server, thread: usize, record: &Record, name: &str) -> Datum {
-    match name {
-        "SCN" => Datum::Number(record.scn),
-        "THREAD#" => Datum::Number(thread as u64),
-        "RS_ID" => Datum::Text(record.address.clone()),
-        "OPERATION_CODE" => Datum::Number(record.code.into()),
-        "OPERATION" => Datum::Text(record.operation.to_owned()),
-        "DATA_OBJ#" => Datum::Number(record.object_id),
-        "SRC_CON_ID" => Datum::Number(record.container),
-        "SEG_OWNER" | "TABLE_NAME" => Datum::Text(names(server, record)[usize::from(name == "TABLE_NAME")].to_owned()),
-        "STATUS" | "CSF" => Datum::Number(0),
-        _ => panic!("the model has no column {name}"),
+/// Has SQLite evaluate the WHERE clause that capture really sends, so that the model can't agree with a wrong clause.
+fn filter<'a>(sqlite: &'a Connection, condition: &str, binds: &[Bind]) -> CachedStatement<'a> {
+    let columns = "? SCN, ? THREAD, ? OPERATION_CODE, ? DATA_OBJ, ? SRC_CON_ID, ? RS_ID, ? OPERATION, ? SEG_OWNER, \
+                   ? TABLE_NAME, 0 STATUS, 0 CSF";
+    let condition = condition.replace("THREAD#", "THREAD").replace("DATA_OBJ#", "DATA_OBJ");
+    let mut filter = sqlite.prepare_cached(&format!("SELECT 1 FROM (SELECT {columns}) WHERE {condition}")).unwrap();
+    for (name, bind) in (1..).map(|position| format!(":{position}")).zip(binds) {
+        let value = if let Bind::Text(text) = bind { text.clone().into() } else { Value::from(number(bind) as i64) };
+        filter.raw_bind_parameter(name.as_str(), value).unwrap();
     }
+    filter
+}
+
+fn is_selected(filter: &mut CachedStatement, server: &Server, thread: usize, it: &Record) -> bool {
+    let numbers = [it.scn, thread as u64, it.code.into(), it.object_id, it.container];
+    (1..).zip(numbers).for_each(|(at, number)| filter.raw_bind_parameter(at, number as i64).unwrap());
+    let texts = [&it.address, it.operation].into_iter().chain(names(server, it));
+    (6..).zip(texts).for_each(|(at, text)| filter.raw_bind_parameter(at, text).unwrap());
+    filter.raw_query().next().unwrap().is_some()
 }
 
 fn object_of<'a>(server: &'a Server, record: &Record) -> Option<&'a Object> {

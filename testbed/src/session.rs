@@ -29,7 +29,7 @@ impl Shared {
     }
 
     pub fn connect(&self, container: u64) -> Box<dyn Session> {
-        Box::new(Connection { shared: self.clone(), miner: LogMiner { container, ..LogMiner::default() } })
+        Box::new(Connection { shared: self.clone(), miner: LogMiner::new(container) })
     }
 
     /// Lets the applications work a little, and then accepts or refuses the statement.

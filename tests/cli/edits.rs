@@ -37,7 +37,7 @@ fn a_policy_that_was_disabled_has_missed_changes_for_good() {
 /// `order` gives the nodes in the order in which they are edited.
 fn narrow_a_filter(order: fn(&Pair) -> [&Node; 2]) {
     let mut pair = Pair::new(FROM_EXPORT, TO_SQLITE);
-    let inserts = [(1, "a"), (2, "b"), (3, "C")].map(|(id, site)| format!("(ID,SITE) values ('{id}','{site}')"));
+    let inserts = [(1, "a"), (2, "b"), (3, "C")].map(|(id, site)| redoferry_sim::text_row(&[&id, &site]));
     export::write_stock(&pair.hq.path("redo"), "ID NUMBER PRIMARY KEY, SITE VARCHAR2(9)", inserts);
     let policy = |sites| POLICY.replace("[[route]]", &format!("rows = {{ SITE = [{sites}] }}\n[[route]]"));
     let query = "SELECT SITE FROM \"APP.STOCK\" ORDER BY ID";

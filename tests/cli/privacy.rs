@@ -16,7 +16,7 @@ fn export_secret(folder: &Path) -> Vec<u8> {
     let mut random = fastrand::Rng::with_seed(1);
     let secret = Vec::from_iter(std::iter::repeat_with(|| random.u8(..)).take(2000));
     let hex = String::from_iter(secret.iter().map(|byte| format!("{byte:02X}")));
-    export::write_stock(folder, "SECRET RAW(2000)", [format!("(\"SECRET\") values (HEXTORAW('{hex}'));")]);
+    export::write_stock(folder, "SECRET RAW(2000)", [vec![Some(hex)]]);
     secret
 }
 

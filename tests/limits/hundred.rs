@@ -5,7 +5,7 @@ use std::fs;
 use crate::support::example::example_folder;
 use crate::support::*;
 
-const ORIGIN_MIB_MAX: u64 = 256;
+const ORIGIN_MIB_MAX: f64 = 256.0;
 const APPLYING_AT_ONCE: usize = 10;
 const ROW_BYTES: usize = 2000;
 /// One batch, of which a copy for each of 99 destinations would pass the limit.
@@ -16,19 +16,9 @@ fn write_export(hq: &Node, rows: usize) -> Vec<String> {
     let mut random = fastrand::Rng::with_seed(1);
     let mut row = || String::from_iter((0..ROW_BYTES / 16).map(|_| format!("{:032X}", random.u128(..))));
     let values = Vec::from_iter((0..rows).map(|_| row()));
-    let inserts = values.iter().enumerate().map(|(id, hex)| format!("(ID,DATA) values ('{id}',HEXTORAW('{hex}'))"));
+    let inserts = values.iter().enumerate().map(|(id, hex)| redoferry_sim::text_row(&[&id, hex]));
     export::write_stock(&hq.path("redo"), "ID NUMBER(10) PRIMARY KEY, DATA RAW(2000)", inserts);
     values
-}
-
-/// The process's peak memory in MiB, and its processor time in seconds.
-fn usage(process_id: u32) -> (u64, f64) {
-    const TICKS_A_SECOND: f64 = 100.0;
-    let [status, stat] =
-        ["status", "stat"].map(|file| fs::read_to_string(format!("/proc/{process_id}/{file}")).unwrap());
-    let peak_kib: u64 = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
-    let user_and_system = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);
-    (peak_kib / 1024, user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_A_SECOND)
 }
 
 fn serve(destinations: usize, megabytes: usize) {
@@ -63,10 +53,11 @@ fn serve(destinations: usize, megabytes: usize) {
         }
     }
     living.iter_mut().for_each(|ship| ship.kill(TRANSPORT));
-    let (peak_mib, seconds) = usage(hq.process_id(OPERATOR));
+    let origin = hq.process_id(OPERATOR);
+    let (peak_mib, seconds) = (memory_mib(origin, "VmHWM:").unwrap(), processor_seconds(origin));
     let outbox_bytes = hq.outbox().used_bytes().unwrap() as f64;
     println!(
-        "{destinations} destinations, {megabytes} MB: origin {peak_mib} MiB at peak, {seconds:.1} s of CPU, outbox {:.1} MB",
+        "{destinations} destinations, {megabytes} MB: origin {peak_mib:.0} MiB at peak, {seconds:.1} s of CPU, outbox {:.1} MB",
         outbox_bytes / 1e6
     );
     for ship in &*living {

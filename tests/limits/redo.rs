@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
+use redoferry_sim::Source;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -45,7 +46,7 @@ impl Export {
     }
 
     fn set_columns(&self, columns: &str) {
-        export::write_tables(self.folder.path(), &[&format!("T ({columns})")]);
+        redoferry_sim::Export::create(self.folder.path(), &Source::new(&[format!("T ({columns})")])).unwrap();
     }
 
     fn path(&self, name: &str) -> PathBuf {

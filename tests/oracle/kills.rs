@@ -1,21 +1,24 @@
 //! Processes that are killed, or run twice, while the source is written and the target watched.
 
+use redoferry_sim::{Source, code};
+
 use crate::database::{Database, TARGET, section};
 use crate::rig::{EVERY_TABLE, Rig};
-use crate::support::workload::{Source, TABLES, Workload};
+use crate::support::workload::{Outlet, TABLES, Workload};
 use crate::support::{kills, twin};
 
-impl Source for [Database; 2] {
-    fn run(&mut self, session: usize, _: &str, _: u64, statement: &str) {
-        assert_eq!(self[session].run(statement), 1);
+impl Outlet for [Database; 2] {
+    fn write(&mut self, session: usize, source: &mut Source) {
+        for record in source.redo.drain(..).filter(|record| record.code != code::START && !record.is_undo) {
+            match record.code {
+                code::COMMIT => self[session].session.commit().unwrap(),
+                code::ROLLBACK => self[session].session.rollback().unwrap(),
+                _ => assert_eq!(self[session].run(&record.sql.replace("\"APP\"", "#")), 1),
+            }
+        }
     }
 
-    fn end(&mut self, session: usize, commits: bool) {
-        let session = &mut self[session].session;
-        if commits { session.commit() } else { session.rollback() }.unwrap();
-    }
-
-    fn scn(&mut self) -> u64 {
+    fn scn(&mut self, _: &Source) -> u64 {
         self[0].scn().parse().unwrap()
     }
 }

@@ -1,19 +1,14 @@
 //! What capture costs the source and apply the target, by count.
 
-use std::process::Command;
-
 use crate::rig::{EVERY_TABLE, Rig};
 use crate::support::*;
 
 #[test]
-#[ignore = "needs Oracle or the lab, and the workload program"]
-fn workload_orders_take_a_round_trip_for_fifty_changes_at_most() {
+#[ignore = "needs the lab"]
+fn lab_orders_take_a_round_trip_for_fifty_changes_at_most() {
     let mut rig = Rig::new(&[], "");
-    let folder = rig.hq.path("orders");
-    let mut workload = Command::new(std::env::var("REDOFERRY_WORKLOAD").unwrap());
-    Ran::of(workload.args(["make", "orders"]).arg(&folder).args(["--size", "2000"])).succeeds();
-    let owner = &redoferry_logminer::export_tables(&folder.join("run")).unwrap()[0].owner;
-    rig.set_policy(&format!("create_tables = true\n[[table]]\nname = '{owner}.*'\ntarget = '#.*'"));
+    redoferry_testbed::orders(&rig.hq.path("orders"), 2000);
+    rig.set_policy("create_tables = true\n[[table]]\nname = 'APP.*'\ntarget = '#.*'");
     let policy = std::fs::read_to_string(rig.hq.path("policies/p.toml")).unwrap();
 
     // Each export is a stream of its own.

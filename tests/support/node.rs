@@ -82,7 +82,7 @@ impl Node {
     /// The operator's program is started as `redoferry run`.
     pub(crate) fn start(&mut self, program: &'static str) {
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
-        let run = (program == OPERATOR).then_some("run");
+        let run = program.ends_with("redoferry").then_some("run");
         let child = self.command(program).args(run).stdout(Stdio::null()).stderr(log).spawn().unwrap();
         assert!(self.running.insert(program, Running(child)).is_none(), "{program} was running");
     }

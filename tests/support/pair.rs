@@ -1,10 +1,9 @@
 //! An origin and a destination, with one policy between them.
 
-use redoferry_sim::SimulatedSource;
+use redoferry_sim::{Export, SimulatedSource};
 use tempfile::TempDir;
 
-use super::export::GrowingExport;
-use super::workload::Workload;
+use super::workload::{TABLES, Workload};
 use super::*;
 
 pub(crate) const POLICY: &str =
@@ -117,8 +116,8 @@ impl Pair<Workload> {
             let in_sqlite = |query: String, table| query.replace(&format!("#.{table}"), &format!("\"APP.{table}\""));
             sqlite_rows(&target, &["LEDGER", "BALANCE"].into_iter().fold(query.to_owned(), in_sqlite))
         };
-        let workload = Workload::new(kills::seed(), GrowingExport::create(pair.hq.path("redo")), query);
-        pair.with(workload)
+        let export = Export::create(&pair.hq.path("redo"), &redoferry_sim::Source::new(&TABLES)).unwrap();
+        pair.with(Workload::new(kills::seed(), export, query))
     }
 
     #[track_caller]

@@ -62,3 +62,16 @@ impl Ran {
         assert!(self.code == Some(code) && parts.iter().all(|part| said.contains(part)), "{:?}: {said}", self.code);
     }
 }
+
+/// A figure of the process's memory, such as `VmHWM:` for the peak. `None` once the process has ended.
+pub(crate) fn memory_mib(process_id: u32, field: &str) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process_id}/status")).ok()?;
+    Some(status.split_once(field)?.1.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
+}
+
+pub(crate) fn processor_seconds(process_id: u32) -> f64 {
+    const TICKS_A_SECOND: f64 = 100.0;
+    let stat = std::fs::read_to_string(format!("/proc/{process_id}/stat")).unwrap();
+    let user_and_system = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);
+    user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_A_SECOND
+}

@@ -3,13 +3,14 @@
 //! LEDGER has no key and only grows, so a row that is lost or doubled shows. BALANCE is overwritten all the time, so a
 //! transaction that is split or out of order shows.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use fastrand::Rng;
+use redoferry_sim::{Export, Place, Source, TextRow, Transaction, text_row};
 
 use super::eventually;
 
@@ -24,13 +25,25 @@ const LEAD_MAX: usize = 300;
 /// The two sessions. The long one's transactions stay open over many of the short one's.
 const SHORT: usize = 0;
 const LONG: usize = 1;
+const LEDGER: usize = 0;
+const BALANCE: usize = 1;
 
-pub(crate) trait Source: Send {
-    /// `statement` is as LogMiner would show it, with `#` for the owner. `row` tells the row from all others.
-    fn run(&mut self, session: usize, table: &str, row: u64, statement: &str);
-    fn end(&mut self, session: usize, commits: bool);
-    /// Of the last commit, or later.
-    fn scn(&mut self) -> u64;
+/// Where the model's work goes: into an export, or to a database that repeats it.
+pub(crate) trait Outlet: Send {
+    /// Takes the redo that this session has just logged.
+    fn write(&mut self, session: usize, source: &mut Source);
+    /// The SCN of the last commit, or a later one.
+    fn scn(&mut self, source: &Source) -> u64 {
+        source.scn
+    }
+}
+
+impl Outlet for Export {
+    fn write(&mut self, _: usize, source: &mut Source) {
+        // Files are short, since a capture that starts again reads its file from the top.
+        self.file_number = source.scn / 2000;
+        self.append(source).unwrap();
+    }
 }
 
 /// Gives the one column of a query on the target.
@@ -44,13 +57,14 @@ pub(crate) struct Workload {
 }
 
 struct Writer {
-    source: Box<dyn Source>,
+    source: Source,
+    outlet: Box<dyn Outlet>,
     random: Rng,
     steps: u64,
     has_large_transactions: bool,
-    uncommitted: [Vec<(u64, String)>; 2],
-    ledger: Vec<(u64, String)>,
-    balances: BTreeMap<u64, u64>,
+    open: [Option<Transaction<TextRow>>; 2],
+    /// The MARK of each committed row of LEDGER.
+    marks: Vec<u64>,
 }
 
 struct Watcher {
@@ -61,34 +75,33 @@ struct Watcher {
 }
 
 impl Writer {
+    fn put(&mut self, session: usize, place: Place, row: Option<TextRow>) {
+        let transaction = self.open[session].get_or_insert_with(|| self.source.begin());
+        self.source.put(transaction, place, row);
+        self.outlet.write(session, &mut self.source);
+    }
+
     fn append(&mut self, session: usize, rows: usize, length: usize) {
         for _ in 0..rows {
-            let mark = self.random.u64(1000..1_000_000_000);
+            let mark = self.source.scn * 10_000 + self.random.u64(..10_000);
             let note: String = (0..length).map(|_| self.random.alphanumeric()).collect();
-            let insert = format!(r#"insert into #."LEDGER"("MARK","NOTE") values ('{mark}','{note}')"#);
-            self.source.run(session, "LEDGER", mark, &insert);
-            self.uncommitted[session].push((mark, note));
+            self.put(session, (LEDGER, mark), Some(text_row(&[&mark, &note])));
         }
     }
 
     fn change_a_balance(&mut self) {
-        let (id, new) = (self.random.u64(1..=20), self.random.u64(..1_000_000));
-        let statement = match self.balances.insert(id, new) {
-            None => format!(r#"insert into #."BALANCE"("ID","AMOUNT") values ('{id}','{new}')"#),
-            Some(old) if new.is_multiple_of(5) => {
-                self.balances.remove(&id);
-                format!(r#"delete from #."BALANCE" where "ID" = '{id}' and "AMOUNT" = '{old}'"#)
-            }
-            Some(old) => {
-                format!(r#"update #."BALANCE" set "AMOUNT" = '{new}' where "ID" = '{id}' and "AMOUNT" = '{old}'"#)
-            }
-        };
-        self.source.run(SHORT, "BALANCE", id, &statement);
+        let (id, amount) = (self.random.u64(1..=20), self.random.u64(..1_000_000));
+        self.put(SHORT, (BALANCE, id), (!amount.is_multiple_of(5)).then(|| text_row(&[&id, &amount])));
+    }
+
+    fn committed(&self, table: usize) -> Vec<String> {
+        let line = |row: &TextRow| Vec::from_iter(row.iter().flatten().cloned()).join(" ");
+        self.source.rows.committed(table).into_values().map(line).collect()
     }
 
     fn state(&self) -> String {
-        let ledger = format!("0 {} {}", self.ledger.len(), self.ledger.iter().map(|(mark, _)| mark).sum::<u64>());
-        canonical(self.balances.iter().map(|(id, amount)| format!("{id} {amount}")).chain([ledger]).collect())
+        let ledger = format!("0 {} {}", self.marks.len(), self.marks.iter().sum::<u64>());
+        canonical([self.committed(BALANCE), vec![ledger]].concat())
     }
 }
 
@@ -100,17 +113,17 @@ fn canonical(mut rows: Vec<String>) -> String {
 impl Workload {
     pub(crate) fn new(
         seed: u64,
-        source: impl Source + 'static,
+        outlet: impl Outlet + 'static,
         query: impl FnMut(&str) -> Result<Vec<String>, String> + Send + 'static,
     ) -> Self {
         let writer = Writer {
-            source: Box::new(source),
+            source: Source::new(&TABLES),
+            outlet: Box::new(outlet),
             random: Rng::with_seed(seed),
             steps: 0,
             has_large_transactions: false,
-            uncommitted: Default::default(),
-            ledger: Vec::new(),
-            balances: BTreeMap::new(),
+            open: Default::default(),
+            marks: Vec::new(),
         };
         let watcher = Watcher { query: Box::new(query), reached: 0, looks: 0, states_seen: 0 };
         Self { history: Mutex::new([(writer.state(), 0)].into()), writer: writer.into(), watcher: watcher.into() }
@@ -125,35 +138,33 @@ impl Workload {
         let writer = &mut *self.writer.lock().unwrap();
         for _ in 0..transactions {
             writer.steps += 1;
-            let (before, commits) = (writer.balances.clone(), writer.random.u8(..10) > 0);
             writer.append(SHORT, 1, 8);
             (0..writer.random.u8(1..4)).for_each(|_| writer.change_a_balance());
             let is_large = writer.has_large_transactions && writer.steps % 500 == 50;
             writer.append(LONG, if is_large { 300 } else { 1 }, if is_large { 2000 } else { 200 });
             writer.append(SHORT, 1, 8);
-            if !commits {
-                writer.balances = before;
-            }
-            self.end(writer, SHORT, commits);
+            self.end_at_random(writer, SHORT, 10);
             if writer.random.u8(..60) == 0 {
-                let commits = writer.random.u8(..5) > 0;
-                self.end(writer, LONG, commits);
+                self.end_at_random(writer, LONG, 5);
             }
         }
     }
 
-    fn end(&self, writer: &mut Writer, session: usize, commits: bool) {
-        let rows = std::mem::take(&mut writer.uncommitted[session]);
-        if rows.is_empty() {
-            return;
+    fn end_at_random(&self, writer: &mut Writer, session: usize, rolls_back_one_in: u8) {
+        let rolls_back = writer.random.u8(..rolls_back_one_in) == 0;
+        writer.open[session].take_if(|_| rolls_back).into_iter().for_each(|it| writer.source.roll_back(it));
+        self.commit(writer, session);
+    }
+
+    /// The new state enters the history before the target can reach it.
+    fn commit(&self, writer: &mut Writer, session: usize) {
+        if let Some(transaction) = writer.open[session].take() {
+            writer.marks.extend(transaction.locks.iter().filter(|(table, _)| *table == LEDGER).map(|(_, mark)| mark));
+            writer.source.commit(transaction);
+            let state = writer.state();
+            self.history.lock().unwrap().insert(state, writer.source.totals.commits as usize);
         }
-        if commits {
-            writer.ledger.extend(rows);
-            let mut history = self.history.lock().unwrap();
-            let count = history.len();
-            history.insert(writer.state(), count);
-        }
-        writer.source.end(session, commits);
+        writer.outlet.write(session, &mut writer.source);
     }
 
     /// Leaves a transaction open that is large enough for a segment of the journal. Returns the SCN of a later commit.
@@ -162,12 +173,12 @@ impl Workload {
         // Many rows, since the newest of an open transaction may not be in the log yet.
         writer.append(LONG, 80, 200);
         writer.append(SHORT, 1, 8);
-        self.end(writer, SHORT, true);
-        writer.source.scn()
+        self.commit(writer, SHORT);
+        writer.outlet.scn(&writer.source)
     }
 
     pub(crate) fn commit_open(&self) {
-        self.end(&mut self.writer.lock().unwrap(), LONG, true);
+        self.commit(&mut self.writer.lock().unwrap(), LONG);
     }
 
     fn committed(&self) -> usize {
@@ -238,10 +249,11 @@ impl Workload {
         self.commit_open();
         self.await_reached(0);
         let (writer, mut watcher) = (self.writer.lock().unwrap(), self.watcher.lock().unwrap());
-        let expected = canonical(writer.ledger.iter().map(|(mark, note)| format!("{mark} {note}")).collect());
+        let ledger = writer.committed(LEDGER);
+        let (rows, expected) = (ledger.len(), canonical(ledger));
         let found = eventually(|| (watcher.query)("SELECT MARK || ' ' || NOTE FROM #.LEDGER"));
         assert!(canonical(found) == expected, "the ledger's notes differ");
-        let (Watcher { reached, looks, states_seen, .. }, rows) = (&*watcher, writer.ledger.len());
+        let Watcher { reached, looks, states_seen, .. } = &*watcher;
         format!("{reached} transactions, {rows} keyless rows; {looks} looks at the target saw {states_seen} states")
     }
 }

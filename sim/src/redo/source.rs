@@ -80,6 +80,13 @@ impl Source {
         (self.totals.commits, self.totals.last_commit_scn) = (self.totals.commits + 1, self.scn);
     }
 
+    /// Inserts or updates one row in a transaction of its own.
+    pub fn commit_row(&mut self, place: Place, row: TextRow) {
+        let mut transaction = self.begin();
+        self.put(&mut transaction, place, Some(row));
+        self.commit(transaction);
+    }
+
     pub fn roll_back(&mut self, mut transaction: Transaction<TextRow>) {
         for undo in self.rows.roll_back(&mut transaction, 0) {
             self.log(transaction.xid, self.tables[undo.table].undo_record(&undo));

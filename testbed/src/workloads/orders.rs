@@ -18,14 +18,6 @@ const TABLES: [&str; 8] = [
     "NEW_ORDER (@, O_ID # KEY)",
     "ORDER_LINE (@, O_ID # KEY, LINE # KEY, ITEM #, DELIVERED DATE, QUANTITY #, AMOUNT $, LABEL VARCHAR2(24))",
 ];
-const WAREHOUSE: usize = 0;
-const DISTRICT: usize = 1;
-const CUSTOMER: usize = 2;
-const HISTORY: usize = 3;
-const STOCK: usize = 4;
-const ORDERS: usize = 5;
-const NEW_ORDER: usize = 6;
-const ORDER_LINE: usize = 7;
 
 /// Writes the exports `load` and `run` into the folder.
 pub fn orders(folder: &Path, transactions: usize) -> Workload {
@@ -35,10 +27,10 @@ pub fn orders(folder: &Path, transactions: usize) -> Workload {
     Workload::write(folder, &TABLES.map(expand), transactions, 100.0, |it| {
         let (warehouse, district) = (it.rng.u64(1..=4), it.rng.u64(1..=10));
         let branch = |it: &mut Workload| text_row(&[&it.random_text(6..=10), &it.random_text(40..=70), &300_000]);
-        it.assume(WAREHOUSE, &[warehouse], branch);
-        it.assume(DISTRICT, &[warehouse, district], |it| [branch(it), text_row(&[&3001])].concat());
+        it.assume("WAREHOUSE", &[warehouse], branch);
+        it.assume("DISTRICT", &[warehouse, district], |it| [branch(it), text_row(&[&3001])].concat());
         let customer = [warehouse, district, popular(it, 1023, 3000)];
-        it.assume(CUSTOMER, &customer, |it| {
+        it.assume("CUSTOMER", &customer, |it| {
             text_row(&[&it.random_text(80..=130), &-10, &10, &1, &0, &it.random_text(300..=500)])
         });
         match it.rng.u8(..92) {
@@ -55,52 +47,49 @@ fn popular(it: &mut Workload, spread: u64, count: u64) -> u64 {
 }
 
 fn enter_order(it: &mut Workload, [warehouse, district, customer]: [u64; 3]) {
-    let (order, lines) = (it.number(DISTRICT, &[warehouse, district], "NEXT_ORDER") as u64, it.rng.u64(5..=15));
-    it.update(DISTRICT, &[warehouse, district], &[("NEXT_ORDER", Add(1.0))]);
-    it.insert(ORDERS, &[warehouse, district, order], &[&customer, &it.now(), &"", &lines]);
-    it.insert(NEW_ORDER, &[warehouse, district, order], &[]);
+    let (order, lines) = (it.number("DISTRICT", &[warehouse, district], "NEXT_ORDER") as u64, it.rng.u64(5..=15));
+    it.update("DISTRICT", &[warehouse, district], &[("NEXT_ORDER", Add(1.0))]);
+    it.insert("ORDERS", &[warehouse, district, order], &[&customer, &it.now(), &"", &lines]);
+    it.insert("NEW_ORDER", &[warehouse, district, order], &[]);
     for line in 1..=lines {
         let (stock @ [_, item], quantity) = ([warehouse, popular(it, 8191, 100_000)], f64::from(it.rng.u8(1..=10)));
-        it.assume(STOCK, &stock, |it| text_row(&[&it.rng.u8(10..=100), &0, &0, &it.random_text(266..=290)]));
-        let refill = if it.number(STOCK, &stock, "QUANTITY") < quantity + 10.0 { 91.0 } else { 0.0 };
-        it.update(
-            STOCK,
-            &stock,
-            &[("QUANTITY", Add(refill - quantity)), ("SOLD", Add(quantity)), ("ORDERS", Add(1.0))],
-        );
+        it.assume("STOCK", &stock, |it| text_row(&[&it.rng.u8(10..=100), &0, &0, &it.random_text(266..=290)]));
+        let refill = if it.number("STOCK", &stock, "QUANTITY") < quantity + 10.0 { 91.0 } else { 0.0 };
+        let edits = [("QUANTITY", Add(refill - quantity)), ("SOLD", Add(quantity)), ("ORDERS", Add(1.0))];
+        it.update("STOCK", &stock, &edits);
         // Each item has a fixed price, and 24 random characters for each district.
         let amount = quantity * f64::from(fastrand::Rng::with_seed(item).u32(100..=10_000)) / 100.0;
-        let label = &it.text(STOCK, &stock, "LABELS")[24 * (district as usize - 1)..][..24];
-        it.insert(ORDER_LINE, &[warehouse, district, order, line], &[&item, &"", &quantity, &amount, &label]);
+        let label = &it.text("STOCK", &stock, "LABELS")[24 * (district as usize - 1)..][..24];
+        it.insert("ORDER_LINE", &[warehouse, district, order, line], &[&item, &"", &quantity, &amount, &label]);
     }
 }
 
 fn pay(it: &mut Workload, key @ [warehouse, district, customer]: [u64; 3]) {
     let amount = f64::from(it.rng.u32(100..=500_000)) / 100.0;
-    it.update(WAREHOUSE, &key[..1], &[("SALES", Add(amount))]);
-    it.update(DISTRICT, &key[..2], &[("SALES", Add(amount))]);
+    it.update("WAREHOUSE", &key[..1], &[("SALES", Add(amount))]);
+    it.update("DISTRICT", &key[..2], &[("SALES", Add(amount))]);
     let mut edits = vec![("BALANCE", Add(-amount)), ("PAID", Add(amount)), ("PAYMENTS", Add(1.0))];
     // One customer in ten has bad credit, and gets a note for each payment.
-    let notes = format!("{customer} {district} {warehouse} {amount:.2} {}", it.text(CUSTOMER, &key, "NOTES"));
+    let notes = format!("{customer} {district} {warehouse} {amount:.2} {}", it.text("CUSTOMER", &key, "NOTES"));
     edits.extend((customer % 10 == 3).then(|| ("NOTES", Set(format!("{notes:.500}")))));
-    it.update(CUSTOMER, &key, &edits);
-    let branch = format!("{}    {}", it.text(WAREHOUSE, &key[..1], "NAME"), it.text(DISTRICT, &key[..2], "NAME"));
-    it.insert(HISTORY, &[], &[&warehouse, &district, &customer, &it.now(), &amount, &branch]);
+    it.update("CUSTOMER", &key, &edits);
+    let branch = format!("{}    {}", it.text("WAREHOUSE", &key[..1], "NAME"), it.text("DISTRICT", &key[..2], "NAME"));
+    it.insert("HISTORY", &[], &[&warehouse, &district, &customer, &it.now(), &amount, &branch]);
 }
 
 /// Delivers the oldest waiting order of each district.
 fn deliver(it: &mut Workload, warehouse: u64) {
     let carrier = it.rng.u8(1..=10);
     for district in 1..=10 {
-        let Some(order) = it.first_under(NEW_ORDER, [warehouse, district]) else { continue };
+        let Some(order) = it.first_under("NEW_ORDER", [warehouse, district]) else { continue };
         let (key, mut total) = ([warehouse, district, order], 0.0);
-        it.put(NEW_ORDER, &key, None);
-        it.update(ORDERS, &key, &[("CARRIER", Set(carrier.to_string()))]);
-        for line in (1..=it.number(ORDERS, &key, "LINES") as u64).map(|line| [warehouse, district, order, line]) {
-            it.update(ORDER_LINE, &line, &[("DELIVERED", Set(it.now()))]);
-            total += it.number(ORDER_LINE, &line, "AMOUNT");
+        it.put("NEW_ORDER", &key, None);
+        it.update("ORDERS", &key, &[("CARRIER", Set(carrier.to_string()))]);
+        for line in (1..=it.number("ORDERS", &key, "LINES") as u64).map(|line| [warehouse, district, order, line]) {
+            it.update("ORDER_LINE", &line, &[("DELIVERED", Set(it.now()))]);
+            total += it.number("ORDER_LINE", &line, "AMOUNT");
         }
-        let customer = [warehouse, district, it.number(ORDERS, &key, "C_ID") as u64];
-        it.update(CUSTOMER, &customer, &[("BALANCE", Add(total)), ("DELIVERIES", Add(1.0))]);
+        let customer = [warehouse, district, it.number("ORDERS", &key, "C_ID") as u64];
+        it.update("CUSTOMER", &customer, &[("BALANCE", Add(total)), ("DELIVERIES", Add(1.0))]);
     }
 }

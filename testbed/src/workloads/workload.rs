@@ -64,8 +64,8 @@ impl Workload {
     }
 
     /// Makes up a row that existed beforehand, unless the row is known. Rows that nothing touches are never made.
-    pub(super) fn assume(&mut self, table: usize, key: &[u64], values: impl FnOnce(&mut Self) -> TextRow) {
-        let (place @ (_, id), rowid) = (self.place(table, key), self.existing.len() as u64);
+    pub(super) fn assume(&mut self, table: &str, key: &[u64], values: impl FnOnce(&mut Self) -> TextRow) {
+        let (place @ (table, id), rowid) = (self.place(table, key), self.existing.len() as u64);
         if self.source.row(place).is_none() {
             let row = with_key(key, values(self));
             self.source.rows.apply(&Change { table, before: None, after: Some((id, row.clone())), rowid });
@@ -73,11 +73,11 @@ impl Workload {
         }
     }
 
-    pub(super) fn insert(&mut self, table: usize, key: &[u64], values: &[&dyn ToString]) {
+    pub(super) fn insert(&mut self, table: &str, key: &[u64], values: &[&dyn ToString]) {
         self.put(table, key, Some(with_key(key, text_row(values))));
     }
 
-    pub(super) fn update(&mut self, table: usize, key: &[u64], edits: &[(&str, Edit)]) {
+    pub(super) fn update(&mut self, table: &str, key: &[u64], edits: &[(&str, Edit)]) {
         let mut row = self.source.row(self.place(table, key)).unwrap().clone();
         for (column, edit) in edits {
             row[self.index_of(table, column)] = Some(match edit {
@@ -89,21 +89,21 @@ impl Workload {
         self.put(table, key, Some(row));
     }
 
-    pub(super) fn put(&mut self, table: usize, key: &[u64], row: Option<TextRow>) {
+    pub(super) fn put(&mut self, table: &str, key: &[u64], row: Option<TextRow>) {
         let place = self.place(table, key);
         self.source.put(&mut self.transaction, place, row);
     }
 
-    pub(super) fn text(&self, table: usize, key: &[u64], column: &str) -> String {
+    pub(super) fn text(&self, table: &str, key: &[u64], column: &str) -> String {
         self.source.row(self.place(table, key)).unwrap()[self.index_of(table, column)].clone().unwrap()
     }
 
-    pub(super) fn number(&self, table: usize, key: &[u64], column: &str) -> f64 {
+    pub(super) fn number(&self, table: &str, key: &[u64], column: &str) -> f64 {
         self.text(table, key, column).parse().unwrap()
     }
 
     /// The lowest third part among the keys that begin with these two parts.
-    pub(super) fn first_under(&self, table: usize, [first, second]: [u64; 2]) -> Option<u64> {
+    pub(super) fn first_under(&self, table: &str, [first, second]: [u64; 2]) -> Option<u64> {
         let [from, to] = [second, second + 1].map(|second| self.place(table, &[first, second, 0]));
         self.source.rows.current.range(from..to).next().map(|((_, id), _)| id - from.1)
     }
@@ -118,12 +118,13 @@ impl Workload {
     }
 
     /// A row without a key is given the SCN as its id.
-    fn place(&self, table: usize, key: &[u64]) -> Place {
-        (table, key.iter().copied().reduce(|id, part| id * 1_000_000 + part).unwrap_or(self.source.scn))
+    fn place(&self, table: &str, key: &[u64]) -> Place {
+        let index = self.source.tables.iter().position(|it| it.name == table).unwrap();
+        (index, key.iter().copied().reduce(|id, part| id * 1_000_000 + part).unwrap_or(self.source.scn))
     }
 
-    fn index_of(&self, table: usize, column: &str) -> usize {
-        self.source.tables[table].columns.iter().position(|[name, _]| name == column).unwrap()
+    fn index_of(&self, table: &str, column: &str) -> usize {
+        self.source.tables[self.place(table, &[]).0].columns.iter().position(|[name, _]| name == column).unwrap()
     }
 }
 

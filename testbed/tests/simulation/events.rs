@@ -30,53 +30,57 @@ fn restore(file: &Path) {
 }
 
 pub(crate) fn perhaps_one(cluster: &mut Cluster) {
-    for node in cluster.outdated.extract_if(.., |_| cluster.sim.one_in(8)) {
-        cluster.topology.write_policies(node, &cluster.sim);
+    let Cluster { sim, topology, checkers, processes, outdated, .. } = cluster;
+    for node in outdated.extract_if(.., |_| sim.one_in(8)) {
+        topology.write_policies(node, sim);
     }
-    let (index, node) = (cluster.sim.below(cluster.checkers.len()), cluster.sim.below(NODES.len()));
-    let (route, policy) = cluster.topology.route(index);
+    let (index, node) = (sim.below(checkers.len()), sim.below(NODES.len()));
+    let (route, policy) = topology.route(index);
     let (to, origin) = (route.to, policy.origin);
-    let (target, outbox) = (cluster.topology.folder(to).join(TARGET), cluster.topology.state(origin).join("outbox.db"));
-    let inbox = cluster.topology.state(node).join("inbox.db");
-    match cluster.sim.below(300) {
-        0..4 => stop(cluster, node, "power cuts", |_| true),
+    let (target, outbox) = (topology.folder(to).join(TARGET), topology.state(origin).join("outbox.db"));
+    let inbox = topology.state(node).join("inbox.db");
+    let mut stop = |node: usize, event, is_affected: fn(Role) -> bool| {
+        sim.count(event, NODES[node]);
+        processes.iter_mut().filter(|it| it.node == node && is_affected(it.role)).for_each(|process| process.kill());
+    };
+    match sim.below(300) {
+        0..4 => stop(node, "power cuts", |_| true),
         4..8 => {
-            let skew = cluster.sim.below(4 * DAY_MILLIS) as i64 - 2 * DAY_MILLIS as i64;
-            cluster.sim.count("clock jumps", (NODES[node], skew));
-            cluster.sim.state().clock_skews_millis[node] = skew;
+            let skew = sim.below(4 * DAY_MILLIS) as i64 - 2 * DAY_MILLIS as i64;
+            sim.count("clock jumps", (NODES[node], skew));
+            sim.state().clock_skews_millis[node] = skew;
         }
         8..16 => back_up(&target),
         16..20 => {
-            stop(cluster, to, "targets restored", |role| role == Role::Apply);
+            stop(to, "targets restored", |role| role == Role::Apply);
             restore(&target);
-            let routes = cluster.topology.routes.iter().zip(&mut cluster.checkers);
+            let routes = topology.routes.iter().zip(checkers);
             for (_, checker) in routes.filter(|(route, _)| route.to == to) {
                 checker.reached = 0;
-                checker.may_need_mending |= !cluster.topology.has_long_grace;
+                checker.may_need_mending |= !topology.has_long_grace;
             }
         }
         20..22 => back_up(&inbox),
         22..24 => {
-            stop(cluster, node, INBOX_RESTORES, |role| role != Role::Capture);
+            stop(node, INBOX_RESTORES, |role| role != Role::Capture);
             restore(&inbox);
         }
         24..28 => back_up(&outbox),
         28 => {
-            stop(cluster, origin, "outboxes lost or restored", |role| role != Role::Apply);
+            stop(origin, "outboxes lost or restored", |role| role != Role::Apply);
             restore(&outbox);
-            for (route, checker) in cluster.topology.routes.iter().zip(&mut cluster.checkers) {
-                checker.may_need_mending |= cluster.topology.policies[route.policy].origin == origin;
+            for (route, checker) in topology.routes.iter().zip(checkers) {
+                checker.may_need_mending |= topology.policies[route.policy].origin == origin;
             }
         }
         29..37 => edit_policy(cluster, index),
-        37..40 => {
-            operator::request(cluster, index, "reloads", if cluster.sim.one_in(2) { RELOAD_EVERYWHERE } else { RELOAD })
-        }
+        37..40 if sim.one_in(2) => operator::request(cluster, index, "reloads", RELOAD_EVERYWHERE),
+        37..40 => operator::request(cluster, index, "reloads", RELOAD),
         40..44 => operator::request(cluster, index, "verifications", REPAIR),
         44 => operator::detach(cluster, index),
-        45 if cluster.sim.one_in(2) => {
-            cluster.sim.count("transactions in several parts", NODES[origin]);
-            cluster.topology.sources[origin].server().database.commit_many(800);
+        45 if sim.one_in(2) => {
+            sim.count("transactions in several parts", NODES[origin]);
+            topology.sources[origin].server().database.commit_many(800);
         }
         46..66 => operator::follow_status(cluster, index),
         66..106 => run_ddl(cluster),
@@ -96,15 +100,6 @@ fn run_ddl(Cluster { sim, topology, .. }: &Cluster) {
             database.commit_on(sim.below(database.threads.len()), &[table, 0]);
         }
     }
-}
-
-fn stop(cluster: &mut Cluster, node: usize, event: &'static str, is_affected: impl Fn(Role) -> bool) {
-    cluster.sim.count(event, NODES[node]);
-    cluster
-        .processes
-        .iter_mut()
-        .filter(|it| it.node == node && is_affected(it.role))
-        .for_each(|process| process.kill());
 }
 
 /// Each node gets the new files at a time of its own.

@@ -55,22 +55,10 @@ fn a_seed_repeats_itself() {
     assert_eq!(run(0, None), run(0, None));
 }
 
-fn assert_caught(bug: PlantedBug) {
-    let is_caught = |seed| matches!(run(seed, Some(bug)), Ok(Err(_))) && matches!(run(seed, None), Ok(Ok(_)));
-    assert!((0..20).any(is_caught), "{bug:?} went unnoticed");
-}
-
 #[test]
-fn a_checkpoint_outside_the_target_transaction_is_caught() {
-    assert_caught(PlantedBug::SeparateCheckpoint);
-}
-
-#[test]
-fn purging_what_is_only_sent_is_caught() {
-    assert_caught(PlantedBug::PurgeOnSending);
-}
-
-#[test]
-fn mining_without_the_late_redo_clause_is_caught() {
-    assert_caught(PlantedBug::NoLateRedoClause);
+fn the_checker_catches_every_planted_bug() {
+    for bug in [PlantedBug::SeparateCheckpoint, PlantedBug::PurgeOnSending, PlantedBug::NoLateRedoClause] {
+        let is_caught = |seed| matches!(run(seed, Some(bug)), Ok(Err(_))) && matches!(run(seed, None), Ok(Ok(_)));
+        assert!((0..20).any(is_caught), "{bug:?} went unnoticed");
+    }
 }
