@@ -32,11 +32,10 @@ pub(crate) fn random_change(
     let column = columns.map(|count| rng.usize(1..=count).to_string()).unwrap_or_default();
     let text = format!("{column}v{serial}{}", "补给".repeat(if rng.u8(..4) == 0 { 600 } else { 0 }));
     let (rowid, old) = rows.current.get(&(table, id)).cloned().unzip();
+    let may_move = columns.is_none() && !rows.current.contains_key(&(table, new_id));
     let after = match (&old, rng.u8(..6)) {
         (Some(_), 0) => None,
-        (Some(old), 1) if columns.is_none() && !rows.current.contains_key(&(table, new_id)) => {
-            Some((new_id, old.clone()))
-        }
+        (Some(old), 1) if may_move => Some((new_id, old.clone())),
         _ => Some((id, text)),
     };
     Change { table, before: old.map(|old| (id, old)), after, rowid: rowid.unwrap_or(serial) }

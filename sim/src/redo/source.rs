@@ -8,7 +8,7 @@ use super::answer::CommittedTable;
 use super::change::{Change, Place};
 use super::record::{Record, code};
 use super::rows::{Rows, Transaction};
-use super::table::{OWNER, Table, TextRow};
+use super::table::{OWNER, Purpose, Table, TextRow};
 
 const UNDO_SEGMENTS: usize = 10;
 /// Transactions take the undo slots in turn. More slots are added only when all of these are in use.
@@ -68,14 +68,14 @@ impl Source {
         let [before, after] = [old, row].map(|row| row.map(|row| (id, row)));
         let change = (before != after).then(|| Change { table, before, after, rowid: rowid.unwrap_or(self.scn) });
         if let Some(change) = change.and_then(|change| self.rows.change(transaction, change)) {
-            self.log(transaction.xid, self.tables[table].record(&change));
+            self.log(transaction.xid, self.tables[table].record(&change, Purpose::Change));
         }
     }
 
     pub fn commit(&mut self, transaction: Transaction<TextRow>) {
         for change in self.end(transaction, Record::new(code::COMMIT, 0, "commit")) {
             self.totals.changes += 1;
-            self.totals.sql_bytes += self.tables[change.table].record(&change).sql.len() as u64;
+            self.totals.sql_bytes += self.tables[change.table].record(&change, Purpose::Change).sql.len() as u64;
         }
         (self.totals.commits, self.totals.last_commit_scn) = (self.totals.commits + 1, self.scn);
     }
@@ -89,7 +89,7 @@ impl Source {
 
     pub fn roll_back(&mut self, mut transaction: Transaction<TextRow>) {
         for undo in self.rows.roll_back(&mut transaction, 0) {
-            self.log(transaction.xid, self.tables[undo.table].undo_record(&undo));
+            self.log(transaction.xid, self.tables[undo.table].record(&undo, Purpose::Undo));
         }
         self.end(transaction, Record::new(code::ROLLBACK, 0, "rollback"));
         self.totals.rollbacks += 1;

@@ -18,7 +18,13 @@ pub fn date_text(unix_millis: i64) -> String {
     jiff::Timestamp::from_millisecond(unix_millis).unwrap_or_default().to_string().replace('Z', "")
 }
 
-#[derive(Clone)]
+#[derive(PartialEq)]
+pub(super) enum Purpose {
+    Change,
+    /// An undo finds its row by ROWID alone.
+    Undo,
+}
+
 pub struct Table {
     pub name: String,
     /// Each column's name and Oracle type.
@@ -38,36 +44,25 @@ impl Table {
     }
 
     /// The change as under primary-key supplemental logging. A table's object id is its index plus one.
-    pub(super) fn record(&self, change: &Change<TextRow>) -> Record {
-        self.record_where(change, self.changed_columns(change, &change.before, self.key_length))
-    }
-
-    /// An undo finds its row by ROWID alone.
-    pub(super) fn undo_record(&self, undo: &Change<TextRow>) -> Record {
-        let conditions = vec![["ROWID".to_owned(), format!("'{}'", undo.rowid_text())]];
-        Record { is_undo: true, ..self.record_where(undo, conditions) }
-    }
-
-    fn record_where(&self, change: &Change<TextRow>, conditions: Vec<[String; 2]>) -> Record {
-        let (name, set) = (format!("\"{OWNER}\".\"{}\"", self.name), self.changed_columns(change, &change.after, 0));
-        change.record(change.table as u64 + 1, &name, &set, &conditions)
-    }
-
-    /// The names and literals in `row` of the first `leading` columns, and of every column that the change touches.
-    fn changed_columns(
-        &self,
-        change: &Change<TextRow>,
-        row: &Option<(u64, TextRow)>,
-        leading: usize,
-    ) -> Vec<[String; 2]> {
-        let [old, new] = [&change.before, &change.after].map(|row| move |at: usize| row.as_ref().map(|it| &it.1[at]));
-        let values = row.iter().flat_map(|(_, values)| values).zip(&self.columns).enumerate();
-        let shown = values.filter(|(at, _)| *at < leading || old(*at) != new(*at));
-        shown.map(|(_, (value, [name, kind]))| [format!("\"{name}\""), literal(kind, value.as_deref())]).collect()
+    pub(super) fn record(&self, change: &Change<TextRow>, purpose: Purpose) -> Record {
+        let [old, new] = [&change.before, &change.after].map(|row| row.as_ref().map_or(&[][..], |(_, values)| values));
+        // The first `leading` columns of the row, and every column that the change touches.
+        let pairs = |row: &[Option<String>], leading: usize| {
+            let shown = row
+                .iter()
+                .zip(&self.columns)
+                .enumerate()
+                .filter(|(at, _)| *at < leading || old.get(*at) != new.get(*at));
+            Vec::from_iter(shown.map(|(_, (value, [name, kind]))| [format!("\"{name}\""), literal(kind, value)]))
+        };
+        let (name, is_undo) = (format!("\"{OWNER}\".\"{}\"", self.name), purpose == Purpose::Undo);
+        let by_rowid = || vec![["ROWID".to_owned(), format!("'{}'", change.rowid_text())]];
+        let conditions = if is_undo { by_rowid() } else { pairs(old, self.key_length) };
+        Record { is_undo, ..change.record(change.table as u64 + 1, &name, &pairs(new, 0), &conditions) }
     }
 }
 
-fn literal(oracle_type: &str, value: Option<&str>) -> String {
+fn literal(oracle_type: &str, value: &Option<String>) -> String {
     let Some(text) = value else { return "NULL".to_owned() };
     match oracle_type.split('(').next() {
         Some("DATE") => format!("TO_DATE('{}', 'YYYY-MM-DD HH24:MI:SS')", text.replace('T', " ")),

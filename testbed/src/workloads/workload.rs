@@ -25,14 +25,8 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// Calls `transaction` `count` times, `gap_millis` apart on average. One transaction in a hundred rolls back.
-    pub(super) fn write(
-        folder: &Path,
-        tables: &[String],
-        count: usize,
-        gap_millis: f64,
-        transaction: fn(&mut Self),
-    ) -> Self {
+    /// Runs `work` in `count` transactions, `gap_millis` apart on average. One in a hundred rolls back.
+    pub(super) fn write(folder: &Path, tables: &[String], count: usize, gap_millis: f64, work: fn(&mut Self)) -> Self {
         let (source, (loaded, committed, open, existing)) = (Source::new(tables), Default::default());
         let mut this = Self { source, loaded, committed, rng: Rng::with_seed(1), transaction: open, existing };
         let run = Export::create(&folder.join("run"), &this.source).unwrap();
@@ -41,7 +35,7 @@ impl Workload {
             this.source.unix_millis += 1 - (gap_millis * (1.0 - this.rng.f64()).ln()) as i64;
             this.source.scn += this.rng.u64(..10);
             this.transaction = this.source.begin();
-            transaction(&mut this);
+            work(&mut this);
             if this.rng.u8(..100) == 0 {
                 this.source.roll_back(std::mem::take(&mut this.transaction));
             } else {

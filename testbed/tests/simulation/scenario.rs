@@ -4,11 +4,10 @@ use crate::cluster::Cluster;
 use crate::simulator::{Counters, NODES, PlantedBug};
 use crate::{events, operator};
 
-const RECOVERY_ROUNDS_MAX: usize = 500;
 /// Long enough for a mend to cross a relay by disk.
 const ROUNDS_BETWEEN_OPERATOR_VISITS: usize = 100;
 
-pub(crate) fn run(seed: u64, bug: Option<PlantedBug>) -> Result<Counters, String> {
+pub(crate) fn run(seed: u64, bug: Option<PlantedBug>, recovery_rounds: usize) -> Result<Counters, String> {
     let mut cluster = Cluster::new(seed, bug);
     for round in 0..30 + cluster.sim.below(70) {
         for mut server in cluster.topology.active_sources() {
@@ -23,7 +22,7 @@ pub(crate) fn run(seed: u64, bug: Option<PlantedBug>) -> Result<Counters, String
     }
     cluster.end_faults();
     let mut unfinished = String::new();
-    for round in 1..=RECOVERY_ROUNDS_MAX {
+    for round in 1..=recovery_rounds {
         for mut server in cluster.topology.active_sources() {
             server.database.settle();
             (0..server.database.threads.len()).filter(|_| round % 8 == 1).for_each(|it| server.database.switch(it));
