@@ -1,5 +1,4 @@
-//! The link test of `redoferry check`. It takes the hub's place and exchanges only hellos. No queue is opened, so no
-//! data can move.
+//! The link test of `redoferry check`. It exchanges only hellos and opens no queue, so no data can move.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -28,8 +27,8 @@ pub fn check_peers(config: Arc<Config>) -> Result<Vec<(Severity, Error)>> {
     let (handle, links) = HubHandle::new(setup.clone());
     std::thread::scope(|scope| {
         spawn_session_links(scope, handle, listener, Traffic::default())?;
-        let (reachability, calls, reached, alerts) = Default::default();
-        Ok(Checker { setup: &setup, links, reachability, calls, reached, alerts }.run())
+        let (reachability, connections, reached, alerts) = Default::default();
+        Ok(Checker { setup: &setup, links, reachability, connections, reached, alerts }.run())
     })
 }
 
@@ -37,7 +36,7 @@ struct Checker<'a> {
     setup: &'a Setup,
     links: LinkChannels,
     reachability: Reachability,
-    calls: BTreeMap<ConnectionId, (ConnectionHandle, Session)>,
+    connections: BTreeMap<ConnectionId, (ConnectionHandle, Session)>,
     reached: BTreeSet<String>,
     alerts: Alerts,
 }
@@ -50,11 +49,8 @@ impl Checker<'_> {
         let subject = |peer: &str| format!("link to {peer}");
         let mut outages = loop {
             let mut outages = Alerts::new();
-            self.reachability.report(
-                setup,
-                |peer| self.reached.contains(peer).then_some(Liveness::Responding),
-                &mut outages,
-            );
+            let liveness = |peer: &str| self.reached.contains(peer).then_some(Liveness::Responding);
+            self.reachability.report(setup, liveness, &mut outages);
             // Another of the pair's links may yet get through.
             let is_final = |error: &Error| error.class() != Class::Transient || started.elapsed() >= GRACE_PERIOD;
             let is_settled = |peer: &&str| {
@@ -82,7 +78,7 @@ impl Checker<'_> {
             let error = misconfigured(setup, peer).map(|error| error.within(format!("cannot reach {peer}")));
             outages.extend(error.map(|error| (subject(peer), (Severity::Error, error))));
         }
-        self.calls.into_values().for_each(|(handle, _)| drop(handle.close.send(CloseReason::Stopping)));
+        self.connections.into_values().for_each(|(handle, _)| drop(handle.close.send(CloseReason::Stopping)));
         outages.into_values().chain(self.alerts.into_values()).collect()
     }
 
@@ -92,20 +88,20 @@ impl Checker<'_> {
                 let session = Session::new(self.setup.plan_for(&info.peer));
                 // If the link is gone, its `Closed` is on the way.
                 let _ = handle.bytes.send(session.hello());
-                self.calls.insert(id, (handle, session));
+                self.connections.insert(id, (handle, session));
             }
             LinkEvent::Received(id, bytes, _permit) => self.receive(id, &bytes),
-            LinkEvent::Closed(id) => drop(self.calls.remove(&id)),
+            LinkEvent::Closed(id) => drop(self.connections.remove(&id)),
             LinkEvent::Failed(peer, cause) => self.reachability.failed(&peer, cause),
             LinkEvent::UnknownPeer(rejection, address) => self.reachability.key_rejected(rejection, address),
             LinkEvent::Writable(..) | LinkEvent::Liveness(..) => return,
         }
-        let calling = self.calls.values().map(|(_, session)| session.plan().peer.clone());
-        self.links.connected.send_replace(calling.chain(self.reached.iter().cloned()).collect());
+        let connected = self.connections.values().map(|(_, session)| session.plan().peer.clone());
+        self.links.connected.send_replace(connected.chain(self.reached.iter().cloned()).collect());
     }
 
     fn receive(&mut self, id: ConnectionId, bytes: &[u8]) {
-        let Some((_, session)) = self.calls.get_mut(&id).filter(|(_, session)| !session.has_peer_hello()) else {
+        let Some((_, session)) = self.connections.get_mut(&id).filter(|(_, session)| !session.has_peer_hello()) else {
             return;
         };
         let (peer, received) = (session.plan().peer.clone(), session.receive(bytes));
@@ -114,7 +110,7 @@ impl Checker<'_> {
             self.reached.insert(peer);
         } else if let Err(error) = received {
             self.reachability.failed(&peer, error);
-            self.calls.remove(&id);
+            self.connections.remove(&id);
         }
     }
 }

@@ -28,9 +28,8 @@ pub fn generate_key(path: &Path) -> Result<String> {
     rand::fill(secret.as_flattened_mut()).context(|| "cannot get random bytes from the system")?;
     let public = NodeKey::from_secret(secret.clone())?.public;
     let unwritable = |cause: std::io::Error| match cause.kind() {
-        ErrorKind::AlreadyExists => Error::usage(format!("{} already exists", path.display())).fix(
-            "keep the file, because peers know this node by that key; to make a new key, move the file away first",
-        ),
+        ErrorKind::AlreadyExists => Error::usage(format!("{} already exists", path.display()))
+            .fix("peers know this node by that key; if you need a new key, move the file away first"),
         _ => Error::failed(format!("cannot write {}: {cause}", path.display()))
             .fix("check that its folder exists, is writable and has room"),
     };

@@ -1,7 +1,6 @@
 //! The address that each peer last dialled this node from, kept across restarts.
 //!
-//! An address is only a hint, which lets a restarted node knock there. Without it, the peer redials at its next
-//! keep-alive.
+//! A restarted node knocks at these addresses. Without them, a peer redials only at its next keep-alive.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;

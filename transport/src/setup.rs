@@ -103,8 +103,7 @@ impl Setup {
         found.find(|(_, route)| route.hop_after(&self.config.node) == Some(peer))
     }
 
-    /// Returns the address at which `node` can be dialled. Port 0 lets a node listen on any port, so it cannot be
-    /// dialled.
+    /// Returns the address at which `node` can be dialled. A node with port 0 listens on any port, and has none.
     pub(crate) fn address_of(&self, node: &str) -> Option<&str> {
         self.config.node_named(node)?.address.as_deref().filter(|address| !address.ends_with(":0"))
     }

@@ -11,7 +11,7 @@ use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, SubjectP
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{AlwaysResolvesServerRawPublicKeys, NoServerSessionStorage};
 use rustls::sign::CertifiedKey;
-use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, SignatureScheme};
+use rustls::{CertificateError, DigitallySignedStruct as Signature, DistinguishedName, SignatureScheme};
 
 use crate::keys::SigningKey;
 use crate::setup::Setup;
@@ -95,11 +95,6 @@ impl PeerVerifier {
         let is_admitted = self.shown.set(key).is_ok() && self.accepted_peer().is_some();
         is_admitted.then_some(()).ok_or(CertificateError::ApplicationVerificationFailure.into())
     }
-
-    fn check_signature(&self, message: &[u8], key_info: &[u8], signed: &DigitallySignedStruct) -> SignatureCheck {
-        let algorithms = &self.provider.signature_verification_algorithms;
-        verify_tls13_signature_with_raw_key(message, &SubjectPublicKeyInfoDer::from(key_info), signed, algorithms)
-    }
 }
 
 type SignatureCheck = Result<HandshakeSignatureValid, rustls::Error>;
@@ -108,6 +103,28 @@ impl fmt::Debug for PeerVerifier {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_struct("Gate").field("expected", &self.expected).finish_non_exhaustive()
     }
+}
+
+/// The methods that the verifiers for both directions have in common.
+macro_rules! shared_verifier_methods {
+    () => {
+        fn verify_tls12_signature(&self, _: &[u8], _: &CertificateDer, _: &Signature) -> SignatureCheck {
+            Err(rustls::PeerIncompatible::Tls12NotOffered.into())
+        }
+
+        fn verify_tls13_signature(&self, bytes: &[u8], key: &CertificateDer, signed: &Signature) -> SignatureCheck {
+            let algorithms = &self.provider.signature_verification_algorithms;
+            verify_tls13_signature_with_raw_key(bytes, &SubjectPublicKeyInfoDer::from(&**key), signed, algorithms)
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            vec![SignatureScheme::ED25519]
+        }
+
+        fn requires_raw_public_keys(&self) -> bool {
+            true
+        }
+    };
 }
 
 impl ServerCertVerifier for PeerVerifier {
@@ -122,26 +139,7 @@ impl ServerCertVerifier for PeerVerifier {
         self.check_key(key_info).map(|()| ServerCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(&self, _: &[u8], _: &CertificateDer, _: &DigitallySignedStruct) -> SignatureCheck {
-        Err(rustls::PeerIncompatible::Tls12NotOffered.into())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        key: &CertificateDer,
-        signed: &DigitallySignedStruct,
-    ) -> SignatureCheck {
-        self.check_signature(message, key, signed)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        vec![SignatureScheme::ED25519]
-    }
-
-    fn requires_raw_public_keys(&self) -> bool {
-        true
-    }
+    shared_verifier_methods!();
 }
 
 impl ClientCertVerifier for PeerVerifier {
@@ -158,24 +156,5 @@ impl ClientCertVerifier for PeerVerifier {
         self.check_key(key_info).map(|()| ClientCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(&self, _: &[u8], _: &CertificateDer, _: &DigitallySignedStruct) -> SignatureCheck {
-        Err(rustls::PeerIncompatible::Tls12NotOffered.into())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        key: &CertificateDer,
-        signed: &DigitallySignedStruct,
-    ) -> SignatureCheck {
-        self.check_signature(message, key, signed)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        vec![SignatureScheme::ED25519]
-    }
-
-    fn requires_raw_public_keys(&self) -> bool {
-        true
-    }
+    shared_verifier_methods!();
 }

@@ -48,10 +48,9 @@ impl Transport {
         std::thread::scope(|scope| {
             spawn_session_links(scope, handle, listener, traffic.clone())?;
             let bundles = std::thread::Builder::new().name("bundles".to_owned());
-            bundles
-                .spawn_scoped(scope, || run_bundle_links(&setup, &link_status, &traffic))
-                .context(|| "cannot start a thread")?;
-            hub.run(shutdown)
+            let bundles = bundles.spawn_scoped(scope, || run_bundle_links(&setup, &link_status, &traffic));
+            let bundles = bundles.context(|| "cannot start a thread")?;
+            hub.run(shutdown).inspect(|()| bundles.thread().unpark())
         })
     }
 }

@@ -32,8 +32,7 @@ pub(super) struct BatchReader {
 }
 
 impl BatchReader {
-    /// Reads the batches that `admits` accepts. The result stays within `bytes_max`, unless the first entry alone is
-    /// larger.
+    /// Reads the batches that `admits` accepts, within `bytes_max` unless the first entry alone is larger.
     pub(super) fn read_batches(
         &self,
         source: SendSource,

@@ -6,8 +6,7 @@ use super::endpoint::Endpoint;
 
 /// Everything that decides which batches the inbox accepts.
 ///
-/// The rest of the receipt is left out. Reading an old bundle again can change that part, which would cause an endless
-/// loop.
+/// The rest of the receipt is left out, because reading a deferred bundle can change it and so cause an endless loop.
 pub(crate) struct InboxSpace {
     bytes: u64,
     streams: Vec<StreamState>,

@@ -1,5 +1,4 @@
-//! Fills bundles from the queues, and stores the bundles that arrive. Only streams that this node routes to or from the
-//! peer get through.
+//! Fills bundles from the queues, and stores those that arrive. Only streams routed to or from the peer get through.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -231,10 +230,8 @@ impl Endpoint {
         let arrivals = self.inbox.store(name, &batches, self.setup.config.queue.inbox_limit_bytes)?;
         if arrivals.contains(&Arrival::Fork) {
             let message = format!("the batches of {name} do not follow this node's entries");
-            ingested.refuse(
-                Error::failed(message)
-                    .fix("ignore this if the bundle is old; otherwise see \"A fork\" in docs/guides/runbook.md"),
-            );
+            let fix = "ignore this if the bundle is old; otherwise see \"A fork\" in docs/guides/runbook.md";
+            ingested.refuse(Error::failed(message).fix(fix));
         }
         let without_room = batches.iter().zip(arrivals).filter(|(_, arrival)| *arrival == Arrival::NoRoom);
         ingested.without_room.extend(without_room.map(|(batch, _)| (name.clone(), batch.after.entry)));

@@ -9,7 +9,6 @@ use crate::alerts::Alerts;
 
 /// This node's end of one link that carries bundles.
 pub(crate) trait BundleLink {
-    /// Does a short piece of work, adds what is wrong to `alerts`, and returns how long to wait before the next
-    /// step.
+    /// Does a little work, adds what is wrong to `alerts`, and returns how long to wait before the next step.
     fn step(&mut self, endpoint: &Endpoint, alerts: &mut Alerts) -> Result<Duration>;
 }

@@ -1,8 +1,8 @@
 //! The protocol for links without a connection: signed and encrypted bundles of batches, orders and receipts.
 //!
-//! `content` and `seal` are the format. An [`Endpoint`] fills bundles from the queues and stores those that arrive. A link
-//! implements `BundleLink`, and decides when a bundle leaves. If the link can hold bundles until the peer fetches them, it
-//! implements `BundleStore` too, and `Writer` decides for it.
+//! `content` and `seal` are the format. An [`Endpoint`] fills bundles from the queues and stores those that arrive. A
+//! link implements `BundleLink`, and decides when a bundle leaves. If the link can hold bundles until the peer fetches
+//! them, it implements `BundleStore` too, and `Writer` decides for it.
 
 mod batch_reader;
 mod content;

@@ -90,9 +90,8 @@ pub fn open(setup: &Setup, peer: &str, bundle: &[u8]) -> Result<Content> {
             .fix(format!("this link joins {peer} to {node}; check the [[link]] blocks in nodes.toml")));
     }
     if setup.owner_of(SigningKey(signer)) != Some(peer) {
-        return Err(Error::failed(format!("its key {} is not listed for {peer}", SigningKey(signer))).fix(format!(
-            "if {peer} has a new key, add it to its `keys` in nodes.toml; otherwise find out who sent the bundle"
-        )));
+        return Err(Error::failed(format!("its key {} is not listed for {peer}", SigningKey(signer)))
+            .fix(format!("if {peer} has a new key, add it to its `keys` in nodes.toml; if not, find the sender")));
     }
     let verifier = UnparsedPublicKey::new(&ED25519, signer);
     let parts = bundle.split_last_chunk::<SIGNATURE_BYTES>();

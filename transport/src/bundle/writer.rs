@@ -119,14 +119,12 @@ impl Writer {
         let awaits_reply = !log.written.is_empty()
             || !control.orders.is_empty()
             || outgoing.iter().any(|it| it.delivery.applied() < it.delivery.receipt.stored.entry);
-        // Only a reply shows what was lost, and the peer replies only to a bundle that arrives. So a probe is sent from
-        // time to time.
+        // A probe asks the peer for a reply, because only a reply shows which bundles were lost.
         let is_probe_due = awaits_reply
             && !(is_newest_there && self.has_asked)
             && now.abs_diff(self.written_at) as f64 > self.probe_pause.as_secs_f64().ceil();
         let has_new_orders =
-            self.last_control.as_ref().is_none_or(|last_control| last_control.orders != control.orders)
-                && !control.orders.is_empty();
+            self.last_control.as_ref().is_none_or(|last| last.orders != control.orders) && !control.orders.is_empty();
         let asks = !offers.is_empty() && (self.must_ask || is_probe_due || has_new_orders);
         let must_send = asks || self.last_control.as_ref() != Some(&control) && !control.receipts.is_empty();
         let has_entries = log.requested.is_some() && !store.is_crowded()
@@ -152,9 +150,8 @@ impl Writer {
         // Room is kept for one bundle without batches, so that receipts and orders always get through.
         let capacity = self.capacity_bytes.unwrap_or(u64::MAX);
         let room = capacity.saturating_sub(used_bytes + 2 * bare_bytes) / copies;
-        let is_ledger_full = log.written.len() >= UNCONFIRMED_BUNDLES_MAX;
         let mut after = log.clone();
-        let room = if is_ledger_full { 0 } else { room };
+        let room = if log.written.len() >= UNCONFIRMED_BUNDLES_MAX { 0 } else { room };
         let selection = match has_entries {
             true => self.selector.select(endpoint, &outgoing, &mut after, &mut content, room, self.bundle_bytes_max)?,
             false => Selection::default(),
@@ -177,8 +174,7 @@ impl Writer {
             return Ok(Activity::Idle);
         }
 
-        // The serial is saved before the bundle is written. After a crash, a serial that was used twice could confirm
-        // the wrong bundle.
+        // The serial is saved first, because a serial that is used again after a crash could confirm the wrong bundle.
         (log.newest, after.newest) = (content.id, content.id);
         log.save(endpoint)?;
         if let Err(cause) = store.put(log, content.id.serial, &bundle)? {
@@ -209,9 +205,7 @@ impl Writer {
                 format!("take the disk to {peer}, which empties it, or free some space on it")
             }
             ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied => {
-                format!(
-                    "bundles on this disk are still read; to send anything to {peer}, mount a disk that can be written"
-                )
+                format!("mount a writable disk to send anything to {peer}; bundles on this disk are still read")
             }
             _ => return Err(error.fix("check the disk; nothing is lost, and writing resumes automatically")),
         };
@@ -234,8 +228,7 @@ fn full_warning(peer: &str) -> (Severity, Error) {
     (Severity::Warning, error.fix(format!("take the disk to {peer} and back, or mount another disk")))
 }
 
-/// Withdraws a bundle that the peer cannot apply until it has the entry that did not fit. Reports a full store if there
-/// is no such bundle.
+/// Withdraws a bundle that the peer cannot apply before the entry that did not fit, or else reports a full store.
 fn make_room(
     context: &WriteContext,
     log: &mut SentLog,
@@ -245,8 +238,7 @@ fn make_room(
     alerts: &mut Alerts,
 ) -> Result<Activity> {
     if needed > capacity {
-        let error =
-            Error::failed(format!("entry {entry} needs {needed} bytes, which is more than the link's `capacity`"));
+        let error = Error::failed(format!("entry {entry} needs {needed} bytes, more than the link's `capacity`"));
         alerts.insert("full".to_owned(), (Severity::Error, error.fix("raise `capacity` in nodes.toml")));
         return Ok(Activity::Idle);
     }

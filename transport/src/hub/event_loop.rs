@@ -1,7 +1,6 @@
 //! The hub's loop: it takes events from the links, moves each session on, and shows alerts.
 //!
-//! Everything that arrives while the hub waits for the disk is stored by its next write, so a busy hub needs fewer
-//! fsyncs for each batch.
+//! All that arrives while the hub waits for the disk is stored by one write, so a busy hub needs fewer fsyncs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -154,7 +154,6 @@ fn no_answer(setup: &Setup, peer: &str) -> Error {
             format!("{protocols} passes from there to this node"),
         ),
     };
-    Error::transient(message).fix(format!(
-        "check the link, that transport runs at {peer}, and that {path}; waiting data is sent when the link is back"
-    ))
+    let fix = format!("check the link, that transport runs at {peer}, and that {path}; waiting data is sent later");
+    Error::transient(message).fix(fix)
 }

@@ -18,7 +18,7 @@ use crate::bundle::{BundleLink, Carries, Endpoint, LinkStatus, Writer};
 use crate::setup::Setup;
 use crate::traffic::Traffic;
 
-const POLL_EVERY: Duration = Duration::from_millis(100);
+const POLL_EVERY: Duration = Duration::from_millis(250);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 
 struct Running {
@@ -62,7 +62,7 @@ pub(crate) fn run_bundle_links(published: &watch::Receiver<Arc<Setup>>, link_sta
                 Err(error) => drop(link_status.by_link().insert(name, stopped_by(error))),
             }
         }
-        std::thread::sleep(POLL_EVERY);
+        std::thread::park_timeout(POLL_EVERY);
     }
 }
 

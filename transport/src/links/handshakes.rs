@@ -32,13 +32,9 @@ impl Handshakes {
         let permit = self.permits.clone().try_acquire_owned().ok();
         if permit.is_none() && self.warned_at.is_none_or(|at| at.elapsed() >= WARN_EVERY) {
             self.warned_at = Some(Instant::now());
-            let error = Error::transient(format!(
-                "refused a connection from {caller}: {HANDSHAKES_MAX} handshakes are in progress"
-            ));
-            tracing::warn!(
-                "{}",
-                error.fix("peers dial again automatically; if this happens often, block unknown hosts from this port")
-            );
+            let message = format!("refused a connection from {caller}: {HANDSHAKES_MAX} handshakes are in progress");
+            let fix = "peers dial again automatically; if this happens often, block unknown hosts from this port";
+            tracing::warn!("{}", Error::transient(message).fix(fix));
         }
         permit
     }

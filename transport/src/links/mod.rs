@@ -1,7 +1,8 @@
 //! The kinds of link, one folder each.
 //!
-//! `quic` and `stream` carry sessions. They share the thread in `session_thread`, and meet the hub through `connection`.
-//! `folder`, `diode` and `nats` carry bundles. Each such link gets a thread of its own from `bundle_threads`.
+//! `quic` and `stream` carry sessions. They share the thread in `session_thread`, and meet the hub through
+//! `connection`. `folder`, `diode` and `nats` carry bundles. Each such link gets a thread of its own from
+//! `bundle_threads`.
 
 mod bundle_threads;
 pub mod diode;

@@ -163,36 +163,31 @@ fn unknown_to_this_version(what: String) -> Error {
 
 impl<'a> Frame<'a> {
     pub fn write(&self, out: &mut Vec<u8>) {
-        let mut put = |tag, head: &[u8], rest: &[u8]| {
+        let mut put = |tag, head: u64, rest: &[u8]| {
+            let mut body = Vec::new();
+            write_varint(&mut body, head);
             write_varint(out, tag);
-            write_varint(out, (head.len() + rest.len()) as u64);
-            out.extend_from_slice(head);
+            write_varint(out, (body.len() + rest.len()) as u64);
+            out.extend(body);
             out.extend_from_slice(rest);
         };
-        let varint = |number: &u64| {
-            let mut bytes = Vec::new();
-            write_varint(&mut bytes, *number);
-            bytes
-        };
         match self {
-            Self::Hello(hello) => put(HELLO, &[VERSION], &pack(hello)),
+            Self::Hello(hello) => put(HELLO, VERSION.into(), &pack(hello)),
             Self::FromSender(handle, frame) => match frame {
-                FromSender::Position { after, run } => put(POSITION, &varint(handle), &pack(&(after, run))),
-                FromSender::Slice { bytes, is_last: false } => put(SLICE, &varint(handle), bytes),
-                FromSender::Slice { bytes, is_last: true } => put(LAST_SLICE, &varint(handle), bytes),
+                FromSender::Position { after, run } => put(POSITION, *handle, &pack(&(after, run))),
+                FromSender::Slice { bytes, is_last: false } => put(SLICE, *handle, bytes),
+                FromSender::Slice { bytes, is_last: true } => put(LAST_SLICE, *handle, bytes),
                 FromSender::Announcement { entries, skipped_bytes } => {
-                    put(ANNOUNCEMENT, &varint(handle), &pack(&(entries, skipped_bytes)));
+                    put(ANNOUNCEMENT, *handle, &pack(&(entries, skipped_bytes)))
                 }
-                FromSender::Order(order) => put(ORDER, &varint(handle), &pack(order)),
-                FromSender::Obstacle(remote_error) => put(OBSTACLE, &varint(handle), &pack(remote_error)),
+                FromSender::Order(order) => put(ORDER, *handle, &pack(order)),
+                FromSender::Obstacle(remote_error) => put(OBSTACLE, *handle, &pack(remote_error)),
             },
             Self::FromReceiver(handle, frame) => match frame {
-                FromReceiver::Receipt { settled, receipt } => put(RECEIPT, &varint(handle), &pack(&(settled, receipt))),
-                FromReceiver::Progress { settled, progress } => {
-                    put(PROGRESS, &varint(handle), &pack(&(settled, progress)));
-                }
-                FromReceiver::PartialBatch(peer_partial) => put(PARTIAL_BATCH, &varint(handle), &pack(peer_partial)),
-                FromReceiver::Refusal(remote_error) => put(REFUSAL, &varint(handle), &pack(remote_error)),
+                FromReceiver::Receipt { settled, receipt } => put(RECEIPT, *handle, &pack(&(settled, receipt))),
+                FromReceiver::Progress { settled, progress } => put(PROGRESS, *handle, &pack(&(settled, progress))),
+                FromReceiver::PartialBatch(peer_partial) => put(PARTIAL_BATCH, *handle, &pack(peer_partial)),
+                FromReceiver::Refusal(remote_error) => put(REFUSAL, *handle, &pack(remote_error)),
             },
             Self::Unknown => {}
         }

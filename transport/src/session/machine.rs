@@ -147,8 +147,7 @@ impl Session {
         Activity::Idle
     }
 
-    /// Whether a batch left the queue while it was being sent, or after it was refused. Only a new session can
-    /// continue.
+    /// Whether only a new session can continue, because a batch that was in flight or refused has left the queue.
     pub fn needs_restart(&self) -> bool {
         self.senders.iter().any(|sender| sender.needs_restart)
     }
@@ -167,8 +166,7 @@ impl Session {
     }
 }
 
-/// Describes the streams that only one end routes. Both ends compare the same two hellos, so such a stream is never
-/// sent.
+/// Describes the streams that only one end routes. Both ends compare the same hellos, so neither sends those.
 fn disagreement(plan: &RoutePlan, hello: &Hello) -> Option<Error> {
     const NAMED_MAX: usize = 5;
     let RoutePlan { node, peer, receives, .. } = plan;

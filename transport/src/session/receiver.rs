@@ -148,15 +148,11 @@ impl Receiver {
         if self.waiting.is_empty() {
             return Ok(());
         }
-        // The position is read first. Apply may jump at any moment, and a refusal tied to the new position would never
-        // end.
+        // The position is read first, because apply may jump, and a refusal tied to the new position would never end.
         let before = store.receipt(&self.name)?.stored;
         let arrivals = store.store(&self.name, &self.waiting)?;
         if arrivals.contains(&Arrival::Fork) {
-            let message = format!(
-                "the batches that arrive do not follow this node's entries, which end at entry {}",
-                before.entry
-            );
+            let message = format!("new batches do not follow this node's entries, which end at entry {}", before.entry);
             let origin = &self.name.origin;
             let fix = format!(
                 "run `redoferry mend` for this policy and node at {origin}; see \"A fork\" in docs/guides/runbook.md"
@@ -172,8 +168,7 @@ impl Receiver {
         Ok(())
     }
 
-    /// Writes a receipt if anything has changed. The inbox is read only when the link has room, so several changes
-    /// share one receipt.
+    /// Writes a receipt if anything has changed. This runs only when the link has room, so changes share a receipt.
     pub(super) fn write_control(&mut self, store: &impl SessionStore, out: &mut Vec<u8>) {
         if !std::mem::take(&mut self.needs_refresh) {
             return;
@@ -217,8 +212,7 @@ impl Receiver {
     }
 }
 
-/// Shortens a receipt that is too large for a frame. Details are lost, but never the fact that something failed or
-/// differs.
+/// Shortens a receipt that is too large for a frame. It loses details, but never a failure or a difference.
 fn fitted_to_a_frame(mut receipt: Receipt) -> Receipt {
     if pack(&receipt).len() > BODY_BYTES_MAX / 2 {
         let report = &mut receipt.report;

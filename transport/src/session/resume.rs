@@ -1,7 +1,6 @@
 //! Resumes a batch that an earlier session started.
 //!
-//! The receiver sends a hash of the bytes that it kept. The sender skips those bytes only if its payload starts with
-//! them.
+//! The receiver sends a hash of the bytes that it kept. The sender skips them only if its payload starts with them.
 
 use redoferry_common::{Result, StreamName, StreamPosition};
 use redoferry_queue::Partial;

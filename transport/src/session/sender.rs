@@ -29,8 +29,7 @@ pub(super) struct Sender {
     /// The bytes that were sent, for sharing the link fairly with the other streams of this rank.
     pub(super) share_bytes: u64,
     stream: Option<OutStream>,
-    /// The newest receipt, and the outbox's verdict on it. No batch is started until the outbox has checked the
-    /// receipt.
+    /// The newest receipt, and what the outbox recorded for it. No batch is started until it is recorded.
     receipt: Option<Receipt>,
     delivery: Option<Delivery>,
     needs_refresh: bool,
@@ -135,8 +134,7 @@ impl Sender {
         self.obstacle = delivery.obstacle(stream);
         self.delivery = Some(delivery);
         self.is_paused = store.is_paused(stream)?;
-        // A relay may have sent batches of an earlier history. Their refusal would also stop the batches that replaced
-        // them.
+        // A relay may have sent batches of an earlier history, whose refusal would also stop their replacements.
         if let Some(sent) = self.expected_after.filter(|_| self.refusal.is_some()) {
             let kept = store.batch_holding(stream, sent.entry)?;
             self.needs_restart |= kept.is_none_or(|batch| batch.position_at(sent.entry) != sent);
@@ -231,10 +229,7 @@ impl Sender {
         let limits = [
             (self.outbound.mode == Mode::Sync).then_some(self.round_end),
             self.covered_beyond.last().map(|(first, _)| first.saturating_sub(1)),
-            self.peer_partial
-                .as_ref()
-                .filter(|peer_partial| peer_partial.after == first.after)
-                .map(|peer_partial| peer_partial.last),
+            self.peer_partial.as_ref().filter(|it| it.after == first.after).map(|it| it.last),
         ];
         merge::with_followers(store, stream, first, limits.into_iter().flatten().fold(stream.head.entry, u64::min))
     }
@@ -295,8 +290,7 @@ impl Sender {
     }
 
     pub(super) fn alert(&self, peer: &str) -> Option<(String, Error)> {
-        let refusal =
-            || self.refusal.as_ref().map(|refusal| refusal.to_error(peer).within("the peer refuses the stream"));
+        let refusal = || self.refusal.as_ref().map(|it| it.to_error(peer).within("the peer refuses the stream"));
         let error = self.store_error.clone().or_else(|| self.obstacle.clone()).or_else(refusal)?;
         let name = &self.outbound.name;
         Some((format!("sending {name} to {peer}"), error.within(format!("cannot send {name} to {peer}"))))

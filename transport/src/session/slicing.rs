@@ -1,5 +1,4 @@
-//! A batch that is being sent. Only a part of the payload is kept in memory, so that memory does not grow with the
-//! number of peers.
+//! A batch that is being sent. Only a part of it is kept in memory, so that many peers do not need much memory.
 
 use redoferry_common::{Batch, StreamPosition};
 

@@ -67,8 +67,7 @@ impl Carousel {
         (self.sent < head).then_some((Reason::New, (self.sent + 1, head)))
     }
 
-    /// Returns entries that are due again. The rounds take turns, or the first round would starve the others on a busy
-    /// link.
+    /// Returns entries that are due again. The rounds take turns, or the first would starve the others on a busy link.
     pub(super) fn repeat(&self, now: u64) -> Due {
         (0..ROUNDS).map(|step| (self.next_round + step) % ROUNDS).find_map(|round| {
             // What a later round is due for as well is sent only once, by that round.
@@ -95,8 +94,7 @@ impl Carousel {
         }
     }
 
-    /// Drops marks that lie close together. The entries of a dropped mark count as sent later, by at most an eighth of
-    /// their age.
+    /// Drops marks that lie close together. Their entries then count as sent later, by at most an eighth of their age.
     fn thin_marks(&mut self, now: u64) {
         for at in (1..self.marks.len().saturating_sub(1)).rev() {
             let (before, after) = (self.marks[at - 1].at, self.marks[at + 1].at);

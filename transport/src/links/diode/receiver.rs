@@ -65,11 +65,8 @@ impl Receiver {
         }
         if !ingested.without_room.is_empty() {
             let error = Error::failed("dropped entries that the inbox had no room for");
-            self.warn(
-                "inbox",
-                error.fix("make sure that apply runs, or raise `inbox_limit`; the origin sends the entries again"),
-                now,
-            );
+            let fix = "make sure that apply runs, or raise `inbox_limit`; the origin sends the entries again";
+            self.warn("inbox", error.fix(fix), now);
         }
         let newest = self.newest.entry(content.id.author).or_default();
         if newest.is_superseded_by(content.id) {

@@ -180,12 +180,8 @@ impl Sender {
         Ok(if (self.data_bundles + 1).is_multiple_of(REPEAT_FIRST_EVERY) { again.or(new) } else { new.or(again) })
     }
 
-    fn record_sent(
-        &mut self,
-        endpoint: &Endpoint,
-        PendingSend { stream, purpose, through }: PendingSend,
-        now: Duration,
-    ) -> Result<()> {
+    fn record_sent(&mut self, endpoint: &Endpoint, sent: PendingSend, now: Duration) -> Result<()> {
+        let PendingSend { stream, purpose, through } = sent;
         match purpose {
             Purpose::Request { id, last } if through < last => {
                 self.request = Some((id, through));

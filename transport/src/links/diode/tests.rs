@@ -210,12 +210,12 @@ fn over_loopback_the_receiver_sends_nothing() {
     let (relay, address) = (bind(), bind().local_addr().unwrap());
     relay.set_nonblocking(true).unwrap();
     let mut listening = DiodeReceiveLink::open(settings, &address.to_string(), heard.clone()).unwrap();
-    let mut outbound =
+    let mut sending =
         DiodeSendLink::open(settings, &relay.local_addr().unwrap().to_string(), Traffic::default()).unwrap();
     rig.hq.capture(10, 200);
     let mut buffer = [0; 1500];
     for _ in 0..300 {
-        outbound.step(&rig.hq, &mut Alerts::new()).unwrap();
+        sending.step(&rig.hq, &mut Alerts::new()).unwrap();
         while let Ok((bytes, from)) = relay.recv_from(&mut buffer) {
             assert_ne!(from, address);
             relay.send_to(&buffer[..bytes], address).unwrap();

@@ -44,8 +44,7 @@ impl FolderLink {
             return Ok(Activity::Idle);
         };
         let store = &Listing { directory, files: &files };
-        // A reply means that every bundle which it does not confirm is lost, so all bundles are read before one is
-        // written.
+        // All bundles are read before one is written, because a reply marks every unconfirmed bundle as lost.
         if let Some(file) = reader.next_due(endpoint, &files, now)? {
             if let Some((content, ingested)) = reader.read(endpoint, directory, file, now)? {
                 log.note_arrival(endpoint, &content, |log, serial| store.holds(log, serial))?;

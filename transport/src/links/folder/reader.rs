@@ -19,6 +19,8 @@ const REJECTION_SHOWN_SECONDS: u64 = 86_400;
 /// A bundle for another node is reported only after this time, because several pairs may share the folder.
 const FOREIGN_AFTER_SECONDS: u64 = 3;
 
+type File<'a> = (&'a OsStr, FileStamp);
+
 #[derive(Default)]
 pub(super) struct Reader {
     known: BTreeMap<OsString, (FileStamp, FileState)>,
@@ -51,12 +53,7 @@ impl Reader {
         self.known.clear();
     }
 
-    pub(super) fn next_due<'a>(
-        &mut self,
-        endpoint: &Endpoint,
-        files: &'a Files,
-        now: i64,
-    ) -> Result<Option<(&'a OsStr, FileStamp)>> {
+    pub(super) fn next_due<'a>(&mut self, endpoint: &Endpoint, files: &'a Files, now: i64) -> Result<Option<File<'a>>> {
         self.known.retain(|name, (stamp, _)| files.get(name) == Some(stamp));
         self.rejections.retain(|it| files.contains_key(&it.file) && now.abs_diff(it.at) < REJECTION_SHOWN_SECONDS);
         let space = InboxSpace::measure(endpoint)?;
@@ -91,7 +88,7 @@ impl Reader {
         &mut self,
         endpoint: &Endpoint,
         directory: &Directory,
-        (name, stamp): (&OsStr, FileStamp),
+        (name, stamp): File,
         now: i64,
     ) -> Result<Option<(Content, Ingested)>> {
         let mut content = match open(endpoint, directory, (name, stamp), now) {
@@ -138,8 +135,7 @@ impl Reader {
         let error = error.within(format!("rejected {}", file.display()));
         let error = error.fix("remove that file; its entries are sent again. If this happens often, check the disk");
         if self.rejections.len() == REJECTIONS_SHOWN_MAX {
-            // The rejection is logged here, because the hub logs only the alerts that are still there when it
-            // looks.
+            // The rejection is logged here, because the hub logs only the alerts that are still shown.
             self.rejections.pop_front().into_iter().for_each(|oldest| tracing::warn!("{}", oldest.error));
         }
         self.rejections.push_back(Rejection { file, error, at: now });
@@ -158,8 +154,7 @@ impl Reader {
         });
         for (name, from, to) in foreign.take(REJECTIONS_SHOWN_MAX) {
             let message = format!("{} is meant for another node or link, from {from:.64} to {to:.64}", name.display());
-            let fix =
-                format!("the file was not touched; take the disk to {to:.64}, unless that node shares this folder");
+            let fix = format!("take the disk to {to:.64}, unless that node shares this folder; the file is kept");
             warn(format!("from {from:.64} to {to:.64}"), Error::failed(message).fix(fix));
         }
         if self.oldest_waiting().is_some() {
@@ -173,7 +168,7 @@ impl Reader {
 fn open(
     endpoint: &Endpoint,
     directory: &Directory,
-    (name, stamp): (&OsStr, FileStamp),
+    (name, stamp): File,
     now: i64,
 ) -> Result<Result<Content, FileState>> {
     let read = |bytes_max| match directory.read(name, bytes_max) {

@@ -133,9 +133,7 @@ impl Queue {
     pub(super) fn fetch(&self) -> Result<Vec<Message>> {
         // Without this check, a server that is down would be noticed only at the timeout.
         if self.jetstream.client().connection_state() != async_nats::connection::State::Connected {
-            return Err(
-                Error::transient("the connection is lost").fix("check the server; the link resumes automatically")
-            );
+            return Err(Error::transient("the connection is lost").fix("check the server; the link then resumes"));
         }
         let fetched: Vec<Message> = self.server.wait("fetch", async {
             self.inbound.fetch().max_messages(FRAGMENTS_AT_ONCE).messages().await?.try_collect().await

@@ -22,8 +22,7 @@ const WAITING_FRAGMENTS_MAX: usize = 1 << 17;
 pub(super) struct Reader {
     reassembler: Reassembler,
     joined: Vec<Acker>,
-    /// The bundles that the inbox had no room for. The reader skips them, so that later orders and missing entries get
-    /// through.
+    /// The deferred bundles. The reader skips them, so that later orders and missing entries get through.
     waiting: Vec<Waiting>,
     /// The serial of the waiting bundle that is being delivered again.
     redelivering: Option<u64>,
@@ -106,7 +105,7 @@ impl Reader {
                 .fix("its entries are sent again; if this happens often, find out who else publishes on this subject");
         }
         let error = error.within("rejected a bundle");
-        // The rejection is logged here, because the hub logs only the alerts that are still there when it looks.
+        // The rejection is logged here, because the hub logs only the alerts that are still shown.
         if let Some((_, earlier)) = self.rejection.take().filter(|(_, it)| it.message() != error.message()) {
             tracing::warn!("{earlier}");
         }

@@ -97,9 +97,8 @@ impl Server {
             Ok(Err(cause)) => cause.to_string(),
             Err(_) => "the server does not answer".to_owned(),
         };
-        Err(Error::transient(format!("cannot {task}: {cause:.300}")).fix(
-            "check that the server runs with JetStream, has room, and permits this; the link resumes automatically",
-        ))
+        Err(Error::transient(format!("cannot {task}: {cause:.300}"))
+            .fix("check that the server runs with JetStream, has room, and permits this; the link then resumes"))
     }
 }
 

@@ -61,9 +61,10 @@ pub(super) async fn serve(hub: &HubHandle, connection: Connection, parts: Connec
     let hub_connection = HubConnection::new(hub);
     let (mut reader, demuxed) = tokio::io::duplex(256 << 10);
     let room = || settings::fit_send_buffer(&connection, profile, hub.connected.borrow().len());
+    let report = |liveness| hub.report(LinkEvent::Liveness(hub_connection.id, liveness));
     let reason = tokio::select! {
         reason = hub_connection.run(info, &mut reader, &mut writer, room) => reason,
-        () = watch_for_silence(&connection, dialler, |it| hub.report(LinkEvent::Liveness(hub_connection.id, it))) => None,
+        () = watch_for_silence(&connection, dialler, report) => None,
         () = demux(&connection, main_reader, demuxed) => None,
         () = follow_moves(&connection, socket, pacer), if !is_dialled_here => None,
     };
@@ -101,9 +102,13 @@ async fn watch_for_silence(connection: &Connection, dialler: Option<&Socket>, re
     let mut when_heard = connection.stats();
     let (mut unanswered_since, mut is_silent) = (None, false);
     loop {
+        let knocked = async {
+            dialler?.knocked.notified().await;
+            Some(())
+        };
         let is_knocked = tokio::select! {
             () = sleep(POLL_EVERY) => false,
-            () = async { if let Some(socket) = dialler { socket.knocked.notified().await } }, if dialler.is_some() => true,
+            Some(()) = knocked => true,
         };
         let (stats, was_silent) = (connection.stats(), is_silent);
         if stats.udp_rx.datagrams > when_heard.udp_rx.datagrams {

@@ -114,7 +114,11 @@ impl Dialler {
         let window = Arc::<WindowFactory>::default();
         let (verifier, round_trip) = (PeerVerifier::new(setup.clone(), Some(&self.peer)), profile.round_trip);
         let connecting = endpoint
-            .connect_with(settings::client(&verifier, profile, window.clone())?, target, "redoferry")
+            .connect_with(
+                settings::client(&verifier, settings::transport(profile, window.clone()))?,
+                target,
+                "redoferry",
+            )
             .context(|| format!("cannot dial {address}"))
             .map_err(|error| error.fix("correct its `address` in nodes.toml"))?;
         let knocked_late = async {

@@ -38,8 +38,7 @@ impl Listener {
 
     pub(super) fn over(socket: Arc<dyn AsyncUdpSocket>, setup: &Arc<Setup>, traffic: &Traffic) -> Result<Self> {
         // Each incoming connection gets settings of its own. These settings only switch listening on.
-        let server =
-            settings::server(&PeerVerifier::new(setup.clone(), None), LinkProfile::worst(setup), Arc::default())?;
+        let server = settings::server(&PeerVerifier::new(setup.clone(), None), Default::default())?;
         let (socket, endpoint) =
             settings::open_endpoint(socket, setup, Some(server), traffic).context(|| "cannot listen")?;
         socket.stray_pacer.set_rate(LinkProfile::worst(setup).bits_per_second);
@@ -100,7 +99,7 @@ async fn answer(hub: HubHandle, socket: Arc<Socket>, incoming: Incoming, permit:
     let (profile, window) = (LinkProfile::worst(&setup), Arc::<WindowFactory>::default());
     socket.stray_pacer.set_rate(profile.bits_per_second);
     let pacer = socket.pacer_for(address, profile.bits_per_second);
-    let config = match settings::server(&verifier, profile, window.clone()) {
+    let config = match settings::server(&verifier, settings::transport(profile, window.clone())) {
         Ok(config) => Arc::new(config),
         Err(error) => return tracing::error!("{error}"),
     };

@@ -39,8 +39,7 @@ pub(super) fn open_endpoint(
     Ok((socket.clone(), Endpoint::new_with_abstract_socket(config, server, socket, Arc::new(TokioRuntime))?))
 }
 
-/// Short random connection ids. quinn's own ids are longer, and a restarted process would ignore them in place of
-/// sending a reset.
+/// Short random connection ids. quinn's own are longer, and a restarted process would not answer them with a reset.
 struct RandomIds;
 
 impl ConnectionIdGenerator for RandomIds {
@@ -59,13 +58,8 @@ impl ConnectionIdGenerator for RandomIds {
     }
 }
 
-pub(super) fn client(
-    verifier: &Arc<PeerVerifier>,
-    profile: LinkProfile,
-    window: Arc<WindowFactory>,
-) -> Result<ClientConfig> {
+pub(super) fn client(verifier: &Arc<PeerVerifier>, mut transport: TransportConfig) -> Result<ClientConfig> {
     let crypto = QuicClientConfig::try_from(verifier.client_config()?).context(|| "cannot set up QUIC")?;
-    let mut transport = transport(profile, window);
     // One end is enough, and the dialler is the one whose firewall must be kept open.
     transport.keep_alive_interval(Some(KEEP_ALIVE)).max_concurrent_bidi_streams(0_u8.into());
     let mut config = ClientConfig::new(Arc::new(crypto));
@@ -73,19 +67,15 @@ pub(super) fn client(
     Ok(config)
 }
 
-pub(super) fn server(
-    verifier: &Arc<PeerVerifier>,
-    profile: LinkProfile,
-    window: Arc<WindowFactory>,
-) -> Result<ServerConfig> {
+pub(super) fn server(verifier: &Arc<PeerVerifier>, transport: TransportConfig) -> Result<ServerConfig> {
     let crypto = QuicServerConfig::try_from(verifier.server_config()?).context(|| "cannot set up QUIC")?;
     let mut config = ServerConfig::with_crypto(Arc::new(crypto));
-    config.transport_config(Arc::new(transport(profile, window)));
+    config.transport_config(Arc::new(transport));
     config.max_incoming(HANDSHAKES_MAX).incoming_buffer_size(64 << 10);
     Ok(config)
 }
 
-fn transport(profile: LinkProfile, window: Arc<WindowFactory>) -> TransportConfig {
+pub(super) fn transport(profile: LinkProfile, window: Arc<WindowFactory>) -> TransportConfig {
     let is_paced = profile.bits_per_second.is_some();
     let mut acks = AckFrequencyConfig::default();
     acks.ack_eliciting_threshold((PACKETS_AN_ACK - 1).into()).max_ack_delay(is_paced.then_some(PACED_ACK_DELAY));

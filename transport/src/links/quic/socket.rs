@@ -16,8 +16,7 @@ use super::pacer::Pacer;
 use crate::links::udp::header_bytes;
 use crate::traffic::Traffic;
 
-/// A knock tells a node that cannot be dialled that this node has restarted. It is not authenticated, so it only
-/// prompts a probe.
+/// A knock tells a peer that cannot be dialled of a restart. It is not authenticated, so it only prompts a probe.
 const KNOCK: &[u8] = b"\0knock";
 
 #[derive(Debug)]
@@ -28,8 +27,7 @@ pub(super) struct Socket {
     pacers: Mutex<HashMap<SocketAddr, Weak<Pacer>>>,
     /// Paces what goes to any other address: resets, knocks, and a peer that has just moved.
     pub(super) stray_pacer: Pacer,
-    /// Carries the pacer's deadline from a refused send to the poller. QUIC asks the poller next, but does not tell it
-    /// the destination.
+    /// Carries the pacer's deadline from a refused send to the poller, which QUIC does not tell the destination.
     held_until: Mutex<Option<Instant>>,
 }
 
@@ -66,8 +64,7 @@ impl Socket {
         Arc::new(Self { inner, traffic, knocked, pacers, stray_pacer, held_until })
     }
 
-    /// Returns the pacer for `destination`, which applies for as long as it is held. A new pacer starts at
-    /// `bits_per_second`.
+    /// Returns the pacer for `destination`, which applies while it is held. A new pacer starts at `bits_per_second`.
     pub(super) fn pacer_for(&self, destination: SocketAddr, bits_per_second: Option<u64>) -> Arc<Pacer> {
         let known = lock(&self.pacers).get(&destination).and_then(Weak::upgrade);
         known.unwrap_or_else(|| {

@@ -1,7 +1,7 @@
 //! How much QUIC may have in flight.
 //!
-//! With a `rate` the window is fixed by the line and loss doesn't shrink it. Without one it is Cubic's, which hears of a
-//! loss only if that looks like congestion: a queue has built up, or more is lost than noise would explain.
+//! With a `rate` the window is fixed by the line and loss doesn't shrink it. Without one it is Cubic's, which hears of
+//! a loss only if that looks like congestion: a queue has built up, or more is lost than noise would explain.
 
 use std::any::Any;
 use std::sync::{Arc, OnceLock};

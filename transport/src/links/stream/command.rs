@@ -10,7 +10,8 @@ use tokio::time::timeout;
 
 use super::attempt::Attempt;
 use super::meter::Metered;
-use super::{preamble, tls_session};
+use super::preamble;
+use super::tls_session::{TlsSession, accept};
 use crate::tls::PeerVerifier;
 
 const LINE_BYTES_MAX: u64 = 500;
@@ -33,12 +34,8 @@ pub(super) async fn run(attempt: &Attempt<'_>, program: &[String]) -> Result<()>
     };
     let last_error_line = tokio::spawn(pass_on(name.clone(), errors));
     let advice = format!("check {name}, and its other end at {}", attempt.peer);
-    let mut stream = BufReader::new(Metered::new(
-        tokio::io::join(output, input),
-        attempt.traffic,
-        0,
-        attempt.link.rate_bits_per_second,
-    ));
+    let pipes = tokio::io::join(output, input);
+    let mut stream = BufReader::new(Metered::new(pipes, attempt.traffic, 0, attempt.link.rate_bits_per_second));
     // Neither end is the dialler, so the node with the lower name speaks first.
     let (calls, first_number) = (setup.config.node.as_str() < attempt.peer, random_id()? % 1_000_000);
     let syncing = async {
@@ -50,17 +47,18 @@ pub(super) async fn run(attempt: &Attempt<'_>, program: &[String]) -> Result<()>
     let Some(synced) = attempt.unless_connected(syncing).await else { return Ok(()) };
     // The keys may have been edited while the other end was away.
     let verifier = PeerVerifier::new(attempt.hub.current_setup(), Some(attempt.peer));
+    let tls = TlsSession { attempt, verifier: &verifier, advice: &advice };
     let handshake = async {
         match synced {
-            Ok(()) if calls => tls_session::connect(&verifier, attempt, stream).await,
-            Ok(()) => tls_session::accept(&verifier, stream, tls_session::handshake_timeout(attempt)).await,
+            Ok(()) if calls => tls.connect(stream).await,
+            Ok(()) => accept(&verifier, stream, tls.handshake_timeout()).await,
             Err(cause) => Ok(Err(cause)),
         }
     };
     let Some(handshake) = attempt.unless_connected(handshake).await else { return Ok(()) };
     let outcome = match handshake? {
-        Ok(secured) => tls_session::serve(attempt, &verifier, secured, &advice).await,
-        Err(cause) => Err(tls_session::explain(attempt, &verifier, &cause, &advice)),
+        Ok(secured) => tls.serve(secured).await,
+        Err(cause) => Err(tls.explain(&cause)),
     };
     let Ok(Ok(status)) = timeout(EXIT_TIMEOUT, child.wait()).await else { return outcome };
     match outcome {

@@ -11,7 +11,7 @@ use tokio_rustls::TlsStream;
 
 use super::attempt::{Attempt, is_tcp, link_to};
 use super::meter::Metered;
-use super::tls_session;
+use super::tls_session::{TlsSession, accept, is_own_key_refused, within};
 use crate::connection::{HubHandle, KeyRejection, LinkEvent};
 use crate::links::handshakes::{ACCEPT_TIMEOUT, Handshakes};
 use crate::setup::Setup;
@@ -24,8 +24,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 fn metered(stream: TcpStream, traffic: &Traffic, bits_per_second: Option<u64>) -> Metered<TcpStream> {
-    // Both options are only tuning, so errors are ignored. Without the second, the system would queue megabytes ahead
-    // of an urgent stream.
+    // Errors are ignored, since both options only tune. The second keeps the system from queueing megabytes.
     let _ = stream.set_nodelay(true);
     #[cfg(target_os = "linux")]
     let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(16 << 10);
@@ -38,15 +37,14 @@ fn advice(peer: &str) -> String {
 
 pub(super) async fn dial(attempt: &Attempt<'_>, address: &str) -> Result<()> {
     let (verifier, advice) = (PeerVerifier::new(attempt.hub.current_setup(), Some(attempt.peer)), advice(attempt.peer));
-    let explain = |cause| tls_session::explain(attempt, &verifier, &cause, &advice).within(format!("TCP to {address}"));
+    let tls = TlsSession { attempt, verifier: &verifier, advice: &advice };
+    let explain = |cause| tls.explain(&cause).within(format!("TCP to {address}"));
     let handshake = async {
-        let stream = tls_session::within(CONNECT_TIMEOUT, TcpStream::connect(address)).await.map_err(explain)?;
-        tls_session::connect(&verifier, attempt, metered(stream, attempt.traffic, attempt.link.rate_bits_per_second))
-            .await?
-            .map_err(explain)
+        let stream = within(CONNECT_TIMEOUT, TcpStream::connect(address)).await.map_err(explain)?;
+        tls.connect(metered(stream, attempt.traffic, attempt.link.rate_bits_per_second)).await?.map_err(explain)
     };
     let Some(secured) = attempt.unless_connected(handshake).await else { return Ok(()) };
-    tls_session::serve(attempt, &verifier, secured?, &advice).await
+    tls.serve(secured?).await
 }
 
 fn tcp_peers(setup: &Setup) -> Vec<String> {
@@ -79,9 +77,8 @@ pub(super) async fn listen(mut hub: HubHandle, address: SocketAddr, traffic: Tra
         if let Err(cause) = refusal {
             let error = Error::failed(format!("cannot listen on TCP {address}: {cause}"))
                 .fix("stop the program that has this port, or give this node another");
-            tcp_peers(&hub.current_setup())
-                .into_iter()
-                .for_each(|peer| hub.report(LinkEvent::Failed(peer, error.clone())));
+            let peers = tcp_peers(&hub.current_setup());
+            peers.into_iter().for_each(|peer| hub.report(LinkEvent::Failed(peer, error.clone())));
             sleep(RETRY_PAUSE).await;
         }
         if hub.setup.has_changed().is_err() {
@@ -93,7 +90,7 @@ pub(super) async fn listen(mut hub: HubHandle, address: SocketAddr, traffic: Tra
 async fn answer(hub: HubHandle, stream: TcpStream, from: SocketAddr, permit: OwnedSemaphorePermit, traffic: Traffic) {
     let setup = hub.current_setup();
     let verifier = PeerVerifier::new(setup.clone(), None);
-    let Ok(handshake) = tls_session::accept(&verifier, metered(stream, &traffic, None), ACCEPT_TIMEOUT).await else {
+    let Ok(handshake) = accept(&verifier, metered(stream, &traffic, None), ACCEPT_TIMEOUT).await else {
         return;
     };
     drop(permit);
@@ -104,12 +101,13 @@ async fn answer(hub: HubHandle, stream: TcpStream, from: SocketAddr, permit: Own
                 server.get_mut().0.bits_per_second = link.rate_bits_per_second;
             }
             let attempt = Attempt { hub: &hub, traffic: &traffic, peer, link: &link };
-            if let Err(error) = tls_session::serve(&attempt, &verifier, secured, &advice(peer)).await {
+            let tls = TlsSession { attempt: &attempt, verifier: &verifier, advice: &advice(peer) };
+            if let Err(error) = tls.serve(secured).await {
                 hub.report(LinkEvent::Failed(peer.to_owned(), error));
             }
         }
         (_, _, Some(key)) => hub.report(LinkEvent::UnknownPeer(KeyRejection::PeerKey(key), from)),
-        (Err(cause), ..) if tls_session::is_own_key_refused(&cause) => {
+        (Err(cause), ..) if is_own_key_refused(&cause) => {
             hub.report(LinkEvent::UnknownPeer(KeyRejection::OwnKey, from))
         }
         _ => {}

@@ -29,35 +29,16 @@ pub(super) trait Bytes: AsyncRead + AsyncWrite + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Bytes for S {}
 
-/// How long a handshake may take.
-pub(super) fn handshake_timeout(attempt: &Attempt) -> Duration {
-    let outbound =
-        Duration::from_secs(attempt.link.rate_bits_per_second.map_or(0, |rate| HANDSHAKE_BITS / rate.max(1)));
-    HANDSHAKE_TIMEOUT + outbound + 10 * attempt.hub.current_setup().round_trip_to(attempt.peer)
+pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    timeout(limit, work).await.unwrap_or_else(|late| Err(late.into()))
 }
 
-pub(super) async fn within<T>(handshake_timeout: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    timeout(handshake_timeout, work).await.unwrap_or_else(|late| Err(late.into()))
-}
+/// The outer error is in this node's own settings, and the inner one is a failed handshake.
+type Handshake<S> = Result<io::Result<TlsStream<S>>>;
 
-pub(super) async fn connect<S: Bytes>(
-    verifier: &Arc<PeerVerifier>,
-    attempt: &Attempt<'_>,
-    stream: S,
-) -> Result<io::Result<TlsStream<S>>> {
-    let unnamed = ServerName::IpAddress(std::net::Ipv4Addr::UNSPECIFIED.into());
-    let handshake = TlsConnector::from(Arc::new(verifier.client_config()?)).connect(unnamed, stream);
-    Ok(within(handshake_timeout(attempt), handshake).await.map(Into::into))
-}
-
-pub(super) async fn accept<S: Bytes>(
-    verifier: &Arc<PeerVerifier>,
-    stream: S,
-    handshake_timeout: Duration,
-) -> Result<io::Result<TlsStream<S>>> {
-    Ok(within(handshake_timeout, TlsAcceptor::from(Arc::new(verifier.server_config()?)).accept(stream))
-        .await
-        .map(Into::into))
+pub(super) async fn accept<S: Bytes>(verifier: &Arc<PeerVerifier>, stream: S, limit: Duration) -> Handshake<S> {
+    let handshake = TlsAcceptor::from(Arc::new(verifier.server_config()?)).accept(stream);
+    Ok(within(limit, handshake).await.map(Into::into))
 }
 
 pub(super) fn is_own_key_refused(cause: &io::Error) -> bool {
@@ -65,52 +46,65 @@ pub(super) fn is_own_key_refused(cause: &io::Error) -> bool {
     alert == Some(&rustls::Error::AlertReceived(AlertDescription::AccessDenied))
 }
 
-/// Explains why a handshake or a connection failed. `advice` is the next step if the byte stream itself failed.
-pub(super) fn explain(attempt: &Attempt, verifier: &PeerVerifier, cause: &io::Error, advice: &str) -> Error {
-    let peer = attempt.peer;
-    if let Some(key) = verifier.refused_key() {
-        return Error::failed(format!("refused the node at the other end: its key {key} is not listed for {peer}"))
-            .fix(format!(
-                "check where the link at {} leads, or add that node's public key to its `keys`",
-                attempt.link.place
-            ));
-    }
-    if is_own_key_refused(cause) {
-        return attempt.hub.current_setup().key_refused_by(peer);
-    }
-    Error::transient(printable(&cause.to_string())).fix(format!("{advice}; waiting data is sent when the link is back"))
+pub(super) struct TlsSession<'a> {
+    pub(super) attempt: &'a Attempt<'a>,
+    pub(super) verifier: &'a Arc<PeerVerifier>,
+    /// The next step for the operator if the byte stream itself fails.
+    pub(super) advice: &'a str,
 }
 
-/// Carries a session until either end closes it, which is not an error.
-pub(super) async fn serve<S: Bytes>(
-    attempt: &Attempt<'_>,
-    verifier: &PeerVerifier,
-    secured: TlsStream<S>,
-    advice: &str,
-) -> Result<()> {
-    let Some((peer, key)) = verifier.accepted_peer() else { return Ok(()) };
-    let (is_dialled_here, round_trip) =
-        (matches!(secured, TlsStream::Client(_)), attempt.hub.current_setup().round_trip_to(peer));
-    let info = PeerInfo { peer: peer.to_owned(), key, is_dialled_here, round_trip, called_from: None };
-    // The link takes a quarter of a second's bytes at once, because an urgent stream cannot overtake bytes that were
-    // already taken.
-    let room =
-        attempt.link.rate_bits_per_second.map_or(32 << 10, |rate| (rate / 32).clamp(1 << 10, 256 << 10) as usize);
-    let (near, far) = tokio::io::duplex(room);
-    let ((mut reader, mut writer), (outgoing, incoming)) = (tokio::io::split(near), tokio::io::split(far));
-    let ((from_peer, mut to_peer), hub_connection) = (tokio::io::split(secured), HubConnection::new(attempt.hub));
-    let outcome = tokio::select! {
-        reason = hub_connection.run(info, &mut reader, &mut writer, || room) => Ok(reason),
-        sent = send_records(outgoing, &mut to_peer) => sent.map(|()| None),
-        received = receive_records(from_peer, incoming) => received.map(|()| None),
-    };
-    match outcome {
-        Ok(Some(CloseReason::Fault(error))) => Err(error),
-        Err(cause) if cause.kind() != io::ErrorKind::UnexpectedEof => Err(explain(attempt, verifier, &cause, advice)),
-        // A serial line stays open when a program ends, so only this shutdown tells the other end to start again.
-        _ => {
-            let _ = timeout(round_trip, to_peer.shutdown()).await;
-            Ok(())
+impl TlsSession<'_> {
+    pub(super) fn handshake_timeout(&self) -> Duration {
+        let Attempt { hub, peer, link, .. } = self.attempt;
+        let sending = Duration::from_secs(link.rate_bits_per_second.map_or(0, |rate| HANDSHAKE_BITS / rate.max(1)));
+        HANDSHAKE_TIMEOUT + sending + 10 * hub.current_setup().round_trip_to(peer)
+    }
+
+    pub(super) async fn connect<S: Bytes>(&self, stream: S) -> Handshake<S> {
+        let unnamed = ServerName::IpAddress(std::net::Ipv4Addr::UNSPECIFIED.into());
+        let handshake = TlsConnector::from(Arc::new(self.verifier.client_config()?)).connect(unnamed, stream);
+        Ok(within(self.handshake_timeout(), handshake).await.map(Into::into))
+    }
+
+    /// Explains why a handshake or a connection failed.
+    pub(super) fn explain(&self, cause: &io::Error) -> Error {
+        let Attempt { hub, peer, link, .. } = self.attempt;
+        if let Some(key) = self.verifier.refused_key() {
+            let fix =
+                format!("check where the link at {} leads, or add that node's public key to its `keys`", link.place);
+            Error::failed(format!("refused the node at the other end: its key {key} is not listed for {peer}")).fix(fix)
+        } else if is_own_key_refused(cause) {
+            hub.current_setup().key_refused_by(peer)
+        } else {
+            Error::transient(printable(&cause.to_string())).fix(format!("{}; waiting data is sent later", self.advice))
+        }
+    }
+
+    /// Carries a session until either end closes it, which is not an error.
+    pub(super) async fn serve<S: Bytes>(&self, secured: TlsStream<S>) -> Result<()> {
+        let Attempt { hub, link, .. } = self.attempt;
+        let Some((peer, key)) = self.verifier.accepted_peer() else { return Ok(()) };
+        let is_dialled_here = matches!(secured, TlsStream::Client(_));
+        let round_trip = hub.current_setup().round_trip_to(peer);
+        let info = PeerInfo { peer: peer.to_owned(), key, is_dialled_here, round_trip, called_from: None };
+        // The link takes a quarter of a second's bytes at once, because an urgent stream cannot overtake those.
+        let room = link.rate_bits_per_second.map_or(32 << 10, |rate| (rate / 32).clamp(1 << 10, 256 << 10) as usize);
+        let (near, far) = tokio::io::duplex(room);
+        let ((mut reader, mut writer), (outgoing, incoming)) = (tokio::io::split(near), tokio::io::split(far));
+        let ((from_peer, mut to_peer), hub_connection) = (tokio::io::split(secured), HubConnection::new(hub));
+        let outcome = tokio::select! {
+            reason = hub_connection.run(info, &mut reader, &mut writer, || room) => Ok(reason),
+            sent = send_records(outgoing, &mut to_peer) => sent.map(|()| None),
+            received = receive_records(from_peer, incoming) => received.map(|()| None),
+        };
+        match outcome {
+            Ok(Some(CloseReason::Fault(error))) => Err(error),
+            Err(cause) if cause.kind() != io::ErrorKind::UnexpectedEof => Err(self.explain(&cause)),
+            // A serial line stays open when a program ends, so only this shutdown tells the other end to start again.
+            _ => {
+                let _ = timeout(round_trip, to_peer.shutdown()).await;
+                Ok(())
+            }
         }
     }
 }

@@ -28,15 +28,11 @@ fn either_end_may_start_late_and_restart(kind: Kind) {
     let early = pair.hq.capture("stock", 3, 1000);
     pair.ship.start();
     pair.await_arrival(&early);
-    for is_origin in [false, true] {
-        let site = if is_origin { &mut pair.hq } else { &mut pair.ship };
-        site.stop();
+    let sites: [fn(&mut Pair) -> &mut Site; 2] = [|pair| &mut pair.ship, |pair| &mut pair.hq];
+    for site in sites {
+        site(&mut pair).stop();
         let stream = pair.hq.capture("stock", 3, 1000);
-        if is_origin {
-            pair.hq.start()
-        } else {
-            pair.ship.start()
-        }
+        site(&mut pair).start();
         pair.await_arrival(&stream);
     }
 }

@@ -36,9 +36,7 @@ fn a_url_is_required_and_a_secret_in_it_is_refused_without_being_shown() {
 #[ignore = "needs nats-server and the nats feature"]
 fn an_entry_far_over_max_payload_arrives_and_leaves_the_server() {
     let mut pair = Pair::new(Kind::Nats);
-    pair.server().kill();
-    pair.server().settings = "max_payload: 16KB";
-    pair.server().start();
+    pair.server().restart_with("max_payload: 16KB");
     pair.start();
     pair.await_arrival(&pair.hq.capture("stock", 1, 5_000_000));
     wait_until(|| pair.server().fragments_for_ship() == 0);
@@ -113,9 +111,7 @@ fn a_message_that_is_no_bundle_is_reported_and_passed_over() {
 #[ignore = "needs nats-server and the nats feature"]
 fn credentials_come_from_a_file_that_can_be_mended_without_a_restart() {
     let mut pair = Pair::new(Kind::Nats);
-    pair.server().kill();
-    pair.server().settings = "authorization { user: ferry, password: hunter2 }";
-    pair.server().start();
+    pair.server().restart_with("authorization { user: ferry, password: hunter2 }");
     pair.link += "\ncredentials_file = 'nats.creds'";
     pair.introduce(None);
     pair.ship.write("nats.creds", "ferry:hunter2\n");
@@ -134,15 +130,13 @@ fn credentials_come_from_a_file_that_can_be_mended_without_a_restart() {
 #[ignore = "needs nats-server and the nats feature"]
 fn a_peer_that_is_away_does_not_fill_the_server() {
     let mut pair = Pair::new(Kind::Nats);
-    pair.server().kill();
-    pair.server().settings = "max_payload: 4KB";
-    pair.server().start();
+    pair.server().restart_with("max_payload: 4KB");
     pair.hq.capture("stock", 1, 4_500_000);
     pair.hq.start();
     wait_until(|| pair.server().fragments_for_ship() > 1100);
     let stream = pair.hq.capture("stock", 1, 1_000_000);
     pair.hq.outbox.add_order(&stream, "ship", redoferry_common::Instruction::Retry, "dba@hq").unwrap();
-    // The entry takes 1,117 pieces, and the order one.
+    // The entry takes 1,117 fragments, and the order one.
     wait_until(|| pair.server().fragments_for_ship() > 1117);
     pair.hq.stop();
     assert!(pair.server().fragments_for_ship() < 1130);

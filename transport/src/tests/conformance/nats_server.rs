@@ -9,7 +9,7 @@ use crate::tests::site::wait_until;
 pub(crate) struct NatsServer {
     pub(crate) address: SocketAddr,
     /// Lines for its configuration file, from the next start on.
-    pub(crate) settings: &'static str,
+    settings: &'static str,
     process: Option<Child>,
     folder: tempfile::TempDir,
 }
@@ -34,6 +34,12 @@ impl NatsServer {
             assert!(process.try_wait().unwrap().is_none(), "nats-server ended");
             TcpStream::connect(self.address).is_ok()
         });
+    }
+
+    pub(crate) fn restart_with(&mut self, settings: &'static str) {
+        self.kill();
+        self.settings = settings;
+        self.start();
     }
 
     pub(crate) fn kill(&mut self) {

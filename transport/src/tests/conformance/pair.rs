@@ -32,21 +32,19 @@ pub(crate) struct Pair {
     pub(crate) link: String,
     kind: Kind,
     server: Option<NatsServer>,
-    _shared_folder: tempfile::TempDir,
+    _shared: tempfile::TempDir,
 }
 
 impl Pair {
     pub(crate) fn new(kind: Kind) -> Self {
-        let ((hq, mut ship), shared_folder, address) = (hq_and_ship(), tempfile::tempdir().unwrap(), free_address());
-        let folder = shared_folder.path().display();
+        let ((hq, mut ship), shared, address) = (hq_and_ship(), tempfile::tempdir().unwrap(), free_address());
+        let folder = shared.path().display();
         ship.address = matches!(kind, Kind::Quic | Kind::Tcp).then_some(address);
         let link = match kind {
             Kind::Quic => "kind = 'quic'".to_owned(),
             Kind::Tcp => "kind = 'tcp'".to_owned(),
             Kind::Command => {
-                assert!(
-                    Command::new("mkfifo").args(["hq", "ship"]).current_dir(&shared_folder).status().unwrap().success()
-                );
+                assert!(Command::new("mkfifo").args(["hq", "ship"]).current_dir(&shared).status().unwrap().success());
                 // Like a serial line, pipes that are opened both ways never end and keep what nobody has read.
                 let script = r#"exec 3<&0; cat <&3 1<>"$1" 2>&- & exec cat 0<>"$0""#;
                 let end =
@@ -58,7 +56,7 @@ impl Pair {
             Kind::Diode => format!("kind = 'diode'\naddress = '{address}'\nrate = '20 Mbit/s'"),
         };
         let server = (kind == Kind::Nats).then(|| NatsServer::started(address));
-        let pair = Self { hq, ship, link, kind, server, _shared_folder: shared_folder };
+        let pair = Self { hq, ship, link, kind, server, _shared: shared };
         pair.introduce(None);
         pair
     }

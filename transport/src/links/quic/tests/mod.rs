@@ -150,10 +150,8 @@ async fn bytes_to_deliver(bytes: usize, cuts: usize, listening_end: usize) -> us
         assert_eq!(pair.sites[SHIP].inbox.ready_through(&stream_name("hq", "bulk")).unwrap(), 0);
     }
     pair.run_until_stored(&stream).await;
-    assert!(
-        pair.sites[SHIP].inbox.batch_holding(&stream_name("hq", "bulk"), 1).unwrap()
-            == pair.sites[HQ].outbox.batch_holding(stream.id, 1).unwrap()
-    );
+    let sent = pair.sites[HQ].outbox.batch_holding(stream.id, 1).unwrap();
+    assert!(pair.sites[SHIP].inbox.batch_holding(&stream_name("hq", "bulk"), 1).unwrap() == sent);
     assert_eq!(pair.sites[SHIP].inbox.partial(&stream_name("hq", "bulk")).unwrap(), None);
     pair.network.offered_bytes(HQ)
 }
