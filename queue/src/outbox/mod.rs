@@ -175,7 +175,7 @@ impl Outbox {
     pub fn record_receipt(&self, stream: i64, destination: &str, receipt: &Receipt) -> Result<Delivery> {
         self.write(|sql| {
             let query = "SELECT receipt FROM deliveries WHERE stream = ? AND destination = ? AND is_carried";
-            let carried: Option<Receipt> = one(sql, query, params![stream, destination], |row| tagged(row, 0))?;
+            let carried: Option<Receipt> = one(sql, query, params![stream, destination], |row| record(row, 0))?;
             match carried.is_some_and(|carried| receipt.version().precedes(carried.version())) {
                 true => {
                     // A bundle wins only once. A restored destination would otherwise stay behind that bundle for good.
