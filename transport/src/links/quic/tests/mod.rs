@@ -102,7 +102,7 @@ async fn a_satellite_line_is_filled() {
 
 #[tokio::test(start_paused = true)]
 async fn a_satellite_line_that_loses_a_tenth_is_filled() {
-    assert_fills(SimPath::new(2_000_000, 600, 0.1), SATELLITE_BYTES, 0.8, 0.6).await;
+    assert_fills(SimPath::new(2_000_000, 600, 0.1), 2 * SATELLITE_BYTES, 0.8, 0.6).await;
 }
 
 #[tokio::test(start_paused = true)]
