@@ -56,7 +56,7 @@ fn everyday_ddl_sends_nothing() {
 #[test]
 fn a_table_is_emptied_or_dropped_however_the_statement_is_typed() {
     let statements = ["truncate table\u{3000}t", "TRUNCATE TABLE \"APP\".t CASCADE;", "drop user app cascade"];
-    assert_eq!(followed(&statements).unwrap(), ["Truncate", "Truncate", "Dropped { table: 0 }"]);
+    assert_eq!(followed(&statements).unwrap(), ["Truncate", "Truncate", "Dropped 0"]);
 }
 
 #[test]

@@ -113,8 +113,8 @@ impl Growing {
     /// Leaves only what version 1 saved of the position.
     fn forget_all_but_the_last_file(&mut self) -> &mut Self {
         let mut pass = PassCommit::default();
-        pass.forget("export order");
-        (0..9).for_each(|number| pass.forget(format!("export file/{number:020}")));
+        pass.forget("source/export order");
+        (0..9).for_each(|number| pass.forget(format!("source/export file/{number:020}")));
         self.engine = None;
         self.node.outbox().commit_pass(&pass).unwrap();
         self
@@ -219,7 +219,7 @@ fn a_later_file_waits_for_one_that_is_half_written() {
 }
 
 #[test]
-fn no_file_that_may_hold_redo_is_passed_over() {
+fn no_file_that_may_hold_redo_is_skipped() {
     both_ways(|export| {
         export.write("README.txt", "SCN 1 to 9").write("facts.json", "{\"SCN\": 9}").write("2.jsonl.part", redo(2..=2));
         export.write("1.jsonl", redo(1..=1)).sends([1]);
@@ -270,7 +270,7 @@ fn rows_of_another_object_or_container_under_a_captured_name_stop_capture() {
 }
 
 #[test]
-fn a_position_in_name_order_goes_on_with_the_files_that_it_passed_over() {
+fn a_position_in_name_order_goes_on_with_the_files_that_it_skipped() {
     both_ways(|export| {
         export.write("8.jsonl", redo(1..=1)).write("9.jsonl", redo(2..=2)).sends(1..=2).forget_all_but_the_last_file();
         export.append("9.jsonl", redo(3..=3)).write("10.jsonl", redo(4..=4)).sends(1..=4);

@@ -126,7 +126,7 @@ fn stored_bytes_are_decoded_by_the_schema_of_their_time() {
             "Insert [] ID = 1, M = 4000",
             "Truncate",
             "Shape APP.U 0:ID 2:M",
-            "Dropped { table: 0 }",
+            "Dropped 0",
         ]
     );
 }

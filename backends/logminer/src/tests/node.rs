@@ -91,6 +91,7 @@ impl Node {
                     ControlEvent::DefaultFilled { table, set } => {
                         lines.push(format!("Filled {}", schemas[&table].describe(&set)))
                     }
+                    ControlEvent::TableDropped { table } => lines.push(format!("Dropped {table}")),
                     other => lines.push(format!("{other:?}")),
                 },
             }
