@@ -1,4 +1,6 @@
-//! The real cycle against random histories: what comes out must be exactly what committed.
+//! Live capture against random histories: what comes out must be exactly what committed.
+
+use std::ops::Range;
 
 use redoferry_common::{Class, Entry, LogPosition, Op, Xid, environment};
 use redoferry_oracle::Version;
@@ -96,13 +98,20 @@ fn run_history(seed: u64, ignores_marks: bool) -> Result<(), String> {
     }
 }
 
+fn assert_histories(seeds: Range<u64>) {
+    seeds.for_each(|seed| assert_eq!(run_history(seed, false), Ok(()), "seed {seed}"));
+}
+
+/// These seeds give every combination of thread count, release and character set.
 #[test]
 fn the_output_equals_the_committed_history() {
-    std::thread::scope(|scope| {
-        for seeds in [0..500, 500..1000] {
-            scope.spawn(|| seeds.for_each(|seed| assert_eq!(run_history(seed, false), Ok(()), "seed {seed}")));
-        }
-    });
+    assert_histories(0..70);
+}
+
+#[test]
+#[ignore = "takes a minute; .ci/run runs it"]
+fn the_output_equals_a_thousand_histories() {
+    assert_histories(70..1000);
 }
 
 #[test]
