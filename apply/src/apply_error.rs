@@ -27,7 +27,9 @@ impl ApplyError {
             RowError::ManyRows if table.schema.key.is_empty() => Error::failed(format!(
                 "more than one row of {target} matches, and they may differ in columns that can't be compared"
             ))
-            .fix("make the other matching rows differ until this change is applied; then give the table a key at the source"),
+            .fix(
+                "make the other matching rows differ until this change is applied; give the table a key at the source",
+            ),
             RowError::ManyRows => Error::failed(format!("more than one row of {target} has this key"))
                 .fix("remove the surplus rows at the target; the stream goes on by itself"),
         };

@@ -6,7 +6,7 @@ use redoferry_common::Shutdown;
 
 const LOOK_EVERY: Duration = Duration::from_millis(2);
 
-/// While the gate is closed, apply commits nothing: its first transaction takes in whatever arrives. The default is closed.
+/// Closed by default. Until it opens, apply commits nothing, and its first transaction takes in whatever arrives.
 #[derive(Clone, Default)]
 pub struct CommitGate(Shutdown);
 

@@ -121,7 +121,7 @@ pub(crate) fn apply(
         Ok(Filled::Stopped) => return state.roll_back(target).map(|()| Outcome::Stopped),
         Ok(Filled::ReadyToCommit) => match target.log(&lines).and_then(|()| state.commit(target, reached)) {
             Ok(()) => return Ok(Outcome::Committed { may_unblock_parked }),
-            // A deferred constraint fails the commit without naming the transaction, so the group is halved until it is found.
+            // A deferred constraint fails the commit without naming the transaction, so half the group is tried.
             Err(error) => (error.into(), start.midpoint(reached.position.entry).min(unit.first_entry - 1)),
         },
         Err(error) => (error, unit.first_entry - 1),

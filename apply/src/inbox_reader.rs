@@ -6,7 +6,7 @@ use redoferry_common::{Batch, Entry, Error, Result, StreamName, StreamPosition};
 use redoferry_queue::Inbox;
 
 const REFILL: &str =
-    "stop this node, delete inbox.db* in its state folder and start it again; the origin sends the entries anew";
+    "stop this node, delete inbox.db* in its state folder and start it again; the origin sends the entries again";
 /// A smaller batch is decoded faster than a thread starts.
 const DECODE_AHEAD_KIB_MIN: u64 = 256;
 

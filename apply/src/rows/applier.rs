@@ -142,7 +142,7 @@ impl<'a> RowApplier<'a> {
         }
     }
 
-    /// Looks whether the new key is free. A deferred key would let two rows share it, and the next change would find both.
+    /// Checks first that the new key is free. Under a deferred key, the next change could otherwise find two rows.
     fn move_row(&mut self, table: &Table, change: &Change) -> Result<(), RowError> {
         let key = table.key_after(change);
         let is_wanted = self.tables.watermarks.get(table.id).is_some_and(|watermarks| watermarks.is_wanted(&key));

@@ -1,7 +1,7 @@
 //! Changes that fail only because they come one at a time.
 //!
-//! The source checks constraints at the end of a statement, so `set id = id + 1` or a child before its parent is sound at
-//! the source. Such a change waits here until the rest of its statement has made room, and no later change to its row
+//! The source checks constraints at the end of a statement, so `set id = id + 1` or a child before its parent is sound
+//! there. Such a change waits here until the rest of its statement has made room, and no later change to its row
 //! overtakes it.
 
 use std::collections::BTreeMap;
@@ -277,6 +277,7 @@ fn may_succeed_later(row_error: &RowError) -> bool {
 /// Adds to a constraint's error that the change might have succeeded but for a limit.
 fn past_limit(row_error: RowError, limit: &str) -> RowError {
     let RowError::Error(error) = row_error else { return row_error };
-    let fix = "if the target's rows differ from the source's, correct them; else run `redoferry reload --to` this node at the origin";
+    let fix = "if the target's rows differ from the source's, correct them; else, at the origin, run \
+               `redoferry reload --to` with this node's name";
     error.within(limit).replace_fix(fix).into()
 }

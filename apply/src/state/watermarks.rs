@@ -65,8 +65,8 @@ impl SnapshotWatermarks {
         self.load.is_some()
     }
 
-    /// Whether a load under way takes the place of a repair of this range. A single row that the load has passed is sent
-    /// only once.
+    /// Whether a load under way takes the place of a repair of this range. A single row that the load has passed
+    /// must be repaired, because the origin sends it only once.
     pub(crate) fn will_load(&self, range: &KeyRange) -> bool {
         self.load.as_ref().is_some_and(|load| !range.is_single || range.through > load.loaded_through)
     }

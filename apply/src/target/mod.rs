@@ -16,7 +16,7 @@
 //!
 //! | Kind | What apply does |
 //! |---|---|
-//! | `DuplicateKey`, `MissingParent`, `HasChildren` | tries the change again later in its transaction, then follows `on_error` |
+//! | `DuplicateKey`, `MissingParent`, `HasChildren` | retries the change later, then follows `on_error` |
 //! | `BadValue` | follows `on_error` |
 //! | `Unavailable`, `Busy` | connects again |
 //! | `Usage`, `LoginRefused` | ends |

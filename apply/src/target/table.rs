@@ -20,7 +20,7 @@ pub struct Table {
     pub rule: TableRule,
     /// The stream owns a row if each of these columns holds one of its values, and touches no other.
     pub owned_rows: RowFilter,
-    /// If there is a filter: the filter of every stream which writes or captures rows of the target here, this one included.
+    /// The filter of each stream that writes or captures rows of this table here. Empty if this stream has no filter.
     pub owners: Vec<RowFilter>,
     /// Whether this node owns other rows of the target, and so may hand some over.
     pub is_shared: bool,

@@ -17,7 +17,8 @@ fn drifted<D: Database>(on_error: &str) -> Node<D> {
 }
 
 fn events(node: &Node<impl Database>) -> Vec<String> {
-    node.rows("SELECT EVENT || FIRST_ENTRY FROM REDOFERRY_LOG WHERE EVENT <> 'APPLIED' ORDER BY LOGGED_AT, FIRST_ENTRY, EVENT")
+    let events = "SELECT EVENT || FIRST_ENTRY FROM REDOFERRY_LOG WHERE EVENT <> 'APPLIED'";
+    node.rows(&format!("{events} ORDER BY LOGGED_AT, FIRST_ENTRY, EVENT"))
 }
 
 fn parked(report: &ApplyReport) -> Vec<u64> {
@@ -102,7 +103,8 @@ fn after_a_reset_rows_are_in_doubt_unless_a_load_follows_at_once<D: Database>() 
     for is_loaded in [true, false] {
         let mut node = drifted::<D>("hold");
         node.refuse(&[transaction(1, [insert(2, "b")])]);
-        assert!(node.order(Instruction::Reset { to: node.end(), is_over_fork: false }).is_mending);
+        node.order(Instruction::Reset { to: node.end(), is_over_fork: false });
+        assert!(node.settle().is_mending);
         node.apply(&[if is_loaded { begin_load(1) } else { transaction(2, [insert(7, "c")]) }]);
         assert_eq!(node.settle().is_mending, !is_loaded);
     }

@@ -114,8 +114,9 @@ fn the_log_has_groups_and_on_request_each_commit_and_rollback<D: Database>() {
     ]);
     node.apply(&[ControlEvent::Heartbeat { through: LogPosition(99) }.into()]);
     assert_eq!(node.settle().applied_through.0, 99);
+    let lines = "SELECT EVENT, FIRST_ENTRY, LAST_ENTRY, CHANGES, XID FROM REDOFERRY_LOG WHERE EVENT <> 'APPLIED'";
     assert_eq!(
-        node.rows("SELECT EVENT, FIRST_ENTRY, LAST_ENTRY, CHANGES, XID FROM REDOFERRY_LOG WHERE EVENT IN ('COMMIT', 'ROLLBACK') ORDER BY 2"),
+        node.rows(&format!("{lines} ORDER BY 2")),
         ["COMMIT 2 3 2 1.2.10", "ROLLBACK 4 4 NULL 1.2.11", "COMMIT 5 5 0 1.2.12"]
     );
     let groups = "SELECT max(LAST_ENTRY), sum(TRANSACTIONS), sum(CHANGES) FROM REDOFERRY_LOG WHERE EVENT = 'APPLIED'";

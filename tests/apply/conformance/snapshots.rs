@@ -91,9 +91,7 @@ fn a_repair_that_fails_is_logged_and_holds_nothing<D: Database>() {
     node.apply(&[repair([insert(2, "z"), insert(4, "d")]), repair([insert(2, "c"), insert(4, "b")])]);
     assert_eq!(node.rows("SELECT * FROM APP.STOCK ORDER BY ID"), ["1 a", "2 c", "4 b", "9 z"]);
     assert_eq!(
-        node.rows(
-            "SELECT EVENT FROM REDOFERRY_LOG WHERE TABLE_NAME IS NOT NULL AND FIRST_ENTRY > 1 ORDER BY FIRST_ENTRY"
-        ),
+        node.rows("SELECT EVENT FROM REDOFERRY_LOG WHERE TABLE_NAME IS NOT NULL ORDER BY FIRST_ENTRY"),
         ["FAILED", "REPAIRED"]
     );
 }
@@ -132,7 +130,7 @@ fn a_load_after_a_missed_drop_and_rename_takes_over_the_table_of_that_name<D: Da
     let mut node = Node::<D>::start(EVERY_TABLE);
     let named = |id, name| schema(id, name, &["ID NUMBER(9)", "NAME VARCHAR2(20)"], &[0]);
     node.apply(&[stock(), named(2, "APP.GOODS"), transaction(1, [insert(1, "a")])]);
-    node.execute("INSERT INTO APP.GOODS VALUES (7, 'dropped at the source')");
+    node.execute("INSERT INTO APP.GOODS VALUES (7, 'was dropped')");
     let rows = rows_of(ChunkPurpose::Load { id: 4 }, 5, (None, None), [insert(2, "b")]);
     node.apply(&[load_of(4, named(1, "APP.GOODS")), rows]);
     assert_eq!(node.rows("SELECT * FROM APP.GOODS"), ["2 b"]);

@@ -2,6 +2,8 @@
 
 use std::env;
 
+use redoferry_apply::TableRecord;
+use redoferry_common::codec::frame;
 use redoferry_common::{
     Cell, ChunkPurpose, Class, ControlEvent, DataType, Entry, Key, LogPosition, Op, TableId, Value,
 };
@@ -292,4 +294,20 @@ fn lab_a_load_never_cascades_into_a_table_that_the_user_cannot_see() {
     node.execute("INSERT INTO APP.C VALUES (1)");
     let failure = node.refuse(&[load_of(2, schema(1, "APP.T", &PLAIN, &[0]))]);
     assert!(failure.message.contains("would cascade"), "{failure}");
+}
+
+#[test]
+#[ignore = "needs Oracle or the lab"]
+fn records_of_version_1_are_converted_even_if_they_are_restored_under_a_running_apply() {
+    let mut node = with_table(&PLAIN, &[0]);
+    let record = |node: &Node<Oracle>| node.target.value_in("REDOFERRY_RECORDS WHERE KIND = 'TABLE'", "CONTENT BLOB");
+    let converted = record(&node);
+    let TableRecord { schema, target } = TableRecord::decode(1, converted.content().unwrap()).unwrap();
+    let packed = Value::Bytes(frame::encode_record(&(schema, target)).into());
+    node.execute(&format!(
+        "UPDATE REDOFERRY_CHECKPOINT SET FORMAT_VERSION = 1;
+         UPDATE REDOFERRY_RECORDS SET CONTENT = HEXTORAW('{packed}') WHERE KIND = 'TABLE'"
+    ));
+    node.apply(&[transaction(1, [insert(1, "a")])]);
+    assert_eq!(record(&node), converted);
 }

@@ -31,6 +31,10 @@ impl Oracle {
 
     /// The value of a column, given as `NAME TYPE`, in the only row of `APP.T`.
     pub(crate) fn value(&self, column: &str) -> Value {
+        self.value_in("APP.T", column)
+    }
+
+    pub(crate) fn value_in(&self, from: &str, column: &str) -> Value {
         let (name, declared) = column.split_once(' ').unwrap();
         let column = Column { id: 0, name: name.to_owned(), column_type: ColumnType::parse(declared), nullable: true };
         let mut found = Vec::new();
@@ -38,7 +42,7 @@ impl Oracle {
             found.push(values::read(&column, row.0.remove(0))?);
             Ok(Flow::Continue)
         };
-        self.session.borrow_mut().select(&Select::new([&column], &self.qualify("APP.T"), None), &mut keep).unwrap();
+        self.session.borrow_mut().select(&Select::new([&column], &self.qualify(from), None), &mut keep).unwrap();
         assert_eq!(found.len(), 1);
         found.remove(0)
     }

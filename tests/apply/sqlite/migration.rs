@@ -35,6 +35,7 @@ fn restore_version_1(node: &Node<Sqlite>, statements: &str) {
 fn convert(node: &mut Node<Sqlite>) {
     node.restart();
     node.wait_until(|_| node.target.stored(VERSIONS) == ["2"]);
+    assert_eq!(node.rows("SELECT count(*) FROM REDOFERRY_RECORDS WHERE KIND = 'TABLE' AND CONTENT < x'02'"), ["0"]);
 }
 
 /// Adds a stream, which the node's methods are about from now on.

@@ -131,7 +131,7 @@ pub(super) fn triggers_hidden(table: &Table) -> Error {
 
 pub(super) fn trigger_would_fire(table: &Table, owner: &str, trigger: &str) -> Error {
     Error::failed(format!(
-        "the trigger {owner}.{trigger} on {} would fire again for changes that the source's triggers have already handled",
+        "the trigger {owner}.{trigger} on {} would fire, although triggers have already fired at the source",
         table.target
     ))
     .fix(format!(

@@ -103,7 +103,7 @@ impl OracleControlTables {
         Ok(Checkpoint { position, log_position: LogPosition(row.number(3)?) })
     }
 
-    /// Compares and locks the row. This is the transaction's first change, so it marks the transaction in redo as apply's.
+    /// Compares and locks the row. As the first change of the transaction, this marks it in redo as apply's.
     pub(super) fn lock_checkpoint(&self, session: &mut dyn Session, from: StreamPosition) -> Result<()> {
         let mut update = Sql::new(format!("UPDATE REDOFERRY_CHECKPOINT SET APPLIED_AT = {NOW}"));
         self.push_stream_condition(&mut update).push(" AND STREAM_ID = ").bind(from.identity);
