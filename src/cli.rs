@@ -48,11 +48,11 @@ enum Command {
     Run,
     /// Show how far each stream has come, and anything that is wrong
     Status(status::Options),
-    /// Hold sending at an origin, or applying at a destination; capture goes on
+    /// Pause sending at an origin, or applying at a destination; capture continues
     Pause(Streams),
     /// End a pause
     Resume(Streams),
-    /// Return once everything committed at the source so far is applied at the destinations
+    /// Wait until everything committed at the source so far is applied at the destinations
     Wait(wait::Options),
     /// List, show, retry or skip transactions that could not be applied
     Errors(errors::Options),
@@ -62,7 +62,7 @@ enum Command {
     Reload(reload::Options),
     /// Bring back a destination that is forked, too far behind or detached, by repairing only what differs
     Mend(mend::Options),
-    /// Stop sending to a destination and keeping entries for it, until it is mended or reloaded
+    /// Stop sending to a destination, and stop keeping entries for it, until it is mended or reloaded
     Detach(detach::Options),
     /// Send entries again over a folder or a diode
     Resend(resend::Options),
@@ -70,7 +70,7 @@ enum Command {
     Replay(replay::Options),
     /// Print shell completions, or write man pages
     #[command(subcommand)]
-    Generate(generate::Product),
+    Generate(generate::Output),
 }
 
 #[derive(Parser)]

@@ -10,6 +10,7 @@ mod process;
 mod queues;
 mod roles;
 mod selection;
+mod status;
 mod web;
 mod wording;
 

@@ -12,22 +12,22 @@ use crate::queues::existing_outbox;
 use crate::selection::label;
 use crate::wording::{count, failure_as_error, known_differences, not_running};
 
-/// Outlasts the pause between two tries of a stopped capture.
-pub(crate) const ANSWER_PATIENCE: Duration = Duration::from_secs(20);
+/// This is longer than the delay between two tries of a stopped capture.
+pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(crate) struct Origin<'a> {
     config: &'a Config,
     pub(crate) outbox: Outbox,
-    warned_of: HashSet<String>,
+    warnings_given: HashSet<String>,
 }
 
 impl<'a> Origin<'a> {
     pub(crate) fn open(config: &'a Config) -> Result<Self> {
         let outbox = existing_outbox(config)?.ok_or_else(|| {
             Error::failed(format!("there is no outbox in {} yet", config.state_folder.display()))
-                .fix("start `redoferry run`, and then give this command again")
+                .fix("start `redoferry run`, then run this command again")
         })?;
-        Ok(Self { config, outbox, warned_of: HashSet::new() })
+        Ok(Self { config, outbox, warnings_given: HashSet::new() })
     }
 
     pub(crate) fn is_running(&self, role: Role) -> bool {
@@ -43,17 +43,17 @@ impl<'a> Origin<'a> {
     }
 
     /// What keeps this role from its work, as far as the state folder tells.
-    pub(crate) fn role_trouble(&self, role: Role) -> Result<Option<Error>> {
+    pub(crate) fn role_problem(&self, role: Role) -> Result<Option<Error>> {
         if !self.is_running(role) {
             return Ok(Some(not_running(role)));
         }
-        let conditions = self.outbox.alerts()?;
-        let stop = conditions.into_iter().find(|it| it.role == role.to_string() && it.severity == Severity::Error);
+        let alerts = self.outbox.alerts()?;
+        let stop = alerts.into_iter().find(|it| it.is_from(role) && it.severity == Severity::Error);
         Ok(stop.map(|stop| stop.to_error().within(role)))
     }
 
     /// What keeps entries from being applied at this route's destination.
-    pub(crate) fn route_trouble(&self, route: &Route) -> Result<Option<Error>> {
+    pub(crate) fn route_problem(&self, route: &Route) -> Result<Option<Error>> {
         if let Some(stream) = self.outbox.stream(&route.stream.policy)? {
             let delivery = self.outbox.delivery(stream.id, &route.to)?;
             let held = delivery.receipt.report.failure.as_ref().map(|it| failure_as_error(it).within("held"));
@@ -62,11 +62,11 @@ impl<'a> Origin<'a> {
                 return Ok(Some(error.within(label(route))));
             }
         }
-        self.role_trouble(Role::Transport)
+        self.role_problem(Role::Transport)
     }
 
     /// Why no amount of waiting would make this route's destination equal to the source.
-    pub(crate) fn dead_end(&self, route: &Route) -> Result<Option<Error>> {
+    pub(crate) fn lasting_problem(&self, route: &Route) -> Result<Option<Error>> {
         let Some(stream) = self.outbox.stream(&route.stream.policy)? else { return Ok(None) };
         let delivery = self.outbox.delivery(stream.id, &route.to)?;
         let given_up = mending_of(&self.outbox, route)?.filter(|it| it.stage == MendStage::GivenUp);
@@ -74,7 +74,7 @@ impl<'a> Origin<'a> {
         Ok(detached.or(given_up.and_then(|it| unfinished_mend(route, &it))).map(|error| error.within(label(route))))
     }
 
-    /// Why a destination that has applied everything is not equal to the source all the same.
+    /// Why a destination that has applied everything is still not equal to the source.
     pub(crate) fn difference(&self, route: &Route, report: &ApplyReport) -> Result<Option<Error>> {
         let unsynced = Unsynced::of(&redoferry_capture::unsynced(&self.outbox, &route.stream.policy)?, &route.to);
         let known = known_differences(route, report, verification_of(&self.outbox, route)?.as_ref(), &unsynced, false);
@@ -82,10 +82,10 @@ impl<'a> Origin<'a> {
         Ok(known.into_iter().chain(uncompared).next())
     }
 
-    /// Says once why a command is still waiting.
-    pub(crate) fn warn_of(&mut self, trouble: Option<Error>) {
-        if let Some(trouble) = trouble.filter(|trouble| self.warned_of.insert(trouble.message().to_owned())) {
-            tracing::warn!("still waiting: {trouble}");
+    /// Logs once why a command is still waiting.
+    pub(crate) fn warn_once(&mut self, problem: Option<Error>) {
+        if let Some(problem) = problem.filter(|problem| self.warnings_given.insert(problem.message().to_owned())) {
+            tracing::warn!("still waiting: {problem}");
         }
     }
 }
@@ -105,8 +105,8 @@ pub(crate) fn unfinished_mend(route: &Route, mending: &Mending) -> Option<Error>
     match mending.stage {
         MendStage::Done => None,
         MendStage::UnderWay => Some(
-            Error::failed(format!("it is being mended, in round {}, and its rows may differ", mending.rounds + 1))
-                .fix("this ends by itself once a whole round finds nothing"),
+            Error::failed(format!("it is being mended (round {}), so its rows may still differ", mending.rounds + 1))
+                .fix("wait: the mend ends when a whole round finds no difference"),
         ),
         MendStage::GivenUp => Some(
             Error::failed(format!("its rows still differ after {} of mending", count(mending.rounds, "round"))).fix(
@@ -116,14 +116,19 @@ pub(crate) fn unfinished_mend(route: &Route, mending: &Mending) -> Option<Error>
     }
 }
 
+/// Reads `OWNER.TABLE`, as capture writes it in its results.
+pub(crate) fn table_named(text: &str) -> TableName {
+    let (owner, name) = text.split_once('.').unwrap_or_default();
+    TableName::new(owner, name)
+}
+
 /// The tables that a finished mend could not compare.
 pub(crate) fn left_unmended(route: &Route, mending: &Mending) -> Vec<Error> {
     let reload = route_command("reload", &route.stream.policy, &route.to);
     let left = mending.not_compared.iter().filter(|_| mending.stage == MendStage::Done);
     let error = |(table, why): &(String, String)| {
-        let (owner, name) = table.split_once('.').unwrap_or_default();
         Error::failed(format!("{table} was not mended, and may lack changes: {why}"))
-            .fix(format!("run `{reload} {}`", table_flag(&TableName::new(owner, name))))
+            .fix(format!("run `{reload} {}`", table_flag(&table_named(table))))
     };
     left.map(error).collect()
 }

@@ -15,17 +15,17 @@ use redoferry_transport::{Traffic, Transport, generate_key};
 use tempfile::TempDir;
 
 use crate::backends::apply_options;
-use crate::roles::Crew;
-use crate::wording::failure_as_error;
+use crate::roles::Supervisor;
+use crate::wording::{failure_as_error, toml_string};
 
 const ORIGIN: &str = "hq";
 const DESTINATION: &str = "ship";
-/// Nothing is confirmed until capture is done, so only the disk may limit them.
+/// Nothing is confirmed until capture is done, so only the disk may limit the queues.
 const QUEUE_LIMIT_BYTES: u64 = 1 << 60;
 
 pub(crate) struct Pair {
     // Fields drop in this order: the roles stop before their files go.
-    crew: Crew,
+    supervisor: Supervisor,
     outbox: Outbox,
     inbox: Inbox,
     origin: Config,
@@ -35,12 +35,12 @@ pub(crate) struct Pair {
 }
 
 /// Where the stream stands, as the origin knows it.
-pub(crate) struct Standing {
+pub(crate) struct PairPosition {
     pub(crate) stream: OutStream,
     pub(crate) delivery: Delivery,
 }
 
-impl Standing {
+impl PairPosition {
     pub(crate) fn is_all_applied(&self) -> bool {
         self.delivery.applied() >= self.stream.head.entry
     }
@@ -69,7 +69,7 @@ impl Pair {
         origin.capture.start = Start::Earliest;
         destination.apply.database = Some(Database::Sqlite(target.to_owned()));
         Ok(Self {
-            crew: Crew::default(),
+            supervisor: Supervisor::default(),
             outbox: Outbox::open(&origin.state_folder)?,
             inbox: Inbox::open(&destination.state_folder)?,
             origin,
@@ -109,67 +109,63 @@ impl Pair {
         let lock = RoleLock::take(&config.state_folder, Role::Transport)?;
         let transport = Transport::bind(LiveConfig::fixed(config))?;
         let handles = (transport.local_address(), transport.traffic());
-        self.crew.spawn(Role::Transport, lock, |stop| transport.run(stop))?;
+        self.supervisor.spawn(Role::Transport, lock, |stop| transport.run(stop))?;
         Ok(handles)
     }
 
     pub(crate) fn start_capture(&mut self) -> Result<()> {
-        self.crew.start(&[Role::Capture], &self.origin())
+        self.supervisor.start(&[Role::Capture], &self.origin())
     }
 
     pub(crate) fn start_apply(&mut self) -> Result<()> {
-        self.crew.start(&[Role::Apply], &LiveConfig::fixed(self.destination.clone()))
+        self.supervisor.start(&[Role::Apply], &LiveConfig::fixed(self.destination.clone()))
     }
 
     /// Starts apply such that it commits nothing until the gate is opened.
     pub(crate) fn start_apply_behind(&mut self, gate: CommitGate) -> Result<()> {
         let lock = RoleLock::take(&self.destination.state_folder, Role::Apply)?;
         let options = ApplyOptions { gate, ..apply_options(&LiveConfig::fixed(self.destination.clone())) };
-        self.crew.spawn(Role::Apply, lock, move |stop| redoferry_apply::run(&options, stop))
+        self.supervisor.spawn(Role::Apply, lock, move |stop| redoferry_apply::run(&options, stop))
     }
 
     /// `None` until capture has opened the stream. Fails on anything that a real node would hold for its operator.
-    pub(crate) fn standing(&mut self) -> Result<Option<Standing>> {
-        self.standing_despite(None)
+    pub(crate) fn position(&mut self) -> Result<Option<PairPosition>> {
+        self.position_ignoring(None)
     }
 
-    /// Like [`Self::standing`], but passes over the alerts that the `excused` role has raised.
-    pub(crate) fn standing_despite(&mut self, excused: Option<Role>) -> Result<Option<Standing>> {
-        self.crew.check()?;
+    /// Like [`Self::position`], but ignores the alerts of one role.
+    pub(crate) fn position_ignoring(&mut self, ignored: Option<Role>) -> Result<Option<PairPosition>> {
+        self.supervisor.check()?;
         if let Some(failure) = self.inbox.receipt(&self.stream)?.report.failure {
             let note =
                 "A replay has no origin to run commands at: docs/guides/exports.md#stops says what to do instead";
             return Err(failure_as_error(&failure).replace_fix(format!("{}. {note}", failure.fix)));
         }
-        let conditions = self.outbox.alerts()?.into_iter().chain(self.inbox.alerts()?);
-        let mut conditions = conditions.filter(|it| excused.is_none_or(|role| it.role != role.to_string()));
-        if let Some(condition) = conditions.find(|condition| condition.severity == Severity::Error) {
-            return Err(condition.to_error().within(condition.role));
+        let alerts = self.outbox.alerts()?.into_iter().chain(self.inbox.alerts()?);
+        let mut alerts = alerts.filter(|it| ignored.is_none_or(|role| !it.is_from(role)));
+        if let Some(alert) = alerts.find(|alert| alert.severity == Severity::Error) {
+            return Err(alert.to_error().within(alert.role));
         }
         let Some(stream) = self.outbox.stream(&self.stream.policy)? else { return Ok(None) };
         let delivery = self.outbox.delivery(stream.id, DESTINATION)?;
-        Ok(Some(Standing { stream, delivery }))
+        Ok(Some(PairPosition { stream, delivery }))
     }
 
     /// Returns as soon as a receipt or a batch is written, so that waiting adds no time of its own.
-    pub(crate) fn wait_for_news(&self, shutdown: &Shutdown) -> Result<()> {
+    pub(crate) fn wait_for_change(&self, shutdown: &Shutdown) -> Result<()> {
         self.outbox.wait_for_change(&self.origin, shutdown, Duration::from_millis(100))
     }
 
     /// Stops both nodes, which closes the target, and removes their folders.
     pub(crate) fn finish(mut self) -> Result<()> {
-        self.crew.finish()
+        self.supervisor.finish()
     }
 }
 
-/// Only its owner may look into it, since it will hold rows and keys.
+/// Creates a folder that only its owner may open, because the folder will hold rows and keys.
 pub(crate) fn temporary_folder() -> Result<TempDir> {
     let folder = tempfile::Builder::new().prefix("redoferry-").permissions(fs::Permissions::from_mode(0o700)).tempdir();
     folder.context(|| "cannot create a temporary folder").map_err(|error| error.fix("set TMPDIR to a writable folder"))
-}
-
-pub(crate) fn toml_string(text: &str) -> String {
-    toml::Value::from(text).to_string()
 }
 
 fn policy_text(name: &str, owners: &BTreeSet<String>) -> String {

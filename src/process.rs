@@ -1,4 +1,4 @@
-//! What every program does alike: logs, progress bars, signals, standard output and exit codes.
+//! What all four programs share: logs, progress bars, signals, standard output and exit codes.
 
 use std::fmt::Display;
 use std::io::{ErrorKind, IsTerminal, Write};
@@ -29,14 +29,14 @@ pub(crate) enum Verbosity {
 
 /// Logs go to standard error. `RUST_LOG` overrides `verbosity`.
 pub(crate) fn start_logging(format: LogFormat, verbosity: Verbosity) {
-    let usual = match verbosity {
+    let default = match verbosity {
         Verbosity::Errors => "error",
         Verbosity::Warnings => "error,redoferry=warn",
         Verbosity::Progress => "error,redoferry=info",
     };
     let chosen = std::env::var("RUST_LOG").ok().filter(|filter| !filter.trim().is_empty());
     let logs = tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::new(chosen.as_deref().unwrap_or(usual)))
+        .with_env_filter(EnvFilter::new(chosen.as_deref().unwrap_or(default)))
         .with_writer(|| AboveBars)
         .with_ansi(std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
         .with_target(false)
@@ -64,7 +64,7 @@ impl Write for AboveBars {
     }
 }
 
-/// Draws only when standard error is a terminal, and is wiped when dropped.
+/// The bar is drawn only when standard error is a terminal, and is cleared when it is dropped.
 pub(crate) fn progress_bar(task: &'static str) -> ProgressBar {
     let style = ProgressStyle::with_template("{prefix:9} {bar:24} {percent:>3}% {wide_msg}");
     BARS.add(ProgressBar::no_length())
@@ -73,7 +73,7 @@ pub(crate) fn progress_bar(task: &'static str) -> ProgressBar {
         .with_finish(ProgressFinish::AndClear)
 }
 
-/// `estimate` comes from the database's statistics, so the rows done may outrun it.
+/// `estimate` comes from the database's statistics, so the rows done may exceed it.
 pub(crate) fn show_rows(bar: &ProgressBar, done: u64, estimate: u64, detail: &str) {
     bar.update(|state| {
         state.set_len(estimate.max(done.saturating_add(1)));
@@ -99,14 +99,26 @@ pub(crate) fn shutdown_on_signal() -> Result<Shutdown> {
     Ok(shutdown)
 }
 
-/// Prints a line. A reader that has gone away, as `head` does, changes neither the work nor the exit code.
-pub(crate) fn say(line: impl Display) -> Result<()> {
+/// Whether anything still reads standard output. `head`, for example, stops reading.
+#[derive(PartialEq)]
+pub(crate) enum Reader {
+    Present,
+    Gone,
+}
+
+pub(crate) fn print(line: impl Display) -> Result<Reader> {
     match writeln!(std::io::stdout().lock(), "{line}") {
-        Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
+        Ok(()) => Ok(Reader::Present),
+        Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(Reader::Gone),
+        Err(cause) => {
             Err(Error::failed(format!("cannot write the output: {cause}")).fix("check where it is redirected to"))
         }
-        _ => Ok(()),
     }
+}
+
+/// Prints a line. A reader that has gone away changes neither the work nor the exit code.
+pub(crate) fn say(line: impl Display) -> Result<()> {
+    print(line).map(drop)
 }
 
 /// Prints lines that may hold a database's or a peer's text.
@@ -114,7 +126,7 @@ pub(crate) fn say_lines(lines: impl IntoIterator<Item = String>) -> Result<()> {
     lines.into_iter().try_for_each(|line| say(printable(&line)))
 }
 
-/// Runs a program, which a panic in any thread ends at once. Otherwise its other threads could go on looking healthy.
+/// Runs a program. A panic in any thread ends the process, because its other threads would go on looking healthy.
 pub(crate) fn run(program: impl FnOnce() -> Result<ExitCode>) -> ExitCode {
     std::panic::set_hook(Box::new(|panic| {
         if redoferry_oracle::expects_panic() {
@@ -122,8 +134,7 @@ pub(crate) fn run(program: impl FnOnce() -> Result<ExitCode>) -> ExitCode {
         }
         let thread = std::thread::current();
         let cause = format!("thread {} {panic}", thread.name().unwrap_or("without a name")).replace('\n', " ");
-        let error = Error::failed(format!("{cause}, which is a defect in Redoferry"))
-            .fix("start it again, since the queues lose nothing, and report this together with the log");
+        let error = defect(cause);
         // The thread may hold the logger's locks, so this goes straight to standard error.
         let _ = match LOG_FORMAT.get() {
             Some(LogFormat::Json) => {
@@ -134,6 +145,11 @@ pub(crate) fn run(program: impl FnOnce() -> Result<ExitCode>) -> ExitCode {
         std::process::exit(1);
     }));
     exit_code(program())
+}
+
+pub(crate) fn defect(what: impl Display) -> Error {
+    Error::failed(format!("{what}, which is a defect in Redoferry"))
+        .fix("start Redoferry again; no data is lost. Please report this, and include the log")
 }
 
 fn exit_code(outcome: Result<ExitCode>) -> ExitCode {

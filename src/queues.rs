@@ -1,4 +1,4 @@
-//! A command's view of the queues, which it never creates: one made by the wrong user would lock the service out.
+//! Opens the queues for a command. A command never creates one, because the wrong owner would lock the service out.
 
 use std::time::{Duration, Instant};
 
@@ -18,17 +18,17 @@ pub(crate) fn existing_inbox(config: &Config) -> Result<Option<Inbox>> {
 
 fn exists(config: &Config, name: &str) -> Result<bool> {
     config.state_folder.join(name).try_exists().map_err(|cause| {
-        Error::failed(format!("cannot look into {}: {cause}", config.state_folder.display()))
+        Error::failed(format!("cannot read the state folder {}: {cause}", config.state_folder.display()))
             .fix("run this as the user who owns the state folder")
     })
 }
 
-/// Asks `look` until it gives a value or, if there is a limit, `patience` runs out.
-pub(crate) fn poll<T>(patience: Option<Duration>, mut look: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
+/// Calls `look` until it gives a value, or until the timeout if there is one.
+pub(crate) fn poll<T>(timeout: Option<Duration>, mut look: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
     let started = Instant::now();
     loop {
         let found = look()?;
-        if found.is_some() || patience.is_some_and(|patience| started.elapsed() >= patience) {
+        if found.is_some() || timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
             return Ok(found);
         }
         std::thread::sleep(POLL_EVERY);

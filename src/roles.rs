@@ -8,8 +8,10 @@ use redoferry_common::{Backoff, Class, Context, Error, Result, Shutdown};
 use redoferry_queue::{Role, RoleLock};
 use redoferry_transport::Transport;
 
+use crate::process::defect;
+
 pub(crate) const ROLES: [Role; 3] = [Role::Capture, Role::Transport, Role::Apply];
-const START_PAUSE_MAX: Duration = Duration::from_secs(10);
+const RETRY_DELAY_MAX: Duration = Duration::from_secs(10);
 
 pub(crate) fn is_needed(role: Role, config: &Config) -> bool {
     match role {
@@ -21,21 +23,21 @@ pub(crate) fn is_needed(role: Role, config: &Config) -> bool {
     }
 }
 
-/// Roles that run side by side and stop together, at the latest when this is dropped.
+/// Runs roles in threads, and stops them together, at the latest when it is dropped.
 #[derive(Default)]
-pub(crate) struct Crew {
+pub(crate) struct Supervisor {
     stop: Shutdown,
     threads: Vec<(Role, JoinHandle<Result<()>>)>,
 }
 
-impl Crew {
+impl Supervisor {
     /// Takes every lock before starting any role, so that a second instance does nothing at all.
     pub(crate) fn start(&mut self, roles: &[Role], config: &LiveConfig) -> Result<()> {
         let state_folder = &config.current().state_folder;
         let locks = roles.iter().map(|role| RoleLock::take(state_folder, *role)).collect::<Result<Vec<_>>>()?;
         for (&role, lock) in roles.iter().zip(locks) {
             let config = config.clone();
-            self.spawn(role, lock, move |stop| run_patiently(role, &config, stop))?;
+            self.spawn(role, lock, move |stop| run_with_retries(role, &config, stop))?;
         }
         Ok(())
     }
@@ -60,12 +62,12 @@ impl Crew {
         self.threads.iter().any(|(running, _)| *running == role)
     }
 
-    /// Fails if a role has ended, which none does by itself unless it can't go on.
+    /// Fails if a role has ended. A role ends by itself only when it can't go on.
     pub(crate) fn check(&mut self) -> Result<()> {
         let Some(index) = self.threads.iter().position(|(_, thread)| thread.is_finished()) else { return Ok(()) };
         let (role, thread) = self.threads.remove(index);
         join(role, thread)?;
-        Err(defect(role))
+        Err(ended(role))
     }
 
     /// Stops every role and waits for it. Returns the first error, and logs any others.
@@ -78,7 +80,7 @@ impl Crew {
     }
 }
 
-impl Drop for Crew {
+impl Drop for Supervisor {
     fn drop(&mut self) {
         if let Err(error) = self.finish() {
             tracing::error!("{error}");
@@ -86,9 +88,9 @@ impl Drop for Crew {
     }
 }
 
-/// Waits out what keeps a role from starting and may pass, such as a full disk.
-fn run_patiently(role: Role, config: &LiveConfig, stop: &Shutdown) -> Result<()> {
-    let (mut backoff, mut told) = (Backoff::up_to(START_PAUSE_MAX), String::new());
+/// Runs a role, and starts it again after a transient error such as a full disk.
+fn run_with_retries(role: Role, config: &LiveConfig, stop: &Shutdown) -> Result<()> {
+    let (mut backoff, mut last_logged) = (Backoff::up_to(RETRY_DELAY_MAX), String::new());
     loop {
         let outcome = match role {
             Role::Capture => redoferry_capture::run(config, stop, &crate::backends::open_source),
@@ -98,7 +100,7 @@ fn run_patiently(role: Role, config: &LiveConfig, stop: &Shutdown) -> Result<()>
         let Some(error) = outcome.as_ref().err().filter(|error| error.class() == Class::Transient) else {
             return outcome;
         };
-        if std::mem::replace(&mut told, error.message().to_owned()) != error.message() {
+        if std::mem::replace(&mut last_logged, error.message().to_owned()) != error.message() {
             tracing::error!("{role} can't start, and will try again: {error}");
         }
         if stop.wait(backoff.delay()) {
@@ -108,24 +110,23 @@ fn run_patiently(role: Role, config: &LiveConfig, stop: &Shutdown) -> Result<()>
 }
 
 fn join(role: Role, thread: JoinHandle<Result<()>>) -> Result<()> {
-    thread.join().map_err(|_| defect(role))?.map_err(|error| error.within(role))
+    thread.join().map_err(|_| ended(role))?.map_err(|error| error.within(role))
 }
 
-fn defect(role: Role) -> Error {
-    Error::failed(format!("{role} ended unexpectedly, which is a defect in Redoferry"))
-        .fix("start it again, since the queues lose nothing, and report this together with the log")
+fn ended(role: Role) -> Error {
+    defect(format!("{role} ended unexpectedly"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn first_complaint(work: fn(&Shutdown) -> Result<()>) -> String {
+    fn first_error(work: fn(&Shutdown) -> Result<()>) -> String {
         let state = tempfile::tempdir().unwrap();
-        let mut crew = Crew::default();
-        crew.spawn(Role::Apply, RoleLock::take(state.path(), Role::Apply).unwrap(), work).unwrap();
+        let mut supervisor = Supervisor::default();
+        supervisor.spawn(Role::Apply, RoleLock::take(state.path(), Role::Apply).unwrap(), work).unwrap();
         loop {
-            match crew.check() {
+            match supervisor.check() {
                 Ok(()) => std::thread::sleep(Duration::from_millis(1)),
                 Err(error) => return error.message().to_owned(),
             }
@@ -134,8 +135,8 @@ mod tests {
 
     #[test]
     fn a_role_never_ends_in_silence() {
-        assert_eq!(first_complaint(|_| Err(Error::failed("no disk"))), "apply: no disk");
-        assert!(first_complaint(|_| Ok(())).contains("ended unexpectedly"));
-        assert!(first_complaint(|_| panic!("on purpose")).contains("ended unexpectedly"));
+        assert_eq!(first_error(|_| Err(Error::failed("no disk"))), "apply: no disk");
+        assert!(first_error(|_| Ok(())).contains("ended unexpectedly"));
+        assert!(first_error(|_| panic!("on purpose")).contains("ended unexpectedly"));
     }
 }

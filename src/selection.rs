@@ -1,17 +1,17 @@
-//! Which routes a command means, and who gives it.
+//! Which routes a command is about, and which user runs it.
 
 use std::process::Command;
 
 use redoferry_common::config::{Config, Policy, Route, TablePattern};
-use redoferry_common::{Error, Result};
+use redoferry_common::{Error, Result, shell_word};
 
 #[derive(Default, clap::Args)]
 pub(crate) struct Selection {
     /// Only this policy
-    #[arg(long, global = true, value_name = "NAME", value_parser = own_name)]
+    #[arg(long, global = true, value_name = "NAME", value_parser = lower_case)]
     pub(crate) policy: Option<String>,
     /// Only this destination
-    #[arg(long, global = true, value_name = "NODE", value_parser = own_name)]
+    #[arg(long, global = true, value_name = "NODE", value_parser = lower_case)]
     pub(crate) to: Option<String>,
 }
 
@@ -21,12 +21,12 @@ pub(crate) struct Streams {
     #[command(flatten)]
     selection: Selection,
     /// Only streams from this origin
-    #[arg(long, global = true, value_name = "NODE", value_parser = own_name)]
+    #[arg(long, global = true, value_name = "NODE", value_parser = lower_case)]
     from: Option<String>,
 }
 
 /// Letter case never matters in the name of a node or policy.
-pub(crate) fn own_name(text: &str) -> Result<String> {
+pub(crate) fn lower_case(text: &str) -> Result<String> {
     Ok(text.trim().to_lowercase())
 }
 
@@ -65,6 +65,20 @@ impl Streams {
         self.selection.admits(route) && self.from.as_ref().is_none_or(|from| *from == route.stream.origin)
     }
 
+    /// The chosen routes that start or end at this node. There is at least one.
+    pub(crate) fn own_routes<'a>(&self, config: &'a Config) -> Result<Vec<&'a Route>> {
+        let all = || config.routes_out().chain(config.routes_in());
+        let chosen: Vec<_> = all().filter(|route| self.admits(route)).collect();
+        if !chosen.is_empty() {
+            return Ok(chosen);
+        }
+        if config.routes_through().any(|route| self.admits(route)) {
+            return Err(Error::usage("this node only relays that stream")
+                .fix("run this command at its origin or its destination"));
+        }
+        Err(no_such_route(all()))
+    }
+
     pub(crate) fn is_narrowed(&self) -> bool {
         self.selection.policy.is_some() || self.selection.to.is_some() || self.from.is_some()
     }
@@ -84,14 +98,20 @@ pub(crate) fn label(route: &Route) -> String {
     format!("{} to {}", route.stream, route.to)
 }
 
-/// `user@node`, for the sync log. It is the environment's word, and proves nothing.
+/// The command that ends this route's pause at `node`.
+pub(crate) fn resume_command(Route { stream, to, .. }: &Route, node: &str) -> String {
+    let (flag, other_end) = if stream.origin == node { ("to", to) } else { ("from", &stream.origin) };
+    format!("redoferry resume --policy {} --{flag} {}", shell_word(&stream.policy), shell_word(other_end))
+}
+
+/// `user@node`, for the sync log. The name comes from the environment, so it proves nothing.
 pub(crate) fn operator_name(config: &Config) -> String {
     let named = |variable| std::env::var(variable).ok().filter(|name| !name.is_empty());
     let user = ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(named).or_else(account_name);
     format!("{:.64}@{}", user.as_deref().unwrap_or("unknown"), config.node)
 }
 
-/// Containers and services often set none of those variables.
+/// Asks the system for the user's name, because containers and services often set no variable for it.
 fn account_name() -> Option<String> {
     let output = Command::new("id").arg("-un").output().ok()?;
     Some(String::from_utf8_lossy(&output.stdout).trim().to_owned()).filter(|name| !name.is_empty())

@@ -21,13 +21,17 @@ pub(crate) fn size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().si().to_string()
 }
 
-pub(crate) fn lasted(seconds: u64) -> String {
+pub(crate) fn time_span(seconds: u64) -> String {
     match seconds {
         0..120 => format!("{seconds} s"),
         120..7200 => format!("{} min", seconds / 60),
         7200..172_800 => format!("{} h", seconds / 3600),
         _ => format!("{} days", seconds / 86_400),
     }
+}
+
+pub(crate) fn toml_string(text: &str) -> String {
+    toml::Value::from(text).to_string()
 }
 
 /// Apply's failure with its place, its ORA code and its fix.
@@ -50,7 +54,7 @@ pub(crate) fn load_progress(load: &LoadProgress) -> String {
         return format!("{}, once the transactions open at the source end", count(load.tables_total, "table"));
     }
     let table = (load.tables_done + 1).min(load.tables_total);
-    let left = load.seconds_left.map(|seconds| format!(", about {} left", lasted(seconds.max(1))));
+    let left = load.seconds_left.map(|seconds| format!(", about {} left", time_span(seconds.max(1))));
     let rows = share_of_rows(load.rows_sent, load.rows_estimated);
     format!("table {table} of {} ({}), {rows}{}", load.tables_total, load.current_table, left.unwrap_or_default())
 }
@@ -126,7 +130,7 @@ mod tests {
     #[test]
     fn numbers_and_ages_read_naturally() {
         assert_eq!([count(1, "row"), count(1_002_030, "row")], ["1 row", "1,002,030 rows"]);
-        assert_eq!([0, 119, 120, 7200, 259_200].map(lasted), ["0 s", "119 s", "2 min", "2 h", "3 days"]);
+        assert_eq!([0, 119, 120, 7200, 259_200].map(time_span), ["0 s", "119 s", "2 min", "2 h", "3 days"]);
     }
 
     #[test]

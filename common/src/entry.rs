@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cell, Key, KeyRange, LogPosition, RowsDigest, TableId, TableSchema, Timestamp, Value};
+use crate::{Cell, Key, KeyRange, LogPosition, RowsDigest, TableId, TableSchema, Timestamp};
 
 /// The size of the pieces in which a large LOB is read and sent.
 pub const LOB_PIECE_BYTES: usize = 256 << 10;

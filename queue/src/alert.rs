@@ -1,18 +1,29 @@
 //! The problems that roles report, for `redoferry status` to show.
 
+use std::fmt::{self, Display};
 use std::path::Path;
 
 use redoferry_common::{Error, unix_seconds};
 use rusqlite::Connection;
+use serde::Serialize;
 
 use crate::disk_fault;
+use crate::lock::Role;
 use crate::sql::{SqlResult, all};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Errors sort first. Output shows the names in lower case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Severity {
+    Error,
     /// The operator should know, but data still flows.
     Warning,
-    Error,
+}
+
+impl Display for Severity {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(out)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +38,10 @@ pub struct Alert {
 }
 
 impl Alert {
+    pub fn is_from(&self, role: Role) -> bool {
+        self.role == role.to_string()
+    }
+
     pub fn to_error(&self) -> Error {
         self.fix.iter().fold(Error::failed(&self.message), Error::fix)
     }

@@ -11,21 +11,21 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         &[
             ("redoferry demo", "see it work, with no database"),
             ("redoferry init hq", "make this folder a node"),
-            ("redoferry --dir /var/lib/redoferry status", "see whether all is well"),
+            ("redoferry --dir /var/lib/redoferry status", "see whether the node is healthy"),
         ],
     ),
     (
         "redoferry demo",
         &[
-            ("redoferry demo --seed 7", "with other transactions than usual"),
-            ("redoferry demo --keep-open", "and look at its status page"),
+            ("redoferry demo --seed 7", "use different random transactions"),
+            ("redoferry demo --keep-open", "keep it running, to look at its status page"),
         ],
     ),
     (
         "redoferry init",
         &[
-            ("redoferry init hq --address hq.example:7840", "a node that peers dial"),
-            ("redoferry init ship-7 > ship-7.block", "one that only dials; keep its block for the peers"),
+            ("redoferry init hq --address hq.example:7840", "a node that peers connect to"),
+            ("redoferry init ship-7 > ship-7.block", "a node that only connects out; save its block for the peers"),
             ("redoferry init", "in a node's folder, print its block again"),
         ],
     ),
@@ -50,12 +50,12 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
             ("redoferry status --json", "for a script"),
         ],
     ),
-    ("redoferry pause", &[("redoferry pause --to ship-7", "hold delivery to one destination")]),
+    ("redoferry pause", &[("redoferry pause --to ship-7", "pause delivery to one destination")]),
     ("redoferry resume", &[("redoferry resume --to ship-7", "deliver to it again")]),
     (
         "redoferry wait",
         &[
-            ("redoferry wait", "follow a load to its end"),
+            ("redoferry wait", "wait until everything is applied, including loads"),
             ("redoferry wait --to ship-7 --timeout 5m", "exits with 1 if that takes longer"),
         ],
     ),
@@ -63,11 +63,14 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         "redoferry errors",
         &[("redoferry errors", "list them, with entry numbers"), ("redoferry errors show 17", "look at one")],
     ),
-    ("redoferry errors list", &[("redoferry errors list --policy logistics", "of one policy")]),
+    ("redoferry errors list", &[("redoferry errors list --policy logistics", "list those of one policy")]),
     ("redoferry errors show", &[("redoferry errors show 17 --limit 500", "with up to 500 of its changes")]),
-    ("redoferry errors retry", &[("redoferry errors retry --to ship-7", "once the cause is gone there")]),
+    ("redoferry errors retry", &[("redoferry errors retry --to ship-7", "after you have removed the cause there")]),
     ("redoferry errors skip", &[("redoferry errors skip 17", "the target then differs until it is repaired")]),
-    ("redoferry errors accept", &[("redoferry errors accept --to ship-7", "where an export can't repair them")]),
+    (
+        "redoferry errors accept",
+        &[("redoferry errors accept --to ship-7", "when the source is an export, so the tables can't be repaired")],
+    ),
     (
         "redoferry verify",
         &[
@@ -84,7 +87,10 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
     ),
     (
         "redoferry mend",
-        &[("redoferry mend --to ship-7", "one destination"), ("redoferry mend --from-now", "all, after redo was lost")],
+        &[
+            ("redoferry mend --to ship-7", "one destination"),
+            ("redoferry mend --from-now", "all destinations, after redo was lost"),
+        ],
     ),
     ("redoferry detach", &[("redoferry detach ship-7", "so that its backlog can't fill the outbox")]),
     ("redoferry resend", &[("redoferry resend --policy logistics --to ship-7 17-40 52", "after a disk was lost")]),

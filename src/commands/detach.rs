@@ -7,15 +7,15 @@ use redoferry_common::{Result, route_command};
 
 use crate::origin::Origin;
 use crate::process::say_lines;
-use crate::selection::{Selection, label, no_such_route, operator_name, own_name};
+use crate::selection::{Selection, label, lower_case, no_such_route, operator_name};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
     /// The destination
-    #[arg(value_name = "NODE", value_parser = own_name)]
+    #[arg(value_name = "NODE", value_parser = lower_case)]
     node: String,
     /// Only from this policy
-    #[arg(long, value_name = "NAME", value_parser = own_name)]
+    #[arg(long, value_name = "NAME", value_parser = lower_case)]
     policy: Option<String>,
 }
 

@@ -9,7 +9,7 @@ use redoferry_common::{Context, Result, printable};
 use crate::process::say;
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Product {
+pub(crate) enum Output {
     /// Print the script that completes `redoferry` in a shell
     Completions {
         /// The shell that will read it
@@ -22,15 +22,15 @@ pub(crate) enum Product {
     },
 }
 
-pub(crate) fn run(product: Product, programs: [Command; 4]) -> Result<()> {
+pub(crate) fn run(product: Output, programs: [Command; 4]) -> Result<()> {
     match product {
-        Product::Completions { shell } => {
+        Output::Completions { shell } => {
             // The generator panics if it can't write, as into a closed pipe.
             let ([mut operator, ..], mut script) = (programs, Vec::new());
             clap_complete::generate(shell, &mut operator, "redoferry", &mut script);
             say(String::from_utf8_lossy(&script).trim_end())
         }
-        Product::Man { folder } => {
+        Output::Man { folder } => {
             std::fs::create_dir_all(&folder)
                 .and_then(|()| programs.into_iter().try_for_each(|program| clap_mangen::generate_to(program, &folder)))
                 .context(|| format!("cannot write in {}", folder.display()))

@@ -4,31 +4,31 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 
-use redoferry_common::config::{Config, MACHINE_FILE, NODES_FILE};
+use redoferry_common::config::{self, Config, MACHINE_FILE, NODES_FILE};
 use redoferry_common::{Context, Error, Result, printable};
 use redoferry_transport::{generate_key, next_key_file, public_key};
 
-use crate::pair::{temporary_folder, toml_string};
 use crate::process::say;
+use crate::wording::toml_string;
 
 const MACHINE_EXAMPLE: &str = include_str!("../../policies/redoferry.toml.example");
 const POLICY_EXAMPLE: &str = include_str!("../../policies/logistics.toml");
 /// The name in the examples.
-const USUAL_NAME: &str = "hq";
+const DEFAULT_NAME: &str = "hq";
 
 const NODES_HEADING: &str = "\
 # The sites. Add each peer's block, as `redoferry init` printed it there. This file holds no secret.
-# Of two nodes that share a route, at least one needs `address = \"host:7840\"` (UDP) for the other to dial.
+# Of two nodes that share a route, at least one needs `address = \"host:7840\"` (UDP) for the other to connect to.
 ";
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
     /// The node's name [default: hq]
     name: Option<String>,
-    /// Where peers can dial this node, over UDP; without one it only dials out
+    /// The UDP address where peers can connect to this node; without one, the node only makes outgoing connections
     #[arg(long, value_name = "HOST:PORT")]
     address: Option<String>,
-    /// Make the key that will take over from this node's present one, and print the steps
+    /// Make a new key for this node, and print the steps to change over to it
     #[arg(long, conflicts_with_all = ["name", "address"])]
     new_key: bool,
 }
@@ -40,7 +40,7 @@ pub(crate) fn run(folder: &Path, options: &Options) -> Result<()> {
     let block =
         if folder.join(MACHINE_FILE).exists() { existing_node(folder, options)? } else { new_node(folder, options)? };
     // Only the block goes to standard output, so that it can be appended to a peer's file.
-    note(&format!("Add this block to policies/{NODES_FILE} at each peer, and theirs here:"));
+    note(&format!("Add this block to policies/{NODES_FILE} at each peer, and add their blocks here:"));
     say(format!("\n{block}"))?;
     note("Then name the database in redoferry.toml, and write a policy in policies/.");
     note("`redoferry check` finds what is still missing, and `redoferry run` starts the node.");
@@ -48,19 +48,22 @@ pub(crate) fn run(folder: &Path, options: &Options) -> Result<()> {
 }
 
 fn new_node(folder: &Path, options: &Options) -> Result<String> {
-    let (name, address) = (options.name.as_deref().unwrap_or(USUAL_NAME), options.address.as_deref());
-    let machine = machine_text(name);
-    check_by_loading(&machine, &node_block(name, address, ""))?;
+    let (name, address) = (options.name.as_deref().unwrap_or(DEFAULT_NAME), options.address.as_deref());
+    // These are checked first, so that a bad one leaves no file behind.
+    config::own_name(name)?;
+    address.map(config::address).transpose()?;
 
     let policies = folder.join("policies");
     fs::create_dir_all(&policies).context(|| format!("cannot create {}", policies.display())).map_err(unwritable)?;
     let block = node_block(name, address, &key(&folder.join("node.key"))?);
-    if !create(&policies.join(NODES_FILE), &format!("{NODES_HEADING}\n{block}"))? {
+    let had_nodes_file = policies.join(NODES_FILE).exists();
+    create(&policies.join(NODES_FILE), &format!("{NODES_HEADING}\n{block}"))?;
+    if had_nodes_file {
         note("That file must list this node too: add the block below to it.");
     }
     create(&policies.join("logistics.toml.example"), POLICY_EXAMPLE)?;
-    // Last, since this file marks the folder as complete.
-    create(&folder.join(MACHINE_FILE), &machine)?;
+    // This file comes last, because it marks the folder as complete.
+    create(&folder.join(MACHINE_FILE), &machine_text(name))?;
     Ok(block)
 }
 
@@ -99,7 +102,7 @@ fn key(path: &Path) -> Result<String> {
 }
 
 fn machine_text(name: &str) -> String {
-    MACHINE_EXAMPLE.replacen(&format!("node = \"{USUAL_NAME}\""), &format!("node = {}", toml_string(name)), 1)
+    MACHINE_EXAMPLE.replacen(&format!("node = \"{DEFAULT_NAME}\""), &format!("node = {}", toml_string(name)), 1)
 }
 
 fn node_block(name: &str, address: Option<&str>, key: &str) -> String {
@@ -107,29 +110,16 @@ fn node_block(name: &str, address: Option<&str>, key: &str) -> String {
     format!("[[node]]\nname = {}\n{address}keys = [\"{key}\"]\n", toml_string(name))
 }
 
-/// Has the real parser judge the name and the address in a scratch folder, so that a bad one leaves nothing behind.
-fn check_by_loading(machine: &str, block: &str) -> Result<()> {
-    let scratch = temporary_folder()?;
-    let root = scratch.path();
-    fs::create_dir(root.join("policies"))
-        .and_then(|()| fs::write(root.join("policies").join(NODES_FILE), block))
-        .and_then(|()| fs::write(root.join(MACHINE_FILE), machine))
-        .context(|| format!("cannot write in {}", root.display()))
-        .map_err(unwritable)?;
-    Config::load(root).map(drop).map_err(|error| {
-        let without_place = error.message().split_once(": ").map_or(error.message(), |(_, cause)| cause);
-        error.next_step().into_iter().fold(Error::usage(without_place), Error::fix)
-    })
-}
-
-/// Says whether the file is new.
-fn create(path: &Path, text: &str) -> Result<bool> {
-    let is_new = match File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes())) {
-        Err(cause) if cause.kind() == ErrorKind::AlreadyExists => false,
-        outcome => outcome.map(|()| true).context(|| format!("cannot write {}", path.display())).map_err(unwritable)?,
+/// Writes a new file, and keeps a file that is already there.
+fn create(path: &Path, text: &str) -> Result<()> {
+    let outcome = match File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes())) {
+        Err(cause) if cause.kind() == ErrorKind::AlreadyExists => "kept",
+        written => {
+            written.map(|()| "created").context(|| format!("cannot write {}", path.display())).map_err(unwritable)?
+        }
     };
-    note(&format!("{} {}", if is_new { "created" } else { "kept" }, path.display()));
-    Ok(is_new)
+    note(&format!("{outcome} {}", path.display()));
+    Ok(())
 }
 
 fn unwritable(error: Error) -> Error {

@@ -1,4 +1,4 @@
-//! `redoferry mend`: asks capture to bring destinations back by repairing what differs, and follows that to its end.
+//! `redoferry mend`: asks capture to bring destinations back by repairing what differs, and waits for the result.
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -9,7 +9,7 @@ use redoferry_common::config::{Config, Route};
 use redoferry_common::{Error, Result};
 use redoferry_queue::Role;
 
-use crate::origin::{ANSWER_PATIENCE, Origin, left_unmended, mending_of, unfinished_mend};
+use crate::origin::{ANSWER_TIMEOUT, Origin, left_unmended, mending_of, unfinished_mend};
 use crate::process::{say, say_lines};
 use crate::queues::poll;
 use crate::selection::{Selection, label, operator_name};
@@ -19,7 +19,7 @@ use crate::wording::count;
 pub(crate) struct Options {
     #[command(flatten)]
     selection: Selection,
-    /// Give up capture's place in the redo, start at the current SCN, and mend every destination of every policy
+    /// Skip the redo that capture has not read, start at the current SCN, and mend every destination of every policy
     #[arg(long, conflicts_with_all = ["policy", "to"])]
     from_now: bool,
 }
@@ -34,7 +34,7 @@ pub(crate) fn run(folder: &Path, Options { selection, from_now }: Options) -> Re
     let answer = poll(None, || {
         let answer = origin.answer(request)?;
         if answer.is_none() && !origin.is_running(Role::Capture) {
-            origin.warn_of(origin.role_trouble(Role::Capture)?);
+            origin.warn_once(origin.role_problem(Role::Capture)?);
         }
         Ok(answer)
     })?;
@@ -52,7 +52,7 @@ pub(crate) fn run(folder: &Path, Options { selection, from_now }: Options) -> Re
         return Ok(ExitCode::SUCCESS);
     }
     say_lines(mended.iter().map(|route| format!("{}: mending", label(route))))?;
-    say("This goes on if you interrupt it, and `redoferry status` shows how far it is.")?;
+    say("The mend continues if you interrupt this command. `redoferry status` shows its progress.")?;
     let mut code = ExitCode::SUCCESS;
     for route in mended {
         for error in conclude(route, follow(&mut origin, route)?)? {
@@ -63,7 +63,7 @@ pub(crate) fn run(folder: &Path, Options { selection, from_now }: Options) -> Re
     Ok(code)
 }
 
-/// `None` if it was cut short.
+/// Waits for the mend to end. Returns `None` if the mend was cancelled.
 fn follow(origin: &mut Origin, route: &Route) -> Result<Option<Mending>> {
     let started = Instant::now();
     let ended = poll(None, || {
@@ -71,19 +71,19 @@ fn follow(origin: &mut Origin, route: &Route) -> Result<Option<Mending>> {
         if mending.as_ref().is_none_or(|it| it.stage != MendStage::UnderWay) {
             return Ok(Some(mending));
         }
-        // For a moment, the trouble that this request ends is still on record.
-        if started.elapsed() >= ANSWER_PATIENCE {
-            origin.warn_of(origin.role_trouble(Role::Capture)?.or(origin.route_trouble(route)?));
+        // For a moment, the alert for the problem that this request solves is still raised.
+        if started.elapsed() >= ANSWER_TIMEOUT {
+            origin.warn_once(origin.role_problem(Role::Capture)?.or(origin.route_problem(route)?));
         }
         Ok(None)
     });
     ended.map(Option::flatten)
 }
 
-/// Says what came of it, and returns what is left to do.
+/// Prints the result, and returns the problems that are left.
 fn conclude(route: &Route, mending: Option<Mending>) -> Result<Vec<Error>> {
     let Some(mending) = mending else {
-        let error = Error::failed("the mend was cut short by a reload, a detachment or an edit of the route");
+        let error = Error::failed("the mend was cancelled by a reload, a detach or an edit of the route");
         return Ok(vec![error.fix("`redoferry status` shows where the destination stands")]);
     };
     if let Some(error) = unfinished_mend(route, &mending) {

@@ -10,7 +10,7 @@ use crate::wording::count;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// The new folder for the export. It will hold row values, those of excluded columns too
+    /// The new folder for the export. It will hold row values, including those of excluded columns
     folder: PathBuf,
     /// Take the transactions that begin at this SCN or later
     #[arg(long, value_name = "SCN")]

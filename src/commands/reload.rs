@@ -1,4 +1,4 @@
-//! `redoferry reload`: asks capture to send tables afresh.
+//! `redoferry reload`: asks capture to send tables again.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use redoferry_common::Result;
 use redoferry_common::config::Config;
 use redoferry_queue::Role;
 
-use crate::origin::{ANSWER_PATIENCE, Origin};
+use crate::origin::{ANSWER_TIMEOUT, Origin};
 use crate::process::{say, say_lines};
 use crate::queues::poll;
 use crate::selection::{Selection, operator_name, table_pattern};
@@ -19,7 +19,7 @@ pub(crate) struct Options {
     /// Only this table, named as at the source; may be repeated, and may hold a wildcard
     #[arg(long = "table", value_name = "OWNER.TABLE", value_parser = table_pattern)]
     tables: Vec<String>,
-    /// Give up capture's place in the redo, start at the current SCN, and load every table of every policy
+    /// Skip the redo that capture has not read, start at the current SCN, and load every table of every policy
     #[arg(long, conflicts_with_all = ["policy", "to", "tables"])]
     from_now: bool,
 }
@@ -34,11 +34,13 @@ pub(crate) fn run(folder: &Path, Options { selection, tables, from_now }: Option
     if !origin.is_running(Role::Capture) {
         return say("Capture is not running. The request is kept, and the load begins once it runs.");
     }
-    let Some(Answer::Accepted { notes }) = poll(Some(ANSWER_PATIENCE), || origin.answer(request))? else {
+    let Some(Answer::Accepted { notes }) = poll(Some(ANSWER_TIMEOUT), || origin.answer(request))? else {
         say("Capture has not answered yet. The request is kept; `redoferry status` shows when the load begins.")?;
-        return origin.role_trouble(Role::Capture)?.map_or(Ok(()), Err);
+        return origin.role_problem(Role::Capture)?.map_or(Ok(()), Err);
     };
     say_lines(notes)?;
-    say("The tables are loaded again while changes go on. Until that ends, they are incomplete at the destination.")?;
+    say(
+        "The tables are loaded again while changes continue. Until the load ends, the tables are incomplete at the destination.",
+    )?;
     say("`redoferry wait` shows the progress, and returns when it is done.")
 }

@@ -1,4 +1,4 @@
-//! `redoferry resend`: has a folder or a diode carry entries again.
+//! `redoferry resend`: sends entries again over a folder or a diode.
 
 use std::path::Path;
 
@@ -8,16 +8,16 @@ use redoferry_queue::Role;
 
 use crate::origin::Origin;
 use crate::process::say;
-use crate::selection::{label, no_such_route, own_name};
+use crate::selection::{label, lower_case, no_such_route};
 use crate::wording::count;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
     /// The policy whose entries these are
-    #[arg(long, value_name = "NAME", value_parser = own_name)]
+    #[arg(long, value_name = "NAME", value_parser = lower_case)]
     policy: String,
     /// The destination that lacks them
-    #[arg(long, value_name = "NODE", value_parser = own_name)]
+    #[arg(long, value_name = "NODE", value_parser = lower_case)]
     to: String,
     /// The entries, as `redoferry status` names them at the destination
     #[arg(required = true, num_args = 1..=256, value_name = "FIRST[-LAST]", value_parser = span)]
@@ -27,7 +27,9 @@ pub(crate) struct Options {
 fn span(text: &str) -> Result<(u64, u64)> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     let span = first.parse().ok().zip(last.parse().ok()).filter(|(first, last)| 0 < *first && first <= last);
-    span.ok_or_else(|| Error::usage("it is no range of entries").fix("write it like 17 or 17-40; entries count from 1"))
+    span.ok_or_else(|| {
+        Error::usage("this is not a range of entries").fix("write it like 17 or 17-40; entries count from 1")
+    })
 }
 
 pub(crate) fn run(folder: &Path, Options { policy, to, entries }: &Options) -> Result<()> {
@@ -54,8 +56,11 @@ pub(crate) fn run(folder: &Path, Options { policy, to, entries }: &Options) -> R
             .fix(format!("copy the numbers from `redoferry status` at {to}")));
     }
     if let Some((first, _)) = entries.iter().find(|(first, _)| *first <= stream.purged) {
-        return Err(Error::failed(format!("entry {first} is already cleaned up, like all up to {}", stream.purged))
-            .fix(format!("if {to} lacks it, run `{}`", route_command("reload", policy, to))));
+        return Err(Error::failed(format!(
+            "entry {first} is already cleaned up: the outbox has only the entries after {}",
+            stream.purged
+        ))
+        .fix(format!("if {to} lacks it, run `{}`", route_command("reload", policy, to))));
     }
     origin.outbox.add_resends(stream.id, to, entries)?;
     let when = if origin.is_running(Role::Transport) { "" } else { " once transport runs" };

@@ -8,10 +8,10 @@ use redoferry_common::config::{Config, LiveConfig};
 use redoferry_queue::Role;
 
 use crate::process::shutdown_on_signal;
-use crate::roles::{Crew, ROLES, is_needed};
+use crate::roles::{ROLES, Supervisor, is_needed};
 use crate::web::Web;
 
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const CHECK_EVERY: Duration = Duration::from_millis(200);
 
 pub(crate) fn needed_roles(folder: &Path) -> Result<()> {
     supervise(folder, is_needed)
@@ -21,25 +21,26 @@ pub(crate) fn one_role(folder: &Path, only: Role) -> Result<()> {
     supervise(folder, |role, _| role == only)
 }
 
-/// Starts each role once it is wanted. One that an edit makes needless stays, idle, until the process ends.
+/// Starts each role once it is wanted. A role that an edit makes unnecessary stays idle until the process ends.
 fn supervise(folder: &Path, is_wanted: impl Fn(Role, &Config) -> bool) -> Result<()> {
     let shutdown = shutdown_on_signal()?;
     let live = LiveConfig::load(folder)?;
     if !is_needed(Role::Transport, &live.current()) {
         tracing::warn!("no route starts or ends at {}; waiting for a policy that has one", live.current().node);
     }
-    let mut crew = Crew::default();
+    let mut supervisor = Supervisor::default();
     let mut _web = None;
     loop {
         let config = live.current();
-        let missing: Vec<_> = ROLES.into_iter().filter(|role| is_wanted(*role, &config) && !crew.has(*role)).collect();
-        crew.start(&missing, &live)?;
+        let missing: Vec<_> =
+            ROLES.into_iter().filter(|role| is_wanted(*role, &config) && !supervisor.has(*role)).collect();
+        supervisor.start(&missing, &live)?;
         if missing.contains(&Role::Transport) {
             _web = Web::start_or_warn(&live);
         }
-        if shutdown.wait(LOOK_EVERY) {
-            return crew.finish();
+        if shutdown.wait(CHECK_EVERY) {
+            return supervisor.finish();
         }
-        crew.check()?;
+        supervisor.check()?;
     }
 }

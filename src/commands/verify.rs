@@ -1,4 +1,4 @@
-//! `redoferry verify`: asks capture to compare destinations with the source, and follows that to its end.
+//! `redoferry verify`: asks capture to compare destinations with the source, and waits for the result.
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -8,7 +8,7 @@ use redoferry_common::config::{Config, Route};
 use redoferry_common::{Error, Result};
 use redoferry_queue::Role;
 
-use crate::origin::{ANSWER_PATIENCE, Origin, mending_of, unfinished_mend, verification_of};
+use crate::origin::{ANSWER_TIMEOUT, Origin, mending_of, table_named, unfinished_mend, verification_of};
 use crate::process::{progress_bar, say, say_lines, show_rows};
 use crate::queues::poll;
 use crate::selection::{Selection, label, table_pattern};
@@ -21,10 +21,10 @@ pub(crate) struct Options {
     /// Only this table, named as at the source; may be repeated, and may hold a wildcard
     #[arg(long = "table", value_name = "OWNER.TABLE", value_parser = table_pattern)]
     tables: Vec<String>,
-    /// Send the source's rows of each range that differs
+    /// Replace the target's rows in each key range that differs
     #[arg(long)]
     repair: bool,
-    /// Only leave the request; `redoferry status` shows the outcome
+    /// Do not wait for the result; `redoferry status` shows it later
     #[arg(long)]
     no_wait: bool,
 }
@@ -33,8 +33,11 @@ pub(crate) fn run(folder: &Path, Options { selection, tables, repair, no_wait }:
     let config = Config::load(folder)?;
     let routes = selection.captured_routes(&config)?;
     if let Some(route) = routes.iter().find(|route| repair && config.is_one_way(route)) {
-        return Err(Error::usage(format!("cannot repair {}: what differs can't come back over a diode", label(route)))
-            .fix(format!("verify without --repair, and reload the tables that {} logs as DIFFERS", route.to)));
+        return Err(Error::usage(format!(
+            "cannot repair {}: the destination can't report differences over a diode",
+            label(route)
+        ))
+        .fix(format!("verify without --repair, and reload the tables that {} logs as DIFFERS", route.to)));
     }
     let mut origin = Origin::open(&config)?;
     let Selection { policy, to } = selection;
@@ -43,10 +46,10 @@ pub(crate) fn run(folder: &Path, Options { selection, tables, repair, no_wait }:
         say("Capture is not running. The request is kept, and the comparison begins once it runs.")?;
         return Ok(ExitCode::SUCCESS);
     }
-    let answer = poll(no_wait.then_some(ANSWER_PATIENCE), || {
+    let answer = poll(no_wait.then_some(ANSWER_TIMEOUT), || {
         let answer = origin.answer(request)?;
         if answer.is_none() {
-            origin.warn_of(origin.role_trouble(Role::Capture)?);
+            origin.warn_once(origin.role_problem(Role::Capture)?);
         }
         Ok(answer)
     })?;
@@ -54,25 +57,25 @@ pub(crate) fn run(folder: &Path, Options { selection, tables, repair, no_wait }:
         say_lines(notes)?;
     }
     if no_wait {
-        say("The request is left with capture. `redoferry status` shows its progress and outcome.")?;
+        say("Capture has the request. `redoferry status` shows its progress and outcome.")?;
         return Ok(ExitCode::SUCCESS);
     }
 
     let outcomes = follow(&mut origin, &routes, request)?;
     for (route, _) in outcomes.iter().filter(|(_, it)| it.differing_count > it.unrepaired_count) {
-        await_settling(&origin, route)?;
+        await_loads_done(&origin, route)?;
     }
     let mut code = ExitCode::SUCCESS;
     for (route, verification) in &outcomes {
         say_lines(lines(route, verification))?;
-        if let Some(error) = objection(route, verification) {
+        if let Some(error) = why_not_equal(&config, route, verification) {
             say(format!("error: {}", error.within(label(route))))?;
             code = ExitCode::FAILURE;
         }
     }
     for route in routes.iter().filter(|route| outcomes.iter().all(|(compared, _)| compared != *route)) {
         let mending = mending_of(&origin.outbox, route)?.and_then(|it| unfinished_mend(route, &it));
-        if let Some(error) = origin.dead_end(route)?.or(mending.map(|error| error.within(label(route)))) {
+        if let Some(error) = origin.lasting_problem(route)?.or(mending.map(|error| error.within(label(route)))) {
             say(format!("error: {}", error.within("not compared")))?;
             code = ExitCode::FAILURE;
         }
@@ -92,14 +95,14 @@ fn follow<'a>(origin: &mut Origin, routes: &[&'a Route], request: u64) -> Result
             let Some(mut it) = verification_of(&origin.outbox, route)?.filter(|it| it.request >= request) else {
                 continue;
             };
-            if (!it.is_finished || it.was_cancelled) && origin.dead_end(route)?.is_some() {
+            if (!it.is_finished || it.was_cancelled) && origin.lasting_problem(route)?.is_some() {
                 continue;
             }
             if it.request > request {
                 it = Verification { is_finished: true, was_cancelled: true, ..Verification::default() };
             }
             if !it.is_finished {
-                origin.warn_of(origin.role_trouble(Role::Capture)?.or(origin.route_trouble(route)?));
+                origin.warn_once(origin.role_problem(Role::Capture)?.or(origin.route_problem(route)?));
             }
             found.push((route, it));
         }
@@ -112,10 +115,10 @@ fn follow<'a>(origin: &mut Origin, routes: &[&'a Route], request: u64) -> Result
 }
 
 /// A repaired table counts as incomplete for a few seconds more. After this, `redoferry status` agrees with the outcome.
-fn await_settling(Origin { outbox, .. }: &Origin, route: &Route) -> Result<()> {
+fn await_loads_done(Origin { outbox, .. }: &Origin, route: &Route) -> Result<()> {
     let Some(stream) = outbox.stream(&route.stream.policy)? else { return Ok(()) };
     let is_settled = || Ok((outbox.delivery(stream.id, &route.to)?.receipt.report.loading == 0).then_some(()));
-    poll(Some(ANSWER_PATIENCE), is_settled).map(drop)
+    poll(Some(ANSWER_TIMEOUT), is_settled).map(drop)
 }
 
 fn lines(route: &Route, verification: &Verification) -> Vec<String> {
@@ -131,16 +134,18 @@ fn lines(route: &Route, verification: &Verification) -> Vec<String> {
 }
 
 /// Why this outcome doesn't show the destination to be equal.
-fn objection(route: &Route, verification: &Verification) -> Option<Error> {
+fn why_not_equal(config: &Config, route: &Route, verification: &Verification) -> Option<Error> {
     if verification.was_cancelled {
-        let error = Error::failed("a load or a newer verification took this one's place");
+        let error = Error::failed("this comparison was cancelled by a load or by a newer comparison");
         return Some(error.fix("run `redoferry wait`, and then verify again"));
     }
-    // A table that its `operations` make differ on purpose is no fault, as long as some other was compared.
-    let is_blind = verification
-        .not_compared
-        .iter()
-        .any(|(_, why)| !why.contains("`operations`") || verification.rows_compared == 0);
-    let blind = || Error::failed("not every table could be compared").fix("remove the causes above, and verify again");
-    differences_left(route, verification).or_else(|| is_blind.then(blind))
+    // A table whose `operations` make it differ on purpose may be left out, if some other table was compared.
+    let differs_on_purpose = |table: &str| {
+        let rule = config.policy_named(&route.stream.policy).and_then(|policy| policy.rule_for(&table_named(table)));
+        verification.rows_compared > 0 && rule.is_some_and(|rule| !rule.operations.mirrors())
+    };
+    let is_incomplete = verification.not_compared.iter().any(|(table, _)| !differs_on_purpose(table));
+    let incomplete =
+        || Error::failed("not every table could be compared").fix("remove the causes above, and verify again");
+    differences_left(route, verification).or_else(|| is_incomplete.then(incomplete))
 }

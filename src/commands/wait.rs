@@ -20,7 +20,7 @@ use crate::wording::{count, load_progress};
 pub(crate) struct Options {
     #[command(flatten)]
     selection: Selection,
-    /// Give up after this long, like 30s or 2h [default: never]
+    /// Give up after this long, like 30s or 2h [default: keep waiting, also while the link is down]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     timeout: Option<Duration>,
 }
@@ -38,10 +38,10 @@ struct Goal<'a> {
     entry: Option<u64>,
     /// The destination's report, once it has come that far.
     reached: Option<ApplyReport>,
-    shortfall: String,
+    waiting_for: String,
     load_bar: Option<ProgressBar>,
-    /// Why it will never come that far.
-    dead_end: Option<Error>,
+    /// Why the destination will never come that far.
+    lasting_problem: Option<Error>,
 }
 
 pub(crate) fn run(folder: &Path, options: &Options) -> Result<ExitCode> {
@@ -56,42 +56,45 @@ pub(crate) fn run(folder: &Path, options: &Options) -> Result<ExitCode> {
         route,
         entry: None,
         reached: None,
-        shortfall: String::new(),
+        waiting_for: String::new(),
         load_bar: None,
-        dead_end: None,
+        lasting_problem: None,
     });
     let request = origin.outbox.add_request(&Request::Mark)?;
     let mut waiting = Waiting { origin, request, marked_scn: None, goals: goals.collect() };
-    poll(options.timeout, || Ok(waiting.advance()?.then_some(())))?;
+    poll(options.timeout, || waiting.advance().map(|()| waiting.is_over().then_some(())))?;
     waiting.goals.iter_mut().for_each(|goal| goal.load_bar = None);
     waiting.conclude()
 }
 
 impl Waiting<'_> {
-    /// Says whether every destination has come far enough.
-    fn advance(&mut self) -> Result<bool> {
+    fn advance(&mut self) -> Result<()> {
         if self.marked_scn.is_none() {
             let Some(Answer::Marked { scn, .. }) = self.origin.answer(self.request)? else {
-                self.origin.warn_of(self.origin.role_trouble(Role::Capture)?);
-                return Ok(false);
+                self.origin.warn_once(self.origin.role_problem(Role::Capture)?);
+                return Ok(());
             };
             self.marked_scn = Some(scn);
         }
         for goal in self.goals.iter_mut().filter(|goal| goal.reached.is_none()) {
-            goal.dead_end = self.origin.dead_end(goal.route)?;
-            if goal.dead_end.is_none() {
+            goal.lasting_problem = self.origin.lasting_problem(goal.route)?;
+            if goal.lasting_problem.is_none() {
                 goal.advance(&self.origin)?;
-                self.origin.warn_of(goal.trouble(&self.origin)?);
+                self.origin.warn_once(goal.problem(&self.origin)?);
             }
         }
-        Ok(self.goals.iter().all(|goal| goal.reached.is_some() || goal.dead_end.is_some()))
+        Ok(())
+    }
+
+    fn is_over(&self) -> bool {
+        self.goals.iter().all(|goal| goal.reached.is_some() || goal.lasting_problem.is_some())
     }
 
     fn conclude(&self) -> Result<ExitCode> {
         let Some(scn) = self.marked_scn else {
-            let behind = Error::failed("capture has not yet read the redo up to this call")
+            let behind = Error::failed("capture has not yet read the redo up to the time of this command")
                 .fix("allow more time; `redoferry status` shows capture's SCN");
-            return Err(self.origin.role_trouble(Role::Capture)?.unwrap_or(behind).within("timed out"));
+            return Err(self.origin.role_problem(Role::Capture)?.unwrap_or(behind).within("timed out"));
         };
         let mut code = ExitCode::SUCCESS;
         for goal in &self.goals {
@@ -107,14 +110,14 @@ impl Waiting<'_> {
                 Some(report) => {
                     let parked = count(report.parked_count, "parked transaction");
                     let first = report.parked.first().map(|first| format!("; the oldest is {first}"));
-                    Error::failed(format!("{route}: applied but for {parked}{}", first.unwrap_or_default()))
+                    Error::failed(format!("{route}: applied, except for {parked}{}", first.unwrap_or_default()))
                         .fix("`redoferry errors` lists what is parked, and can retry or skip it")
                 }
                 None => {
-                    let slow = Error::failed(format!("{route}: {}", goal.shortfall))
+                    let slow = Error::failed(format!("{route}: {}", goal.waiting_for))
                         .fix(format!("allow more time, or check `redoferry status` here and at {}", goal.route.to));
-                    let timed_out = goal.trouble(&self.origin)?.unwrap_or(slow).within("timed out");
-                    goal.dead_end.clone().unwrap_or(timed_out)
+                    let timed_out = goal.problem(&self.origin)?.unwrap_or(slow).within("timed out");
+                    goal.lasting_problem.clone().unwrap_or(timed_out)
                 }
             };
             say(format!("error: {error}"))?;
@@ -127,13 +130,13 @@ impl Waiting<'_> {
 impl Goal<'_> {
     fn advance(&mut self, Origin { outbox, .. }: &Origin) -> Result<()> {
         let Route { stream, to, .. } = self.route;
-        // Read in this order, a table that moves on from its probe to its load is seen as one or the other.
+        // This is read before the loads, so that a table which moves from its probe to its load is seen in one of the two.
         let unsynced = Unsynced::of(&redoferry_capture::unsynced(outbox, &stream.policy)?, to);
         if self.entry.is_none() || unsynced.tables > 0 || Some(unsynced.through_entry) > self.entry {
             self.entry = None;
             let loads = redoferry_capture::loads(outbox, &stream.policy)?;
             if let Some(load) = loads.iter().find(|load| load.audience.as_ref().is_none_or(|only| only == to)) {
-                self.shortfall = format!("loading: {}", load_progress(load));
+                self.waiting_for = format!("loading: {}", load_progress(load));
                 let bar = self.load_bar.get_or_insert_with(|| progress_bar("loading"));
                 show_rows(bar, load.rows_sent, load.rows_estimated, &format!("{to}: {}", load_progress(load)));
                 return Ok(());
@@ -141,7 +144,7 @@ impl Goal<'_> {
             self.load_bar = None;
         }
         let Some(stream) = outbox.stream(&stream.policy)? else {
-            self.shortfall = "capture has not begun this stream".to_owned();
+            self.waiting_for = "capture has not begun this stream".to_owned();
             return Ok(());
         };
         let entry = *self.entry.get_or_insert(stream.head.entry);
@@ -149,33 +152,33 @@ impl Goal<'_> {
         let applied = delivery.applied();
         let report = delivery.receipt.report;
         if applied < entry || delivery.is_fork {
-            self.shortfall = format!("applied up to entry {applied} of {entry}");
+            self.waiting_for = format!("applied up to entry {applied} of {entry}");
         } else if report.is_mending {
-            self.shortfall = "it is being mended".to_owned();
+            self.waiting_for = "it is being mended".to_owned();
         } else if report.loading > 0 {
-            self.shortfall = format!("the load of {} is not complete", count(report.loading, "table"));
+            self.waiting_for = format!("the load of {} is not complete", count(report.loading, "table"));
         } else if unsynced.tables > 0 {
-            self.shortfall =
+            self.waiting_for =
                 format!("the first load or comparison of {} is not complete", count(unsynced.tables, "table"));
         } else if report.drifts().next().is_some()
             && verification_of(outbox, self.route)?.is_some_and(|it| !it.is_finished)
         {
-            self.shortfall = "it is being compared".to_owned();
+            self.waiting_for = "it is being compared".to_owned();
         } else if report.wanted_count > 0 {
-            self.shortfall = format!("the target still lacks {}", count(report.wanted_count, "row"));
+            self.waiting_for = format!("the target still lacks {}", count(report.wanted_count, "row"));
         } else {
             self.reached = Some(report);
         }
         Ok(())
     }
 
-    fn trouble(&self, origin: &Origin) -> Result<Option<Error>> {
+    fn problem(&self, origin: &Origin) -> Result<Option<Error>> {
         if self.reached.is_some() {
             return Ok(None);
         }
-        match origin.route_trouble(self.route)? {
-            None if self.entry.is_none() => origin.role_trouble(Role::Capture),
-            trouble => Ok(trouble),
+        match origin.route_problem(self.route)? {
+            None if self.entry.is_none() => origin.role_problem(Role::Capture),
+            problem => Ok(problem),
         }
     }
 }

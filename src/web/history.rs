@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::commands::status::report::Report;
+use crate::status::report::Report;
 
 const POINTS_MAX: usize = 360;
 const SPAN_SECONDS_MAX: u64 = 86_400;
@@ -14,7 +14,7 @@ const HEIGHT: f64 = 100.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Point {
-    /// Seconds since sampling began, by a clock that is never set.
+    /// Seconds since sampling began, by the monotonic clock.
     pub(super) at: u64,
     pub(super) backlog: u64,
     pub(super) lag_seconds: u64,
@@ -28,7 +28,7 @@ impl Point {
     }
 }
 
-/// Grows coarser as it grows longer. Each point keeps the worst of its period, so no peak is lost.
+/// The history grows coarser as it grows longer. Each point keeps the highest values of its period, so no peak is lost.
 #[derive(Default)]
 pub(super) struct History {
     points: VecDeque<Point>,

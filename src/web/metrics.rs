@@ -1,4 +1,4 @@
-//! The report as Prometheus metrics. Their names and labels are kept for good.
+//! The report as Prometheus metrics. Their names and labels never change.
 
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::family::Family;
@@ -6,7 +6,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use redoferry_common::{Context, Result};
 
-use crate::commands::status::report::{Capture, Queue, Report, Severity, Stream};
+use crate::status::report::{Capture, Queue, Report, Severity, Stream};
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -93,7 +93,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::commands::status::report::{Failure, Peer, Role};
+    use crate::status::report::{Failure, Peer, Role};
 
     fn every_metric() -> String {
         let failure = Failure { table: Some("A\"} 1\nfake\\".to_owned()), ora_code: Some(1), ..Failure::default() };

@@ -66,7 +66,7 @@ impl Drop for Web {
     fn drop(&mut self) {
         if let Some((stop, thread)) = self.running.take() {
             drop(stop);
-            // A panic has printed itself already.
+            // The panic hook has already reported any panic.
             let _ = thread.join();
         }
     }
@@ -74,10 +74,10 @@ impl Drop for Web {
 
 async fn sample_and_serve(listener: TcpListener, config: LiveConfig) -> std::io::Result<std::convert::Infallible> {
     let sampler = Arc::new(Mutex::new(Sampler::new(config)));
-    let unwatched = sampler.clone();
+    let periodic = sampler.clone();
     tokio::spawn(async move {
         loop {
-            let pause = unwatched.lock().unwrap_or_else(PoisonError::into_inner).sample();
+            let pause = periodic.lock().unwrap_or_else(PoisonError::into_inner).sample();
             tokio::time::sleep(pause).await;
         }
     });

@@ -9,8 +9,8 @@ use redoferry_common::{Context, Result, printable};
 use super::history::{Curve, History, Point};
 use super::picture::{BOX_WIDTH, Peer, Picture, Tone};
 use super::visitor::Visitor;
-use crate::commands::status::report::{self, Direction, Report, Severity, State, Stream};
-use crate::wording::{count, grouped, lasted, size};
+use crate::status::report::{self, Direction, Report, Severity, State, Stream};
+use crate::wording::{count, grouped, size, time_span};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const PROBLEMS_MAX: usize = 10;
@@ -58,7 +58,7 @@ pub(super) fn render(report: &Report, history: &History, visitor: Visitor) -> Re
     };
     let chart = |title, value: fn(&Point) -> u64, show: fn(u64) -> String| {
         let (curve, now) = (history.curve(value), value(&Point::of(report, 0)));
-        Chart { title, now: show(now), peak: show(curve.peak), span: lasted(curve.span_seconds), curve }
+        Chart { title, now: show(now), peak: show(curve.peak), span: time_span(curve.span_seconds), curve }
     };
     let mut rows: Vec<_> = report.streams.iter().map(row).collect();
     rows.sort_by_key(|row| Reverse(row.tone));
@@ -71,7 +71,7 @@ pub(super) fn render(report: &Report, history: &History, visitor: Visitor) -> Re
         picture: picture(report),
         charts: [
             chart("Backlog, all routes", |point| point.backlog, |changes| count(changes, "change")),
-            chart("Lag, slowest route", |point| point.lag_seconds, lasted),
+            chart("Lag, slowest route", |point| point.lag_seconds, time_span),
         ],
         rows,
     };
@@ -83,7 +83,7 @@ fn summary(report: &Report) -> String {
     let routes = format!("{well} of {} in order", count(report.streams.len() as u64, "route"));
     let capture = report.capture.iter().map(|capture| format!("capture at SCN {}", capture.scn));
     let queues = report.queues.iter().map(|queue| {
-        let full = queue.seconds_until_full.map(|seconds| format!(", full in {}", lasted(seconds)));
+        let full = queue.seconds_until_full.map(|seconds| format!(", full in {}", time_span(seconds)));
         format!("{} {} of {}{}", queue.name, size(queue.used_bytes), size(queue.limit_bytes), full.unwrap_or_default())
     });
     Vec::from_iter([routes].into_iter().chain(capture).chain(queues)).join(" · ")
@@ -122,8 +122,8 @@ fn row(stream: &Stream) -> Row {
             known(stream.stored_entry.map(grouped)),
             known(stream.applied_entry.map(grouped)),
             count(stream.backlog_changes, "change"),
-            lasted(stream.lag_seconds),
-            known(stream.seconds_since_contact.map(|seconds| format!("{} ago", lasted(seconds)))),
+            time_span(stream.lag_seconds),
+            known(stream.seconds_since_contact.map(|seconds| format!("{} ago", time_span(seconds)))),
         ],
     }
 }
@@ -163,7 +163,7 @@ fn far_end(report: &Report, stream: &Stream, name: &String, relay: Option<&Strin
         tone: tone(stream.state).max(if is_down { Tone::Warning } else { Tone::Good }),
         note: match stream.lag_seconds {
             0 => stream.state.to_string(),
-            seconds => format!("{}, {} behind", stream.state, lasted(seconds)),
+            seconds => format!("{}, {} behind", stream.state, time_span(seconds)),
         },
         link: if is_down { format!("{link}: down") } else { link },
     }
@@ -176,7 +176,8 @@ mod tests {
     #[test]
     fn an_ora_code_stands_out_and_escapes_stay_text() {
         let message = "APP.FLORA-表表: \u{1b}[2J ORA-00001: unique constraint".to_owned();
-        let problems = vec![report::Problem { severity: Severity::Error, message, fix: Some("<b>".to_owned()) }];
+        let problems =
+            vec![report::Problem { severity: Severity::Error, message, fix: Some("<b>".to_owned()), peer: None }];
         let page = render(&Report { problems, ..Report::default() }, &History::default(), Visitor::Trusted).unwrap();
         assert!(page.contains("<code>ORA-00001</code>") && page.contains("\\u{1b}[2J"), "{page}");
         assert!(page.contains("Fix: &#60;b&#62;"), "{page}");

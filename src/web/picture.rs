@@ -119,10 +119,10 @@ fn curve(x: usize, from_y: usize, to_y: usize) -> String {
 fn column(mut peers: Vec<Peer>) -> Vec<NodeBox> {
     peers.sort_by_key(|peer| Reverse(peer.tone));
     let others = if peers.len() > BOXES_MAX { peers.split_off(BOXES_MAX - 1) } else { Vec::new() };
-    peers.into_iter().map(NodeBox::of).chain(crowd(others)).collect()
+    peers.into_iter().map(NodeBox::of).chain(box_of_dots(others)).collect()
 }
 
-fn crowd(peers: Vec<Peer>) -> Option<NodeBox> {
+fn box_of_dots(peers: Vec<Peer>) -> Option<NodeBox> {
     let tone = peers.first()?.tone;
     let note = match peers.iter().filter(|peer| peer.tone != Tone::Good).count() {
         0 => "all well".to_owned(),

@@ -7,7 +7,9 @@ use redoferry_common::Result;
 use redoferry_common::config::LiveConfig;
 
 use super::history::{History, Point};
-use crate::commands::status::report::{Report, report};
+use crate::status::evaluate;
+use crate::status::node::NodeFacts;
+use crate::status::report::Report;
 
 /// The pause after a sample is this many times what it took, within the two bounds.
 const PAUSE_PER_COST: u32 = 300;
@@ -27,10 +29,10 @@ impl Sampler {
         Self { history: History::default(), config, started: Instant::now(), latest: None }
     }
 
-    /// Keeps the history going while nobody asks. Returns how long to pause.
+    /// Adds a point to the history even if nobody asks for the page. Returns how long to pause before the next one.
     pub(super) fn sample(&mut self) -> Duration {
         let began = Instant::now();
-        // Whoever asks next is told of a failure.
+        // A failure is kept, and shown to the next visitor.
         let _ = self.take();
         (began.elapsed() * PAUSE_PER_COST).clamp(PAUSE_MIN, PAUSE_MAX)
     }
@@ -43,7 +45,7 @@ impl Sampler {
     }
 
     fn take(&mut self) -> Result<Arc<Report>> {
-        let report = report(&self.config.current()).map(Arc::new);
+        let report = NodeFacts::read(&self.config.current()).map(|facts| Arc::new(evaluate::report(&facts)));
         if let Ok(report) = &report {
             self.history.add(Point::of(report, self.started.elapsed().as_secs()));
         }

@@ -49,32 +49,37 @@ pub(super) async fn serve(
 ) -> std::io::Result<Infallible> {
     listener.set_nonblocking(true)?;
     let listener = tokio::net::TcpListener::from_std(listener)?;
-    let (answer, places) = (Arc::new(answer), Arc::new(Semaphore::new(CONNECTIONS_MAX)));
+    let (answer, permits) = (Arc::new(answer), Arc::new(Semaphore::new(CONNECTIONS_MAX)));
     let mut warned_at = None::<Instant>;
     loop {
         let Ok((stream, from)) = listener.accept().await else {
-            // A lack of file descriptors passes.
+            // The usual cause is a lack of file descriptors, which does not last.
             tokio::time::sleep(ACCEPT_AGAIN_AFTER).await;
             continue;
         };
-        let Ok(place) = places.clone().try_acquire_owned() else {
+        let Ok(permit) = permits.clone().try_acquire_owned() else {
             if warned_at.is_none_or(|at| at.elapsed() >= WARN_EVERY) {
                 warned_at = Some(Instant::now());
-                let error = Error::transient(format!("turned {from} away: {CONNECTIONS_MAX} web connections are open"));
+                let error = Error::transient(format!(
+                    "refused a connection from {from}: {CONNECTIONS_MAX} web connections are open"
+                ));
                 tracing::warn!("{}", error.fix("ask less often, or look for what holds connections to `web.listen`"));
             }
             continue;
         };
         let answer = answer.clone();
         tokio::spawn(async move {
-            let _held = place;
+            let _held = permit;
             // A client that is slow or goes away concerns nobody else.
-            let _ = tokio::time::timeout(CONNECTION_TIME_MAX, converse(stream, &*answer)).await;
+            let _ = tokio::time::timeout(CONNECTION_TIME_MAX, serve_connection(stream, &*answer)).await;
         });
     }
 }
 
-async fn converse(stream: TcpStream, answer: &impl Fn(&str, &dyn Fn() -> Visitor) -> Answer) -> hyper::Result<()> {
+async fn serve_connection(
+    stream: TcpStream,
+    answer: &impl Fn(&str, &dyn Fn() -> Visitor) -> Answer,
+) -> hyper::Result<()> {
     let is_loopback = stream.local_addr().map_or(true, |address| address.ip().to_canonical().is_loopback());
     let ends = stream.peer_addr().ok().zip(stream.local_addr().ok());
     let visitor = || ends.map_or(Visitor::Other, |(peer, own)| Visitor::at(peer, own));
@@ -89,15 +94,16 @@ async fn converse(stream: TcpStream, answer: &impl Fn(&str, &dyn Fn() -> Visitor
 
 fn refusal<Body>(request: &Request<Body>, is_loopback: bool) -> Option<Answer> {
     let host = request.headers().get(header::HOST);
-    if is_loopback && !host.is_none_or(is_beyond_dns) {
+    if is_loopback && !host.is_none_or(is_localhost_or_address) {
         return Some(Answer::plain(StatusCode::FORBIDDEN, "unknown host name: ask for localhost or 127.0.0.1"));
     }
     (![Method::GET, Method::HEAD].contains(request.method()))
         .then(|| Answer::plain(StatusCode::METHOD_NOT_ALLOWED, "this server changes nothing: use GET"))
 }
 
-/// Any web site can point its own name at loopback, and then read from it. The port is free, for tunnels.
-fn is_beyond_dns(host: &HeaderValue) -> bool {
+/// Guards against DNS rebinding, by which a web site points its own name at loopback and then reads the page. Any port
+/// is allowed, for tunnels.
+fn is_localhost_or_address(host: &HeaderValue) -> bool {
     Authority::try_from(host.as_bytes()).is_ok_and(|authority| {
         let name = authority.host();
         name.eq_ignore_ascii_case("localhost") || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()

@@ -1,4 +1,4 @@
-//! Who asks for the page. On loopback any user of the machine may, and only the node's own may see values of rows.
+//! Who asks for the page. On loopback any user of the machine may ask, but only the node's own user may see row values.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Visitor {
-    /// May read the state folder, or comes over a network that the operator has opened the page to.
+    /// The visitor may read the state folder, or comes over a network that the operator has opened the page to.
     Trusted,
     Other,
 }
@@ -20,7 +20,7 @@ impl Visitor {
         if is_trusted { Self::Trusted } else { Self::Other }
     }
 
-    /// A message as this visitor may see it. Values stand in `row (…)`, or behind a column's name and ` = `.
+    /// A message as this visitor may see it. Values appear in `row (…)`, or after a column's name and ` = `.
     pub(super) fn shown(self, message: &str) -> String {
         if self == Self::Trusted {
             return message.to_owned();

@@ -30,5 +30,5 @@ fn a_diode_replicates_resends_on_request_and_refuses_what_needs_an_answer() {
     resend(&pair, "1-2").says(&["1 range of entries will be sent again"]);
     resend(&pair, "1-999999").fails(2, &["there is no entry 999999"]);
     pair.hq.run(&["wait"]).fails(2, &["no receipt comes back"]);
-    pair.hq.run(&["verify", "--repair"]).fails(2, &["can't come back over a diode"]);
+    pair.hq.run(&["verify", "--repair"]).fails(2, &["can't report differences over a diode"]);
 }

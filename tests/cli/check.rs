@@ -62,7 +62,7 @@ fn the_script_follows_the_release_and_the_kind() {
     script("19c", "rds").says(&["grant_sys_object('V_$LOG', 'FERRY', 'SELECT')", "force_logging(TRUE)"]);
     script("19.10", "cdb").says(&["GRANT LOGMINING TO \"FERRY\";", "CDB$ROOT;\nALTER DATABASE ADD SUPPLEMENTAL"]);
     script("12.2", "cdb").fails(2, &["only be mined from the root"]);
-    script("nine", "cdb").fails(2, &["no release of Oracle"]);
+    script("nine", "cdb").fails(2, &["not a release number of Oracle"]);
     pair.hq.set_machine(&format!("{ORACLE}user = 'c##ferry'\ncontainer = 'sales'"));
     script("12.2", "cdb").says(&[
         "GRANT SET CONTAINER TO \"C##FERRY\" CONTAINER = ALL;",

@@ -53,7 +53,7 @@ fn too_many_of_anything_are_counted_before_they_are_compared() {
         (nodes(1000), mesh, "p.toml:5: 1000000 routes are past the limit of 100000"),
         (String::new(), format!("{POLICY}{tables}").as_str(), "20001 tables are past the limit of 20000"),
         (String::new(), POLICY.replace("[[route]]", &values).as_str(), "lists 1001 values"),
-        (String::new(), POLICY.replace("'p'", &format!("'{}'", "p".repeat(65))).as_str(), "within 64 bytes"),
+        (String::new(), POLICY.replace("'p'", &format!("'{}'", "p".repeat(65))).as_str(), "up to 64 bytes"),
     ] {
         pair.ship.write("policies/nodes.toml", &format!("{}{}{more_nodes}", pair.hq.block, pair.ship.block));
         pair.ship.write("policies/p.toml", policy);

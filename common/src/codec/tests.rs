@@ -16,20 +16,17 @@ proptest! {
     }
 
     #[test]
-    fn every_flipped_bit_and_every_cut_is_noticed(entries in strategies::entries(), at: Index, bit in 0..8_u8) {
-        let mut payload = encode(&entries).unwrap();
-        let at = at.index(payload.len());
-        payload[at] ^= 1_u8 << bit;
-        prop_assert!(decode(&payload).is_err() && decode(&payload[..at]).is_err());
-    }
-
-    #[test]
-    fn a_damaged_body_under_a_good_checksum_is_refused_or_matches_its_summary(
+    fn damage_is_noticed_and_under_a_good_checksum_still_matches_the_summary(
         entries in strategies::entries(),
         damages: [(Index, u8); 5],
     ) {
-        let (summary, intact) = (summarise(&encode(&entries).unwrap()).unwrap(), body::encode(&entries).into_bytes());
+        let payload = encode(&entries).unwrap();
+        let (summary, intact) = (summarise(&payload).unwrap(), body::encode(&entries).into_bytes());
         for (at, byte) in damages {
+            let mut flipped = payload.clone();
+            *at.get_mut(&mut flipped) ^= 1_u8 << (byte % 8);
+            prop_assert!(decode(&flipped).is_err() && decode(&payload[..at.index(payload.len())]).is_err());
+
             let mut body = intact.clone();
             *at.get_mut(&mut body) = byte;
             if let Ok(decoded) = body::decode(&body, summary) {

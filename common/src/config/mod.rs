@@ -26,11 +26,11 @@ pub use file::{read_text, read_text_up_to};
 pub use links::{Link, LinkKind, NatsServer};
 pub use live::LiveConfig;
 pub use machine::{ApplySettings, CaptureSettings, Database, Driver, OracleLogin, QueueSettings, Start};
-pub use names::{TablePattern, identifier, upper_case};
+pub use names::{TablePattern, identifier, own_name, upper_case};
 pub use nodes::Node;
 pub use policy::{DdlMode, InitialSync, Mode, OnError, Operations, Policy, TableRule};
 pub use routes::Route;
-pub use units::duration;
+pub use units::{address, duration};
 
 use crate::{Error, Result, StreamName, TableName};
 use file::{SourceFile, check_count, nearest};

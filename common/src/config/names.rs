@@ -9,7 +9,7 @@ use crate::{Error, Result, TableName};
 const NAME_BYTES_MAX: usize = 64;
 
 /// The name of a node, node type or policy. Letter case never matters.
-pub(super) fn own_name(text: &str) -> Result<String> {
+pub fn own_name(text: &str) -> Result<String> {
     let name = text.trim().to_lowercase();
     let is_allowed = |character: char| character.is_alphanumeric() || "-_. ".contains(character);
     if !name.starts_with(char::is_alphanumeric) || name.len() > NAME_BYTES_MAX || !name.chars().all(is_allowed) {

@@ -10,7 +10,7 @@ use crate::{Result, StreamName};
 const DEFAULT_RANK: u8 = 5;
 const ROUTES_MAX: usize = 100_000;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Route {
     pub stream: StreamName,
     pub to: String,

@@ -29,7 +29,7 @@ pub(super) fn bits_per_second(text: &str) -> Result<u64> {
     })
 }
 
-pub(super) fn address(text: &str) -> Result<String> {
+pub fn address(text: &str) -> Result<String> {
     let text = text.trim();
     match text.rsplit_once(':') {
         Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(text.to_owned()),

@@ -30,7 +30,7 @@ pub(super) fn print(config: &Config) -> Result<()> {
 pub(super) fn read(path: &Path, config: &Config) -> Result<SourceDescription> {
     let description = parse(&read_text_up_to(path, MIB_MAX)?).map_err(|cause| {
         Error::usage(format!("cannot use {}: {cause}", path.display()))
-            .fix("save the output of `redoferry check --describe` at the origin, unchanged; upgrade this node if older")
+            .fix("save the output of `redoferry check --describe` at the origin, unchanged; if this node is older than the origin, upgrade it")
     })?;
     if !config.routes_in().any(|route| route.stream.origin == description.origin) {
         let message = format!("{} describes {}, which has no route to this node", path.display(), description.origin);
@@ -49,4 +49,16 @@ fn parse(text: &str) -> Result<SourceDescription, Box<dyn std::error::Error>> {
         character_set: from_value(file["character_set"].clone())?,
         schemas: from_value(file["shapes"].clone())?,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_file_that_release_0_1_0_wrote_still_loads() {
+        let file = r#"{"character_set":"AL32UTF8","origin":"hq","shapes":{"stock":[{"columns":[{"id":0,"name":"ID",
+            "nullable":false,"of_type":{"in_characters":false,"kind":"Number","scale":2,"size":9}}],"key":[0],
+            "name":{"name":"ITEM","owner":"APP"}}]},"version":1}"#;
+        let schema = &super::parse(file).unwrap().schemas["stock"][0];
+        assert_eq!(format!("{} {}", schema.name, schema.columns[0].column_type), "APP.ITEM NUMBER(9,2)");
+    }
 }

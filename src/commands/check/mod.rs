@@ -76,16 +76,12 @@ fn report<'a>(parts: impl IntoIterator<Item = (&'a str, Result<Findings>)>) -> R
         // The slices of one policy share their tables.
         let mut seen = BTreeSet::new();
         findings.retain(|(_, error)| seen.insert(error.message().to_owned()));
-        findings.sort_by_key(|(severity, _)| *severity != Severity::Error);
+        findings.sort_by_key(|(severity, _)| *severity);
         say(format!("{title}:{}", if findings.is_empty() { " ok" } else { "" }))?;
         for (severity, error) in findings {
-            let (word, counter) = match severity {
-                Severity::Error => ("error", &mut errors),
-                Severity::Warning => ("warning", &mut warnings),
-            };
-            *counter += 1;
+            *(if severity == Severity::Error { &mut errors } else { &mut warnings }) += 1;
             let error = error.fix("remove the cause, and check again");
-            say(format!("  {word}: {}", error.to_string().replace('\n', "\n  ")))?;
+            say(format!("  {severity}: {}", error.to_string().replace('\n', "\n  ")))?;
         }
     }
     say(format!("{}, {}", count(errors, "error"), count(warnings, "warning")))?;
@@ -98,7 +94,12 @@ fn warning(message: String, fix: impl Into<String>) -> (Severity, Error) {
 
 /// Routes that contradict each other don't load at all.
 fn routes(config: &Config) -> Findings {
-    let idle = || warning(format!("no route touches {}", config.node), "add a policy whose [[route]] names this node");
+    let idle = || {
+        warning(
+            format!("no route starts at, ends at or passes through {}", config.node),
+            "add a policy whose [[route]] names this node",
+        )
+    };
     Vec::from_iter((!is_needed(Role::Transport, config)).then(idle))
 }
 
@@ -132,7 +133,9 @@ fn target(config: &Config, sources: &[SourceDescription]) -> Result<Findings> {
                     .fix("create that folder and let this account write to it, or correct `sqlite`")
             })?;
             let fix = "leave out --against: apply creates and alters a SQLite target's tables by itself";
-            Ok(Vec::from_iter((!sources.is_empty()).then(|| warning("shapes were not compared".to_owned(), fix))))
+            Ok(Vec::from_iter(
+                (!sources.is_empty()).then(|| warning("table schemas were not compared".to_owned(), fix)),
+            ))
         }
         Some(Database::Export(_)) | None => {
             Err(Error::usage("a stream is routed to this node, which has no database to apply it to")

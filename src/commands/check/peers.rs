@@ -1,4 +1,4 @@
-//! Whether this node's neighbours can be reached, and agree on keys and routes.
+//! Whether this node's peers can be reached, and agree on keys and routes.
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -13,7 +13,7 @@ use crate::queues::existing_outbox;
 
 pub(super) fn check(config: &Config) -> Findings {
     let found = match RoleLock::is_held(&config.state_folder, Role::Transport) {
-        true => conditions(config),
+        true => alerts(config),
         false => redoferry_transport::check_peers(Arc::new(config.clone())),
     };
     let mut findings = found.unwrap_or_else(|error| vec![(Severity::Error, error)]);
@@ -23,7 +23,10 @@ pub(super) fn check(config: &Config) -> Findings {
                 findings.extend(folder(path, peer));
             }
             findings.push(warning(
-                format!("{}: this link holds no session, so whether {peer} knows our key can't be tested", link.place),
+                format!(
+                    "{}: this link has no live connection, so whether {peer} knows this node's key can't be tested",
+                    link.place
+                ),
                 format!("compare nodes.toml at both ends, and after the first bundle see `redoferry status` at {peer}"),
             ));
         }
@@ -31,9 +34,9 @@ pub(super) fn check(config: &Config) -> Findings {
     findings
 }
 
-fn conditions(config: &Config) -> Result<Findings> {
-    let conditions = existing_outbox(config)?.map_or(Ok(Vec::new()), |outbox| outbox.alerts())?;
-    let own = conditions.into_iter().filter(|condition| condition.role == Role::Transport.to_string());
+fn alerts(config: &Config) -> Result<Findings> {
+    let alerts = existing_outbox(config)?.map_or(Ok(Vec::new()), |outbox| outbox.alerts())?;
+    let own = alerts.into_iter().filter(|alert| alert.is_from(Role::Transport));
     Ok(own.map(|it| (it.severity, it.to_error())).collect())
 }
 

@@ -35,16 +35,19 @@ pub(super) fn release(text: &str) -> Result<Version> {
     let mut numbers = text.trim_end_matches(char::is_alphabetic).split('.').map(str::parse);
     match (numbers.next(), numbers.next().unwrap_or(Ok(0))) {
         (Some(Ok(major @ 10..)), Ok(minor)) => Ok(Version { major, minor }),
-        _ => Err(Error::usage("that is no release of Oracle from 10 on").fix("write it like 11.2, 19.10 or 23")),
+        _ => {
+            Err(Error::usage("this is not a release number of Oracle 10 or later")
+                .fix("write it like 11.2, 19.10 or 23"))
+        }
     }
 }
 
-/// A refused login may be one that has yet to be set up.
+/// Adds the setup script to the advice for a refused login, because the login may not be set up yet.
 pub(super) fn offer_script(error: Error) -> Error {
     if !matches!(error.ora(), Some(1017 | 1031 | 1045)) {
         return error;
     }
     let offer = "for a new login, run what `redoferry check --sql --oracle RELEASE --kind KIND` prints";
-    let fix = error.next_step().map_or_else(|| offer.to_owned(), |usual| format!("{usual}; {offer}"));
+    let fix = error.next_step().map_or_else(|| offer.to_owned(), |advice| format!("{advice}; {offer}"));
     error.replace_fix(fix)
 }

@@ -143,7 +143,7 @@ impl<'a> Script<'a> {
         self.add_block(block.lines().map(str::to_owned).collect());
     }
 
-    /// A statement on each of `owner`'s tables that a wildcard takes in. The login may see none of them yet.
+    /// A statement on each of `owner`'s tables that a wildcard matches. The login may see none of them yet.
     fn for_matches(&mut self, policy: &Policy, rule: &TableRule, owner: &str, only: &str, around: [&str; 2]) {
         let like = rule.pattern.name.name.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_");
         let like = literal(&like.replace('*', "%").replace('?', "_"));
@@ -157,7 +157,7 @@ impl<'a> Script<'a> {
              AND SECONDARY = 'N' AND DROPPED = 'NO' AND (IOT_TYPE IS NULL OR IOT_TYPE = 'IOT'){others}{only}",
             literal(owner)
         );
-        self.add(format!("-- Run this again when {} takes in a new table.", rule.pattern));
+        self.add(format!("-- Run this again when {} matches a new table.", rule.pattern));
         self.for_each(&query, &format!("{} {}.", around[0], quoted(owner)), &format!(" {}", around[1]));
     }
 
@@ -191,7 +191,7 @@ impl<'a> Script<'a> {
             let privileges = redoferry_oracle::target::ddl_privileges(policy, &self.user);
             if privileges.len() > 1 {
                 self.add(
-                    "-- `create_tables` or `ddl = \"apply\"` in another's schema takes ANY; its owner needs none.",
+                    "-- `create_tables` or `ddl = \"apply\"` needs the ANY privileges, unless the user owns the schema.",
                 );
             }
             if privileges.is_empty() {

@@ -134,7 +134,7 @@ impl Demo {
     fn keep_open(&mut self) -> Result<()> {
         let mut ticks = 0..OPEN_TICKS_MAX;
         while !self.shutdown.wait(TICK) {
-            self.pair.standing_despite(CUT_LINK)?;
+            self.pair.position_ignoring(CUT_LINK)?;
             let tick = ticks.next();
             if tick.is_some_and(|tick| (tick / OPEN_TICKS_PER_PHASE).is_multiple_of(3)) {
                 self.line.cut();
@@ -161,7 +161,7 @@ impl Demo {
         while !is_reached(&self.tick()?) {
             if started.elapsed() > WAIT_MAX {
                 // The link is no longer cut, so any trouble that transport reports is the cause.
-                self.pair.standing()?;
+                self.pair.position()?;
                 return Err(Error::failed("the changes did not arrive")
                     .fix("check that this machine allows UDP on 127.0.0.1; RUST_LOG=info shows each node's log"));
             }
@@ -175,11 +175,11 @@ impl Demo {
         }
         let mut counts =
             Counts { committed: self.source.totals().changes, link_bytes: self.line.bytes(), ..Counts::default() };
-        if let Some(standing) = self.pair.standing_despite(CUT_LINK)? {
-            let changes_after = |entry| self.pair.outbox().backlog(&standing.stream, entry).map(|it| it.changes);
+        if let Some(position) = self.pair.position_ignoring(CUT_LINK)? {
+            let changes_after = |entry| self.pair.outbox().backlog(&position.stream, entry).map(|it| it.changes);
             counts.captured = changes_after(0)?;
-            counts.applied = counts.captured.saturating_sub(changes_after(standing.delivery.applied())?);
-            counts.applied_scn = standing.delivery.receipt.report.applied_through;
+            counts.applied = counts.captured.saturating_sub(changes_after(position.delivery.applied())?);
+            counts.applied_scn = position.delivery.receipt.report.applied_through;
         }
         self.screen.show(counts)?;
         Ok(counts)

@@ -1,6 +1,6 @@
 //! `redoferry errors`: held, parked and skipped transactions, at either end of a stream.
 
-mod end;
+mod route_end;
 mod transaction;
 
 use std::path::Path;
@@ -11,12 +11,12 @@ use redoferry_common::{Error, Instruction, Result, route_command};
 
 use crate::process::{say, say_lines};
 use crate::queues::poll;
-use crate::selection::{Streams, label, no_such_route};
+use crate::selection::{Streams, label};
 use crate::wording::{count, grouped};
-use end::{Case, End, State};
+use route_end::{FailedEntry, RouteEnd, State};
 
-/// Long enough for an order and its receipt to cross a working link.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long to wait for a skip. This is long enough for an order and its receipt to cross a working link.
+const SKIP_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -40,23 +40,18 @@ enum Action {
     },
     /// Try what is held or parked again now
     Retry,
-    /// Leave one held or parked transaction out for good. The target keeps a copy, and logs who gave the order
+    /// Skip one held or parked transaction permanently. The target keeps a copy, and logs who gave the order
     Skip {
         /// Its entry number, from the list
         entry: u64,
     },
-    /// Keep the tables that are known to differ as they are, and stop reporting them. The sync log names who did so
+    /// Keep the tables that are known to differ as they are, and stop reporting them. The sync log records who accepted them
     Accept,
 }
 
 pub(crate) fn run(folder: &Path, Options { streams, action }: &Options) -> Result<()> {
     let config = Config::load(folder)?;
-    let own_routes = || config.routes_out().chain(config.routes_in());
-    let chosen: Vec<_> = own_routes().filter(|route| streams.admits(route)).collect();
-    if chosen.is_empty() {
-        return Err(no_such_route(own_routes()));
-    }
-    let ends = chosen.into_iter().filter_map(|route| End::open(&config, route).transpose());
+    let ends = streams.own_routes(&config)?.into_iter().filter_map(|route| RouteEnd::open(&config, route).transpose());
     let ends = ends.collect::<Result<Vec<_>>>()?;
     match action {
         None | Some(Action::List) => list(&ends),
@@ -67,39 +62,39 @@ pub(crate) fn run(folder: &Path, Options { streams, action }: &Options) -> Resul
     }
 }
 
-fn list(ends: &[End]) -> Result<()> {
-    let (mut is_empty, mut unread) = (true, None);
+fn list(ends: &[RouteEnd]) -> Result<()> {
+    let (mut is_empty, mut read_error) = (true, None);
     for end in ends {
-        let cases = end.cases()?;
-        unread = unread.or(cases.unread);
-        if cases.listed.is_empty() {
+        let failed_entries = end.failed_entries()?;
+        read_error = read_error.or(failed_entries.read_error);
+        if failed_entries.listed.is_empty() {
             continue;
         }
         is_empty = false;
         say_lines([label(end.route)])?;
-        say_lines(cases.listed.iter().flat_map(Case::lines))?;
-        if cases.unlisted_count > 0 {
-            let (count, destination) = (grouped(cases.unlisted_count), &end.route.to);
+        say_lines(failed_entries.listed.iter().flat_map(FailedEntry::lines))?;
+        if failed_entries.unlisted_count > 0 {
+            let (count, destination) = (grouped(failed_entries.unlisted_count), &end.route.to);
             say_lines([format!("  and {count} more parked, which `redoferry errors` lists at {destination}")])?;
         }
     }
-    match unread {
+    match read_error {
         Some(error) => Err(error),
         None if is_empty => say("Nothing is held or parked."),
         None => Ok(()),
     }
 }
 
-fn show(ends: &[End], entry: u64, limit: usize) -> Result<()> {
-    let (end, case) = find(ends, entry)?;
-    say_lines([label(end.route)].into_iter().chain(case.lines()))?;
-    match case.failure.commit {
+fn show(ends: &[RouteEnd], entry: u64, limit: usize) -> Result<()> {
+    let (end, failed) = find(ends, entry)?;
+    say_lines([label(end.route)].into_iter().chain(failed.lines()))?;
+    match failed.failure.commit {
         Some(_) => say_lines(transaction::lines(&end.transaction(entry, limit)?)),
         None => Ok(()),
     }
 }
 
-fn retry(ends: &[End]) -> Result<()> {
+fn retry(ends: &[RouteEnd]) -> Result<()> {
     let mut is_empty = true;
     for end in ends {
         let report = end.report()?;
@@ -115,20 +110,20 @@ fn retry(ends: &[End]) -> Result<()> {
     say(if is_empty { "Nothing is held or parked." } else { "`redoferry errors` shows whatever fails again." })
 }
 
-fn skip(ends: &[End], entry: u64) -> Result<()> {
-    let (end, case) = find(ends, entry)?;
+fn skip(ends: &[RouteEnd], entry: u64) -> Result<()> {
+    let (end, failed) = find(ends, entry)?;
     let route = label(end.route);
-    if matches!(case.state, State::Skipped(_)) {
+    if matches!(failed.state, State::Skipped(_)) {
         return say_lines([format!("{route}: entry {entry} is already skipped")]);
     }
-    if case.failure.commit.is_none() {
+    if failed.failure.commit.is_none() {
         let reload = route_command("reload", &end.route.stream.policy, &end.route.to);
         return Err(Error::failed(format!("entry {entry} is not a source transaction, so it can't be skipped"))
             .fix(format!("remove the cause, or run `{reload}` at the origin")));
     }
     end.order(Instruction::Skip { entry })?;
-    let is_gone = || Ok(end.cases()?.listed.iter().all(|it| !it.is_open_at(entry)).then_some(()));
-    let outcome = match end.can_deliver() && poll(Some(PATIENCE), is_gone)?.is_some() {
+    let is_gone = || Ok(end.failed_entries()?.listed.iter().all(|it| !it.is_open_at(entry)).then_some(()));
+    let outcome = match end.can_deliver() && poll(Some(SKIP_TIMEOUT), is_gone)?.is_some() {
         true => format!("entry {entry} no longer waits; the target's sync log records the skip"),
         false => format!("the order to skip entry {entry} is kept until apply at {} takes it", end.route.to),
     };
@@ -136,7 +131,7 @@ fn skip(ends: &[End], entry: u64) -> Result<()> {
     say("The target will lack its changes. `redoferry verify --repair` at the origin makes the rows equal again.")
 }
 
-fn accept(ends: &[End]) -> Result<()> {
+fn accept(ends: &[RouteEnd]) -> Result<()> {
     let mut is_empty = true;
     for end in ends {
         let drifts = Vec::from_iter(end.report()?.drifts());
@@ -154,12 +149,14 @@ fn accept(ends: &[End]) -> Result<()> {
 }
 
 /// The one chosen stream in which this entry failed.
-fn find<'a>(ends: &'a [End], entry: u64) -> Result<(&'a End<'a>, Case)> {
-    let (mut found, mut unread) = (Vec::new(), None);
+fn find<'a>(ends: &'a [RouteEnd], entry: u64) -> Result<(&'a RouteEnd<'a>, FailedEntry)> {
+    let (mut found, mut read_error) = (Vec::new(), None);
     for end in ends {
-        let cases = end.cases()?;
-        unread = unread.or(cases.unread);
-        found.extend(cases.listed.into_iter().find(|case| case.failure.entry == entry).map(|case| (end, case)));
+        let failed_entries = end.failed_entries()?;
+        read_error = read_error.or(failed_entries.read_error);
+        found.extend(
+            failed_entries.listed.into_iter().find(|failed| failed.failure.entry == entry).map(|failed| (end, failed)),
+        );
     }
     if found.len() > 1 {
         let routes: Vec<_> = found.iter().map(|(end, _)| label(end.route)).collect();
@@ -168,5 +165,5 @@ fn find<'a>(ends: &'a [End], entry: u64) -> Result<(&'a End<'a>, Case)> {
     }
     let unknown = Error::usage(format!("no held or parked transaction is known here as entry {entry}"))
         .fix("take the number from `redoferry errors`; only the destination lists them all");
-    found.pop().ok_or(unread.unwrap_or(unknown))
+    found.pop().ok_or(read_error.unwrap_or(unknown))
 }

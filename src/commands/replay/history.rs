@@ -21,7 +21,7 @@ pub(super) struct History {
 }
 
 impl History {
-    /// It is empty if apply has never opened this file.
+    /// The history is empty if apply has never opened this file.
     pub(super) fn read(target: &Path) -> Result<Self> {
         let opened = open(target, OpenFlags::SQLITE_OPEN_READ_ONLY).ok();
         let Some(file) = opened.filter(|file| file.prepare("SELECT 1 FROM REDOFERRY_CHECKPOINT").is_ok()) else {
@@ -58,7 +58,7 @@ impl History {
             _ => return Ok(()),
         };
         Err(Error::failed(format!(
-            "an earlier replay has applied {} of this export, up to SCN {last_scn}; a second time would double rows or \
+            "an earlier replay has applied {} of this export, up to SCN {last_scn}; applying that again would duplicate rows or \
              end in ORA-00001",
             count(repeated as u64, "transaction")
         ))
@@ -71,8 +71,10 @@ fn open(target: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
     Connection::open_with_flags(Path::new(".").join(target), flags)
 }
 
-/// Records those of `commits` that the stream has applied. A file that apply refused stays as it is.
-pub(super) fn record(target: &Path, stream: &StreamName, commits: &[ExportCommit], is_whole: bool) -> Result<()> {
+/// Records the commits that are applied, which is all of them if `replay` succeeded. A file that apply refused is
+/// left unchanged.
+pub(super) fn record(target: &Path, stream: &StreamName, commits: &[ExportCommit], replay: &Result<()>) -> Result<()> {
+    let is_whole = replay.is_ok();
     let write = || -> rusqlite::Result<()> {
         let query = "SELECT coalesce(max(SCN), 0) FROM REDOFERRY_CHECKPOINT WHERE ORIGIN = ? AND POLICY = ?";
         let file = open(target, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
@@ -92,5 +94,5 @@ pub(super) fn record(target: &Path, stream: &StreamName, commits: &[ExportCommit
         }
         file.commit()
     };
-    write().context(|| format!("the export is applied, but {} took no record of that", target.display()))
+    write().context(|| format!("the export is applied, but that could not be recorded in {}", target.display()))
 }

@@ -72,7 +72,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let stream = pair.stream().clone();
     let applied = apply(&mut pair, &shutdown).map_err(|error| error.with_class(Class::Failed));
     let finished = pair.finish();
-    let recorded = history::record(&options.into, &stream, &summary.commits, applied.is_ok());
+    let recorded = history::record(&options.into, &stream, &summary.commits, &applied);
     applied.and(finished).and(recorded)?;
     remarks(&summary).iter().for_each(|remark| tracing::warn!("{remark}"));
     let ExportSummary { transactions, changes, unlisted_rows, .. } = summary;
@@ -93,7 +93,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     ))
 }
 
-/// Refuses an export whose changes would all be passed over.
+/// Refuses an export whose changes would all be ignored.
 fn check_has_work(summary: &ExportSummary) -> Result<()> {
     if summary.listed_rows > 0 && summary.ends == 0 {
         return Err(Error::failed("the export has changes, but not one COMMIT or ROLLBACK row")
@@ -114,7 +114,7 @@ fn remarks(summary: &ExportSummary) -> Vec<Error> {
         let number = count(open.len() as u64, "transaction");
         remarks.push(
             Error::failed(format!("not applied: {number} still open at the end of the export: {}", some_of(&open)))
-                .fix("to take in what commits later, export up to a later SCN and replay into a new file"),
+                .fix("to include what commits later, export up to a later SCN and replay into a new file"),
         );
     }
     if summary.unlisted_rows > 0 {
@@ -127,7 +127,7 @@ fn remarks(summary: &ExportSummary) -> Vec<Error> {
     if summary.rows == 0 {
         remarks.push(
             Error::failed("the export has no rows, so only its tables were created").fix(
-                "if you expected rows, check the range of SCNs, and that the *.jsonl files lie beside tables.json",
+                "if you expected rows, check the range of SCNs, and that the *.jsonl files are in the same folder as tables.json",
             ),
         );
     }
@@ -169,14 +169,14 @@ fn capture(pair: &Pair, shutdown: &Shutdown) -> Result<ExportSummary> {
 
 fn apply(pair: &mut Pair, shutdown: &Shutdown) -> Result<()> {
     let bar = progress_bar("applying");
-    while let Some(standing) = pair.standing()?.filter(|standing| !standing.is_all_applied()) {
-        bar.set_length(standing.stream.head.entry);
-        bar.set_position(standing.delivery.applied());
+    while let Some(position) = pair.position()?.filter(|position| !position.is_all_applied()) {
+        bar.set_length(position.stream.head.entry);
+        bar.set_position(position.delivery.applied());
         if shutdown.is_requested() {
             return Err(Error::failed("interrupted; the target may hold the export's first transactions, each whole")
                 .fix("replay into a fresh copy of the file"));
         }
-        pair.wait_for_news(shutdown)?;
+        pair.wait_for_change(shutdown)?;
     }
     Ok(())
 }

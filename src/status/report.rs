@@ -1,26 +1,18 @@
 //! What `status --json` prints, and all that the text, the metrics and the page are made from.
 //!
-//! The names are kept for good. `None` means "not known here". Texts are raw: escape them where they are shown.
+//! The field names never change. `None` means "not known here". Texts are raw: escape them where they are shown.
 
 use std::fmt::{self, Display};
 
-use redoferry_common::Result;
-use redoferry_common::config::Config;
+pub(crate) use redoferry_queue::Severity;
 use serde::Serialize;
-
-use super::survey::Survey;
-
-/// Reads the queues and the locks. Needs neither a running role nor a database.
-pub(crate) fn report(config: &Config) -> Result<Report> {
-    Ok(super::figures::report(&Survey::take(config)?))
-}
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct Report {
     pub(crate) version: u32,
     pub(crate) node: String,
     pub(crate) time_unix_seconds: i64,
-    /// No problem is an error.
+    /// True unless some problem is an error.
     pub(crate) healthy: bool,
     pub(crate) roles: Vec<Role>,
     /// `None` until capture has saved a position.
@@ -28,7 +20,7 @@ pub(crate) struct Report {
     pub(crate) queues: Vec<Queue>,
     pub(crate) streams: Vec<Stream>,
     pub(crate) peers: Vec<Peer>,
-    /// Errors first.
+    /// Errors come first.
     pub(crate) problems: Vec<Problem>,
 }
 
@@ -47,7 +39,7 @@ pub(crate) struct Capture {
     pub(crate) lag_seconds: u64,
     pub(crate) oldest_logs_needed: Vec<NeededLog>,
     pub(crate) open_transactions: u64,
-    /// The oldest first.
+    /// The oldest comes first.
     pub(crate) long_open_transactions: Vec<OpenTransaction>,
 }
 
@@ -129,16 +121,16 @@ pub(crate) enum State {
     Loading,
     Disabled,
     Paused,
-    /// A role, a link or the target has stopped moving it.
+    /// A role, a link or the target has stopped moving the stream.
     Stalled,
-    /// It waits at an entry that fails.
+    /// The stream waits at an entry that fails.
     Held,
-    /// It goes on without some transactions that failed.
+    /// The stream goes on without some transactions that failed.
     Parked,
-    /// Some of its tables are known to differ from the source's.
+    /// Some tables are known to differ from the source's.
     Differs,
     Mending,
-    /// It is forked or too far behind, and needs a mend or a reload.
+    /// The destination is forked or too far behind, and needs a mend or a reload.
     Blocked,
     Detached,
 }
@@ -168,7 +160,7 @@ pub(crate) struct Load {
     pub(crate) seconds_left: Option<u64>,
 }
 
-/// A neighbour on some route.
+/// The node at the other end of a link that some route uses.
 #[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct Peer {
     pub(crate) name: String,
@@ -183,18 +175,13 @@ pub(crate) struct Problem {
     pub(crate) severity: Severity,
     pub(crate) message: String,
     pub(crate) fix: Option<String>,
-}
-
-/// Shown in lower case.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Severity {
-    Error,
-    Warning,
+    /// The peer that the problem is about, if there is one.
+    #[serde(skip)]
+    pub(crate) peer: Option<String>,
 }
 
 impl State {
-    /// Whether an operator has nothing to do about it.
+    /// Whether an operator has nothing to do about this state.
     pub(crate) fn is_well(self) -> bool {
         matches!(self, Self::Current | Self::Flowing | Self::Loading | Self::Disabled)
     }
@@ -207,12 +194,6 @@ impl Display for State {
 }
 
 impl Display for Direction {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(out)
-    }
-}
-
-impl Display for Severity {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(out)
     }

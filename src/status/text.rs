@@ -1,4 +1,4 @@
-//! The report as plain text.
+//! The report as text for a terminal.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -6,27 +6,28 @@ use std::collections::BTreeMap;
 use redoferry_capture::Verification;
 use redoferry_common::printable;
 
+use super::node::{LASTING_SECONDS, NodeFacts};
 use super::report::{Capture, Direction, Peer, Problem, Queue, Report, Role, State, Stream};
-use super::survey::{LASTING_SECONDS, Leg, Survey};
+use super::route::RouteFacts;
 use crate::selection::{Streams, label};
-use crate::wording::{count, lasted, load_progress, share_of_rows, size, verification_outcome};
+use crate::wording::{count, load_progress, share_of_rows, size, time_span, verification_outcome};
 
 /// More streams, peers or problems than this are summed up.
 const LISTED_MAX: usize = 10;
 
-pub(super) fn render(survey: &Survey, report: &Report, choice: &Streams) -> String {
+pub(crate) fn render(facts: &NodeFacts, report: &Report, choice: &Streams) -> String {
     let verdict = if report.healthy { "healthy" } else { "UNHEALTHY" };
-    let mut blocks = vec![vec![format!("Node {}: {verdict}", report.node)], node_lines(survey, report)];
-    let mut chosen: Vec<_> = survey.legs.iter().zip(&report.streams).collect();
-    chosen.retain(|(leg, _)| choice.admits(&leg.route));
+    let mut blocks = vec![vec![format!("Node {}: {verdict}", report.node)], node_lines(facts, report)];
+    let mut chosen: Vec<_> = facts.routes.iter().zip(&report.streams).collect();
+    chosen.retain(|(part, _)| choice.admits(&part.route));
     match chosen.len() <= LISTED_MAX {
-        true => blocks.extend(chosen.iter().map(|(leg, stream)| stream_lines(survey, leg, stream))),
+        true => blocks.extend(chosen.iter().map(|(part, stream)| stream_lines(facts, part, stream))),
         false => blocks.push(summary_lines(&mut chosen)),
     }
     let mut problems: Vec<_> = report.problems.iter().collect();
     if choice.is_narrowed() {
-        let peers: Vec<_> = chosen.iter().map(|(leg, _)| format!(" {}:", leg.peer(&report.node))).collect();
-        problems.sort_by_cached_key(|problem| !peers.iter().any(|peer| problem.message.contains(peer)));
+        let peers: Vec<_> = chosen.iter().map(|(part, _)| part.peer(&report.node)).collect();
+        problems.sort_by_cached_key(|problem| !problem.peer.as_deref().is_some_and(|peer| peers.contains(&peer)));
     }
     blocks.extend(problems.iter().take(LISTED_MAX).map(|problem| problem_lines(problem)));
     if problems.len() > LISTED_MAX {
@@ -37,17 +38,17 @@ pub(super) fn render(survey: &Survey, report: &Report, choice: &Streams) -> Stri
     blocks.iter().map(join).collect::<Vec<_>>().join("\n\n")
 }
 
-fn problem_lines(Problem { severity, message, fix }: &Problem) -> Vec<String> {
+fn problem_lines(Problem { severity, message, fix, .. }: &Problem) -> Vec<String> {
     [format!("{severity}: {message}")].into_iter().chain(fix.iter().map(|fix| format!("  fix: {fix}"))).collect()
 }
 
-fn node_lines(survey: &Survey, report: &Report) -> Vec<String> {
+fn node_lines(facts: &NodeFacts, report: &Report) -> Vec<String> {
     let mut lines = Vec::new();
     for Role { name, needed, running } in &report.roles {
         let activity = match (running, needed) {
             (true, _) => "running",
             (false, true) => "NOT RUNNING",
-            (false, false) if survey.broken_files.is_some() => "not running",
+            (false, false) if facts.config_error.is_some() => "not running",
             (false, false) => "not needed",
         };
         match &report.capture {
@@ -59,7 +60,7 @@ fn node_lines(survey: &Survey, report: &Report) -> Vec<String> {
         }
     }
     lines.extend(report.queues.iter().map(|Queue { name, used_bytes, limit_bytes, seconds_until_full }| {
-        let forecast = seconds_until_full.map(|seconds| format!(", full in about {}", lasted(seconds)));
+        let forecast = seconds_until_full.map(|seconds| format!(", full in about {}", time_span(seconds)));
         field(name, format!("{} of {}{}", size(*used_bytes), size(*limit_bytes), forecast.unwrap_or_default()))
     }));
     lines.extend((!report.peers.is_empty()).then(|| field("peers", peers(&report.peers))));
@@ -70,13 +71,13 @@ fn capture_lines(activity: &str, capture: &Capture) -> Vec<String> {
     let lag = if capture.lag_seconds == 0 {
         "up to date".to_owned()
     } else {
-        format!("{} behind", lasted(capture.lag_seconds))
+        format!("{} behind", time_span(capture.lag_seconds))
     };
     let open = count(capture.open_transactions, "open transaction");
     let logs =
         capture.oldest_logs_needed.iter().map(|it| format!("thread {} from sequence {}", it.thread, it.sequence));
     let long =
-        capture.long_open_transactions.iter().take(3).map(|it| format!("{} for {}", it.xid, lasted(it.age_seconds)));
+        capture.long_open_transactions.iter().take(3).map(|it| format!("{} for {}", it.xid, time_span(it.age_seconds)));
     let lists = [("  needs logs", Vec::from_iter(logs)), ("  long open", Vec::from_iter(long))];
     let lists = lists.into_iter().filter(|(_, list)| !list.is_empty()).map(|(name, list)| field(name, list.join(", ")));
     [field("capture", format!("{activity}; at SCN {}, {lag}, {open}", capture.scn))].into_iter().chain(lists).collect()
@@ -101,15 +102,15 @@ fn state_word(state: State) -> String {
     if state.is_well() { state.to_string() } else { state.to_string().to_uppercase() }
 }
 
-/// The counts, and the streams that are worst off.
-fn summary_lines(streams: &mut [(&Leg, &Stream)]) -> Vec<String> {
+/// The number of streams in each state, and the streams in the worst states.
+fn summary_lines(streams: &mut [(&RouteFacts, &Stream)]) -> Vec<String> {
     streams.sort_by_key(|(_, stream)| (stream.state.is_well(), Reverse(stream.lag_seconds)));
     let states = tally(streams.iter().map(|(_, stream)| state_word(stream.state)));
     let mut lines = vec![format!("{}: {states}", count(streams.len() as u64, "stream"))];
     let worst = Vec::from_iter(streams.iter().filter(|(_, it)| it.state != State::Current).take(LISTED_MAX));
-    let width = worst.iter().map(|(leg, _)| label(&leg.route).chars().count()).max().unwrap_or(0);
-    for (leg, stream) in worst {
-        let (name, state, lag) = (label(&leg.route), state_word(stream.state), lasted(stream.lag_seconds));
+    let width = worst.iter().map(|(part, _)| label(&part.route).chars().count()).max().unwrap_or(0);
+    for (part, stream) in worst {
+        let (name, state, lag) = (label(&part.route), state_word(stream.state), time_span(stream.lag_seconds));
         lines.push(format!("  {name:width$}  {state:8}  lag {lag:8}  backlog {}", backlog(stream)));
     }
     lines.push("  `redoferry status --to NODE` or `--from NODE` shows streams in full.".to_owned());
@@ -119,56 +120,64 @@ fn summary_lines(streams: &mut [(&Leg, &Stream)]) -> Vec<String> {
 fn backlog(stream: &Stream) -> String {
     let forecast = match stream.seconds_to_drain {
         _ if stream.backlog_bytes == 0 => return "none".to_owned(),
-        Some(seconds) => format!(", drains in about {}", lasted(seconds)),
+        Some(seconds) => format!(", drains in about {}", time_span(seconds)),
         None if stream.lag_seconds < LASTING_SECONDS => String::new(),
         None => ", not shrinking".to_owned(),
     };
     format!("{}, {}{forecast}", count(stream.backlog_changes, "change"), size(stream.backlog_bytes))
 }
 
-fn stream_lines(survey: &Survey, leg: &Leg, stream: &Stream) -> Vec<String> {
-    let ago = |unix_seconds| lasted(survey.seconds_since(unix_seconds));
+fn stream_lines(facts: &NodeFacts, part: &RouteFacts, stream: &Stream) -> Vec<String> {
+    let ago = |unix_seconds| time_span(facts.seconds_since(unix_seconds));
     let (captured, sent) = (("captured", stream.captured_entry), ("sent", stream.sent_entry));
     let (stored, applied) = (("stored", stream.stored_entry), ("applied", stream.applied_entry));
     let (title, positions) = match stream.direction {
-        Direction::Out => (label(&leg.route), vec![captured, sent, stored, applied]),
-        Direction::In => (format!("{} to this node", leg.route.stream), vec![stored, applied]),
+        Direction::Out => (label(&part.route), vec![captured, sent, stored, applied]),
+        Direction::In => (format!("{} to this node", part.route.stream), vec![stored, applied]),
         Direction::Through => {
-            (format!("{}, through this node", label(&leg.route)), vec![stored, ("passed on", sent.1), applied])
+            (format!("{}, through this node", label(&part.route)), vec![stored, ("passed on", sent.1), applied])
         }
     };
     let positions = Vec::from_iter(positions.iter().filter_map(|(name, entry)| Some(format!("{name} {}", (*entry)?))));
     let pause = stream.paused.as_ref().map(|it| format!(" by {}, {} ago", it.by, ago(it.since_unix_seconds)));
     let contact = match stream.seconds_since_contact {
-        _ if leg.is_blind() => format!("none on a one-way route; see `redoferry status` at {}", stream.destination),
+        _ if part.gets_no_receipts() => {
+            format!("none on a one-way route; see `redoferry status` at {}", stream.destination)
+        }
         Some(0) => "now".to_owned(),
-        Some(seconds) => format!("{} ago", lasted(seconds)),
+        Some(seconds) => format!("{} ago", time_span(seconds)),
         None => "never".to_owned(),
     };
     let mut lines = vec![
-        format!("{title}: {}{}", state_word(stream.state), pause.filter(|_| !leg.is_detached).unwrap_or_default()),
+        format!("{title}: {}{}", state_word(stream.state), pause.filter(|_| !part.is_detached).unwrap_or_default()),
         field("entries", positions.join(", ")),
     ];
     lines.extend(stream.applied_scn.filter(|scn| *scn > 0).map(|scn| field("source SCN", scn.to_string())));
-    lines.push(field("lag", if stream.lag_seconds == 0 { "none".to_owned() } else { lasted(stream.lag_seconds) }));
+    lines.push(field("lag", if stream.lag_seconds == 0 { "none".to_owned() } else { time_span(stream.lag_seconds) }));
     lines.extend([field("backlog", backlog(stream)), field("last contact", contact)]);
     lines.extend(stream.last_error.as_ref().map(|failure| field("last error", failure.message.clone())));
-    lines.extend(leg.loads.iter().map(|load| field("loading", load_progress(load))));
+    lines.extend(part.loads.iter().map(|load| field("loading", load_progress(load))));
     if stream.incomplete_tables > 0 {
         lines.push(field("incomplete", format!("{}, until loaded", count(stream.incomplete_tables, "table"))));
     }
-    lines.extend(leg.verification.as_ref().map(|verification| verification_line(survey, verification)));
+    lines.extend(part.verification.as_ref().map(|verification| verification_line(facts, verification)));
     lines
 }
 
-fn verification_line(survey: &Survey, verification: &Verification) -> String {
+fn verification_line(facts: &NodeFacts, verification: &Verification) -> String {
     if !verification.is_finished {
         return field("verifying", share_of_rows(verification.rows_compared, verification.rows_estimated));
     }
-    let when = verification.finished_at_unix_seconds.map(|at| format!("{} ago: ", lasted(survey.seconds_since(at))));
+    let when = verification.finished_at_unix_seconds.map(|at| format!("{} ago: ", time_span(facts.seconds_since(at))));
     field("verified", when.unwrap_or_default() + &verification_outcome(verification))
 }
 
 fn field(name: &str, value: String) -> String {
     format!("  {name:14}{value}")
+}
+
+/// Escapes DEL and the C1 control characters, which JSON allows as they are and some terminals obey.
+pub(crate) fn plain_json(json: &str) -> String {
+    let spelled = |it: char| if it.is_control() { format!("\\u{:04x}", u32::from(it)) } else { it.to_string() };
+    json.chars().map(spelled).collect()
 }

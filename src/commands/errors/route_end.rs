@@ -1,4 +1,4 @@
-//! One route from this node's end of it. An origin knows what receipts say, and a destination can ask its target.
+//! The failed entries of one route. An origin knows them from receipts, and a destination can read them from its target.
 
 use redoferry_apply::{ParkedTransaction, Skip, TransactionPreview, parked_and_skipped, preview_transaction};
 use redoferry_common::config::{Config, Route};
@@ -9,9 +9,9 @@ use super::transaction;
 use crate::backends::target_connector;
 use crate::queues::{existing_inbox, existing_outbox};
 use crate::selection::operator_name;
-use crate::wording::{failure_as_error, lasted};
+use crate::wording::{failure_as_error, time_span};
 
-pub(super) struct End<'a> {
+pub(super) struct RouteEnd<'a> {
     config: &'a Config,
     pub(super) route: &'a Route,
     side: Side,
@@ -22,15 +22,15 @@ enum Side {
     Destination(Inbox),
 }
 
-pub(super) struct Cases {
-    pub(super) listed: Vec<Case>,
-    /// Parked, but left out of the receipt.
+pub(super) struct FailedEntries {
+    pub(super) listed: Vec<FailedEntry>,
+    /// How many more are parked, but are left out of the receipt.
     pub(super) unlisted_count: u64,
-    /// Why the target couldn't be asked, so that only apply's last report is listed.
-    pub(super) unread: Option<Error>,
+    /// Why the target could not be read. In that case only apply's last report is listed.
+    pub(super) read_error: Option<Error>,
 }
 
-pub(super) struct Case {
+pub(super) struct FailedEntry {
     pub(super) state: State,
     pub(super) failure: Failure,
 }
@@ -41,7 +41,7 @@ pub(super) enum State {
     Skipped(Skip),
 }
 
-impl<'a> End<'a> {
+impl<'a> RouteEnd<'a> {
     /// `None` if the stream has not begun at this node.
     pub(super) fn open(config: &'a Config, route: &'a Route) -> Result<Option<Self>> {
         let side = if route.to == config.node {
@@ -61,25 +61,30 @@ impl<'a> End<'a> {
         })
     }
 
-    pub(super) fn cases(&self) -> Result<Cases> {
+    pub(super) fn failed_entries(&self) -> Result<FailedEntries> {
         let ApplyReport { failure, parked, parked_count, .. } = self.report()?;
-        let held = failure.map(|failure| Case { state: State::Held, failure });
-        let mut cases = Cases { listed: held.into_iter().collect(), unlisted_count: 0, unread: None };
+        let held = failure.map(|failure| FailedEntry { state: State::Held, failure });
+        let mut failed_entries =
+            FailedEntries { listed: held.into_iter().collect(), unlisted_count: 0, read_error: None };
         if matches!(self.side, Side::Destination(_)) {
             match parked_and_skipped(&*target_connector(self.config), self.config, &self.route.stream) {
                 Ok(set_aside) => {
-                    cases.listed.extend(set_aside.into_iter().map(|ParkedTransaction { failure, skip, .. }| Case {
-                        state: skip.map_or(State::Parked, State::Skipped),
-                        failure,
-                    }));
-                    return Ok(cases);
+                    failed_entries.listed.extend(set_aside.into_iter().map(
+                        |ParkedTransaction { failure, skip, .. }| FailedEntry {
+                            state: skip.map_or(State::Parked, State::Skipped),
+                            failure,
+                        },
+                    ));
+                    return Ok(failed_entries);
                 }
-                Err(error) => cases.unread = Some(error.within("cannot read what the target has set aside")),
+                Err(error) => {
+                    failed_entries.read_error = Some(error.within("cannot read what the target has set aside"))
+                }
             }
         }
-        cases.unlisted_count = parked_count.saturating_sub(parked.len() as u64);
-        cases.listed.extend(parked.into_iter().map(|failure| Case { state: State::Parked, failure }));
-        Ok(cases)
+        failed_entries.unlisted_count = parked_count.saturating_sub(parked.len() as u64);
+        failed_entries.listed.extend(parked.into_iter().map(|failure| FailedEntry { state: State::Parked, failure }));
+        Ok(failed_entries)
     }
 
     pub(super) fn transaction(&self, entry: u64, changes_max: usize) -> Result<TransactionPreview> {
@@ -123,7 +128,7 @@ impl<'a> End<'a> {
     }
 }
 
-impl Case {
+impl FailedEntry {
     pub(super) fn is_open_at(&self, entry: u64) -> bool {
         self.failure.entry == entry && !matches!(self.state, State::Skipped(_))
     }
@@ -136,7 +141,7 @@ impl Case {
             State::Parked => ("parked", fix()),
             State::Skipped(Skip { by, at_unix_seconds }) => {
                 let seconds = unix_seconds().saturating_sub(*at_unix_seconds).try_into().unwrap_or(0);
-                ("skipped", format!("by {by}, {} ago", lasted(seconds)))
+                ("skipped", format!("by {by}, {} ago", time_span(seconds)))
             }
         };
         [format!("  {state:9}{}", error.message()), format!("  {:9}{detail}", "")]

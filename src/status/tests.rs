@@ -1,34 +1,36 @@
+//! Which facts make a node unhealthy, and how the report words them.
+
 use redoferry_capture::{LoadProgress, Progress, Verification};
 use redoferry_common::config::{QueueSettings, Route};
 use redoferry_common::{Error, Failure, StreamName};
 use redoferry_queue::{Alert, Backlog, Role, Severity};
 
-use super::figures::report;
+use super::evaluate::report;
+use super::node::NodeFacts;
 use super::report::{Direction, State};
+use super::route::RouteFacts;
 use super::stalls::{CAPTURE_LAG_SECONDS_MAX, SILENCE_SECONDS_MAX, STEP_SECONDS_MAX};
-use super::survey::{Leg, Survey};
 use crate::selection::Streams;
 
 const NOW: i64 = 1_000_000;
 
-fn leg(to: &str) -> Leg {
+fn part(to: &str) -> RouteFacts {
     let stream = StreamName { origin: "hq".to_owned(), policy: "logistics".to_owned() };
-    let route = Route { stream, to: to.to_owned(), rank: 1, via: Vec::new(), backlog_limit_bytes: None };
-    Leg::unstarted(route, Direction::Out)
+    RouteFacts { route: Route { stream, to: to.to_owned(), ..Route::default() }, ..RouteFacts::default() }
 }
 
-fn origin(change: impl FnOnce(&mut Leg)) -> Survey {
-    let mut leg = leg("ship");
-    change(&mut leg);
-    Survey { node: "hq".to_owned(), now_unix_seconds: NOW, legs: vec![leg], ..Survey::default() }
+fn origin(change: impl FnOnce(&mut RouteFacts)) -> NodeFacts {
+    let mut part = part("ship");
+    change(&mut part);
+    NodeFacts { node: "hq".to_owned(), now_unix_seconds: NOW, routes: vec![part], ..NodeFacts::default() }
 }
 
-fn text(survey: &Survey) -> String {
-    super::text::render(survey, &report(survey), &Streams::default())
+fn text(facts: &NodeFacts) -> String {
+    super::text::render(facts, &report(facts), &Streams::default())
 }
 
-fn assert_says(survey: &Survey, parts: &[&str]) {
-    let text = text(survey);
+fn assert_says(facts: &NodeFacts, parts: &[&str]) {
+    let text = text(facts);
     parts.iter().for_each(|part| assert!(text.contains(part), "no {part:?} in\n{text}"));
 }
 
@@ -51,21 +53,23 @@ fn entries_that_wait_with_no_progress_are_unhealthy_even_if_the_destination_answ
         (ahead, ahead, false),
         (ahead, long_ago, false),
     ] {
-        let survey = origin(|leg| {
-            (leg.backlog.oldest_unix_seconds, leg.pace.stored_at_unix_seconds) = (oldest, moved_at);
-            leg.heard_at_unix_seconds = Some(NOW);
+        let facts = origin(|part| {
+            (part.backlog.oldest_unix_seconds, part.progress.stored_at_unix_seconds) = (oldest, moved_at);
+            part.heard_at_unix_seconds = Some(NOW);
         });
-        assert_eq!(report(&survey).healthy, expected, "oldest {oldest:?}, moved at {moved_at:?}");
+        assert_eq!(report(&facts).healthy, expected, "oldest {oldest:?}, moved at {moved_at:?}");
     }
 }
 
 #[test]
 fn silence_only_warns_where_disks_carry_receipts_but_a_diode_must_send() {
-    let survey = |is_one_way| {
-        origin(|leg| (leg.backlog.oldest_unix_seconds, leg.uses_bundles, leg.is_one_way) = (Some(0), true, is_one_way))
+    let facts = |is_one_way| {
+        origin(|part| {
+            (part.backlog.oldest_unix_seconds, part.uses_bundles, part.is_one_way) = (Some(0), true, is_one_way)
+        })
     };
-    assert_says(&survey(false), &["hq: healthy", "stored 0", "warning: "]);
-    assert_says(&survey(true), &["UNHEALTHY", "sent 0", "one-way route"]);
+    assert_says(&facts(false), &["hq: healthy", "stored 0", "warning: "]);
+    assert_says(&facts(true), &["UNHEALTHY", "sent 0", "one-way route"]);
 }
 
 #[test]
@@ -76,9 +80,10 @@ fn an_apply_that_hangs_is_a_stall_at_both_ends_while_entries_still_arrive() {
             (longer_ago_than(STEP_SECONDS_MAX), State::Stalled),
             (NOW + 999, State::Stalled),
         ] {
-            let report = report(&origin(|leg| {
-                (leg.direction, leg.backlog.oldest_unix_seconds) = (direction, Some(since));
-                (leg.pace.stored_at_unix_seconds, leg.pace.apply_awaited_since_unix_seconds) = (Some(NOW), Some(since));
+            let report = report(&origin(|part| {
+                (part.direction, part.backlog.oldest_unix_seconds) = (direction, Some(since));
+                (part.progress.stored_at_unix_seconds, part.progress.apply_awaited_since_unix_seconds) =
+                    (Some(NOW), Some(since));
             }));
             assert_eq!((report.streams[0].state, report.healthy), (expected, expected.is_well()));
         }
@@ -91,45 +96,45 @@ fn capture_is_unhealthy_if_it_hangs_or_falls_behind_and_has_no_lag_while_it_rest
         let mut progress = Progress::default();
         (progress.saved_at_unix_seconds, progress.current_at_unix_seconds) = (saved_at, current_at);
         let (needed_roles, running_roles) = (vec![Role::Capture], vec![Role::Capture]);
-        Survey { capture: Some(progress), cycle_seconds, needed_roles, running_roles, ..origin(|_| ()) }
+        NodeFacts { capture: Some(progress), cycle_seconds, needed_roles, running_roles, ..origin(|_| ()) }
     };
     assert_says(&capture(3600, NOW - 3600, NOW - 3600), &["hq: healthy", "up to date", "lag           none"]);
     let hung_at = longer_ago_than(STEP_SECONDS_MAX);
     assert_says(&capture(0, hung_at, hung_at), &["UNHEALTHY", "STALLED", "finished no pass for 2 min"]);
     assert_says(&capture(0, NOW, longer_ago_than(CAPTURE_LAG_SECONDS_MAX)), &["UNHEALTHY", "5 min behind the source"]);
     assert_says(&capture(0, NOW + 3600, NOW + 3600), &["UNHEALTHY", "clock was set back"]);
-    let unstarted = Survey { capture: None, capture_started_at_unix_seconds: Some(hung_at), ..capture(0, 0, 0) };
+    let unstarted = NodeFacts { capture: None, capture_started_at_unix_seconds: Some(hung_at), ..capture(0, 0, 0) };
     assert_says(&unstarted, &["UNHEALTHY", "finished no pass"]);
 }
 
 #[test]
 fn forecasts_set_what_comes_in_against_what_goes_out() {
-    let survey = |inflow, outbox_bytes| {
-        let survey = origin(|leg| {
-            leg.backlog = Backlog { changes: 7, bytes: 6000, oldest_unix_seconds: Some(NOW - 60) };
-            leg.inflow_bytes_per_second = inflow;
-            (NOW - 50..=NOW).for_each(|second| leg.pace.drain(100, second));
+    let facts = |inflow, outbox_bytes| {
+        let facts = origin(|part| {
+            part.backlog = Backlog { changes: 7, bytes: 6000, oldest_unix_seconds: Some(NOW - 60) };
+            part.inflow_bytes_per_second = inflow;
+            (NOW - 50..=NOW).for_each(|second| part.progress.drain(100, second));
         });
         let limits = QueueSettings { outbox_limit_bytes: 100_000, inbox_limit_bytes: 0, grace: Default::default() };
-        Survey { limits: Some(limits), outbox_bytes, ..survey }
+        NodeFacts { limits: Some(limits), outbox_bytes, ..facts }
     };
     let forecasts = |inflow| {
-        let report = report(&survey(inflow, 10_000));
+        let report = report(&facts(inflow, 10_000));
         (report.streams[0].seconds_to_drain, report.queues[0].seconds_until_full)
     };
     assert_eq!([forecasts(40.0), forecasts(400.0)], [(Some(100), None), (None, Some(300))]);
     assert_says(
-        &survey(400.0, 10_000),
+        &facts(400.0, 10_000),
         &["hq: healthy", "not shrinking", "warning: the outbox will be full in about 5 min"],
     );
-    assert_says(&survey(0.0, 95_000), &["UNHEALTHY", "the outbox is nearly full"]);
+    assert_says(&facts(0.0, 95_000), &["UNHEALTHY", "the outbox is nearly full"]);
 }
 
 #[test]
 fn a_peers_failure_shows_its_code_and_fix_and_cannot_steer_the_terminal() {
     let table = "APP.\u{1b}[2J\u{9b}2J<b>";
-    let survey = origin(|leg| {
-        leg.receipt.report.failure = Some(Failure {
+    let facts = origin(|part| {
+        part.receipt.report.failure = Some(Failure {
             table: Some(table.to_owned()),
             ora: Some(1),
             message: "duplicate\nNode hq: healthy".to_owned(),
@@ -137,12 +142,12 @@ fn a_peers_failure_shows_its_code_and_fix_and_cannot_steer_the_terminal() {
             ..Failure::default()
         });
     });
-    let text = text(&survey);
+    let text = text(&facts);
     assert!(text.starts_with("Node hq: UNHEALTHY") && text.ends_with("(ORA-00001)\n  fix: remove the row"), "{text}");
     assert!(text.contains(r"APP.\u{1b}[2J\u{9b}2J<b>") && !text.contains("\nNode hq"), "{text}");
     assert!(!text.contains(['\u{1b}', '\u{9b}']), "{text}");
 
-    let json = super::plain_json(&serde_json::to_string(&report(&survey)).unwrap());
+    let json = super::text::plain_json(&serde_json::to_string(&report(&facts)).unwrap());
     assert!(!json.contains(char::is_control), "{json}");
     let error = &serde_json::from_str::<serde_json::Value>(&json).unwrap()["streams"][0]["last_error"];
     assert_eq!((error["table"].as_str(), error["ora_code"].as_u64()), (Some(table), Some(1)));
@@ -150,18 +155,19 @@ fn a_peers_failure_shows_its_code_and_fix_and_cannot_steer_the_terminal() {
 
 #[test]
 fn a_hub_sums_up_its_destinations_and_lists_the_worst() {
-    let mut survey = Survey { legs: (0..100).map(|number| leg(&format!("ship-{number}"))).collect(), ..origin(|_| ()) };
-    survey.legs[70].obstacle = Some(Error::failed("a fork"));
-    assert_says(&survey, &["100 streams: 1 BLOCKED, 99 current", "hq/logistics to ship-70  BLOCKED"]);
-    survey.legs.iter_mut().for_each(|leg| leg.obstacle = Some(Error::failed("a fork")));
-    assert_says(&survey, &["And 90 more problems"]);
-    assert!(text(&survey).lines().count() < 50);
+    let mut facts =
+        NodeFacts { routes: (0..100).map(|number| part(&format!("ship-{number}"))).collect(), ..origin(|_| ()) };
+    facts.routes[70].obstacle = Some(Error::failed("a fork"));
+    assert_says(&facts, &["100 streams: 1 BLOCKED, 99 current", "hq/logistics to ship-70  BLOCKED"]);
+    facts.routes.iter_mut().for_each(|part| part.obstacle = Some(Error::failed("a fork")));
+    assert_says(&facts, &["And 90 more problems"]);
+    assert!(text(&facts).lines().count() < 50);
 }
 
 #[test]
 fn a_warning_is_not_unhealthy() {
-    let mut survey = origin(|_| ());
-    survey.conditions.push(Alert {
+    let mut facts = origin(|_| ());
+    facts.alerts.push(Alert {
         role: "transport".to_owned(),
         subject: "ship".to_owned(),
         severity: Severity::Warning,
@@ -169,13 +175,13 @@ fn a_warning_is_not_unhealthy() {
         fix: None,
         since_unix_seconds: NOW - 7,
     });
-    assert_says(&survey, &["Node hq: healthy", "warning: transport, for 7 s: no answer"]);
+    assert_says(&facts, &["Node hq: healthy", "warning: transport, for 7 s: no answer"]);
 }
 
 #[test]
 fn a_load_shows_its_progress_and_neither_it_nor_a_missing_row_is_healthy() {
-    let survey = origin(|leg| {
-        leg.loads.push(LoadProgress {
+    let facts = origin(|part| {
+        part.loads.push(LoadProgress {
             tables_done: 1,
             tables_total: 3,
             current_table: "APP.STOCK".to_owned(),
@@ -184,7 +190,7 @@ fn a_load_shows_its_progress_and_neither_it_nor_a_missing_row_is_healthy() {
             seconds_left: Some(600),
             ..LoadProgress::default()
         });
-        (leg.receipt.report.loading, leg.receipt.report.wanted_count) = (2, 1);
+        (part.receipt.report.loading, part.receipt.report.wanted_count) = (2, 1);
     });
     let parts = [
         "Node hq: UNHEALTHY",
@@ -193,7 +199,7 @@ fn a_load_shows_its_progress_and_neither_it_nor_a_missing_row_is_healthy() {
         "incomplete    2 tables",
         "error: hq/logistics to ship: the target lacks 1 row",
     ];
-    assert_says(&survey, &parts);
+    assert_says(&facts, &parts);
 }
 
 #[test]
@@ -208,23 +214,24 @@ fn a_verification_is_unhealthy_only_if_it_ended_with_differences_left() {
             unrepaired_count,
             ..Verification::default()
         };
-        let survey = origin(|leg| leg.verification = Some(verification.clone()));
-        assert_eq!(report(&survey).healthy, expected, "{verification:?}");
+        let facts = origin(|part| part.verification = Some(verification.clone()));
+        assert_eq!(report(&facts).healthy, expected, "{verification:?}");
     }
 }
 
 #[test]
 fn a_large_batch_on_a_slow_line_is_no_stall_but_a_gap_at_the_destination_is() {
-    let waiting =
-        |leg: &mut Leg| (leg.backlog.oldest_unix_seconds, leg.backlog.bytes) = (Some(longer_ago_than(400)), 1 << 20);
-    let slow = origin(|leg| {
-        waiting(leg);
-        leg.bits_per_second = Some(9600);
+    let waiting = |part: &mut RouteFacts| {
+        (part.backlog.oldest_unix_seconds, part.backlog.bytes) = (Some(longer_ago_than(400)), 1 << 20)
+    };
+    let slow = origin(|part| {
+        waiting(part);
+        part.bits_per_second = Some(9600);
     });
     assert!(!text(&slow).contains("no progress") && text(&origin(waiting)).contains("no progress"));
-    let holed = origin(|leg| {
-        waiting(leg);
-        (leg.direction, leg.receipt.stored.entry, leg.receipt.stored_beyond) = (Direction::In, 2, vec![(7, 9)]);
+    let holed = origin(|part| {
+        waiting(part);
+        (part.direction, part.receipt.stored.entry, part.receipt.stored_beyond) = (Direction::In, 2, vec![(7, 9)]);
     });
     assert_says(&holed, &["entries 3 to 6 are missing"]);
 }

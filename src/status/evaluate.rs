@@ -1,0 +1,178 @@
+//! Makes the report from the facts about a node: states, lags and forecasts.
+
+use std::collections::BTreeMap;
+
+use redoferry_capture::{LoadProgress, MendStage, Progress};
+use redoferry_queue::Role;
+
+use super::node::{LASTING_SECONDS, NodeFacts};
+use super::report::{self, Direction, Report, Severity, State};
+use super::route::RouteFacts;
+use super::{problems, stalls};
+use crate::roles::ROLES;
+use crate::wording::failure_as_error;
+
+const VERSION: u32 = 1;
+const LONG_OPEN_SECONDS: u64 = 60;
+
+pub(crate) fn report(facts: &NodeFacts) -> Report {
+    let role = |role: Role| report::Role {
+        name: role.to_string(),
+        needed: facts.needed_roles.contains(&role),
+        running: facts.running_roles.contains(&role),
+    };
+    let peers = facts.peers.iter().map(|it| report::Peer {
+        name: it.name.clone(),
+        links: it.link_kinds.iter().map(ToString::to_string).collect(),
+        up: facts.is_up(&it.name),
+    });
+    let mut report = Report {
+        version: VERSION,
+        node: facts.node.clone(),
+        time_unix_seconds: facts.now_unix_seconds,
+        roles: ROLES.map(role).into(),
+        capture: facts.capture.as_ref().map(|progress| capture(facts, progress)),
+        queues: queues(facts),
+        streams: facts.routes.iter().map(|part| stream(facts, part)).collect(),
+        peers: peers.collect(),
+        ..Report::default()
+    };
+    report.problems = problems::find(facts, &report);
+    report.healthy = report.problems.iter().all(|problem| problem.severity != Severity::Error);
+    report
+}
+
+fn capture(facts: &NodeFacts, progress: &Progress) -> report::Capture {
+    let open = (progress.oldest_open.iter())
+        .map(|(xid, at)| report::OpenTransaction { xid: xid.to_string(), age_seconds: facts.seconds_since(*at) });
+    let logs = progress.needed_logs.iter().map(|&(thread, sequence)| report::NeededLog { thread, sequence });
+    report::Capture {
+        scn: progress.scn.0,
+        lag_seconds: stalls::capture_lag_seconds(facts),
+        oldest_logs_needed: logs.collect(),
+        open_transactions: progress.open_transactions,
+        long_open_transactions: open.filter(|it| it.age_seconds >= LONG_OPEN_SECONDS).collect(),
+    }
+}
+
+fn queues(facts: &NodeFacts) -> Vec<report::Queue> {
+    let Some(limits) = &facts.limits else { return Vec::new() };
+    let queue = |name: &str, is_outbox: bool, used_bytes: u64, limit_bytes: u64, spare_bytes: u64| {
+        let routes: Vec<_> =
+            facts.routes.iter().filter(|part| (part.direction == Direction::Out) == is_outbox).collect();
+        // The outbox holds a stream once, for as long as its slowest destination needs it.
+        let mut growths = BTreeMap::<_, f64>::new();
+        for part in routes.iter().filter(|part| waited_seconds(facts, part) >= LASTING_SECONDS) {
+            let growth = growths.entry((&part.route.stream, (!is_outbox).then_some(&part.route.to))).or_default();
+            *growth = growth.max(-drain_rate(facts, part));
+        }
+        let room = limit_bytes.saturating_sub(used_bytes.saturating_sub(spare_bytes));
+        let seconds_until_full = seconds_for(room, growths.values().sum());
+        (!routes.is_empty()).then(|| report::Queue {
+            name: name.to_owned(),
+            used_bytes,
+            limit_bytes,
+            seconds_until_full,
+        })
+    };
+    let outbox = queue("outbox", true, facts.outbox_bytes, limits.outbox_limit_bytes, facts.outbox_spare_bytes);
+    outbox.into_iter().chain(queue("inbox", false, facts.inbox_bytes, limits.inbox_limit_bytes, 0)).collect()
+}
+
+fn waited_seconds(facts: &NodeFacts, part: &RouteFacts) -> u64 {
+    part.backlog.oldest_unix_seconds.map_or(0, |oldest| facts.seconds_since(oldest))
+}
+
+/// How fast the backlog shrinks, in bytes a second. The rate is negative while the backlog grows.
+fn drain_rate(facts: &NodeFacts, part: &RouteFacts) -> f64 {
+    let is_stopped = part.pause.is_some() || part.receipt.report.failure.is_some();
+    let outflow = if is_stopped { 0.0 } else { part.progress.bytes_per_second(facts.now_unix_seconds) };
+    outflow - part.inflow_bytes_per_second
+}
+
+fn seconds_for(bytes: u64, bytes_per_second: f64) -> Option<u64> {
+    (bytes_per_second > 0.0).then(|| (bytes as f64 / bytes_per_second).ceil() as u64)
+}
+
+fn stream(facts: &NodeFacts, part: &RouteFacts) -> report::Stream {
+    let (RouteFacts { route, receipt, backlog, .. }, apply_report) = (part, &part.receipt.report);
+    let (is_origin, state) = (part.direction == Direction::Out, state(facts, part));
+    let known = |number| (!part.gets_no_receipts()).then_some(number);
+    // An idle session writes nothing to the queue, but still counts as contact.
+    let is_in_session = (route.via.is_empty() || part.direction == Direction::Through)
+        && facts.is_up(part.peer(&facts.node)) == Some(true);
+    let contact = part.heard_at_unix_seconds.map(|at| if is_in_session { 0 } else { facts.seconds_since(at) });
+    let capture_lag = if is_origin && !part.is_disabled { stalls::capture_lag_seconds(facts) } else { 0 };
+    let last_error = apply_report.failure.as_ref().or(apply_report.parked.first()).map(|failure| {
+        let error = failure_as_error(failure);
+        let (message, fix) = (error.message().to_owned(), error.next_step().unwrap_or_default().to_owned());
+        report::Failure { ora_code: failure.ora, table: failure.table.clone(), message, fix }
+    });
+    report::Stream {
+        origin: route.stream.origin.clone(),
+        policy: route.stream.policy.clone(),
+        destination: route.to.clone(),
+        via: route.via.clone(),
+        direction: part.direction,
+        state,
+        paused: part.pause.clone().map(|it| report::Pause { by: it.by, since_unix_seconds: it.since_unix_seconds }),
+        captured_entry: is_origin.then_some(part.captured),
+        sent_entry: part.sent.or(part.gets_no_receipts().then_some(0)),
+        stored_entry: known(receipt.stored.entry),
+        applied_entry: known(receipt.report.applied.entry),
+        applied_scn: known(apply_report.applied_through.0),
+        lag_seconds: waited_seconds(facts, part).max(capture_lag),
+        backlog_changes: backlog.changes,
+        backlog_bytes: backlog.bytes,
+        seconds_to_drain: match backlog.bytes {
+            0 => Some(0),
+            bytes => seconds_for(bytes, drain_rate(facts, part)).filter(|_| state != State::Stalled),
+        },
+        seconds_since_contact: contact,
+        parked_transactions: apply_report.parked_count,
+        last_error,
+        incomplete_tables: apply_report.loading,
+        loads: part.loads.iter().map(load).collect(),
+    }
+}
+
+fn load(progress: &LoadProgress) -> report::Load {
+    let LoadProgress { tables_done, tables_total, rows_sent, rows_estimated, seconds_left, .. } = *progress;
+    let table = progress.current_table.clone();
+    report::Load { table, tables_done, tables_total, rows_sent, rows_estimated, seconds_left }
+}
+
+fn state(facts: &NodeFacts, part: &RouteFacts) -> State {
+    let apply_report = &part.receipt.report;
+    let is_mending = apply_report.is_mending || part.mending.as_ref().is_some_and(|it| it.stage != MendStage::Done);
+    [
+        (part.is_detached, State::Detached),
+        (part.pause.is_some(), State::Paused),
+        (part.obstacle.is_some(), State::Blocked),
+        (apply_report.failure.is_some(), State::Held),
+        (is_stalled(facts, part), State::Stalled),
+        (is_mending, State::Mending),
+        (apply_report.parked_count > 0, State::Parked),
+        (!part.differences().is_empty(), State::Differs),
+        (part.is_incomplete(), State::Loading),
+        (part.is_disabled, State::Disabled),
+        (part.backlog.oldest_unix_seconds.is_some(), State::Flowing),
+    ]
+    .into_iter()
+    .find_map(|(holds, state)| holds.then_some(state))
+    .unwrap_or(State::Current)
+}
+
+fn is_stalled(facts: &NodeFacts, part: &RouteFacts) -> bool {
+    let has_role_stopped = match part.direction {
+        Direction::Out if !part.is_disabled => {
+            facts.is_missing(Role::Capture) || stalls::has_capture_stopped(facts) || stalls::of_capture(facts).is_some()
+        }
+        Direction::In => facts.is_missing(Role::Apply),
+        Direction::Out | Direction::Through => false,
+    };
+    has_role_stopped
+        || facts.is_missing(Role::Transport)
+        || facts.is_up(part.peer(&facts.node)) == Some(false)
+        || stalls::of_stream(facts, part).is_some_and(|(severity, _)| severity == Severity::Error)
+}

@@ -1,0 +1,71 @@
+//! The facts about this node's part in one route.
+
+use redoferry_capture::{LoadProgress, Mending, Unsynced, Verification};
+use redoferry_common::config::Route;
+use redoferry_common::{DriftRemedy, Error, Receipt};
+use redoferry_queue::{Backlog, Pause, Progress};
+
+use super::report::Direction;
+use crate::wording::known_differences;
+
+#[derive(Default)]
+pub(crate) struct RouteFacts {
+    pub(crate) route: Route,
+    pub(super) direction: Direction,
+    pub(super) is_disabled: bool,
+    pub(super) is_one_way: bool,
+    /// Whether some hop holds no session, so that a receipt may take days.
+    pub(super) uses_bundles: bool,
+    /// The lowest `rate` among the links on its way.
+    pub(super) bits_per_second: Option<u64>,
+    pub(super) captured: u64,
+    /// The last entry that has left on a one-way route, or that a relay has passed on.
+    pub(super) sent: Option<u64>,
+    pub(super) receipt: Receipt,
+    pub(super) heard_at_unix_seconds: Option<i64>,
+    /// What the destination has not confirmed applied, or on a one-way route what has not left.
+    pub(super) backlog: Backlog,
+    pub(super) progress: Progress,
+    pub(super) inflow_bytes_per_second: f64,
+    pub(super) pause: Option<Pause>,
+    pub(super) is_detached: bool,
+    pub(super) obstacle: Option<Error>,
+    pub(super) loads: Vec<LoadProgress>,
+    pub(super) unsynced: Unsynced,
+    pub(super) verification: Option<Verification>,
+    pub(super) mending: Option<Mending>,
+}
+
+impl RouteFacts {
+    /// The node that this one sends to or, at the destination, hears from.
+    pub(super) fn peer(&self, node: &str) -> &str {
+        self.route.hop_after(node).or(self.route.hop_before(node)).unwrap_or(&self.route.to)
+    }
+
+    /// Whether the destination is known to lack rows that a load will bring, or may.
+    pub(super) fn is_incomplete(&self) -> bool {
+        let reached = self.sent.filter(|_| self.gets_no_receipts()).unwrap_or(self.receipt.report.applied.entry);
+        let awaits_comparison = self.receipt.report.drifts().any(|drift| drift.remedy == DriftRemedy::Comparison);
+        self.receipt.report.loading > 0
+            || !self.loads.is_empty()
+            || self.unsynced.tables > 0
+            || reached < self.unsynced.through_entry
+            || awaits_comparison
+    }
+
+    /// What is known to differ, with the next steps.
+    pub(super) fn differences(&self) -> Vec<Error> {
+        known_differences(
+            &self.route,
+            &self.receipt.report,
+            self.verification.as_ref(),
+            &self.unsynced,
+            self.is_one_way,
+        )
+    }
+
+    /// Whether this node is the origin of a one-way route, and so never learns the destination's positions.
+    pub(super) fn gets_no_receipts(&self) -> bool {
+        self.is_one_way && self.direction == Direction::Out
+    }
+}
