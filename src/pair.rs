@@ -137,8 +137,7 @@ impl Pair {
     pub(crate) fn position_ignoring(&mut self, ignored: Option<Role>) -> Result<Option<PairPosition>> {
         self.supervisor.check()?;
         if let Some(failure) = self.inbox.receipt(&self.stream)?.report.failure {
-            let note =
-                "A replay has no origin to run commands at: docs/guides/exports.md#stops says what to do instead";
+            let note = "A replay has no origin to run commands at: docs/guides/exports.md#when-capture-stops says what to do instead";
             return Err(failure_as_error(&failure).replace_fix(format!("{}. {note}", failure.fix)));
         }
         let alerts = self.outbox.alerts()?.into_iter().chain(self.inbox.alerts()?);

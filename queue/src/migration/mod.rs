@@ -78,24 +78,28 @@ pub(crate) fn is_pending(sql: &Connection) -> SqlResult<bool> {
 /// Brings the file to the current version. The caller must keep other processes from doing so at the same time.
 pub(crate) fn run(connection: &mut Connection, queue: Queue) -> SqlResult<()> {
     let guards: String = queue.steps().iter().flat_map(|step| step.tagged).map(guard).collect();
+    // The library passes on only the text of a hook's error, so the error itself goes through this channel.
+    let (keep_error, step_errors) = std::sync::mpsc::channel();
     let to_version_2 = M::up_with_hook(&guards, move |sql: &rusqlite::Transaction| {
         let journal = matches!(queue, Queue::Outbox).then_some(capture::journal as fn(&Connection) -> _);
-        queue.steps().iter().map(|step| step.convert).chain(journal).try_for_each(|convert| convert(sql)).map_err(
-            |error| match error {
-                SqlError::Sqlite(cause) => HookError::RusqliteError(cause),
-                SqlError::Own(error) => HookError::Hook(error.message().to_owned()),
-            },
-        )
+        let converted =
+            queue.steps().iter().map(|step| step.convert).chain(journal).try_for_each(|convert| convert(sql));
+        converted.map_err(|error| {
+            let _the_receiver_outlives_the_hook = keep_error.send(error);
+            HookError::Hook(String::new())
+        })
     });
     connection.set_transaction_behavior(TransactionBehavior::Immediate);
     let migrations = Migrations::new(vec![M::up(queue.version_1_tables()), to_version_2]);
     migrations.to_latest(connection).map_err(|error| {
-        let cause = match error {
-            rusqlite_migration::Error::RusqliteError { err, .. } => return err.into(),
-            rusqlite_migration::Error::Hook(message) => message,
-            other => other.to_string(),
+        let cause = match (step_errors.try_recv(), error) {
+            (Ok(SqlError::Sqlite(err)), _) | (_, rusqlite_migration::Error::RusqliteError { err, .. }) => {
+                return err.into();
+            }
+            (Ok(SqlError::Own(cause)), _) => cause,
+            (_, other) => redoferry_common::Error::failed(other.to_string()),
         };
-        redoferry_common::Error::failed(format!("cannot convert it to format version {FORMAT_VERSION}: {cause}")).into()
+        cause.within(format!("cannot convert it to format version {FORMAT_VERSION}")).into()
     })
 }
 
