@@ -64,7 +64,7 @@ pub fn advise_for_export(error: Error) -> Error {
     match error.kind() {
         ErrorKind::NeedsResync | ErrorKind::LogLost => error.replace_fix(
             "an export has no tables to read the rows from: export again if rows are missing or wrong, or go on without \
-             the table; docs/guides/exports.md#stops says how",
+             the table; docs/guides/exports.md#when-capture-stops says how",
         ),
         _ => error,
     }
