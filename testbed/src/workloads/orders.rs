@@ -71,7 +71,8 @@ fn pay(it: &mut Workload, key @ [warehouse, district, customer]: [u64; 3]) {
     let mut edits = vec![("BALANCE", Add(-amount)), ("PAID", Add(amount)), ("PAYMENTS", Add(1.0))];
     // One customer in ten has bad credit, and gets a note for each payment.
     let notes = format!("{customer} {district} {warehouse} {amount:.2} {}", it.text("CUSTOMER", &key, "NOTES"));
-    edits.extend((customer % 10 == 3).then(|| ("NOTES", Set(format!("{notes:.500}")))));
+    let has_bad_credit = fastrand::Rng::with_seed(customer * 100 + district).u8(..10) == 0;
+    edits.extend(has_bad_credit.then(|| ("NOTES", Set(format!("{notes:.500}")))));
     it.update("CUSTOMER", &key, &edits);
     let branch = format!("{}    {}", it.text("WAREHOUSE", &key[..1], "NAME"), it.text("DISTRICT", &key[..2], "NAME"));
     it.insert("HISTORY", &[], &[&warehouse, &district, &customer, &it.now(), &amount, &branch]);

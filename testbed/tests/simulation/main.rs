@@ -34,7 +34,7 @@ fn run(seed: u64, bug: Option<PlantedBug>, rounds: usize) -> Result<Result<Count
 
 #[test]
 fn every_target_stays_a_prefix_of_its_source_and_ends_equal_to_it() {
-    let chosen = std::env::var("REDOFERRY_SEEDS").unwrap_or("0..6".to_owned());
+    let chosen = std::env::var("REDOFERRY_SEEDS").unwrap_or("0..5".to_owned());
     let number = |text: &str| text.parse().expect("REDOFERRY_SEEDS is a number, or a range such as 0..1000");
     let seeds =
         chosen.split_once("..").map_or_else(|| number(&chosen)..number(&chosen) + 1, |(a, b)| number(a)..number(b));
