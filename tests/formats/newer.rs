@@ -13,8 +13,8 @@ use crate::support::*;
 
 const UPGRADE: &str = "fix: upgrade";
 
-fn version_2() -> Vec<u8> {
-    frame::encode(2, &[(1, b"anything")])
+fn newer_frame() -> Vec<u8> {
+    frame::encode(3, &[(1, b"anything")])
 }
 
 fn with_its_log(file: &Path) -> [Vec<u8>; 2] {
@@ -66,8 +66,8 @@ fn marks_of_state(outbox: &rusqlite::Connection) -> i64 {
 #[test]
 fn a_record_or_batch_in_a_file_of_this_version() {
     for (name, table, column, rows, program) in [
-        ("outbox", "state", "content", "name = 'export position'", CAPTURE),
-        ("outbox", "state", "content", "name LIKE 'transaction/%'", CAPTURE),
+        ("outbox", "state", "content", "name = 'source/export position'", CAPTURE),
+        ("outbox", "state", "content", "name LIKE 'source/transaction/%'", CAPTURE),
         ("outbox", "journal", "content", "true", CAPTURE),
         ("outbox", "requests", "request", "true", CAPTURE),
         ("outbox", "deliveries", "receipt", "true", TRANSPORT),
@@ -78,8 +78,10 @@ fn a_record_or_batch_in_a_file_of_this_version() {
     ] {
         let mut pair = Version1::pending();
         pair.ship.inbox().resume(&stream(), "ship").unwrap();
+        // Opening the outbox migrates it to this version.
+        drop(pair.hq.outbox());
         let file = pair.edit(name);
-        let set = |rows: &str| file.execute(&format!("UPDATE {table} SET {column} = ?1 WHERE {rows}"), [version_2()]);
+        let set = |rows: &str| file.execute(&format!("UPDATE {table} SET {column} = ?1 WHERE {rows}"), [newer_frame()]);
         let (outbox, marks) = (pair.edit("outbox"), marks_of_state(&pair.edit("outbox")));
         let count = set(rows).unwrap();
         let change = marks ^ marks_of_state(&outbox);
@@ -95,7 +97,7 @@ fn a_record_or_batch_in_a_file_of_this_version() {
 #[test]
 fn a_bundle() {
     let mut pair = Version1::new(FOLDER);
-    let bundle = [b"RFBUNDLE", &(version_2().len() as u16).to_le_bytes()[..], &version_2(), b"anything"].concat();
+    let bundle = [b"RFBUNDLE", &(newer_frame().len() as u16).to_le_bytes()[..], &newer_frame(), b"anything"].concat();
     let path = pair.root.path().join("disk/1.bundle");
     fs::write(&path, &bundle).unwrap();
     pair.ship.start(TRANSPORT);
@@ -109,7 +111,7 @@ fn a_packet() {
     let mut pair = Version1::new(&keys);
     pair.ship.start(TRANSPORT);
     await_that("the log says to upgrade", || {
-        send_to_diode(&keys, &version_2());
+        send_to_diode(&keys, &newer_frame());
         pair.ship.log().contains(UPGRADE)
     });
 }
