@@ -22,7 +22,7 @@ struct Export {
 
 fn row(code: u16, sql: &str) -> Value {
     json!({
-        "SCN": 5, "XID": "0100010001000000", "OPERATION_CODE": code, "SEG_OWNER": "APP", "TABLE_NAME": "T",
+        "XID": "0100010001000000", "OPERATION_CODE": code, "SEG_OWNER": "APP", "TABLE_NAME": "T",
         "ROW_ID": "AAASncAAMAAAACDAAB", "SQL_REDO": sql,
     })
 }
@@ -60,8 +60,9 @@ impl Export {
 
     /// Each copy is a file, at a later SCN than the one before.
     fn add(&mut self, copies: usize, row: &Value) -> &mut Self {
+        let text = row.to_string();
         for _ in 0..copies {
-            fs::write(self.next_file(), format!("{}\n", with(row.clone(), "SCN", self.files))).unwrap();
+            fs::write(self.next_file(), format!("{{\"SCN\":{},{}\n", self.files, &text[1..])).unwrap();
         }
         self
     }
@@ -182,7 +183,8 @@ fn transactions_that_never_end_stop_capture() {
 fn only_so_many_names_of_other_tables_are_remembered() {
     let of_table = |name: String| with(row(1, ""), "TABLE_NAME", name);
     let mut export = Export::new();
-    let rows = (0..=100_000).map(|number| format!("{}\n", of_table(format!("U{number}"))));
+    let line = format!("{}\n", with(of_table("U#".to_owned()), "SCN", 5));
+    let rows = (0..=100_000).map(|number| line.replace('#', &number.to_string()));
     fs::write(export.next_file(), rows.collect::<String>()).unwrap();
     export.is_refused(USUAL_MIB, "limited to 100000 tables");
     Export::new().add(1, &of_table(piece_of("U"))).is_refused(USUAL_MIB, "names of up to 384 bytes");
