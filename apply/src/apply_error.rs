@@ -4,6 +4,8 @@ use redoferry_common::{Change, Commit, Error, Failure, Op, TableName};
 
 use crate::target::{RowError, Table};
 
+pub(crate) type ApplyResult<T = ()> = Result<T, ApplyError>;
+
 /// An error, with the table and row that it is about.
 pub(crate) struct ApplyError {
     pub cause: Error,

@@ -44,9 +44,9 @@ fn differing_parts(applier: &mut RowApplier, Digests { table, runs, .. }: &Diges
                 applier.tables.drifts.note_differing(table.id, run.range_of(part));
                 differing.push(number);
                 let range = run.range_of(part).describe(&table.schema);
-                let mut line = LogLine::about_table("DIFFERS", applier.time, &table.schema.name, Some(range));
-                line.message = Some(format!("rows at the source: {}; rows here: {}", at_source.count, here.count));
-                applier.stats.lines.push(line);
+                let line = LogLine::about_table("DIFFERS", applier.time, &table.schema.name, Some(range));
+                let counts = format!("rows at the source: {}; rows here: {}", at_source.count, here.count);
+                applier.stats.lines.push(line.with_message(counts));
             }
             number += 1;
         }

@@ -5,17 +5,15 @@ use std::time::Duration;
 
 use redoferry_common::config::OnError;
 use redoferry_common::{
-    ChunkPurpose, Class, Commit, ControlEvent, Entry, Error, Failure, Instant, LogPosition, Result, Shutdown,
-    shell_word,
+    ChunkPurpose, Commit, ControlEvent, Entry, Error, Failure, Instant, LogPosition, Result, Shutdown, shell_word,
 };
 
-use crate::apply_error::ApplyError;
-use crate::change_time::ChangeTime;
-use crate::gate::CommitGate;
+use crate::apply_error::{ApplyError, ApplyResult};
 use crate::inbox_reader::InboxReader;
+use crate::options::CommitGate;
 use crate::rows::{RowWriter, WriteMode};
 use crate::state::{ApplyState, DriftCause, ErrorQueue, Findings, ParkedTransaction, parked_fix};
-use crate::target::{Checkpoint, LogLine, Target, malformed};
+use crate::target::{ChangeTime, Checkpoint, LogLine, Target, malformed};
 use crate::{digests, snapshots};
 
 /// Long enough to make the commit's cost small, and short enough for locks, receipts and a replay.
@@ -85,10 +83,6 @@ struct Group<'a> {
     node: &'a str,
     reached: Checkpoint,
     unit: Unit,
-    transactions: u64,
-    changes: u64,
-    /// Heartbeats alone get no row in the log, or an idle source would fill it.
-    is_worth_logging: bool,
     may_unblock_parked: bool,
 }
 
@@ -109,9 +103,6 @@ pub(crate) fn apply(
         node: &state.config.node,
         reached: state.checkpoint,
         unit: Unit::default(),
-        transactions: 0,
-        changes: 0,
-        is_worth_logging: false,
         may_unblock_parked: false,
     };
     let filled = group.fill(reader, plan, stop);
@@ -126,11 +117,7 @@ pub(crate) fn apply(
         },
         Err(error) => (error, unit.first_entry - 1),
     };
-    let rolled_back = state.roll_back(target);
-    if error.cause.class() != Class::Failed {
-        return Err(error.cause);
-    }
-    rolled_back?;
+    state.roll_back_after(target, &error.cause)?;
     if has_enqueued {
         return Ok(Outcome::ReplayRowByRow { through: reached.position.entry });
     }
@@ -150,19 +137,12 @@ pub(crate) fn apply(
 }
 
 impl Group<'_> {
-    fn fill(
-        &mut self,
-        reader: &mut InboxReader,
-        GroupPlan { through, mut disposition, gate, .. }: GroupPlan,
-        stop: &Shutdown,
-    ) -> Result<Filled, ApplyError> {
+    fn fill(&mut self, reader: &mut InboxReader, plan: GroupPlan, stop: &Shutdown) -> ApplyResult<Filled> {
+        let GroupPlan { through, mut disposition, gate, .. } = plan;
         let (started, through) = (Instant::now(), through.min(self.reached.position.entry + GROUP_ENTRIES_MAX));
         loop {
-            self.unit = Unit {
-                first_entry: self.reached.position.entry + 1,
-                disposition: disposition.take(),
-                ..Unit::default()
-            };
+            let first_entry = self.reached.position.entry + 1;
+            self.unit = Unit { first_entry, disposition: disposition.take(), ..Unit::default() };
             while self.apply_next_entry(reader)?.is_continue() {
                 if stop.is_requested() {
                     return Ok(Filled::Stopped);
@@ -182,7 +162,7 @@ impl Group<'_> {
     }
 
     /// Breaks after the last entry of the unit.
-    fn apply_next_entry(&mut self, reader: &mut InboxReader) -> Result<ControlFlow<()>, ApplyError> {
+    fn apply_next_entry(&mut self, reader: &mut InboxReader) -> ApplyResult<ControlFlow<()>> {
         let (entry, position) = reader.entry_after(self.reached.position)?;
         self.reached.position = position;
         self.writer.applier.time = ChangeTime { log_position: LogPosition::ZERO, entry: self.unit.first_entry };
@@ -190,9 +170,8 @@ impl Group<'_> {
             Entry::Transaction(part) => self.apply_part(entry, part.commit)?,
             _ if self.unit.commit.is_some() => return Err(malformed("a transaction lacks its last part").into()),
             _ if matches!(self.unit.disposition, Some(Disposition::Park(_))) => {
-                return Err(Error::failed("only a transaction can be skipped")
-                    .fix("run `redoferry reload` at the origin")
-                    .into());
+                let fix = "run `redoferry reload` at the origin";
+                return Err(Error::failed("only a transaction can be skipped").fix(fix).into());
             }
             _ if entry.audience().is_some_and(|only| only != self.node) => {}
             Entry::Chunk(_) if self.unit.disposition.is_some() => {}
@@ -205,12 +184,12 @@ impl Group<'_> {
             }
             Entry::ControlEvent(event) => self.apply_event(event)?,
         }
-        self.is_worth_logging |=
+        self.writer.applier.stats.is_worth_logging |=
             !matches!(entry, Entry::ControlEvent(event) if matches!(**event, ControlEvent::Heartbeat { .. }));
         Ok(if entry.continues() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     }
 
-    fn apply_part(&mut self, part: &Entry, commit: Commit) -> Result<(), ApplyError> {
+    fn apply_part(&mut self, part: &Entry, commit: Commit) -> ApplyResult {
         let (unit, applier, number) = (&mut self.unit, &mut self.writer.applier, self.reached.position.entry);
         (unit.commit, applier.time.log_position) = (Some(commit), commit.position);
         unit.changes += part.changes().len() as u64;
@@ -233,27 +212,27 @@ impl Group<'_> {
         }
     }
 
-    fn finish_unit(&mut self) -> Result<(), ApplyError> {
+    fn finish_unit(&mut self) -> ApplyResult {
         if self.unit.is_repair { self.writer.finish_repair() } else { self.writer.finish_transaction() }?;
-        let (Unit { first_entry, commit, changes, .. }, lines) = (&self.unit, &mut self.writer.applier.stats.lines);
+        let (Unit { first_entry, commit, changes, .. }, stats) = (&self.unit, &mut self.writer.applier.stats);
         match (&self.unit.disposition, commit) {
-            (Some(Disposition::Ignore(failure)), _) => lines.push(LogLine::about_failure("FAILED", failure)),
+            (Some(Disposition::Ignore(failure)), _) => stats.lines.push(LogLine::about_failure("FAILED", failure)),
             (Some(Disposition::Park(parked)), _) => {
                 let mut parked = ParkedTransaction::clone(parked);
                 parked.failure.commit = *commit;
-                lines.push(match &parked.skip {
+                stats.lines.push(match &parked.skip {
                     Some(skip) => LogLine::skipped(&parked.failure, &skip.by),
                     None => LogLine::about_failure("PARKED", &parked.failure),
                 });
                 self.error_queue.add(self.writer.applier.target, parked)?;
             }
             (None, Some(commit)) => {
-                self.transactions += 1;
-                self.changes += changes;
+                stats.transactions += 1;
+                stats.changes += changes;
                 if self.writer.applier.tables.policy.operations.commit {
                     let line =
                         LogLine::about_transaction("COMMIT", [*first_entry, self.reached.position.entry], *commit);
-                    lines.push(LogLine { changes: Some(*changes), ..line });
+                    stats.lines.push(LogLine { changes: Some(*changes), ..line });
                 }
             }
             (None, None) => {}
@@ -262,7 +241,7 @@ impl Group<'_> {
         Ok(())
     }
 
-    fn apply_event(&mut self, event: &ControlEvent) -> Result<(), ApplyError> {
+    fn apply_event(&mut self, event: &ControlEvent) -> ApplyResult {
         let applier = &mut self.writer.applier;
         if let Some(table) = event.probed_table() {
             return snapshots::probe(applier, table);
@@ -291,12 +270,11 @@ impl Group<'_> {
             }
             ControlEvent::RedoLost => {
                 let error = Error::failed("the origin lost redo here, and this destination was not mended for that");
-                return Err(error
-                    .fix(format!("run `redoferry mend --to {}` at the origin", shell_word(self.node)))
-                    .into());
+                let fix = format!("run `redoferry mend --to {}` at the origin", shell_word(self.node));
+                return Err(error.fix(fix).into());
             }
             ControlEvent::Heartbeat { through: position } => {
-                snapshots::mark_consistent(applier, *position);
+                snapshots::mark_consistent(applier.tables, *position);
                 self.advance_log_position(*position);
             }
             ControlEvent::LoadCancelled { table } => snapshots::note_departure(applier.tables, *table),
@@ -319,24 +297,16 @@ impl Group<'_> {
             ControlEvent::MendBegins { tables, .. } => {
                 snapshots::begin_mend(applier, tables)?;
                 self.may_unblock_parked |= !self.error_queue.all().is_empty();
-                self.log_event("MENDING");
+                applier.stats.lines.push(LogLine::new("MENDING", self.unit.first_entry));
             }
             ControlEvent::MendEnds { equal_since, .. } => {
                 if applier.tables.mend.may_end(*equal_since) {
                     applier.tables.mend.end();
-                    self.log_event("MENDED");
+                    applier.stats.lines.push(LogLine::new("MENDED", self.unit.first_entry));
                 }
             }
         }
         Ok(())
-    }
-
-    fn log_event(&mut self, event: &'static str) {
-        self.writer.applier.stats.lines.push(LogLine {
-            event,
-            first_entry: self.unit.first_entry,
-            ..LogLine::default()
-        });
     }
 
     fn advance_log_position(&mut self, position: LogPosition) {
@@ -348,15 +318,13 @@ impl Group<'_> {
         let counts = [("changes that found no row", stats.missed), ("conflicts overwritten", stats.overwritten)];
         let remarks: Vec<_> =
             counts.iter().filter(|(_, count)| *count > 0).map(|(what, count)| format!("{what}: {count}")).collect();
-        let summary = self.is_worth_logging.then(|| LogLine {
-            event: "APPLIED",
-            first_entry,
+        let summary = stats.is_worth_logging.then(|| LogLine {
             last_entry: Some(self.reached.position.entry),
-            transactions: Some(self.transactions),
-            changes: Some(self.changes),
+            transactions: Some(stats.transactions),
+            changes: Some(stats.changes),
             log_position: Some(self.reached.log_position),
             message: (!remarks.is_empty()).then(|| remarks.join("; ")),
-            ..LogLine::default()
+            ..LogLine::new("APPLIED", first_entry)
         });
         stats.lines.into_iter().chain(summary).collect()
     }

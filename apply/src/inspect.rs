@@ -63,10 +63,8 @@ pub fn preview_transaction(
     let inbox = Inbox::open_unconverted(&config.state_folder)?;
     let mut position = inbox.receipt(stream)?.report.applied;
     read_target(connector, config, stream, |target| {
-        let mut preview = TransactionPreview {
-            schemas: Tables::load(target, config.clone().into(), policy.clone())?.schemas(),
-            ..TransactionPreview::default()
-        };
+        let schemas = Tables::load(target, config.clone().into(), policy.clone())?.schemas();
+        let mut preview = TransactionPreview { schemas, ..TransactionPreview::default() };
         if let Some(parked) = load_parked_and_skipped(target)?.iter().find(|parked| parked.failure.entry == entry) {
             for number in entry..=parked.last_entry {
                 preview.add(&ParkedTransaction::read_part(target, number)?, changes_max);

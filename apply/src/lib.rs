@@ -4,9 +4,7 @@
 //! own, so that a failure holds no other stream.
 
 mod apply_error;
-mod change_time;
 mod digests;
-mod gate;
 mod group;
 mod inbox_reader;
 mod inspect;
@@ -20,9 +18,8 @@ mod supervisor;
 pub mod target;
 mod worker;
 
-pub use gate::CommitGate;
 pub use inspect::{TransactionPreview, parked_and_skipped, preview_transaction};
-pub use options::ApplyOptions;
+pub use options::{ApplyOptions, CommitGate};
 pub use state::{ParkedTransaction, Skip, TableRecord};
 pub use supervisor::run;
 pub use worker::run_stream;

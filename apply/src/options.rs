@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use redoferry_common::Shutdown;
 use redoferry_common::config::LiveConfig;
 
-use crate::gate::CommitGate;
 use crate::target::Connector;
+
+const CHECK_GATE_EVERY: Duration = Duration::from_millis(2);
 
 #[derive(Clone)]
 pub struct ApplyOptions {
@@ -24,5 +26,30 @@ impl ApplyOptions {
     pub fn new(config: LiveConfig, connector: Arc<dyn Connector>) -> Self {
         let (retry_delay_max, reread_every) = (Duration::from_secs(5), Duration::from_secs(5));
         Self { config, connector, gate: CommitGate::opened(), retry_delay_max, reread_every }
+    }
+}
+
+/// Closed by default. Until it opens, apply commits nothing, and its first transaction takes in whatever arrives.
+#[derive(Clone, Default)]
+pub struct CommitGate(Shutdown);
+
+impl CommitGate {
+    pub fn open(&self) {
+        self.0.request();
+    }
+
+    pub(crate) fn opened() -> Self {
+        let gate = Self::default();
+        gate.open();
+        gate
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.0.is_requested()
+    }
+
+    /// Whether the gate is open after a short wait.
+    pub(crate) fn opens_soon(&self) -> bool {
+        self.0.wait(CHECK_GATE_EVERY)
     }
 }

@@ -1,13 +1,12 @@
 //! Executes an operator's orders: retry, skip, accept, detach and reset.
 
-use redoferry_common::{Class, LogPosition, Result, Shutdown, StreamPosition, TableName};
+use redoferry_common::{LogPosition, Result, Shutdown, StreamPosition, TableName};
 
-use crate::apply_error::ApplyError;
-use crate::change_time::ChangeTime;
+use crate::apply_error::ApplyResult;
 use crate::rows::{RowWriter, WriteMode};
 use crate::state::records::{self, ONLY};
 use crate::state::{ApplyState, Detached, DriftCause, ParkedTransaction, parked_fix};
-use crate::target::{Checkpoint, LogLine, RecordKind, Target};
+use crate::target::{ChangeTime, Checkpoint, LogLine, RecordKind, Target};
 
 /// Tries each parked transaction again, oldest first and each in a commit of its own.
 pub(crate) fn retry_parked(target: &mut dyn Target, state: &mut ApplyState, stop: &Shutdown) -> Result<()> {
@@ -15,11 +14,7 @@ pub(crate) fn retry_parked(target: &mut dyn Target, state: &mut ApplyState, stop
     let known: Vec<_> = state.error_queue.all().values().map(|parked| parked.failure.clone()).collect();
     for before in known.into_iter().take_while(|_| !stop.is_requested()) {
         let Err(error) = apply_parked(target, state, before.entry) else { continue };
-        let rolled_back = state.roll_back(target);
-        if error.cause.class() != Class::Failed {
-            return Err(error.cause);
-        }
-        rolled_back?;
+        state.roll_back_after(target, &error.cause)?;
         let mut failure = error.failure(before.entry, before.commit);
         failure.fix = parked_fix(&failure.fix);
         if failure != before {
@@ -30,7 +25,7 @@ pub(crate) fn retry_parked(target: &mut dyn Target, state: &mut ApplyState, stop
     Ok(())
 }
 
-fn apply_parked(target: &mut dyn Target, state: &mut ApplyState, first: u64) -> Result<(), ApplyError> {
+fn apply_parked(target: &mut dyn Target, state: &mut ApplyState, first: u64) -> ApplyResult {
     let Some(parked) = state.error_queue.all().get(&first) else { return Ok(()) };
     let (last, commit) = (parked.last_entry, parked.failure.commit.unwrap_or_default());
     state.transact(target, |state, target| {
@@ -60,8 +55,7 @@ pub(crate) fn skip_parked(target: &mut dyn Target, state: &mut ApplyState, entry
 
 /// Commits the state's edits, with a line in the sync log.
 fn commit_and_log(target: &mut dyn Target, state: &mut ApplyState, event: &'static str, message: String) -> Result<()> {
-    let line =
-        LogLine { event, first_entry: state.checkpoint.position.entry, message: Some(message), ..LogLine::default() };
+    let line = LogLine::new(event, state.checkpoint.position.entry).with_message(message);
     state.transact(target, |_, target| target.log(&[line]))
 }
 
@@ -110,24 +104,17 @@ pub(crate) fn reset(
     for entry in Vec::from_iter(state.error_queue.all().keys().copied()) {
         skip_parked(target, state, entry, by)?;
     }
-    let mut stale = vec![RecordKind::Watermarks, RecordKind::Findings];
-    if is_over_fork {
-        // These go by table ids and entry numbers, which the new history uses for other things.
-        stale.extend([
-            RecordKind::Table,
-            RecordKind::Skipped,
-            RecordKind::Entry,
-            RecordKind::Drift,
-            RecordKind::History,
-        ]);
-    }
     state.tables.ids().into_iter().for_each(|id| state.tables.note_lost_changes(id, DriftCause::Gap));
     // The rows have a gap now. They must not pass for complete even if the origin forgets why, as a restored one does.
     state.tables.mend.begin(to.entry + 1);
     state.save_edits(target)?;
-    stale.into_iter().try_for_each(|kind| records::remove_all(target, kind))?;
-    let message = Some(format!("reset by {by} from entry {}", from.entry));
-    target.log(&[LogLine { event: "RESET", first_entry: to.entry, message, ..LogLine::default() }])?;
+    records::remove_all(target, &[RecordKind::Watermarks, RecordKind::Findings])?;
+    if is_over_fork {
+        use RecordKind::{Drift, Entry, History, Skipped, Table};
+        // These go by table ids and entry numbers, which the new history uses for other things.
+        records::remove_all(target, &[Table, Skipped, Entry, Drift, History])?;
+    }
+    target.log(&[LogLine::new("RESET", to.entry).with_message(format!("reset by {by} from entry {}", from.entry))])?;
     target.commit(Checkpoint { position: to, log_position: LogPosition::ZERO })?;
     state.reload(target)
 }

@@ -4,20 +4,22 @@ use std::rc::Rc;
 
 use foldhash::HashSet;
 use redoferry_common::{
-    Change, Chunk, ChunkPurpose, Error, KeyRange, LogPosition, Op, Result, TableId, TableSchema, route_command,
+    Change, Chunk, ChunkPurpose, Error, KeyRange, LogPosition, Op, TableId, TableSchema, route_command,
 };
 
-use crate::apply_error::ApplyError;
+use crate::apply_error::{ApplyError, ApplyResult};
 use crate::rows::{RowApplier, RowWriter};
 use crate::state::{DriftCause, SchemaReason, SnapshotWatermarks, Tables};
 use crate::target::{LogLine, RowSet, ScanMode, Table, malformed};
+
+type Schemas = [(TableId, TableSchema)];
 
 fn in_table(table: &Table) -> impl Fn(Error) -> ApplyError {
     |error| ApplyError::in_table(Some(&table.schema.name), error)
 }
 
 /// Prepares the target's tables for a load or a mend.
-fn ensure_tables(applier: &mut RowApplier, schemas: &[(TableId, TableSchema)]) -> Result<(), ApplyError> {
+fn ensure_tables(applier: &mut RowApplier, schemas: &Schemas) -> ApplyResult {
     for (table, schema) in schemas {
         let in_table = |error| ApplyError::in_table(Some(&schema.name), error);
         applier.tables.take_over_same_name(applier.target, *table, schema, schemas).map_err(in_table)?;
@@ -26,11 +28,7 @@ fn ensure_tables(applier: &mut RowApplier, schemas: &[(TableId, TableSchema)]) -
     Ok(())
 }
 
-pub(crate) fn begin_load(
-    applier: &mut RowApplier,
-    id: u64,
-    schemas: &[(TableId, TableSchema)],
-) -> Result<(), ApplyError> {
+pub(crate) fn begin_load(applier: &mut RowApplier, id: u64, schemas: &Schemas) -> ApplyResult {
     ensure_tables(applier, schemas)?;
     // The load that a reset jumped to replaces every row, so no mend is needed.
     if applier.tables.mend.doubted_entry() == Some(applier.time.entry) {
@@ -53,7 +51,7 @@ pub(crate) fn begin_load(
 /// Forgets the drift of tables that have left the stream.
 ///
 /// The event after a reset lists all of the stream's tables, except those that can't be loaded.
-fn forget_departed(tables: &mut Tables, listed: &[(TableId, TableSchema)]) {
+fn forget_departed(tables: &mut Tables, listed: &Schemas) {
     let listed: HashSet<_> = listed.iter().map(|(id, _)| *id).collect();
     for id in tables.ids().into_iter().filter(|id| !listed.contains(id)) {
         forget_drift(tables, id);
@@ -74,7 +72,7 @@ fn forget_drift(tables: &mut Tables, id: TableId) {
 }
 
 /// An empty table waits for its first load. One with rows is left alone, and waits to be compared.
-pub(crate) fn probe(applier: &mut RowApplier, table: TableId) -> Result<(), ApplyError> {
+pub(crate) fn probe(applier: &mut RowApplier, table: TableId) -> ApplyResult {
     let table = applier.table(table)?;
     if applier.tables.watermarks.get(table.id).is_some_and(SnapshotWatermarks::is_loading) {
         return Ok(());
@@ -93,7 +91,7 @@ pub(crate) fn check_load_not_aborted(
     newest_id: u64,
     tables: &[TableId],
     node: &str,
-) -> Result<(), ApplyError> {
+) -> ApplyResult {
     let is_awaited =
         |table: &&TableId| applier.tables.watermarks.get(**table).is_some_and(|it| it.awaits_load_up_to(newest_id));
     let Some(table) = tables.iter().find(is_awaited) else { return Ok(()) };
@@ -104,16 +102,15 @@ pub(crate) fn check_load_not_aborted(
 }
 
 /// The stream has brought every commit up to `position`.
-pub(crate) fn mark_consistent(applier: &mut RowApplier, position: LogPosition) {
-    let reached =
-        applier.tables.watermarks.all().iter().filter(|(_, watermarks)| watermarks.is_consistent_at(position));
+pub(crate) fn mark_consistent(tables: &mut Tables, position: LogPosition) {
+    let reached = tables.watermarks.all().iter().filter(|(_, watermarks)| watermarks.is_consistent_at(position));
     for table in Vec::from_iter(reached.map(|(table, _)| *table)) {
-        applier.tables.watermarks.edit(table).mark_consistent();
+        tables.watermarks.edit(table).mark_consistent();
     }
 }
 
 /// Deletes no row. The comparison that follows takes the place of unfinished loads, wanted rows and parked changes.
-pub(crate) fn begin_mend(applier: &mut RowApplier, schemas: &[(TableId, TableSchema)]) -> Result<(), ApplyError> {
+pub(crate) fn begin_mend(applier: &mut RowApplier, schemas: &Schemas) -> ApplyResult {
     ensure_tables(applier, schemas)?;
     for (table, _) in schemas {
         let watermarks = applier.tables.watermarks.edit(*table);
@@ -126,7 +123,7 @@ pub(crate) fn begin_mend(applier: &mut RowApplier, schemas: &[(TableId, TableSch
     Ok(())
 }
 
-pub(crate) fn apply_chunk(writer: &mut RowWriter, chunk: &Chunk, is_first_part: bool) -> Result<(), ApplyError> {
+pub(crate) fn apply_chunk(writer: &mut RowWriter, chunk: &Chunk, is_first_part: bool) -> ApplyResult {
     let watermarks = writer.applier.tables.watermarks.get(chunk.table);
     let is_due = match chunk.purpose {
         ChunkPurpose::Load { id } => watermarks.is_some_and(|watermarks| watermarks.awaits_load(id)),
@@ -141,49 +138,41 @@ pub(crate) fn apply_chunk(writer: &mut RowWriter, chunk: &Chunk, is_first_part: 
     if !chunk.changes.iter().all(is_its_own) {
         return Err(in_table(&table)(malformed("a chunk holds more than rows of its table")));
     }
-    let name = &table.schema.name;
+    let (name, time) = (&table.schema.name, writer.applier.time);
     match chunk.purpose {
         ChunkPurpose::Truncate if chunk.changes.is_empty() && chunk.range == KeyRange::default() => {
-            writer.applier.tables.watermarks.edit(table.id).note_emptied(writer.applier.time.entry);
-            writer.applier.tables.drifts.clear(table.id);
-            return writer
-                .applier
-                .tables
-                .histories
-                .delete_owned_rows(writer.applier.target, &table)
-                .map_err(in_table(&table));
+            let RowApplier { tables, target, .. } = &mut writer.applier;
+            tables.watermarks.edit(table.id).note_emptied(time.entry);
+            tables.drifts.clear(table.id);
+            return tables.histories.delete_owned_rows(*target, &table).map_err(in_table(&table));
         }
         ChunkPurpose::Truncate => return Err(in_table(&table)(malformed("a TRUNCATE comes with rows or a range"))),
         ChunkPurpose::Load { .. } => {
             insert_rows(writer, &table, chunk)?;
             if !chunk.continues {
                 writer.applier.tables.watermarks.edit(table.id).load_through(chunk);
-                let is_complete = chunk.range.through.is_none();
-                writer
-                    .applier
-                    .stats
-                    .lines
-                    .extend(is_complete.then(|| LogLine::about_table("LOADED", writer.applier.time, name, None)));
+                let loaded = chunk.range.through.is_none().then(|| LogLine::about_table("LOADED", time, name, None));
+                writer.applier.stats.lines.extend(loaded);
             }
         }
         ChunkPurpose::Repair => {
             repair(writer, &table, chunk, is_first_part)?;
             writer.applier.tables.watermarks.edit(table.id).note_repair(chunk.as_of);
             let range = chunk.range.describe(&table.schema);
-            writer.applier.stats.lines.push(LogLine::about_table("REPAIRED", writer.applier.time, name, Some(range)));
+            writer.applier.stats.lines.push(LogLine::about_table("REPAIRED", time, name, Some(range)));
         }
     }
     writer.applier.tables.watermarks.edit(table.id).add_chunk(chunk);
     Ok(())
 }
 
-fn insert_rows(writer: &mut RowWriter, table: &Rc<Table>, chunk: &Chunk) -> Result<(), ApplyError> {
+fn insert_rows(writer: &mut RowWriter, table: &Rc<Table>, chunk: &Chunk) -> ApplyResult {
     let mut changes = chunk.changes.iter().filter_map(|change| table.without_excluded(change));
     changes.try_for_each(|change| writer.put(table, &change))
 }
 
 /// Rows that are to stay are updated where they lie, since they may have children.
-fn repair(writer: &mut RowWriter, table: &Rc<Table>, chunk: &Chunk, is_first_part: bool) -> Result<(), ApplyError> {
+fn repair(writer: &mut RowWriter, table: &Rc<Table>, chunk: &Chunk, is_first_part: bool) -> ApplyResult {
     if !table.schema.is_ranged() {
         if is_first_part {
             writer.applier.tables.histories.delete_owned_rows(writer.applier.target, table).map_err(in_table(table))?;
@@ -193,11 +182,8 @@ fn repair(writer: &mut RowWriter, table: &Rc<Table>, chunk: &Chunk, is_first_par
     let inserts = chunk.changes.iter().filter(|change| change.op == Op::Insert);
     let due: HashSet<_> = inserts.map(|insert| table.key_before(insert)).collect();
     let mut found = Vec::new();
-    writer
-        .applier
-        .target
-        .scan(table, &chunk.range, ScanMode::Keys, &mut |key, _| found.push(key))
-        .map_err(in_table(table))?;
+    let scanned = writer.applier.target.scan(table, &chunk.range, ScanMode::Keys, &mut |key, _| found.push(key));
+    scanned.map_err(in_table(table))?;
     let (kept, surplus): (Vec<_>, Vec<_>) = found.into_iter().partition(|key| due.contains(key));
     let kept = HashSet::from_iter(kept);
     for key in surplus {

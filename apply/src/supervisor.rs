@@ -51,10 +51,8 @@ fn supervise(options: &ApplyOptions, shutdown: &Shutdown, workers: &mut BTreeMap
             }
             let stop = Shutdown::default();
             let (its_options, its_stream, its_stop) = (options.clone(), stream.clone(), stop.clone());
-            match thread::Builder::new()
-                .name(format!("apply {stream}"))
-                .spawn(move || run_stream(&its_options, &its_stream, &its_stop))
-            {
+            let work = move || run_stream(&its_options, &its_stream, &its_stop);
+            match thread::Builder::new().name(format!("apply {stream}")).spawn(work) {
                 Ok(thread) => drop(workers.insert(stream.clone(), Running { stop, thread })),
                 Err(cause) => tracing::error!("{stream}: cannot start a thread: {cause}; raise the process limit"),
             }

@@ -9,10 +9,9 @@ use redoferry_common::{
 use redoferry_queue::Inbox;
 
 use crate::apply_error::failure_of;
-use crate::gate::CommitGate;
 use crate::group::{self, Disposition, GroupPlan, Outcome};
 use crate::inbox_reader::InboxReader;
-use crate::options::ApplyOptions;
+use crate::options::{ApplyOptions, CommitGate};
 use crate::orders;
 use crate::rows::WriteMode;
 use crate::state::{ApplyState, ParkedTransaction};
@@ -30,129 +29,126 @@ struct NextGroup {
     disposition: Option<Disposition>,
 }
 
-/// Applies one stream on the caller's thread, until a stop is requested. Fails as [`crate::run`] does.
-pub fn run_stream(options: &ApplyOptions, stream: &StreamName, stop: &Shutdown) -> Result<()> {
-    Worker {
-        options,
-        stream,
-        stop,
-        backoff: Backoff::up_to(options.retry_delay_max),
-        last_in_process_log: None,
-        last_in_sync_log: None,
-    }
-    .run()
-}
-
-struct Worker<'a> {
-    options: &'a ApplyOptions,
-    stream: &'a StreamName,
-    stop: &'a Shutdown,
+/// What a stream remembers of its failures, from one connection to the next.
+struct FailureHistory {
     backoff: Backoff,
     /// The last failure that was written to the process's log, and to the sync log. Retries add to neither.
     last_in_process_log: Option<Failure>,
     last_in_sync_log: Option<Failure>,
 }
 
+impl FailureHistory {
+    fn log_to_process(&mut self, stream: &StreamName, failure: &Failure) {
+        if self.last_in_process_log.as_ref() != Some(failure) {
+            let (cause, fix) = (printable(&failure.to_string()), printable(&failure.fix));
+            tracing::error!("{stream} is held: {cause}\n  fix: {fix}");
+            self.last_in_process_log = Some(failure.clone());
+        }
+    }
+}
+
+/// Applies one stream on the caller's thread, until a stop is requested. Fails as [`crate::run`] does.
+pub fn run_stream(options: &ApplyOptions, stream: &StreamName, stop: &Shutdown) -> Result<()> {
+    let backoff = Backoff::up_to(options.retry_delay_max);
+    let mut failures = FailureHistory { backoff, last_in_process_log: None, last_in_sync_log: None };
+    while !stop.is_requested() {
+        match connect(options, stream, stop, &mut failures) {
+            Err(error) if error.class() == Class::Usage => return Err(error),
+            Err(error) => failures.log_to_process(stream, &failure_of(&error)),
+            Ok(()) => {}
+        }
+        stop.wait(failures.backoff.delay());
+    }
+    Ok(())
+}
+
+fn connect(options: &ApplyOptions, stream: &StreamName, stop: &Shutdown, failures: &mut FailureHistory) -> Result<()> {
+    let inbox = &Inbox::open(&options.config.current().state_folder)?;
+    if failures.last_in_sync_log.is_none() {
+        failures.last_in_sync_log = inbox.receipt(stream)?.report.failure;
+    }
+    let outcome = options.connector.connect(&options.config.current(), stream, stop, &mut |target| {
+        let (reader, next) = (InboxReader::new(inbox, stream), NextGroup::default());
+        Worker { options, stream, stop, failures, inbox, target, reader, next }.serve()
+    });
+    if let Err(error) = &outcome
+        && let Err(second) = edit_report(inbox, stream, |report| report.failure = Some(failure_of(error)))
+    {
+        tracing::debug!("{stream}: cannot write the failure to the inbox: {second}");
+    }
+    outcome
+}
+
+/// Serves the stream for as long as one connection lasts.
+struct Worker<'a> {
+    options: &'a ApplyOptions,
+    stream: &'a StreamName,
+    stop: &'a Shutdown,
+    failures: &'a mut FailureHistory,
+    inbox: &'a Inbox,
+    target: &'a mut dyn Target,
+    reader: InboxReader<'a>,
+    next: NextGroup,
+}
+
 impl Worker<'_> {
-    fn run(mut self) -> Result<()> {
-        while !self.stop.is_requested() {
-            let outcome =
-                Inbox::open(&self.options.config.current().state_folder).and_then(|inbox| self.connect(&inbox));
-            match outcome {
-                Err(error) if error.class() == Class::Usage => return Err(error),
-                Err(error) => self.log_to_process(&failure_of(&error)),
-                Ok(()) => {}
-            }
-            self.stop.wait(self.backoff.delay());
-        }
-        Ok(())
-    }
-
-    /// Serves the stream for as long as one connection lasts.
-    fn connect(&mut self, inbox: &Inbox) -> Result<()> {
-        if self.last_in_sync_log.is_none() {
-            self.last_in_sync_log = inbox.receipt(self.stream)?.report.failure;
-        }
-        let Self { options, stream, stop, .. } = *self;
-        let outcome =
-            options.connector.connect(&options.config.current(), stream, stop, &mut |target| self.serve(inbox, target));
-        if let Err(error) = &outcome
-            && let Err(second) = self.report(inbox, |report| report.failure = Some(failure_of(error)))
-        {
-            tracing::debug!("{stream}: cannot write the failure to the inbox: {second}");
-        }
-        outcome
-    }
-
-    fn serve(&mut self, inbox: &Inbox, target: &mut dyn Target) -> Result<()> {
-        let stream = self.stream;
-        let (mut reader, mut next) = (InboxReader::new(inbox, stream), NextGroup::default());
+    fn serve(mut self) -> Result<()> {
+        let Self { options, stream, stop, inbox, .. } = self;
         let (mut loaded, mut pruned_at) = (None::<ApplyState>, None::<Instant>);
         let (mut read_at, mut cleared_at) = (Instant::now(), Instant::now());
-        while !self.stop.is_requested() {
-            let config = self.options.config.current();
+        while !stop.is_requested() {
+            let config = options.config.current();
             let state = match &mut loaded {
                 Some(state) if Arc::ptr_eq(&state.config, &config) => state,
                 _ => {
                     // An edit took the policy away, and this thread is about to be stopped.
                     let Some(policy) = config.policy_named(&stream.policy).cloned() else { break };
-                    let state = loaded.insert(ApplyState::load(target, config, policy)?);
-                    self.report(inbox, |report| state.describe(report))?;
+                    let state = loaded.insert(ApplyState::load(self.target, config, policy)?);
+                    self.report(state)?;
                     state
                 }
             };
             if pruned_at.is_none_or(|at| at.elapsed() >= PRUNE_EVERY) {
                 pruned_at = Some(Instant::now());
-                self.prune_log(target, state)?;
+                self.prune_log(state)?;
             }
             if cleared_at.elapsed() >= CLEAR_TABLE_CACHE_EVERY {
-                target.clear_table_cache();
+                self.target.clear_table_cache();
                 cleared_at = Instant::now();
             }
             if inbox.pause_of(stream, &state.config.node)?.is_some() {
-                reader.release_memory();
-                inbox.wait_for_change(&state.config, self.stop, self.options.reread_every)?;
+                self.reader.release_memory();
+                inbox.wait_for_change(&state.config, stop, options.reread_every)?;
                 continue;
             }
-            if self.options.gate.is_open() {
-                state.review_filters(target)?;
+            if options.gate.is_open() {
+                state.review_filters(self.target)?;
             }
             for (number, order) in inbox.orders(stream)? {
-                self.execute_order(&order, inbox, target, state, &mut reader)?;
-                self.report(inbox, |report| state.describe(report))?;
+                self.execute_order(&order, state)?;
+                self.report(state)?;
                 inbox.finish_order(number)?;
-                next = NextGroup::default();
+                self.next = NextGroup::default();
             }
-            let ready = reader.refresh()?;
+            let ready = self.reader.refresh()?;
             if ready > state.checkpoint.position.entry {
-                self.apply_group(inbox, target, state, &mut reader, &mut next, ready)?;
+                self.apply_group(state, ready)?;
                 read_at = Instant::now();
                 continue;
             }
-            reader.release_memory();
-            self.report_progress(inbox, state)?;
-            inbox.wait_for_change(
-                &state.config,
-                self.stop,
-                self.options.reread_every.saturating_sub(read_at.elapsed()),
-            )?;
-            if read_at.elapsed() >= self.options.reread_every {
-                self.reread(inbox, target, state)?;
+            self.reader.release_memory();
+            self.report_progress(state)?;
+            inbox.wait_for_change(&state.config, stop, options.reread_every.saturating_sub(read_at.elapsed()))?;
+            if read_at.elapsed() >= options.reread_every {
+                self.reread(state)?;
                 read_at = Instant::now();
             }
         }
         Ok(())
     }
 
-    fn apply_group(
-        &mut self,
-        inbox: &Inbox,
-        target: &mut dyn Target,
-        state: &mut ApplyState,
-        reader: &mut InboxReader,
-        next: &mut NextGroup,
-        ready: u64,
-    ) -> Result<()> {
+    fn apply_group(&mut self, state: &mut ApplyState, ready: u64) -> Result<()> {
+        let next = &mut self.next;
         let (mode, end) = match state.checkpoint.position.entry < next.row_by_row_through {
             true => (WriteMode::RowByRow, next.row_by_row_through),
             false => (WriteMode::Batched, ready),
@@ -160,7 +156,7 @@ impl Worker<'_> {
         let through = next.through.take().unwrap_or(end).min(ready);
         let disposition = next.disposition.take();
         let plan = GroupPlan { through, mode, disposition: disposition.clone(), gate: self.options.gate.clone() };
-        let outcome = group::apply(target, state, reader, plan, self.stop)?;
+        let outcome = group::apply(self.target, state, &mut self.reader, plan, self.stop)?;
         // Even the line about a failure would be a change to the target.
         while !self.options.gate.opens_soon() {
             if self.stop.is_requested() {
@@ -170,9 +166,9 @@ impl Worker<'_> {
         match outcome {
             Outcome::Committed { may_unblock_parked } => {
                 if may_unblock_parked {
-                    orders::retry_parked(target, state, self.stop)?;
+                    orders::retry_parked(self.target, state, self.stop)?;
                 }
-                self.report_progress(inbox, state)?;
+                self.report_progress(state)?;
             }
             Outcome::ReplayRowByRow { through } => (next.row_by_row_through, next.disposition) = (through, disposition),
             Outcome::ReplayShorter { through } => (next.through, next.disposition) = (Some(through), disposition),
@@ -180,35 +176,22 @@ impl Worker<'_> {
                 tracing::warn!("{}: going on without {}", self.stream, printable(&failure.to_string()));
                 next.disposition = Some(disposition);
             }
-            Outcome::Failed(mut failure, None) => {
-                match target.run_pending_ddl() {
-                    Ok(1..) => return Ok(()),
-                    Ok(0) => {}
-                    Err(error) => {
-                        *failure = Failure { entry: failure.entry, table: failure.table, ..failure_of(&error) }
-                    }
+            Outcome::Failed(failure, None) => match self.target.run_pending_ddl() {
+                Ok(1..) => {}
+                Ok(0) => self.hold(state, &failure)?,
+                Err(error) => {
+                    self.hold(state, &Failure { entry: failure.entry, table: failure.table, ..failure_of(&error) })?;
                 }
-                reader.release_memory();
-                self.hold(inbox, target, state, &failure)?;
-                self.stop.wait(self.backoff.delay());
-                target.clear_table_cache();
-                self.reread(inbox, target, state)?;
-            }
+            },
             Outcome::Stopped => {}
         }
         Ok(())
     }
 
-    fn execute_order(
-        &mut self,
-        order: &Order,
-        inbox: &Inbox,
-        target: &mut dyn Target,
-        state: &mut ApplyState,
-        reader: &mut InboxReader,
-    ) -> Result<()> {
+    fn execute_order(&mut self, order: &Order, state: &mut ApplyState) -> Result<()> {
+        let (target, reader) = (&mut *self.target, &mut self.reader);
         let (at, by) = (state.checkpoint.position, &order.given_by);
-        let held = inbox.receipt(self.stream)?.report.failure.filter(|failure| failure.entry == at.entry + 1);
+        let held = self.inbox.receipt(self.stream)?.report.failure.filter(|failure| failure.entry == at.entry + 1);
         match (&order.instruction, held) {
             (Instruction::Reset { to, is_over_fork }, _) => {
                 reader.release_memory();
@@ -225,16 +208,11 @@ impl Worker<'_> {
             }
             (Instruction::Skip { entry }, held) if *entry == at.entry + 1 && reader.refresh()? >= *entry => {
                 let unknown = || Failure { entry: *entry, message: "it was held".to_owned(), ..Failure::default() };
-                let disposition =
-                    Disposition::Park(Box::new(ParkedTransaction::new(held.unwrap_or_else(unknown)).skipped(by)));
-                let plan = GroupPlan {
-                    through: *entry,
-                    mode: WriteMode::RowByRow,
-                    disposition: Some(disposition),
-                    gate: CommitGate::opened(),
-                };
+                let skipped = ParkedTransaction::new(held.unwrap_or_else(unknown)).skipped(by);
+                let (disposition, gate) = (Some(Disposition::Park(Box::new(skipped))), CommitGate::opened());
+                let plan = GroupPlan { through: *entry, mode: WriteMode::RowByRow, disposition, gate };
                 if let Outcome::Committed { .. } = group::apply(target, state, reader, plan, &Shutdown::default())? {
-                    return self.report_progress(inbox, state);
+                    return self.report_progress(state);
                 }
             }
             (Instruction::Skip { .. }, _) => {}
@@ -244,68 +222,64 @@ impl Worker<'_> {
     }
 
     /// A target that can't prune can still apply.
-    fn prune_log(&self, target: &mut dyn Target, state: &ApplyState) -> Result<()> {
-        match target.prune_log(state.config.apply.log_retention) {
+    fn prune_log(&mut self, state: &ApplyState) -> Result<()> {
+        match self.target.prune_log(state.config.apply.log_retention) {
             Err(error) if error.class() == Class::Failed => {
                 tracing::warn!("{}: cannot prune REDOFERRY_LOG: {error}", self.stream);
-                target.rollback()
+                self.target.rollback()
             }
             other => other,
         }
     }
 
-    fn reread(&self, inbox: &Inbox, target: &mut dyn Target, state: &mut ApplyState) -> Result<()> {
-        if target.checkpoint()? != state.checkpoint {
-            state.reload(target)?;
+    fn reread(&mut self, state: &mut ApplyState) -> Result<()> {
+        if self.target.checkpoint()? != state.checkpoint {
+            state.reload(self.target)?;
         }
-        self.report(inbox, |report| state.describe(report))
+        self.report(state)
     }
 
-    fn report_progress(&mut self, inbox: &Inbox, state: &ApplyState) -> Result<()> {
-        if self.last_in_process_log.take().is_some() {
+    fn report(&self, state: &ApplyState) -> Result<()> {
+        edit_report(self.inbox, self.stream, |report| state.describe(report))
+    }
+
+    fn report_progress(&mut self, state: &ApplyState) -> Result<()> {
+        if self.failures.last_in_process_log.take().is_some() {
             tracing::info!("{}: applying again", self.stream);
         }
-        self.last_in_sync_log = None;
-        self.backoff.reset();
-        self.report(inbox, |report| {
+        self.failures.last_in_sync_log = None;
+        self.failures.backoff.reset();
+        edit_report(self.inbox, self.stream, |report| {
             report.failure = None;
             state.describe(report);
         })
     }
 
-    /// Writes a failure to the process's log, the sync log and the report.
-    fn hold(&mut self, inbox: &Inbox, target: &mut dyn Target, state: &ApplyState, failure: &Failure) -> Result<()> {
-        self.log_to_process(failure);
-        let mut written = Ok(());
-        if self.last_in_sync_log.as_ref() != Some(failure) {
-            written = log_failure(target, state, failure);
-        }
-        self.report(inbox, |report| report.failure = Some(failure.clone()))?;
-        let Err(error) = written else {
-            self.last_in_sync_log = Some(failure.clone());
-            return Ok(());
-        };
+    /// Writes a failure to the process's log, the sync log and the report. Then waits before the next try.
+    fn hold(&mut self, state: &mut ApplyState, failure: &Failure) -> Result<()> {
+        self.reader.release_memory();
+        self.failures.log_to_process(self.stream, failure);
+        let is_new = self.failures.last_in_sync_log.as_ref() != Some(failure);
+        let written = if is_new { log_failure(self.target, state, failure) } else { Ok(()) };
+        edit_report(self.inbox, self.stream, |report| report.failure = Some(failure.clone()))?;
         // `None` would be filled from the report at the next connection, as if the line had been written.
-        self.last_in_sync_log = Some(Failure::default());
-        tracing::warn!("{}: cannot write the failure to REDOFERRY_LOG: {error}", self.stream);
-        target.rollback()
-    }
-
-    fn log_to_process(&mut self, failure: &Failure) {
-        if self.last_in_process_log.as_ref() != Some(failure) {
-            let (cause, fix) = (printable(&failure.to_string()), printable(&failure.fix));
-            tracing::error!("{} is held: {cause}\n  fix: {fix}", self.stream);
-            self.last_in_process_log = Some(failure.clone());
+        self.failures.last_in_sync_log = Some(if written.is_ok() { failure.clone() } else { Failure::default() });
+        if let Err(error) = written {
+            tracing::warn!("{}: cannot write the failure to REDOFERRY_LOG: {error}", self.stream);
+            self.target.rollback()?;
         }
+        self.stop.wait(self.failures.backoff.delay());
+        self.target.clear_table_cache();
+        self.reread(state)
     }
+}
 
-    /// Costs no write if the inbox already says the same.
-    fn report(&self, inbox: &Inbox, edit: impl FnOnce(&mut ApplyReport)) -> Result<()> {
-        let known = inbox.receipt(self.stream)?.report;
-        let mut report = known.clone();
-        edit(&mut report);
-        if report == known { Ok(()) } else { inbox.report(self.stream, &report) }
-    }
+/// Costs no write if the inbox already says the same.
+fn edit_report(inbox: &Inbox, stream: &StreamName, edit: impl FnOnce(&mut ApplyReport)) -> Result<()> {
+    let known = inbox.receipt(stream)?.report;
+    let mut report = known.clone();
+    edit(&mut report);
+    if report == known { Ok(()) } else { inbox.report(stream, &report) }
 }
 
 fn log_failure(target: &mut dyn Target, state: &ApplyState, failure: &Failure) -> Result<()> {

@@ -142,7 +142,7 @@ fn lab_every_flaw_of_a_target_is_found_at_once() {
         "CREATE TRIGGER #.ONE BEFORE INSERT ON #.T FOR EACH ROW BEGIN NULL; END;",
         "CREATE TRIGGER #.TWO BEFORE DELETE ON #.T FOR EACH ROW BEGIN NULL; END;",
     ]);
-    rig.ship.run(&["check"]).fails(1, &["the character set and the shape of", "\"TWO\" DISABLE", "cascades into"]);
+    rig.ship.run(&["check"]).fails(1, &["the character set and the schema of", "\"TWO\" DISABLE", "cascades into"]);
     rig.target.run("BEGIN LAB.SET_CHARACTER_SET('WE8ISO8859P1'); END;");
     let ran = against_source(&rig);
     rig.target.run("BEGIN LAB.SET_CHARACTER_SET('AL32UTF8'); END;");

@@ -6,11 +6,10 @@ use foldhash::HashSet;
 use redoferry_common::config::OnError;
 use redoferry_common::{Cell, Change, Error, ErrorKind, Key, Op, Result, TableId};
 
-use super::lob_patcher::LobPatcher;
-use crate::apply_error::ApplyError;
-use crate::change_time::ChangeTime;
+use super::lob::LobPatcher;
+use crate::apply_error::{ApplyError, ApplyResult};
 use crate::state::Tables;
-use crate::target::{LogLine, RowError, Table, Target};
+use crate::target::{ChangeTime, LogLine, RowError, Table, Target};
 
 /// The limit for one table. Beyond it, a reload is cheaper than asking for each row.
 const WANTED_ROWS_MAX: usize = 10_000;
@@ -20,6 +19,10 @@ const OVERWRITTEN_LINES_MAX: u64 = 100;
 /// What became of the changes of one commit at the target.
 #[derive(Default)]
 pub(crate) struct GroupStats {
+    pub transactions: u64,
+    pub changes: u64,
+    /// Heartbeats alone get no row in the log, or an idle source would fill it.
+    pub is_worth_logging: bool,
     /// Changes that found no row, under a policy that sends no inserts.
     pub missed: u64,
     pub overwritten: u64,
@@ -48,28 +51,20 @@ impl<'a> RowApplier<'a> {
         Self { target, tables, stats, time, lobs, wanting, replaced, doubted }
     }
 
-    pub(crate) fn table(&mut self, id: TableId) -> Result<Rc<Table>, ApplyError> {
-        self.tables
-            .get_for_writing(self.target, id)
-            .map_err(|error| ApplyError::in_table(self.tables.name_of(id), error))
+    pub(crate) fn table(&mut self, id: TableId) -> ApplyResult<Rc<Table>> {
+        let table = self.tables.get_for_writing(self.target, id);
+        table.map_err(|error| ApplyError::in_table(self.tables.name_of(id), error))
     }
 
     /// Asks the origin for the rows that this transaction has left in doubt, and checks that not too many are wanted.
-    pub(super) fn finish_transaction(&mut self) -> Result<(), ApplyError> {
+    pub(super) fn finish_transaction(&mut self) -> ApplyResult {
         self.replaced.clear();
         std::mem::take(&mut self.doubted).into_iter().for_each(|(table, key)| self.want(&table, key));
         for table in std::mem::take(&mut self.wanting) {
-            if self
-                .tables
-                .watermarks
-                .get(table.id)
-                .is_some_and(|watermarks| watermarks.wanted().len() > WANTED_ROWS_MAX)
-            {
-                let error = Error::failed(format!("the target lacks more than {WANTED_ROWS_MAX} of its rows"));
-                return Err(ApplyError::in_table(
-                    Some(&table.schema.name),
-                    error.fix("run `redoferry reload` at the origin"),
-                ));
+            if self.tables.watermarks.get(table.id).is_some_and(|it| it.wanted().len() > WANTED_ROWS_MAX) {
+                let error = Error::failed(format!("the target lacks more than {WANTED_ROWS_MAX} of its rows"))
+                    .fix("run `redoferry reload` at the origin");
+                return Err(ApplyError::in_table(Some(&table.schema.name), error));
             }
         }
         Ok(())
@@ -90,7 +85,7 @@ impl<'a> RowApplier<'a> {
     ///
     /// With a deferred key the source may have had both rows for a moment, and this change may be to the older one.
     pub(super) fn doubt_replaced(&mut self, table: &Rc<Table>, change: &Change) {
-        let leaves = !self.replaced.is_empty() && (change.op == Op::Delete || change.moves_row(&table.schema));
+        let leaves = !self.replaced.is_empty() && table.leaves_its_key(change);
         if leaves && self.replaced.contains(&(table.id, table.key_before(change))) {
             self.doubted.extend([table.key_before(change), table.key_after(change)].map(|key| (table.clone(), key)));
         }
@@ -145,7 +140,7 @@ impl<'a> RowApplier<'a> {
     /// Checks first that the new key is free. Under a deferred key, the next change could otherwise find two rows.
     fn move_row(&mut self, table: &Table, change: &Change) -> Result<(), RowError> {
         let key = table.key_after(change);
-        let is_wanted = self.tables.watermarks.get(table.id).is_some_and(|watermarks| watermarks.is_wanted(&key));
+        let is_wanted = self.tables.is_wanted(table.id, &key);
         if !is_wanted && !self.has_row(table, table.key_cells(&key))? {
             return self.target.apply(table, change);
         }
@@ -153,12 +148,9 @@ impl<'a> RowApplier<'a> {
             return Err(RowError::NoRow);
         }
         let place = table.schema.describe(&table.key_cells(&key));
-        Err(Error::new(
-            ErrorKind::DuplicateKey,
-            format!("unique constraint violated: another row has its new key ({place})"),
-        )
-        .fix("remove or correct the row at the target that has that key; the stream goes on by itself")
-        .into())
+        let message = format!("unique constraint violated: another row has its new key ({place})");
+        let fix = "remove or correct the row at the target that has that key; the stream goes on by itself";
+        Err(Error::new(ErrorKind::DuplicateKey, message).fix(fix).into())
     }
 
     /// A policy without `insert` or `delete` makes the target differ on purpose, and `overwrite` lets the source win.

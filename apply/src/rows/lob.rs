@@ -1,15 +1,61 @@
-//! Patches to a LOB in memory, with the effect that they had at the source.
+//! Applies patches to a row's LOB, with the effect that they had at the source.
+//!
+//! The LOB stays in memory while patches to it keep coming, so that it is written once.
 
 use std::ops::Range;
+use std::rc::Rc;
 
-use redoferry_common::{Error, Op, Result, Value};
+use redoferry_common::{Cell, Change, Error, Op, Result, Value};
 
-use crate::target::{lob_is_null, lob_type_mismatch, malformed};
+use crate::apply_error::{ApplyError, ApplyResult};
+use crate::target::{RowError, Support, Table, Target, lob_is_null, lob_type_mismatch, malformed};
 
 /// Keeps a damaged offset from exhausting memory.
 const LOB_BYTES_MAX: usize = i32::MAX as usize;
 
-pub(super) struct Lob {
+struct OpenLob {
+    table: Rc<Table>,
+    key: Vec<Cell>,
+    column: u16,
+    lob: Lob,
+}
+
+#[derive(Default)]
+pub(super) struct LobPatcher {
+    open: Option<OpenLob>,
+}
+
+impl LobPatcher {
+    pub(super) fn is_continued_by(&self, change: &Change) -> bool {
+        self.open.as_ref().is_some_and(|open| {
+            let column = change.set.first().filter(|_| change.op.is_lob_patch()).map(|cell| cell.column);
+            (open.table.id, Some(open.column), &open.key) == (change.table, column, &change.key)
+        })
+    }
+
+    pub(super) fn patch(&mut self, target: &mut dyn Target, table: &Rc<Table>, patch: &Change) -> Result<(), RowError> {
+        let [piece] = &patch.set[..] else { return Err(malformed("a LOB patch doesn't name one column").into()) };
+        let open = match &mut self.open {
+            Some(open) => open,
+            None if patch.op == Op::LobAppend && target.append_lob(table, &patch.key, piece)? == Support::Taken => {
+                return Ok(());
+            }
+            None => {
+                let lob = Lob::new(target.read_lob(table, &patch.key, piece.column)?)?;
+                self.open.insert(OpenLob { table: table.clone(), key: patch.key.clone(), column: piece.column, lob })
+            }
+        };
+        Ok(open.lob.patch(patch.op, &piece.value)?)
+    }
+
+    pub(super) fn flush(&mut self, target: &mut dyn Target) -> ApplyResult {
+        let Some(OpenLob { table, key, column, lob }) = self.open.take() else { return Ok(()) };
+        let update = Change { table: table.id, op: Op::Update, key, set: vec![Cell::new(column, lob.into_value()?)] };
+        target.apply(&table, &update).map_err(|error| ApplyError::in_row(&table, &update, error))
+    }
+}
+
+struct Lob {
     /// UTF-8, if it is text.
     content: Vec<u8>,
     is_text: bool,
@@ -18,7 +64,7 @@ pub(super) struct Lob {
 }
 
 impl Lob {
-    pub(super) fn new(value: Value) -> Result<Self> {
+    fn new(value: Value) -> Result<Self> {
         match value {
             Value::Text(text) => {
                 Ok(Self { length: text.chars().count(), content: text.into_string().into_bytes(), is_text: true })
@@ -29,14 +75,14 @@ impl Lob {
         }
     }
 
-    pub(super) fn into_value(self) -> Result<Value> {
+    fn into_value(self) -> Result<Value> {
         match self.is_text {
             true => String::from_utf8(self.content).map(Value::text).map_err(|_| lob_type_mismatch()),
             false => Ok(Value::Bytes(self.content.into())),
         }
     }
 
-    pub(super) fn patch(&mut self, op: Op, piece: &Value) -> Result<()> {
+    fn patch(&mut self, op: Op, piece: &Value) -> Result<()> {
         let units = |count: u64| usize::try_from(count).unwrap_or(usize::MAX);
         match op {
             Op::LobAppend => self.write(self.length, piece),

@@ -4,7 +4,6 @@
 
 mod applier;
 mod lob;
-mod lob_patcher;
 mod retry_queue;
 mod writer;
 

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use redoferry_common::{Change, Class, ErrorKind, Key, Op, TableId};
 
 use super::applier::RowApplier;
-use crate::apply_error::ApplyError;
+use crate::apply_error::{ApplyError, ApplyResult};
 use crate::target::{LogLine, RowError, Table};
 
 /// About a million key updates.
@@ -79,7 +79,7 @@ impl RetryQueue {
     fn blocks(&self, table: &Table, change: &Change) -> bool {
         let row = (table.id, table.key_before(change));
         self.by_row.contains_key(&row)
-            || self.by_new_key.contains_key(&row) && !leaves_its_key(table, change)
+            || self.by_new_key.contains_key(&row) && !table.leaves_its_key(change)
             || change.moves_row(&table.schema) && self.by_new_key.contains_key(&(table.id, table.key_after(change)))
     }
 
@@ -102,7 +102,7 @@ impl RetryQueue {
         updates.map(|(number, _)| *number).take(CYCLE_ROWS_MAX + 1).collect()
     }
 
-    pub(super) fn add(&mut self, table: &Rc<Table>, change: &Change, row_error: RowError) -> Result<(), ApplyError> {
+    pub(super) fn add(&mut self, table: &Rc<Table>, change: &Change, row_error: RowError) -> ApplyResult {
         // No statement inserts a row and then removes the one in its way, unless it moves others too.
         let can_never_succeed =
             change.op == Op::Insert && row_error.kind() == ErrorKind::DuplicateKey && self.is_empty();
@@ -119,12 +119,7 @@ impl RetryQueue {
     }
 
     /// Applies the waiting changes that must come before this one. The others go on waiting for their statement's end.
-    pub(super) fn apply_blockers_of(
-        &mut self,
-        applier: &mut RowApplier,
-        table: &Table,
-        change: &Change,
-    ) -> Result<(), ApplyError> {
+    pub(super) fn apply_blockers(&mut self, applier: &mut RowApplier, table: &Table, change: &Change) -> ApplyResult {
         if self.blocks(table, change) {
             self.retry_all(applier)?;
         }
@@ -132,13 +127,8 @@ impl RetryQueue {
     }
 
     /// Lets through the chain of updates that waited for the key which `change` has freed.
-    pub(super) fn retry_unblocked(
-        &mut self,
-        applier: &mut RowApplier,
-        table: &Table,
-        change: &Change,
-    ) -> Result<(), ApplyError> {
-        if self.is_empty() || !leaves_its_key(table, change) {
+    pub(super) fn retry_unblocked(&mut self, applier: &mut RowApplier, table: &Table, change: &Change) -> ApplyResult {
+        if self.is_empty() || !table.leaves_its_key(change) {
             return Ok(());
         }
         let mut freed = Some((table.id, table.key_before(change)));
@@ -149,7 +139,7 @@ impl RetryQueue {
     }
 
     /// Returns the change if it has gone through.
-    fn try_again(&mut self, applier: &mut RowApplier, number: usize) -> Result<Option<Retry>, ApplyError> {
+    fn try_again(&mut self, applier: &mut RowApplier, number: usize) -> ApplyResult<Option<Retry>> {
         if self.blocker_of(number).is_some() {
             return Ok(None);
         }
@@ -163,30 +153,27 @@ impl RetryQueue {
     }
 
     /// Applies everything that waits, or fails with the first that can't be.
-    pub(super) fn drain(&mut self, applier: &mut RowApplier) -> Result<(), ApplyError> {
+    pub(super) fn drain(&mut self, applier: &mut RowApplier) -> ApplyResult {
         self.retry_all(applier)?;
-        if !self.is_empty() && self.evict_for_moves(applier)? > 0 {
+        if !self.is_empty() && applier.overwrites() && self.evict_for_moves(applier)? > 0 {
             self.retry_all(applier)?;
         }
         let Some((number, first)) = self.waiting.first_key_value() else { return Ok(()) };
         let mut row_error = first.row_error.clone();
         if first.may_be_in_cycle() && self.cycle_at(*number).len() > CYCLE_ROWS_MAX {
-            row_error = past_limit(
-                row_error,
-                &format!("over {CYCLE_ROWS_MAX} updates wait, which is more than can swap unique values"),
-            );
+            let limit = format!("over {CYCLE_ROWS_MAX} updates wait, which is more than can swap unique values");
+            row_error = past_limit(row_error, &limit);
         }
         Err(ApplyError::in_row(&first.table, &first.change, row_error))
     }
 
     /// Ends a repair during a mend. Two tables' repairs may each need a part of the other, so the rows that a
     /// constraint still refuses are left for a later one, and the rest stand.
-    pub(super) fn leave_refused_to_mend(&mut self, applier: &mut RowApplier) -> Result<(), ApplyError> {
+    pub(super) fn leave_refused_to_mend(&mut self, applier: &mut RowApplier) -> ApplyResult {
         self.retry_all(applier)?;
         let Some((_, first)) = self.waiting.first_key_value() else { return Ok(()) };
-        let (table, error) =
-            (first.table.clone(), ApplyError::in_row(&first.table, &first.change, first.row_error.clone()));
-        if applier.is_being_mended(&table) {
+        if applier.is_being_mended(&first.table) {
+            let error = ApplyError::in_row(&first.table, &first.change, first.row_error.clone());
             applier.tables.mend.note_tolerated(applier.time.entry);
             applier.stats.lines.push(LogLine::about_failure("FAILED", &error.failure(applier.time.entry, None)));
             *self = Self::default();
@@ -194,7 +181,7 @@ impl RetryQueue {
         Ok(())
     }
 
-    fn retry_all(&mut self, applier: &mut RowApplier) -> Result<(), ApplyError> {
+    fn retry_all(&mut self, applier: &mut RowApplier) -> ApplyResult {
         for round in 0..ROUNDS_MAX {
             if self.is_empty() {
                 break;
@@ -218,7 +205,7 @@ impl RetryQueue {
     }
 
     /// Applies each cycle of updates as one statement, and returns the number of updates applied.
-    fn break_update_cycles(&mut self, applier: &mut RowApplier) -> Result<usize, ApplyError> {
+    fn break_update_cycles(&mut self, applier: &mut RowApplier) -> ApplyResult<usize> {
         let (count, mut from) = (self.waiting.len(), 0);
         while let Some((&first, waiting)) = self.waiting.range(from..).find(|(_, it)| it.may_be_in_cycle()) {
             from = first + 1;
@@ -244,30 +231,23 @@ impl RetryQueue {
     }
 
     /// Under `overwrite`, removes the rows that only the target has where others are to go. Returns their number.
-    fn evict_for_moves(&mut self, applier: &mut RowApplier) -> Result<usize, ApplyError> {
+    fn evict_for_moves(&self, applier: &mut RowApplier) -> ApplyResult<usize> {
         let mut evicted = 0;
-        let moves = self.by_new_key.values().copied().filter(|_| applier.overwrites());
-        for number in moves.filter(|it| self.blocker_of(*it).is_none()).collect::<Vec<_>>() {
+        for number in self.by_new_key.values().copied().filter(|it| self.blocker_of(*it).is_none()) {
             let Retry { table, change, row_error } = &self.waiting[&number];
-            let (table, change, row_error) = (table.clone(), change.clone(), row_error.clone());
-            let key = table.key_after(&change);
-            let was_wanted =
-                applier.tables.watermarks.get(table.id).is_some_and(|watermarks| watermarks.is_wanted(&key));
+            let key = table.key_after(change);
+            let was_wanted = applier.tables.is_wanted(table.id, &key);
             applier.tables.watermarks.edit(table.id).stop_wanting(&key);
             let delete = table.deletion(table.key_cells(&key));
-            match applier.target.apply(&table, &delete) {
+            match applier.target.apply(table, &delete) {
                 Err(RowError::NoRow) if !was_wanted => continue,
-                Ok(()) | Err(RowError::NoRow) => applier.note_overwritten(&table, &change, row_error),
-                Err(row_error) => return Err(ApplyError::in_row(&table, &delete, row_error)),
+                Ok(()) | Err(RowError::NoRow) => applier.note_overwritten(table, change, row_error.clone()),
+                Err(row_error) => return Err(ApplyError::in_row(table, &delete, row_error)),
             }
             evicted += 1;
         }
         Ok(evicted)
     }
-}
-
-fn leaves_its_key(table: &Table, change: &Change) -> bool {
-    change.op == Op::Delete || change.moves_row(&table.schema)
 }
 
 fn may_succeed_later(row_error: &RowError) -> bool {

@@ -6,7 +6,7 @@ use redoferry_common::{Cell, Change, Error, ErrorKind, Key, LOB_PIECE_BYTES, Op,
 
 use super::applier::RowApplier;
 use super::retry_queue::RetryQueue;
-use crate::apply_error::ApplyError;
+use crate::apply_error::{ApplyError, ApplyResult};
 use crate::state::Tables;
 use crate::target::{Support, Table, Target, malformed};
 
@@ -33,7 +33,7 @@ impl<'a> RowWriter<'a> {
     }
 
     /// Writes a transaction's changes, as far as their tables' watermarks cover them.
-    pub(crate) fn write(&mut self, changes: &[Change]) -> Result<(), ApplyError> {
+    pub(crate) fn write(&mut self, changes: &[Change]) -> ApplyResult {
         for run in changes.chunk_by(|a, b| a.table == b.table) {
             let table = self.applier.table(run[0].table)?;
             let covers_all =
@@ -49,13 +49,13 @@ impl<'a> RowWriter<'a> {
         Ok(())
     }
 
-    fn covers(&self, table: &Table, change: &Change, key: &Key) -> Result<bool, ApplyError> {
+    fn covers(&self, table: &Table, change: &Change, key: &Key) -> ApplyResult<bool> {
         let covered =
             self.applier.tables.watermarks.get(table.id).map_or(Ok(true), |it| it.covers(key, self.applier.time));
         covered.map_err(|error| ApplyError::in_row(table, change, error.into()))
     }
 
-    fn put_covered_part(&mut self, table: &Rc<Table>, change: &Change) -> Result<(), ApplyError> {
+    fn put_covered_part(&mut self, table: &Rc<Table>, change: &Change) -> ApplyResult {
         let after = table.key_after(change);
         match (self.covers(table, change, &table.key_before(change))?, self.covers(table, change, &after)?) {
             (true, true) => self.put(table, change)?,
@@ -70,7 +70,7 @@ impl<'a> RowWriter<'a> {
     /// Applies an update by which the origin gives a row to another node.
     ///
     /// The row stays if this node is its new owner, or gets the new owner's rows. Anywhere else it is deleted.
-    fn hand_over(&mut self, table: &Rc<Table>, update: &Change) -> Result<(), ApplyError> {
+    fn hand_over(&mut self, table: &Rc<Table>, update: &Change) -> ApplyResult {
         let stays = table.owners.iter().any(|owner| admits(owner, &update.set));
         let is_covered = self.covers(table, update, &table.key_before(update))?;
         // This may be the row's only copy, so it is inserted even where the target has never had the row.
@@ -94,7 +94,7 @@ impl<'a> RowWriter<'a> {
     }
 
     /// Writes one change, whatever the watermarks say. Its excluded columns are already gone.
-    pub(crate) fn put(&mut self, table: &Rc<Table>, change: &Change) -> Result<(), ApplyError> {
+    pub(crate) fn put(&mut self, table: &Rc<Table>, change: &Change) -> ApplyResult {
         let in_row = |error: Error| ApplyError::in_row(table, change, error.into());
         if change.op != Op::Insert && table.schema.key.iter().any(|id| Cell::find(&change.key, *id).is_none()) {
             return Err(in_row(malformed("a change lacks part of its row's key")));
@@ -114,7 +114,7 @@ impl<'a> RowWriter<'a> {
         }
         applier.doubt_replaced(table, change);
         if !self.retries.is_empty() {
-            self.retries.apply_blockers_of(applier, table, change)?;
+            self.retries.apply_blockers(applier, table, change)?;
         } else if self.may_enqueue(table, change)
             && self.applier.target.enqueue(table, change).map_err(in_row)? == Support::Taken
         {
@@ -136,7 +136,7 @@ impl<'a> RowWriter<'a> {
     }
 
     /// Afterwards there is a held insert only if this change has become, or become part of, that insert.
-    fn update_held_insert(&mut self, table: &Rc<Table>, change: &Change) -> Result<(), ApplyError> {
+    fn update_held_insert(&mut self, table: &Rc<Table>, change: &Change) -> ApplyResult {
         if let (Some((_, row)), Op::LobAppend, [piece]) = (&mut self.held_insert, change.op, &change.set[..])
             && (row.table, &table.identity_after(row)) == (table.id, &change.key)
             && row.set.iter_mut().any(|cell| cell.column == piece.column && cell.value.append(&piece.value))
@@ -152,13 +152,13 @@ impl<'a> RowWriter<'a> {
         Ok(())
     }
 
-    fn flush_held_insert(&mut self) -> Result<(), ApplyError> {
+    fn flush_held_insert(&mut self) -> ApplyResult {
         let Some((table, row)) = self.held_insert.take() else { return Ok(()) };
         self.applier.target.apply(&table, &row).map_err(|error| ApplyError::in_row(&table, &row, error))
     }
 
     /// Writes what is still held back. Each source transaction ends with this, so that a failure is pinned on it.
-    pub(crate) fn finish_transaction(&mut self) -> Result<(), ApplyError> {
+    pub(crate) fn finish_transaction(&mut self) -> ApplyResult {
         self.flush_held_insert()?;
         self.applier.lobs.flush(self.applier.target)?;
         self.retries.drain(&mut self.applier)?;
@@ -166,7 +166,7 @@ impl<'a> RowWriter<'a> {
     }
 
     /// Like [`Self::finish_transaction`], for a repair.
-    pub(crate) fn finish_repair(&mut self) -> Result<(), ApplyError> {
+    pub(crate) fn finish_repair(&mut self) -> ApplyResult {
         if self.applier.tables.mend.is_under_way() {
             self.retries.leave_refused_to_mend(&mut self.applier)?;
         }

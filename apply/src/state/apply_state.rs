@@ -6,9 +6,8 @@ use redoferry_common::config::{Config, Policy};
 use redoferry_common::{ApplyReport, ChunkPurpose, Class, Drift, DriftRemedy, Error, Result, TableId};
 use serde::{Deserialize, Serialize};
 
-use super::drift::DriftCause;
+use super::drift::{DriftCause, Findings};
 use super::error_queue::ErrorQueue;
-use super::findings::Findings;
 use super::records::{Edits, RecordMap};
 use super::tables::Tables;
 use crate::target::{Checkpoint, RecordKind, Target};
@@ -71,6 +70,12 @@ impl ApplyState {
     pub(crate) fn roll_back(&mut self, target: &mut dyn Target) -> Result<()> {
         target.rollback()?;
         if self.record_maps().any(|map| map.has_edits()) { self.reload(target) } else { Ok(()) }
+    }
+
+    /// Rolls back. Returns the error unless it is one that holds the stream, since no other is about an entry.
+    pub(crate) fn roll_back_after(&mut self, target: &mut dyn Target, error: &Error) -> Result<()> {
+        let rolled_back = self.roll_back(target);
+        if error.class() == Class::Failed { rolled_back } else { Err(error.clone()) }
     }
 
     /// Runs `work` in a transaction that leaves the checkpoint where it is. After an error, the caller rolls back.
@@ -154,11 +159,9 @@ impl ApplyState {
             Some(Drift { message: format!("{name} {}", drift.cause.describe()), remedy })
         });
         let narrowed = tables.histories.0.all().keys().filter(|id| tables.histories.has_leftovers(**id));
-        let narrowed = narrowed.filter_map(|id| {
-            Some(Drift {
-                message: format!("{} still has rows that have left `rows`", named(id)?.0),
-                remedy: DriftRemedy::SamePolicy,
-            })
+        let narrowed = narrowed.filter_map(named).map(|(name, _)| Drift {
+            message: format!("{name} still has rows that have left `rows`"),
+            remedy: DriftRemedy::SamePolicy,
         });
         let (uncompared, mut drifts): (Vec<_>, Vec<_>) =
             differing.chain(narrowed).partition(|drift| drift.remedy == DriftRemedy::Comparison);

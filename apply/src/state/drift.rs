@@ -1,9 +1,10 @@
 //! The key ranges of a table that may differ from the source's, until digests prove them equal or a load replaces them.
+//! Also the findings of those digests, for the origin.
 
-use redoferry_common::{Key, KeyRange, TableId};
+use redoferry_common::{ApplyReport, DigestResult, Key, KeyRange, TableId};
 use serde::{Deserialize, Serialize};
 
-use super::records::RecordMap;
+use super::records::{ONLY, RecordMap};
 
 /// Twice what a verification can have under way. Beyond this the last ranges are joined, so more rows are in doubt.
 const RANGES_MAX: usize = 4096;
@@ -81,11 +82,9 @@ impl Drifts {
 
     pub(crate) fn note_differing(&mut self, table: TableId, range: KeyRange) {
         let drift = self.0.edit(table);
-        drift.cause = if matches!(drift.cause, DriftCause::Uncompared | DriftCause::Incomparable) {
-            DriftCause::Found
-        } else {
-            drift.cause
-        };
+        if matches!(drift.cause, DriftCause::Uncompared | DriftCause::Incomparable) {
+            drift.cause = DriftCause::Found;
+        }
         let place = drift.cut_out(&range);
         drift.ranges.insert(place, range);
         drift.join_last_ranges();
@@ -115,6 +114,29 @@ impl SuspectRanges {
         let last = self.ranges.drain(self.ranges.len().min(RANGES_MAX)..).next_back();
         if let Some(last) = last {
             self.ranges[RANGES_MAX - 1].through = last.through;
+        }
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct FindingsRecord {
+    newest: Vec<DigestResult>,
+}
+
+/// The digests that did not match, kept until the origin has read them.
+pub(crate) struct Findings(pub(super) RecordMap<u64, FindingsRecord>);
+
+impl Findings {
+    pub(super) fn newest(&self) -> &[DigestResult] {
+        self.0.get(ONLY).map_or(&[], |record| &record.newest)
+    }
+
+    pub(crate) fn update(&mut self, answered_through: u64, new: Option<DigestResult>) {
+        if new.is_some() || !self.newest().is_empty() {
+            let newest = &mut self.0.edit(ONLY).newest;
+            newest.retain(|finding| finding.entry > answered_through);
+            newest.extend(new);
+            newest.drain(..newest.len().saturating_sub(ApplyReport::FINDINGS_MAX));
         }
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::drift::DriftCause;
 use super::records::{self, RecordMap};
 use super::tables::Tables;
-use crate::apply_error::ApplyError;
+use crate::apply_error::{ApplyError, ApplyResult};
 use crate::target::{RecordKind, Table, Target};
 
 const PARKED_MAX: usize = 10_000;
@@ -130,12 +130,7 @@ impl ErrorQueue {
     }
 
     /// Fails if these changes of a transaction must wait behind an earlier one that is parked.
-    pub(crate) fn check_not_blocked(
-        &self,
-        tables: &mut Tables,
-        entry: u64,
-        changes: &[Change],
-    ) -> Result<(), ApplyError> {
+    pub(crate) fn check_not_blocked(&self, tables: &mut Tables, entry: u64, changes: &[Change]) -> ApplyResult {
         for change in changes.iter().take_while(|_| !self.all().is_empty()) {
             let table = tables.get(change.table)?;
             let firsts = row_hashes(&table, change).into_iter().filter_map(|row| self.by_row.get(&row)?.first());

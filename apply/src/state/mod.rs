@@ -3,7 +3,6 @@
 mod apply_state;
 mod drift;
 mod error_queue;
-mod findings;
 mod history;
 mod mend;
 pub(crate) mod records;
@@ -13,10 +12,9 @@ mod upgrade_tests;
 mod watermarks;
 
 pub(crate) use apply_state::{ApplyState, Detached};
-pub(crate) use drift::DriftCause;
+pub(crate) use drift::{DriftCause, Findings};
 pub(crate) use error_queue::{ErrorQueue, parked_fix};
 pub use error_queue::{ParkedTransaction, Skip};
-pub(crate) use findings::Findings;
 pub use tables::TableRecord;
 pub(crate) use tables::{SchemaReason, Tables};
 pub(crate) use watermarks::SnapshotWatermarks;

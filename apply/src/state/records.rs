@@ -28,8 +28,11 @@ pub(crate) fn save<T: Serialize>(target: &mut dyn Target, kind: RecordKind, id: 
     target.save_record(kind, id, record.map(frame::encode_tagged).as_deref())
 }
 
-pub(crate) fn remove_all(target: &mut dyn Target, kind: RecordKind) -> Result<()> {
-    target.records(kind, None)?.into_iter().try_for_each(|(id, _)| target.save_record(kind, id, None))
+pub(crate) fn remove_all(target: &mut dyn Target, kinds: &[RecordKind]) -> Result<()> {
+    for &kind in kinds {
+        target.records(kind, None)?.into_iter().try_for_each(|(id, _)| target.save_record(kind, id, None))?;
+    }
+    Ok(())
 }
 
 /// What the column `ID` holds.

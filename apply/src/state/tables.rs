@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use redoferry_common::config::{Config, Policy};
-use redoferry_common::{Error, Result, TableId, TableName, TableSchema};
+use redoferry_common::{Error, Key, Result, TableId, TableName, TableSchema};
 use serde::{Deserialize, Serialize};
 
 use super::drift::{DriftCause, Drifts};
@@ -78,11 +78,6 @@ impl Tables {
         self.records.all().keys().copied().collect()
     }
 
-    /// As the origin sends it.
-    pub(crate) fn schema_of(&self, id: TableId) -> Option<&TableSchema> {
-        self.records.get(id).map(|record| &record.schema)
-    }
-
     pub(crate) fn with_target(&self, target: &TableName) -> Option<TableId> {
         self.records.all().iter().find(|(_, record)| record.target == *target).map(|(id, _)| *id)
     }
@@ -93,7 +88,12 @@ impl Tables {
 
     /// The table's name at the source, for messages.
     pub(crate) fn name_of(&self, id: TableId) -> Option<&TableName> {
-        self.schema_of(id).map(|schema| &schema.name)
+        self.records.get(id).map(|record| &record.schema.name)
+    }
+
+    /// Whether the origin has been asked for this row.
+    pub(crate) fn is_wanted(&self, id: TableId, key: &Key) -> bool {
+        self.watermarks.get(id).is_some_and(|watermarks| watermarks.is_wanted(key))
     }
 
     pub(crate) fn get(&mut self, id: TableId) -> Result<Rc<Table>> {
@@ -184,7 +184,7 @@ impl Tables {
 
     /// Takes a schema from the stream. The origin sends an unchanged schema after an edit of its policy.
     pub(crate) fn follow_source(&mut self, target: &mut dyn Target, id: TableId, schema: &TableSchema) -> Result<()> {
-        let is_edit = self.schema_of(id) == Some(schema);
+        let is_edit = self.records.get(id).is_some_and(|record| record.schema == *schema);
         self.set_schema(target, id, schema, SchemaReason::Ddl)?;
         let table = self.get(id)?;
         if is_edit { self.histories.note_origin_edit(target, &table) } else { Ok(()) }

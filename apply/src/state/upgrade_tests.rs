@@ -5,7 +5,7 @@ use redoferry_common::{DigestResult, Failure, Key, KeyRange, Value};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::findings::FindingsRecord;
+use super::drift::FindingsRecord;
 use super::{Detached, ParkedTransaction, SnapshotWatermarks, records};
 use crate::target::RecordKind;
 
@@ -19,10 +19,8 @@ fn check<T: Serialize + DeserializeOwned>(kind: RecordKind, fields: impl Seriali
 fn no_field_of_version_1_is_lost() {
     let key = Key(vec![Value::text("k")]);
     let (load, chunks) = (Some((1_u64, Some(&key))), vec![(KeyRange::default(), 3_u64)]);
-    check::<SnapshotWatermarks>(
-        RecordKind::Watermarks,
-        (load, Some(2_u64), chunks, [4_u64, 5, 6], vec![(&key, 7_u32)]),
-    );
+    let watermarks = (load, Some(2_u64), chunks, [4_u64, 5, 6], vec![(&key, 7_u32)]);
+    check::<SnapshotWatermarks>(RecordKind::Watermarks, watermarks);
     let skip = Some(("dba@ship", 2_i64));
     check::<ParkedTransaction>(RecordKind::Skipped, (Failure::default(), 1_u64, skip, vec![3_u64], vec![4_u32]));
     check::<FindingsRecord>(RecordKind::Findings, vec![DigestResult { entry: 1, differing: vec![2], obstacle: None }]);

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use redoferry_common::{Chunk, Error, Key, KeyRange, LogPosition, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::change_time::ChangeTime;
+use crate::target::ChangeTime;
 
 /// A commit reaches the log seconds late at most, and far fewer chunks than this are read meanwhile.
 const CHUNKS_MAX: usize = 256;

@@ -43,5 +43,6 @@ pub(crate) use errors::malformed;
 pub use errors::{RowError, checkpoint_moved, lob_is_null, lob_type_mismatch};
 pub use rows::{RowChanges, RowSet, RowSets, ScanMode, Support};
 pub use schema::{PreviousTable, SchemaChanges};
+pub(crate) use sync_log::ChangeTime;
 pub use sync_log::{LOG_COLUMNS, LogField, LogLine};
 pub use table::Table;

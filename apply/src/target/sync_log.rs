@@ -2,8 +2,6 @@
 
 use redoferry_common::{Commit, Failure, LogPosition, TableName, Xid, printable};
 
-use crate::change_time::ChangeTime;
-
 /// The columns that [`LogLine::fields`] fills.
 pub const LOG_COLUMNS: [&str; 11] = [
     "EVENT",
@@ -21,6 +19,14 @@ pub const LOG_COLUMNS: [&str; 11] = [
 
 /// Half of a 4,000-byte column, since text may grow in the target's character set.
 const TEXT_BYTES_MAX: usize = 2000;
+
+/// The place of a transaction or chunk in the source's log and in the stream.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct ChangeTime {
+    pub log_position: LogPosition,
+    /// Its first entry.
+    pub entry: u64,
+}
 
 pub enum LogField {
     Number(Option<u64>),
@@ -43,6 +49,14 @@ pub struct LogLine {
 }
 
 impl LogLine {
+    pub(crate) fn new(event: &'static str, first_entry: u64) -> Self {
+        Self { event, first_entry, ..Self::default() }
+    }
+
+    pub(crate) fn with_message(self, message: String) -> Self {
+        Self { message: Some(message), ..self }
+    }
+
     pub(crate) fn about_transaction(event: &'static str, [first, last]: [u64; 2], commit: Commit) -> Self {
         let (xid, log_position) = (Some(commit.xid), Some(commit.position));
         Self { event, first_entry: first, last_entry: Some(last), xid, log_position, ..Self::default() }
@@ -56,31 +70,23 @@ impl LogLine {
 
     pub(crate) fn about_failure(event: &'static str, failure: &Failure) -> Self {
         Self {
-            event,
-            first_entry: failure.entry,
             xid: failure.commit.map(|commit| commit.xid),
             log_position: failure.commit.map(|commit| commit.position),
             table: failure.table.clone(),
             key: failure.key.clone(),
             error_code: failure.ora,
             message: Some(format!("{}; fix: {}", failure.message, failure.fix)),
-            ..Self::default()
+            ..Self::new(event, failure.entry)
         }
     }
 
     pub(crate) fn skipped(failure: &Failure, by: &str) -> Self {
-        Self {
-            message: Some(format!("skipped by {by}: {}", failure.message)),
-            ..Self::about_failure("SKIPPED", failure)
-        }
+        Self::about_failure("SKIPPED", failure).with_message(format!("skipped by {by}: {}", failure.message))
     }
 
     pub(crate) fn overwritten(failure: &Failure, at: LogPosition) -> Self {
-        Self {
-            log_position: Some(at),
-            message: Some(failure.message.clone()),
-            ..Self::about_failure("OVERWRITTEN", failure)
-        }
+        let line = Self { log_position: Some(at), ..Self::about_failure("OVERWRITTEN", failure) };
+        line.with_message(failure.message.clone())
     }
 
     pub fn fields(&self) -> [LogField; 11] {

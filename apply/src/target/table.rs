@@ -40,11 +40,8 @@ impl Table {
         let kept = Self::included_columns(schema, rule);
         let excluded: Vec<_> = schema.columns.iter().map(|it| it.id).filter(|id| kept.column(*id).is_none()).collect();
         if kept.columns.is_empty() || schema.key.iter().any(|id| excluded.contains(id)) {
-            return Err(Error::failed(format!(
-                "{}: `exclude_columns` names a key column, or every column",
-                rule.place
-            ))
-            .fix("take the key's columns out of `exclude_columns`"));
+            let message = format!("{}: `exclude_columns` names a key column, or every column", rule.place);
+            return Err(Error::failed(message).fix("take the key's columns out of `exclude_columns`"));
         }
         Ok(Self {
             id,
@@ -136,6 +133,11 @@ impl Table {
         self.schema.key.is_empty() && self.schema.columns.iter().all(|column| Cell::find(key, column.id).is_some())
     }
 
+    /// Whether the change deletes its row, or gives the row another key.
+    pub(crate) fn leaves_its_key(&self, change: &Change) -> bool {
+        change.op == Op::Delete || change.moves_row(&self.schema)
+    }
+
     /// Whether this update gives its row to another owner.
     pub(crate) fn is_handover(&self, change: &Change) -> bool {
         let is_given =
@@ -151,12 +153,9 @@ impl Table {
         };
         let foreign = self.owned_rows.iter().find(is_foreign).filter(|_| !self.is_handover(change));
         let Some((id, _)) = foreign else { return Ok(()) };
-        let value = self.schema.describe(&[cell_after(change, *id)]);
-        Err(Error::failed(format!(
-            "a row with {value} is outside `rows` at {}, and so is not this stream's",
-            self.rule.place
-        ))
-        .fix("give both ends the same filter; if it was just narrowed, run `redoferry reload` at the origin"))
+        let (value, place) = (self.schema.describe(&[cell_after(change, *id)]), &self.rule.place);
+        Err(Error::failed(format!("a row with {value} is outside `rows` at {place}, and so is not this stream's"))
+            .fix("give both ends the same filter; if it was just narrowed, run `redoferry reload` at the origin"))
     }
 }
 

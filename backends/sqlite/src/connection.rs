@@ -1,15 +1,16 @@
-//! One stream's connection to a SQLite target.
+//! Opening a SQLite target, and one stream's connection to it.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use redoferry_apply::target::{
-    Checkpoint, ControlTables, FORMAT_VERSION, LOG_COLUMNS, LogField, LogLine, PreviousTable, RecordKind, RowChanges,
-    RowError, RowSet, RowSets, ScanMode, SchemaChanges, Table, Transactions, checkpoint_moved,
+    Checkpoint, Connector, ControlTables, FORMAT_VERSION, LOG_COLUMNS, LogField, LogLine, PreviousTable, RecordKind,
+    RowChanges, RowError, RowSet, RowSets, ScanMode, SchemaChanges, Table, Transactions, Work, checkpoint_moved,
 };
 use redoferry_common::config::Config;
 use redoferry_common::environment::durable_write;
 use redoferry_common::{
-    Cell, Change, Key, KeyRange, LogPosition, Op, Result, StreamName, StreamPosition, TableName, Value,
+    Cell, Change, Key, KeyRange, LogPosition, Op, Result, Shutdown, StreamName, StreamPosition, TableName, Value,
 };
 use rusqlite::types::Value as Stored;
 use rusqlite::{Connection, OptionalExtension, Params, params, params_from_iter};
@@ -18,9 +19,28 @@ use crate::errors::to_error;
 use crate::file::{TargetFile, needs_migration};
 use crate::statements::Statements;
 use crate::write_lock::{WriteGuard, WriteLock};
-use crate::{migration, row_sets, scan, schema};
+use crate::{migration, row_sets, schema};
 
-pub(crate) struct SqliteTarget<'a> {
+pub struct SqliteConnector {
+    path: PathBuf,
+    write_lock: WriteLock,
+}
+
+impl SqliteConnector {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, write_lock: WriteLock::default() }
+    }
+}
+
+impl Connector for SqliteConnector {
+    fn connect(&self, config: &Config, stream: &StreamName, _: &Shutdown, work: Work) -> Result<()> {
+        let file = &TargetFile::open(&self.path, &self.write_lock)?;
+        let (sql, statements, write_lock) = (&file.connection, Statements::new(&file.connection), &self.write_lock);
+        work(&mut SqliteTarget { file, sql, config, stream, statements, write_lock, write_guard: None })
+    }
+}
+
+struct SqliteTarget<'a> {
     file: &'a TargetFile,
     sql: &'a Connection,
     config: &'a Config,
@@ -31,17 +51,7 @@ pub(crate) struct SqliteTarget<'a> {
     write_guard: Option<WriteGuard<'a>>,
 }
 
-impl<'a> SqliteTarget<'a> {
-    pub(crate) fn new(
-        file: &'a TargetFile,
-        write_lock: &'a WriteLock,
-        config: &'a Config,
-        stream: &'a StreamName,
-    ) -> Self {
-        let sql = &file.connection;
-        Self { file, sql, config, stream, statements: Statements::new(sql), write_lock, write_guard: None }
-    }
-
+impl SqliteTarget<'_> {
     fn run(&self, statement: &str, values: impl Params) -> Result<usize> {
         self.sql.prepare_cached(statement).and_then(|mut statement| statement.execute(values)).map_err(to_error)
     }
@@ -226,11 +236,11 @@ impl RowChanges for SqliteTarget<'_> {
 
 impl RowSets for SqliteTarget<'_> {
     fn has_rows(&mut self, table: &Table, rows: RowSet) -> Result<bool> {
-        row_sets::any(self.sql, table, rows)
+        Ok(row_sets::prepare(self.sql, "SELECT 1", table, rows)?.raw_query().next().map_err(to_error)?.is_some())
     }
 
     fn delete_rows(&mut self, table: &Table, rows: RowSet) -> Result<()> {
-        row_sets::delete(self.sql, table, rows)
+        row_sets::prepare(self.sql, "DELETE", table, rows)?.raw_execute().map(drop).map_err(to_error)
     }
 
     fn fill_owned_rows(&mut self, table: &Table, set: &[Cell]) -> Result<()> {
@@ -238,7 +248,6 @@ impl RowSets for SqliteTarget<'_> {
     }
 
     fn scan(&mut self, table: &Table, range: &KeyRange, mode: ScanMode, each: &mut dyn FnMut(Key, u64)) -> Result<()> {
-        schema::check(self.sql, table)?;
-        scan::scan(self.sql, table, range, mode, each)
+        row_sets::scan(self.sql, table, range, mode, each)
     }
 }

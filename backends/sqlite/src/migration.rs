@@ -13,7 +13,7 @@ use redoferry_common::{Result, StreamName, TableId, TableName, Value, quoted};
 use rusqlite::config::DbConfig;
 use rusqlite::functions::{Context, FunctionFlags};
 use rusqlite::types::Value as Stored;
-use rusqlite::{Connection, Row, Transaction, TransactionBehavior};
+use rusqlite::{Connection, Transaction, TransactionBehavior};
 
 use crate::errors::to_error;
 use crate::file::{OWNER_ONLY, TargetFile};
@@ -89,16 +89,10 @@ fn column_uses(sql: &Connection, config: &Config) -> Result<BTreeMap<TableName, 
     let query =
         "SELECT ORIGIN, POLICY, ID, CONTENT FROM REDOFERRY_RECORDS JOIN REDOFERRY_CHECKPOINT USING (ORIGIN, POLICY)
                  WHERE KIND = 'TABLE' ORDER BY APPLIED_AT";
-    let read = |row: &Row| {
-        Ok((
-            StreamName { origin: row.get(0)?, policy: row.get(1)? },
-            row.get(2).map(i64::cast_unsigned)?,
-            row.get::<_, Vec<u8>>(3)?,
-        ))
-    };
     let mut tables = BTreeMap::<TableName, BTreeMap<String, ColumnUses>>::new();
-    for (stream, id, record) in all(sql, query, [], read)? {
-        let TableRecord { schema, target: recorded } = TableRecord::decode(id, &record)?;
+    for (origin, policy, id, record) in all(sql, query, [], |row| <(String, String, i64, Vec<u8>)>::try_from(row))? {
+        let stream = StreamName { origin, policy };
+        let TableRecord { schema, target: recorded } = TableRecord::decode(id.cast_unsigned(), &record)?;
         let policy = config.route(&stream, &config.node).and(config.policy_named(&stream.policy));
         let table = policy.and_then(|policy| Table::new(TableId(0), &schema, policy, &[]).ok());
         let owner = StreamRows {

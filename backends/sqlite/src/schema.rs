@@ -119,13 +119,8 @@ pub(crate) fn ensure(sql: &Connection, previous: Option<&PreviousTable>, table: 
         None if exists(sql, &table.target)? => {}
         None => run(sql, &definition(table))?,
     }
-    let existing = columns(sql, &table.target)?;
-    for column in &table.schema.columns {
-        if find(&existing, column)?.is_none() {
-            run(sql, &addition(table, column))?;
-        }
-    }
-    enforce_key(sql, table, &existing)?;
+    add_missing(sql, table, table.schema.columns.iter())?;
+    enforce_key(sql, table)?;
     check(sql, table)
 }
 
@@ -136,10 +131,8 @@ pub(crate) fn check(sql: &Connection, table: &Table) -> Result<()> {
     let existing = columns(sql, &table.target)?;
     for column in &table.schema.columns {
         let (name, target) = (&column.name, &table.target);
-        let Some(found @ ExistingColumn { declared, .. }) = find(&existing, column)? else {
-            return Err(Error::failed(format!("{target} has lost its column {name} at the target"))
-                .fix(format!("put it back, or to go on without its values: {};", addition(table, column))));
-        };
+        let found @ ExistingColumn { declared, .. } =
+            find(&existing, column)?.ok_or_else(|| lost_column(table, column))?;
         if !found.keeps_values(column.column_type) {
             return Err(Error::failed(format!("{target} declares {name} as {declared}, which would alter its values"))
                 .fix("make the table anew with no type on that column, or drop it if it is empty and new"));
@@ -197,19 +190,31 @@ fn definition(table: &Table) -> String {
     }
     let is_clustered =
         has_not_null_key(schema) && schema.columns.iter().all(|column| column.column_type.is_comparable());
-    format!(
-        "{start}, PRIMARY KEY ({})){}",
-        column_list(schema, &schema.key),
-        if is_clustered { " WITHOUT ROWID" } else { "" }
-    )
+    let storage = if is_clustered { " WITHOUT ROWID" } else { "" };
+    format!("{start}, PRIMARY KEY ({})){storage}", column_list(schema, &schema.key))
+}
+
+fn lost_column(table: &Table, column: &Column) -> Error {
+    Error::failed(format!("{} has lost its column {} at the target", table.target, column.name))
+        .fix(format!("put it back, or to go on without its values: {};", addition(table, column)))
+}
+
+fn add_missing<'a>(sql: &Connection, table: &Table, wanted: impl Iterator<Item = &'a Column>) -> Result<()> {
+    let existing = columns(sql, &table.target)?;
+    for column in wanted {
+        if find(&existing, column)?.is_none() {
+            run(sql, &addition(table, column))?;
+        }
+    }
+    Ok(())
 }
 
 fn addition(table: &Table, column: &Column) -> String {
     format!("ALTER TABLE {} ADD COLUMN {}", sql_name(&table.target), quoted(&column.name))
 }
 
-fn enforce_key(sql: &Connection, table: &Table, existing: &[ExistingColumn]) -> Result<()> {
-    let schema = &table.schema;
+fn enforce_key(sql: &Connection, table: &Table) -> Result<()> {
+    let (schema, existing) = (&table.schema, columns(sql, &table.target)?);
     let primary: Vec<_> = existing.iter().filter(|column| column.is_in_primary_key).collect();
     let is_in_key = |name| schema.column_named(name).is_some_and(|column| schema.key.contains(&column.id));
     if schema.key.is_empty() || primary.len() == schema.key.len() && primary.iter().all(|it| is_in_key(&it.name)) {
@@ -299,10 +304,7 @@ fn follow_columns(sql: &Connection, before: &TableSchema, table: &Table) -> Resu
     for old in &before.columns {
         let new = table.schema.column(old.id);
         match new {
-            Some(new) if !is_there(&old.name) && !is_there(&new.name) => {
-                return Err(Error::failed(format!("{} has lost its column {} at the target", table.target, old.name))
-                    .fix(format!("put it back, or to go on without its values: {};", addition(table, old))));
-            }
+            Some(new) if !is_there(&old.name) && !is_there(&new.name) => return Err(lost_column(table, old)),
             _ if !is_there(&old.name) || new.is_some_and(|new| new.name == old.name) => {}
             _ => {
                 alter(format!("RENAME COLUMN {} TO {TEMPORARY_NAME}_{}", quoted(&old.name), old.id))?;
@@ -314,12 +316,7 @@ fn follow_columns(sql: &Connection, before: &TableSchema, table: &Table) -> Resu
         alter(format!("RENAME COLUMN {TEMPORARY_NAME}_{} TO {}", old.id, quoted(&new.name)))?;
     }
     // Additions come before drops, because a table can't be left without a column.
-    let existing = columns(sql, &table.target)?;
-    for column in table.schema.columns.iter().filter(|column| before.column(column.id).is_none()) {
-        if find(&existing, column)?.is_none() {
-            run(sql, &addition(table, column))?;
-        }
-    }
+    add_missing(sql, table, table.schema.columns.iter().filter(|column| before.column(column.id).is_none()))?;
     renamed.iter().filter(|(_, new)| new.is_none()).try_for_each(|(old, _)| {
         alter(format!("DROP COLUMN {TEMPORARY_NAME}_{}", old.id)).map_err(|error| {
             error.within(format!("cannot drop {}", old.name)).fix("drop the index, view or trigger that uses it")
@@ -329,10 +326,9 @@ fn follow_columns(sql: &Connection, before: &TableSchema, table: &Table) -> Resu
 
 /// Oracle pads the values of a CHAR that grows, or that was a VARCHAR2, and sends no change for it.
 fn pad_widened(sql: &Connection, before: &TableSchema, table: &Table) -> Result<()> {
-    for column in
-        table.schema.columns.iter().filter(|column| matches!(column.column_type.kind, DataType::Char | DataType::NChar))
-    {
-        if before.column(column.id).is_none_or(|old| old.column_type == column.column_type) {
+    for column in &table.schema.columns {
+        let is_padded = matches!(column.column_type.kind, DataType::Char | DataType::NChar);
+        if !is_padded || before.column(column.id).is_none_or(|old| old.column_type == column.column_type) {
             continue;
         }
         let (name, size) = (quoted(&column.name), column.column_type.size.unwrap_or(1).min(2000));

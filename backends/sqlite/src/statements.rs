@@ -26,13 +26,8 @@ pub(crate) struct Statements<'a> {
 
 impl<'a> Statements<'a> {
     pub(crate) fn new(sql: &'a Connection) -> Self {
-        Self {
-            sql,
-            prepared: HashMap::default(),
-            checked: HashSet::default(),
-            signature: Vec::new(),
-            text: String::new(),
-        }
+        let (prepared, checked, signature, text) = Default::default();
+        Self { sql, prepared, checked, signature, text }
     }
 
     pub(crate) fn forget(&mut self) {

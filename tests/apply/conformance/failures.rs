@@ -1,7 +1,5 @@
 //! A failure is pinned on its transaction, holds only its stream, and ends when its cause does.
 
-use redoferry_common::{Change, Op, TableId};
-
 use crate::rig::*;
 
 fn a_duplicate_in_the_middle_of_a_group_is_pinned_logged_once_and_outlived<D: Database>() {
@@ -16,33 +14,23 @@ fn a_duplicate_in_the_middle_of_a_group_is_pinned_logged_once_and_outlived<D: Da
     assert_eq!(node.rows("SELECT min(ID), count(*) FROM APP.STOCK"), ["-59 119"]);
 
     // The second stream is served only after the restart, which has the first try again too.
-    node.policy = "witness".to_owned();
-    node.write_policy("create_tables = true\n[[table]]\nname = 'APP.OTHER'");
-    node.restart();
-    node.apply(&[
-        schema(1, "APP.OTHER", &["ID NUMBER", "NAME VARCHAR2(9)"], &[0]),
-        transaction(1, [insert(1, "flows")]),
-    ]);
+    node.add_stream("witness", "create_tables = true\n[[table]]\nname = 'APP.OTHER'");
+    node.apply(&[schema(1, "APP.OTHER", &PLAIN, &[0]), transaction(1, [insert(1, "flows")])]);
     assert_eq!(node.rows("SELECT * FROM APP.OTHER"), ["1 flows"]);
 
     node.policy = "main".to_owned();
     node.execute("DELETE FROM APP.STOCK WHERE ID = 60");
     node.settle();
     assert_eq!(node.rows("SELECT count(*) FROM APP.STOCK"), ["200"]);
-    assert_eq!(
-        node.rows("SELECT XID, SCN, TABLE_NAME, ROW_KEY, ORA_CODE FROM REDOFERRY_LOG WHERE EVENT = 'FAILED'"),
-        ["1.2.60 60 APP.STOCK ID = 60 1"]
-    );
+    let found = node.rows("SELECT XID, SCN, TABLE_NAME, ROW_KEY, ORA_CODE FROM REDOFERRY_LOG WHERE EVENT = 'FAILED'");
+    assert_eq!(found, ["1.2.60 60 APP.STOCK ID = 60 1"]);
 }
 
 fn an_update_or_delete_must_find_its_row<D: Database>() {
     for missing in [update(2, "b"), delete(2), change(Op::Update, &[number(0, 2)], &[])] {
         let mut node = Node::<D>::start(EVERY_TABLE);
-        let failure = node.refuse(&[stock(), transaction(1, [insert(1, "a"), missing])]);
-        assert!(
-            ["row (ID = 2): ", ".STOCK has no such row"].iter().all(|part| failure.to_string().contains(part)),
-            "{failure}"
-        );
+        let failure = node.refuse_with(&[stock(), transaction(1, [insert(1, "a"), missing])], ".STOCK has no such row");
+        assert!(failure.to_string().contains("row (ID = 2): "), "{failure}");
         assert_eq!(node.rows("SELECT count(*) FROM APP.STOCK"), ["0"]);
         node.execute("INSERT INTO APP.STOCK VALUES (2, 'put back')");
         node.settle();
@@ -51,8 +39,7 @@ fn an_update_or_delete_must_find_its_row<D: Database>() {
 
 fn a_table_or_route_that_is_added_to_the_policies_needs_no_restart<D: Database>() {
     let mut node = Node::<D>::start("create_tables = true\n[[table]]\nname = 'APP.OTHER'");
-    let failure = node.refuse(&[stock(), transaction(1, [insert(1, "a")])]);
-    assert!(failure.message.contains("doesn't name APP.STOCK"), "{failure}");
+    node.refuse_with(&[stock(), transaction(1, [insert(1, "a")])], "doesn't name APP.STOCK");
     node.write_policy("create_tables = true\n[[table]]\nname = 'APP.STOCK'\ntarget = 'APP.GOODS'");
     node.settle();
     node.policy = "later".to_owned();

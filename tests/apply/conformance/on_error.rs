@@ -2,7 +2,7 @@
 
 use redoferry_apply::{parked_and_skipped, preview_transaction};
 use redoferry_common::config::Config;
-use redoferry_common::{ApplyReport, ChunkPurpose, ControlEvent, Instruction, Key, StreamPosition, TableId, Value};
+use redoferry_common::{ApplyReport, Instruction, Key, StreamPosition};
 
 use crate::rig::*;
 
@@ -88,10 +88,8 @@ fn under_overwrite_the_source_wins_and_a_missing_row_is_asked_for<D: Database>()
     let mut node = Node::<D>::start(&format!("on_error = 'overwrite'\n{EVERY_TABLE}"));
     node.apply(&[schema(1, "APP.STOCK", &["ID NUMBER(9)", "NAME VARCHAR2(20)", "MORE NUMBER"], &[0])]);
     node.execute("INSERT INTO APP.STOCK VALUES (2, 'stray', 0);\nINSERT INTO APP.STOCK VALUES (3, 'stray', 0)");
-    node.apply(&[transaction(
-        1,
-        [insert(1, "a"), insert(2, "b"), delete(9), moved(1, 3), update(7, "g"), moved(7, 8)],
-    )]);
+    let changes = [insert(1, "a"), insert(2, "b"), delete(9), moved(1, 3), update(7, "g"), moved(7, 8)];
+    node.apply(&[transaction(1, changes)]);
     assert_eq!(node.rows(ROWS), ["2 b", "3 a"]);
     assert_eq!(events(&node), ["OVERWRITTEN2"; 4]);
     assert_eq!(node.settle().wanted, [(TableId(1), Key(vec![Value::integer(8)]))]);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use redoferry_common::{Batch, ControlEvent, LogPosition, StreamPosition};
+use redoferry_common::{Batch, StreamPosition};
 
 use crate::rig::*;
 
@@ -50,8 +50,7 @@ fn the_target_equals_the_source_through_restarts_and_lost_inboxes<D: Database>()
 }
 
 fn a_crash_between_commit_and_report_applies_nothing_twice<D: Database>() {
-    let mut node = Node::<D>::start(EVERY_TABLE);
-    node.apply(&[schema(1, "APP.STOCK", &["ID NUMBER", "NAME VARCHAR2(9)"], &[])]);
+    let mut node = Node::<D>::after(&[schema(1, "APP.STOCK", &["ID NUMBER", "NAME VARCHAR2(9)"], &[])]);
     node.stop();
     node.send(&[transaction(1, [insert(1, "once")])]);
     fs::copy(node.path("state/inbox.db"), node.path("unreported.db")).unwrap();
@@ -76,8 +75,7 @@ fn a_transaction_waits_for_its_last_part<D: Database>() {
 }
 
 fn a_target_restored_under_a_running_node_asks_for_a_refill<D: Database>() {
-    let mut node = Node::<D>::start(EVERY_TABLE);
-    node.apply(&[stock(), transaction(1, [insert(1, "a")])]);
+    let mut node = Node::<D>::after(&[stock(), transaction(1, [insert(1, "a")])]);
     node.apply(&[transaction(2, [insert(2, "b")])]);
     node.execute("DELETE FROM APP.STOCK WHERE ID = 2;\nUPDATE REDOFERRY_CHECKPOINT SET ENTRY = 2");
     node.send(&[transaction(3, [insert(3, "c")])]);
@@ -90,8 +88,7 @@ fn a_target_restored_under_a_running_node_asks_for_a_refill<D: Database>() {
 }
 
 fn another_history_is_not_applied_on_top<D: Database>() {
-    let mut node = Node::<D>::start(EVERY_TABLE);
-    node.apply(&[stock()]);
+    let mut node = Node::<D>::after(&[stock()]);
     node.stop();
     fs::remove_dir_all(node.path("state")).unwrap();
     let start = StreamPosition { identity: 5, ..StreamPosition::default() };

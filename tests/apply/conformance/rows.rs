@@ -1,20 +1,16 @@
 //! Changes to rows that a plain replay gets wrong.
 
-use redoferry_common::Op;
-
 use crate::rig::*;
 
 fn keys_and_unique_values_may_shift_and_trade_places<D: Database>() {
-    let mut node = Node::<D>::start(EVERY_TABLE);
-    node.apply(&[stock()]);
+    let mut node = Node::<D>::after(&[stock()]);
     node.execute("CREATE UNIQUE INDEX APP.NAMES ON APP.STOCK (NAME)");
     run_statements(&mut node);
     assert_eq!(node.rows("SELECT * FROM APP.STOCK ORDER BY ID"), AFTER_STATEMENTS);
 }
 
 fn a_stray_row_in_the_way_of_a_move_is_never_taken_for_the_moved_one<D: Database>() {
-    let mut node = Node::<D>::start(EVERY_TABLE);
-    node.apply(&[stock(), transaction(1, [insert(1, "a")])]);
+    let mut node = Node::<D>::after(&[stock(), transaction(1, [insert(1, "a")])]);
     node.execute("INSERT INTO APP.STOCK VALUES (2, 'stray')");
     assert_eq!(node.refuse(&[transaction(2, [moved(1, 2), touch(2), delete(2)])]).ora, Some(1));
 }
@@ -22,7 +18,7 @@ fn a_stray_row_in_the_way_of_a_move_is_never_taken_for_the_moved_one<D: Database
 fn equal_keyless_rows_each_get_their_own_large_lob<D: Database>() {
     let (mut node, start) = (Node::<D>::start(EVERY_TABLE), "x".repeat(256 << 10));
     let row = |end| [insert(1, &start), change(Op::LobAppend, &[number(0, 1)], &[text(1, end)])];
-    node.apply(&[schema(1, "APP.T", &["ID NUMBER", "WORDS CLOB"], &[]), transaction(1, [row("a"), row("b")].concat())]);
+    node.apply(&[table_t(&["ID NUMBER", "WORDS CLOB"], &[]), transaction(1, [row("a"), row("b")].concat())]);
     for end in ["xa", "xb"] {
         assert_eq!(node.rows(&format!("SELECT count(*) FROM APP.T WHERE WORDS LIKE '%{end}'")), ["1"], "{end}");
     }
@@ -36,29 +32,29 @@ fn a_column_that_an_insert_leaves_out_is_null_whatever_the_default<D: Database>(
 }
 
 fn one_of_equal_keyless_rows_is_changed<D: Database>() {
-    let mut node = Node::<D>::start(EVERY_TABLE);
-    node.apply(&[schema(1, "APP.T", &["A NUMBER", "B VARCHAR2(9)"], &[]), transaction(1, changes_to_duplicates())]);
+    let node =
+        Node::<D>::after(&[table_t(&["A NUMBER", "B VARCHAR2(9)"], &[]), transaction(1, changes_to_duplicates())]);
     assert_eq!(node.rows("SELECT * FROM APP.T ORDER BY B NULLS FIRST"), ["1 NULL", "1 x"]);
 }
 
 fn keyless_rows_that_may_differ_in_a_lob_are_ambiguous<D: Database>() {
     let mut node = Node::<D>::start(EVERY_TABLE);
     let rows = [insert(1, "one"), insert(1, "other"), insert(2, "alone"), delete(2)];
-    node.apply(&[schema(1, "APP.T", &LOB_COLUMNS, &[]), transaction(1, rows)]);
-    let failure = node.refuse(&[transaction(2, [delete(1)])]);
-    assert!(failure.message.contains("more than one row"), "{failure}");
+    node.apply(&[table_t(&LOB_COLUMNS, &[]), transaction(1, rows)]);
+    node.refuse_with(&[transaction(2, [delete(1)])], "more than one row");
     assert_eq!(node.rows("SELECT count(*) FROM APP.T"), ["2"]);
 }
 
 fn lobs_are_patched_by_code_point_and_by_byte<D: Database>() {
-    let mut node = Node::<D>::start(EVERY_TABLE);
-    node.apply(&[schema(1, "APP.T", &LOB_COLUMNS, &[0])]);
+    let mut node = Node::<D>::after(&[table_t(&LOB_COLUMNS, &[0])]);
     node.apply(&lob_patches());
     node.apply(&[digests_of(&[patched_row()], &[0])]);
     assert_eq!(node.settle().findings, []);
     let patch_of_null = change(Op::LobAppend, &[number(0, 2)], &[text(1, "more")]);
-    let failure = node.refuse(&[transaction(2, [change(Op::Insert, &[], &[number(0, 2)]), patch_of_null])]);
-    assert!(failure.message.contains("NULL at the target"), "{failure}");
+    node.refuse_with(
+        &[transaction(2, [change(Op::Insert, &[], &[number(0, 2)]), patch_of_null])],
+        "NULL at the target",
+    );
 }
 
 on_every_target!(

@@ -1,9 +1,7 @@
 //! Loads, repairs and digests among concurrent changes.
 
 use fastrand::Rng;
-use redoferry_common::{
-    Cell, Change, ChunkPurpose, ControlEvent, DataType, Digests, Entry, Key, LogPosition, Op, TableId, Value,
-};
+use redoferry_common::{DataType, Digests, Key};
 
 use crate::rig::*;
 
@@ -12,7 +10,7 @@ fn a_load_among_changes_and_straggling_commits_ends_equal<D: Database>() {
     for seed in 0..D::LOAD_SEEDS {
         let (mut source, mut random) = (Source::new(seed), Rng::with_seed(!seed));
         (0..20).for_each(|_| drop(source.commit(false)));
-        let mut entries = vec![load_of(seed, schema(1, "APP.T", &Source::COLUMNS, &[0]))];
+        let mut entries = vec![load_of(seed, table_t(&Source::COLUMNS, &[0]))];
         let mut after = None;
         loop {
             entries.extend((0..random.u8(..4)).map(|_| source.commit(true)));
@@ -53,14 +51,12 @@ fn chunks_for_another_node_or_an_older_load_are_passed_over<D: Database>() {
 }
 
 fn a_cancelled_load_is_no_longer_awaited<D: Database>() {
-    let mut node = Node::<D>::start(EVERY_TABLE);
-    node.apply(&[begin_load(1), ControlEvent::LoadCancelled { table: TableId(1) }.into()]);
+    let node = Node::<D>::after(&[begin_load(1), ControlEvent::LoadCancelled { table: TableId(1) }.into()]);
     assert_eq!(node.settle().loading, 0);
 }
 
 fn a_table_that_has_left_the_origin_no_longer_differs<D: Database>() {
-    let mut node = Node::<D>::start(EVERY_TABLE);
-    node.apply(&[stock(), ControlEvent::Digests(Digests::gap(TableId(1), "ship")).into()]);
+    let mut node = Node::<D>::after(&[stock(), ControlEvent::Digests(Digests::gap(TableId(1), "ship")).into()]);
     assert_eq!(node.settle().drifts().count(), 1);
     node.apply(&[ControlEvent::LoadCancelled { table: TableId(1) }.into()]);
     assert_eq!(node.settle().drifts().count(), 0);
@@ -68,8 +64,7 @@ fn a_table_that_has_left_the_origin_no_longer_differs<D: Database>() {
 
 fn a_load_that_was_given_up_holds_only_a_destination_that_awaits_it<D: Database>() {
     let given_up = |newest_id| ControlEvent::LoadAborted { newest_id, tables: vec![TableId(1)], audience: None }.into();
-    let mut node = Node::<D>::start(EVERY_TABLE);
-    node.apply(&[begin_load(1), begin_load(2), given_up(1)]);
+    let mut node = Node::<D>::after(&[begin_load(1), begin_load(2), given_up(1)]);
     let failure = node.refuse(&[given_up(2)]);
     assert!(failure.message.contains("given up") && failure.fix.contains("redoferry mend --policy"), "{failure}");
 }
@@ -84,16 +79,14 @@ fn a_repaired_table_is_whole_only_once_the_stream_has_reached_what_the_repair_sh
 }
 
 fn a_repair_that_fails_is_logged_and_holds_nothing<D: Database>() {
-    let mut node = Node::<D>::start(EVERY_TABLE);
-    node.apply(&[stock(), transaction(1, [insert(1, "a"), insert(2, "b"), insert(3, "c"), insert(9, "z")])]);
+    let mut node =
+        Node::<D>::after(&[stock(), transaction(1, [insert(1, "a"), insert(2, "b"), insert(3, "c"), insert(9, "z")])]);
     node.execute("CREATE UNIQUE INDEX APP.NAMES ON APP.STOCK (NAME)");
     let repair = |rows: [Change; 2]| rows_of(ChunkPurpose::Repair, 5, (Some(1), Some(5)), rows);
     node.apply(&[repair([insert(2, "z"), insert(4, "d")]), repair([insert(2, "c"), insert(4, "b")])]);
     assert_eq!(node.rows("SELECT * FROM APP.STOCK ORDER BY ID"), ["1 a", "2 c", "4 b", "9 z"]);
-    assert_eq!(
-        node.rows("SELECT EVENT FROM REDOFERRY_LOG WHERE TABLE_NAME IS NOT NULL ORDER BY FIRST_ENTRY"),
-        ["FAILED", "REPAIRED"]
-    );
+    let found = node.rows("SELECT EVENT FROM REDOFERRY_LOG WHERE TABLE_NAME IS NOT NULL ORDER BY FIRST_ENTRY");
+    assert_eq!(found, ["FAILED", "REPAIRED"]);
 }
 
 /// A database may sort these in another order than ours.
@@ -116,7 +109,7 @@ fn digests_find_the_one_part_that_differs_whatever_the_keys_type<D: Database>() 
     ] {
         let mut node = Node::<D>::start(EVERY_TABLE);
         let rows = rising.map(|text| vec![number(0, 7), Cell::new(1, Value::parse(kind, text).unwrap()), number(2, 0)]);
-        let table = schema(1, "APP.T", &["SITE NUMBER", &format!("K {declared}"), "V NUMBER"], &[0, 1]);
+        let table = table_t(&["SITE NUMBER", &format!("K {declared}"), "V NUMBER"], &[0, 1]);
         node.apply(&[table, transaction(1, inserts(&rows))]);
         node.apply(&[digests_of(&rows, &[0, 1])]);
         assert_eq!(node.settle().findings, [], "{declared}");
@@ -128,7 +121,7 @@ fn digests_find_the_one_part_that_differs_whatever_the_keys_type<D: Database>() 
 
 fn a_load_after_a_missed_drop_and_rename_takes_over_the_table_of_that_name<D: Database>() {
     let mut node = Node::<D>::start(EVERY_TABLE);
-    let named = |id, name| schema(id, name, &["ID NUMBER(9)", "NAME VARCHAR2(20)"], &[0]);
+    let named = |id, name| schema(id, name, &PLAIN, &[0]);
     node.apply(&[stock(), named(2, "APP.GOODS"), transaction(1, [insert(1, "a")])]);
     node.execute("INSERT INTO APP.GOODS VALUES (7, 'was dropped')");
     let rows = rows_of(ChunkPurpose::Load { id: 4 }, 5, (None, None), [insert(2, "b")]);
@@ -139,7 +132,7 @@ fn a_load_after_a_missed_drop_and_rename_takes_over_the_table_of_that_name<D: Da
 
 fn truncate_and_drop_take_only_the_rows_that_the_stream_owns<D: Database>() {
     let mut node = Node::<D>::start(&format!("ddl = 'apply'\n{EVERY_TABLE}\nrows = {{ NAME = ['a', 'b'] }}"));
-    let table = schema(1, "APP.T", &["ID NUMBER", "NAME CHAR(2)"], &[0]);
+    let table = table_t(&["ID NUMBER", "NAME CHAR(2)"], &[0]);
     node.apply(&[table, transaction(1, [insert(1, "a "), insert(2, "b ")])]);
     node.execute("INSERT INTO APP.T VALUES (3, 'c ')");
     node.apply(&[chunk(ChunkPurpose::Truncate), transaction(60, [insert(1, "b ")])]);

@@ -1,15 +1,13 @@
 //! Array DML gives what one change at a time gives, in far fewer round trips.
 
 use fastrand::Rng;
-use redoferry_common::{Change, Entry, Op, TableId};
 
 use super::helpers::*;
 use crate::rig::*;
 
 fn round_trips(node: &Node<Oracle>) -> u64 {
-    node.rows("SELECT TO_CHAR(VALUE) FROM V$SYSSTAT WHERE NAME = 'SQL*Net roundtrips to/from client'")[0]
-        .parse()
-        .unwrap()
+    let query = "SELECT TO_CHAR(VALUE) FROM V$SYSSTAT WHERE NAME = 'SQL*Net roundtrips to/from client'";
+    node.rows(query)[0].parse().unwrap()
 }
 
 /// Children follow parents that come and go, and pass a few unique labels around.
@@ -54,7 +52,7 @@ fn rows_after(entries: &[Entry], has_triggers: bool, has_labels: bool) -> (Vec<S
         node.execute(&format!("CREATE TRIGGER {table}_G BEFORE INSERT ON {table} FOR EACH ROW BEGIN NULL; END;"));
     }
     let child = schema(2, "APP.C", &["ID NUMBER(9)", "PARENT NUMBER(9)", "LABEL NUMBER"], &[0]);
-    node.apply(&[schema(1, "APP.T", &Source::COLUMNS, &[0]), child]);
+    node.apply(&[table_t(&Source::COLUMNS, &[0]), child]);
     let before = round_trips(&node);
     node.apply(entries);
     let trips = round_trips(&node) - before;

@@ -1,7 +1,5 @@
 //! A node whose policy creates no tables.
 
-use redoferry_common::Entry;
-
 use crate::rig::*;
 
 pub(super) const ROWS: &str = "SELECT ID || ' ' || NAME FROM APP.T ORDER BY 1";
@@ -12,9 +10,16 @@ pub(super) fn under(terms: &str) -> Node<Oracle> {
     Node::start(&format!("{terms}\n{POLICY}"))
 }
 
+/// The target has made `APP.T` itself, with these columns.
+pub(super) fn with_own_table(columns: &str) -> Node<Oracle> {
+    let node = under("");
+    node.execute(&format!("CREATE TABLE APP.T ({columns})"));
+    node
+}
+
 pub(super) fn with_table(columns: &[&str], key: &[u16]) -> Node<Oracle> {
     let mut node = under("");
-    follow(&mut node, schema(1, "APP.T", columns, key));
+    follow(&mut node, table_t(columns, key));
     node
 }
 

@@ -4,9 +4,7 @@ use std::env;
 
 use redoferry_apply::TableRecord;
 use redoferry_common::codec::frame;
-use redoferry_common::{
-    Cell, ChunkPurpose, Class, ControlEvent, DataType, Entry, Key, LogPosition, Op, TableId, Value,
-};
+use redoferry_common::{Class, DataType, Key};
 
 use super::helpers::*;
 use crate::rig::*;
@@ -45,7 +43,7 @@ fn lobs_are_streamed_and_patched() {
     assert_eq!(node.target.value("WORDS CLOB"), Value::text("a  é船  z"));
     assert_eq!(node.target.value("DATA BLOB"), Value::Bytes([1, 0, 3, 0, 9].into()));
 
-    follow(&mut node, schema(1, "APP.T", &["ID NUMBER", "WORDS CLOB", "DATA BLOB", "WIDE NCLOB"], &[0]));
+    follow(&mut node, table_t(&["ID NUMBER", "WORDS CLOB", "DATA BLOB", "WIDE NCLOB"], &[0]));
     let words = "a船😀".repeat(32 << 10);
     let pieces = [text(1, &words), Cell::new(2, Value::Bytes(words.as_bytes().into())), text(3, &words)];
     let appends = pieces.clone().map(|piece| change(Op::LobAppend, &[number(0, 1)], &[piece]));
@@ -60,7 +58,7 @@ fn lobs_are_streamed_and_patched() {
 fn ddl_holds_until_the_statements_given_are_run() {
     let mut node = with_table(&["ID NUMBER(9)", "OLD VARCHAR2(20)", "GONE DATE"], &[0]);
     node.apply(&[transaction(1, [insert(1, "a")])]);
-    follow(&mut node, schema(1, "APP.T", &["ID NUMBER(9)", "NAME VARCHAR2(20)", "", "ADDED RAW(4)"], &[0]));
+    follow(&mut node, table_t(&["ID NUMBER(9)", "NAME VARCHAR2(20)", "", "ADDED RAW(4)"], &[0]));
     assert_eq!(node.rows(ROWS), ["1 a"]);
     node.apply(&[chunk(ChunkPurpose::Truncate), transaction(60, [insert(2, "b")])]);
     assert_eq!(node.rows(ROWS), ["2 b"]);
@@ -70,14 +68,15 @@ fn ddl_holds_until_the_statements_given_are_run() {
 #[test]
 #[ignore = "needs Oracle or the lab"]
 fn defaults_and_virtual_columns_are_passed_over_and_nothing_is_rounded() {
-    let mut node = under("");
-    node.execute("CREATE TABLE APP.T (ID NUMBER(9), NAME VARCHAR2(20) DEFAULT 'x', TWICE NUMBER AS (ID * 2))");
-    let table = schema(1, "APP.T", &["ID NUMBER", "NAME VARCHAR2(20)", "TWICE NUMBER"], &[0]);
+    let mut node = with_own_table("ID NUMBER(9), NAME VARCHAR2(20) DEFAULT 'x', TWICE NUMBER AS (ID * 2)");
+    let table = table_t(&["ID NUMBER", "NAME VARCHAR2(20)", "TWICE NUMBER"], &[0]);
     let only_virtual = change(Op::Update, &[number(0, 1)], &[number(2, 2)]);
     node.apply(&[table, transaction(1, [change(Op::Insert, &[], &[number(0, 1), number(2, 2)]), only_virtual])]);
     assert_eq!(node.rows(ROWS), ["1 "]);
-    let failure = node.refuse(&[transaction(2, [change(Op::Insert, &[], &[Cell::new(0, Value::scaled(25, 1))])])]);
-    assert!(failure.message.contains("would round 2.5"), "{failure}");
+    node.refuse_with(
+        &[transaction(2, [change(Op::Insert, &[], &[Cell::new(0, Value::scaled(25, 1))])])],
+        "would round 2.5",
+    );
 }
 
 #[test]
@@ -95,9 +94,8 @@ fn one_of_equal_keyless_rows_is_changed_even_if_the_commit_gets_no_answer() {
 #[test]
 #[ignore = "needs Oracle or the lab"]
 fn a_refused_login_ends_apply() {
-    let error = Node::<Oracle>::start_with(POLICY, |target| target.password_variable = "REDOFERRY_TEST_TARGET")
-        .outcome()
-        .unwrap_err();
+    let mut node = Node::<Oracle>::start_with(POLICY, |target| target.password_variable = "REDOFERRY_TEST_TARGET");
+    let error = node.outcome().unwrap_err();
     assert_eq!((error.class(), error.ora()), (Class::Usage, Some(1017)));
 }
 
@@ -106,17 +104,16 @@ fn a_refused_login_ends_apply() {
 fn ddl_is_applied_when_the_policy_says_so() {
     let mut node = under("ddl = 'apply'");
     node.apply(&[
-        schema(1, "APP.T", &["ID NUMBER(9)", "OLD VARCHAR2(2)", "GONE DATE"], &[0]),
+        table_t(&["ID NUMBER(9)", "OLD VARCHAR2(2)", "GONE DATE"], &[0]),
         transaction(1, [insert(1, "a")]),
-        schema(1, "APP.T", &["ID NUMBER(9)", "NAME VARCHAR2(2)", "", "ADDED NUMBER"], &[0]),
-        schema(1, "APP.T", &["ID NUMBER(9)", "NAME VARCHAR2(20)", "", "ADDED NUMBER"], &[0]),
+        table_t(&["ID NUMBER(9)", "NAME VARCHAR2(2)", "", "ADDED NUMBER"], &[0]),
+        table_t(&["ID NUMBER(9)", "NAME VARCHAR2(20)", "", "ADDED NUMBER"], &[0]),
         transaction(2, [change(Op::Insert, &[], &[number(0, 2), text(1, "wider"), number(3, 7)])]),
     ]);
     assert_eq!(node.rows("SELECT NAME || ADDED FROM APP.T ORDER BY ID"), ["a", "wider7"]);
-    let columns = &format!(
-        "SELECT COLUMN_NAME FROM ALL_TAB_COLS WHERE OWNER = '{}' AND TABLE_NAME = 'T' ORDER BY 1",
-        node.target.schema
-    );
+    let owner = &node.target.schema;
+    let columns =
+        &format!("SELECT COLUMN_NAME FROM ALL_TAB_COLS WHERE OWNER = '{owner}' AND TABLE_NAME = 'T' ORDER BY 1");
     assert_eq!(node.rows(columns), ["ADDED", "ID", "NAME"]);
     node.apply(&[ControlEvent::TableDropped { table: TableId(1) }.into()]);
     assert_eq!(node.rows(columns), [""; 0]);
@@ -127,8 +124,8 @@ fn ddl_is_applied_when_the_policy_says_so() {
 fn ddl_is_ignored_when_the_policy_says_so() {
     let mut node = under("ddl = 'ignore'\ncreate_tables = true");
     node.apply(&[
-        schema(1, "APP.T", &["ID NUMBER(9)", "NAME VARCHAR2(20)", "GONE DATE"], &[0]),
-        schema(1, "APP.T", &["ID NUMBER(9)", "NAME VARCHAR2(20)", "", "ADDED CLOB"], &[0]),
+        table_t(&["ID NUMBER(9)", "NAME VARCHAR2(20)", "GONE DATE"], &[0]),
+        table_t(&["ID NUMBER(9)", "NAME VARCHAR2(20)", "", "ADDED CLOB"], &[0]),
         transaction(1, [change(Op::Insert, &[], &[number(0, 1), text(1, "a"), text(3, "b")])]),
         transaction(2, [Op::Update, Op::LobAppend].map(|op| change(op, &[number(0, 1)], &[text(3, "c")]))),
         ControlEvent::TableDropped { table: TableId(1) }.into(),
@@ -140,8 +137,8 @@ fn ddl_is_ignored_when_the_policy_says_so() {
 #[ignore = "needs Oracle or the lab"]
 fn a_created_table_is_not_altered_under_hold_nor_made_anew_when_it_vanishes() {
     let mut node = under("create_tables = true");
-    node.apply(&[schema(1, "APP.T", &["ID NUMBER(9)", "NAME VARCHAR2(2)"], &[0])]);
-    follow(&mut node, schema(1, "APP.T", &PLAIN, &[0]));
+    node.apply(&[table_t(&["ID NUMBER(9)", "NAME VARCHAR2(2)"], &[0])]);
+    follow(&mut node, table_t(&PLAIN, &[0]));
     node.execute("DROP TABLE APP.T");
     assert_eq!(node.refuse(&[transaction(1, [insert(1, "a")])]).ora, Some(942));
 }
@@ -179,23 +176,20 @@ fn rows_that_trade_keys_may_change_columns_of_any_type() {
 #[test]
 #[ignore = "needs Oracle or the lab"]
 fn a_float_rounds_nothing_even_while_rows_trade_keys() {
-    let mut node = under("");
-    node.execute("CREATE TABLE APP.T (ID NUMBER(9) PRIMARY KEY, NAME FLOAT(5))");
+    let mut node = with_own_table("ID NUMBER(9) PRIMARY KEY, NAME FLOAT(5)");
     let rows = [(1, "-1200"), (2, "0.012")]
         .map(|(id, it)| change(Op::Insert, &[], &[number(0, id), parsed(1, DataType::Number, it)]));
-    node.apply(&[schema(1, "APP.T", &["ID NUMBER(9)", "NAME NUMBER"], &[0]), transaction(1, rows)]);
+    node.apply(&[table_t(&["ID NUMBER(9)", "NAME NUMBER"], &[0]), transaction(1, rows)]);
     assert_eq!(node.rows(ROWS), ["1 -1200", "2 .012"]);
-    let failure = node.refuse(&[swap(&[number(1, 102)])]);
-    assert!(failure.message.contains("would round 102"), "{failure}");
+    node.refuse_with(&[swap(&[number(1, 102)])], "would round 102");
 }
 
 #[test]
 #[ignore = "needs Oracle or the lab"]
 fn null_never_becomes_the_targets_default() {
     for set in [vec![number(0, 1)], vec![number(0, 1), Cell::new(1, Value::Null)]] {
-        let mut node = under("");
-        node.execute("CREATE TABLE APP.T (ID NUMBER(9) PRIMARY KEY, NAME VARCHAR2(20) DEFAULT ON NULL 'x')");
-        let entries = [schema(1, "APP.T", &PLAIN, &[0]), transaction(1, [change(Op::Insert, &[], &set)])];
+        let mut node = with_own_table("ID NUMBER(9) PRIMARY KEY, NAME VARCHAR2(20) DEFAULT ON NULL 'x'");
+        let entries = [table_t(&PLAIN, &[0]), transaction(1, [change(Op::Insert, &[], &set)])];
         assert!(node.refuse(&entries).message.contains("DEFAULT ON NULL"));
     }
 }
@@ -217,7 +211,7 @@ fn a_zoned_time_may_be_a_key_and_its_zone_tells_keyless_rows_apart() {
 #[ignore = "needs Oracle or the lab"]
 fn a_char_is_made_in_bytes_and_found_though_its_character_set_pads_it_otherwise() {
     let mut node = under("");
-    let fix = node.refuse(&[schema(1, "APP.T", &["CODE CHAR(4)"], &[0])]).fix;
+    let fix = node.refuse(&[table_t(&["CODE CHAR(4)"], &[0])]).fix;
     assert!(fix.contains("CHAR(4 BYTE)"), "{fix}");
     node.execute("CREATE TABLE APP.T (CODE CHAR(4 BYTE) PRIMARY KEY)");
     node.settle();
@@ -234,7 +228,7 @@ fn repair_and_truncate_take_the_streams_rows_and_no_others() {
         node.execute(&format!("CREATE TABLE APP.T (ID NUMBER(9) PRIMARY KEY, NAME {declared})"));
         node.execute("INSERT INTO APP.T VALUES (2, 'b')");
         let ids = "SELECT TO_CHAR(ID) FROM APP.T ORDER BY ID";
-        node.apply(&[schema(1, "APP.T", &["ID NUMBER(9)", "NAME CHAR(2)"], &[0]), transaction(1, [insert(1, "a ")])]);
+        node.apply(&[table_t(&["ID NUMBER(9)", "NAME CHAR(2)"], &[0]), transaction(1, [insert(1, "a ")])]);
         node.apply(&[rows_of(ChunkPurpose::Repair, 9, (None, None), [insert(3, "a ")])]);
         assert_eq!(node.rows(ids), ["2", "3"], "{declared}");
         node.apply(&[chunk(ChunkPurpose::Truncate)]);
@@ -247,9 +241,8 @@ fn repair_and_truncate_take_the_streams_rows_and_no_others() {
 #[ignore = "needs the lab"]
 fn lab_a_collation_that_ignores_case_misleads_neither_a_delete_nor_a_repair() {
     let node_with = |key: &[u16], names: [&str; 2]| {
-        let mut node = under("");
-        node.execute("CREATE TABLE APP.T (ID NUMBER(9), NAME VARCHAR2(20) COLLATE BINARY_CI)");
-        node.apply(&[schema(1, "APP.T", &PLAIN, key), transaction(1, names.map(|name| insert(1, name)))]);
+        let mut node = with_own_table("ID NUMBER(9), NAME VARCHAR2(20) COLLATE BINARY_CI");
+        node.apply(&[table_t(&PLAIN, key), transaction(1, names.map(|name| insert(1, name)))]);
         node
     };
     let mut node = node_with(&[], ["a", "A"]);
@@ -277,7 +270,7 @@ fn lab_a_trigger_is_not_missed_by_a_user_with_only_any_table_rights() {
     for grant in ["SELECT ON SYS.DBA_TRIGGERS", "SELECT ON APP.T"] {
         let mut node = node_with_grants(&["SELECT ANY TABLE, INSERT ANY TABLE"]);
         node.execute("CREATE TRIGGER APP.G BEFORE INSERT ON APP.T FOR EACH ROW BEGIN :NEW.NAME := 'fired'; END;");
-        let failure = node.refuse(&[schema(1, "APP.T", &PLAIN, &[0]), transaction(1, [insert(1, "a")])]);
+        let failure = node.refuse(&[table_t(&PLAIN, &[0]), transaction(1, [insert(1, "a")])]);
         assert!(failure.fix.contains("SYS.DBA_TRIGGERS"), "{failure}");
         node.execute(&format!("GRANT {grant} TO {}", node.target.user));
         node.wait_until(|report| report.failure.as_ref().is_some_and(|it| it.message.contains("would fire")));
@@ -289,11 +282,10 @@ fn lab_a_trigger_is_not_missed_by_a_user_with_only_any_table_rights() {
 fn lab_a_load_never_cascades_into_a_table_that_the_user_cannot_see() {
     let mut node = node_with_grants(&["SELECT, INSERT, UPDATE, DELETE ON APP.T", "SELECT ON SYS.DBA_CONSTRAINTS"]);
     node.execute("CREATE TABLE APP.C (PARENT NUMBER(9) REFERENCES APP.T ON DELETE CASCADE)");
-    node.apply(&[load_of(1, schema(1, "APP.T", &PLAIN, &[0]))]);
+    node.apply(&[load_of(1, table_t(&PLAIN, &[0]))]);
     node.execute("INSERT INTO APP.T VALUES (1, 'a')");
     node.execute("INSERT INTO APP.C VALUES (1)");
-    let failure = node.refuse(&[load_of(2, schema(1, "APP.T", &PLAIN, &[0]))]);
-    assert!(failure.message.contains("would cascade"), "{failure}");
+    node.refuse_with(&[load_of(2, table_t(&PLAIN, &[0]))], "would cascade");
 }
 
 #[test]

@@ -7,23 +7,20 @@ use redoferry_common::{
 
 /// Columns are written `NAME TYPE` and numbered by place. An empty one stands for an id that was dropped.
 pub(crate) fn schema(table: u32, name: &str, columns: &[&str], key: &[u16]) -> Entry {
-    let table = TableId(table);
     let (owner, name) = name.split_once('.').unwrap();
     let column = |(id, declared): (u16, &&str)| {
-        let (name, column_type) = declared.split_once(' ')?;
-        Some(Column {
-            id,
-            name: name.to_owned(),
-            column_type: ColumnType::parse(column_type),
-            nullable: !key.contains(&id),
-        })
+        let (name, declared) = declared.split_once(' ')?;
+        let (name, column_type) = (name.to_owned(), ColumnType::parse(declared));
+        Some(Column { id, name, column_type, nullable: !key.contains(&id) })
     };
     let columns = (0..).zip(columns).filter_map(column).collect();
-    ControlEvent::Schema {
-        table,
-        schema: TableSchema { name: TableName::new(owner, name), columns, key: key.to_vec() },
-    }
-    .into()
+    let schema = TableSchema { name: TableName::new(owner, name), columns, key: key.to_vec() };
+    ControlEvent::Schema { table: TableId(table), schema }.into()
+}
+
+/// Table 1 as `APP.T`.
+pub(crate) fn table_t(columns: &[&str], key: &[u16]) -> Entry {
+    schema(1, "APP.T", columns, key)
 }
 
 /// Table 1, as most tests have it.
@@ -101,15 +98,8 @@ pub(crate) fn rows_of(
     rows: impl IntoIterator<Item = Change>,
 ) -> Entry {
     let (range, changes) = (KeyRange::new(after.map(key), through.map(key)), Vec::from_iter(rows));
-    Entry::Chunk(Box::new(Chunk {
-        table: TableId(1),
-        purpose,
-        as_of: LogPosition(scn),
-        range,
-        audience: None,
-        continues: false,
-        changes,
-    }))
+    let (table, as_of) = (TableId(1), LogPosition(scn));
+    Entry::Chunk(Box::new(Chunk { table, purpose, as_of, range, audience: None, continues: false, changes }))
 }
 
 pub(crate) fn decimal(column: u16, text: &str) -> Cell {

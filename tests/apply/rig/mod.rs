@@ -1,6 +1,5 @@
 //! A destination node on any target, and short ways to write what an origin would send it.
 
-mod database;
 mod entries;
 mod node;
 mod oracle;
@@ -8,10 +7,10 @@ mod samples;
 mod source;
 mod sqlite;
 
-pub(crate) use database::Database;
 pub(crate) use entries::*;
-pub(crate) use node::{EVERY_TABLE, Node};
+pub(crate) use node::{Database, EVERY_TABLE, Node};
 pub(crate) use oracle::Oracle;
+pub(crate) use redoferry_common::{Cell, Change, ChunkPurpose, ControlEvent, Entry, LogPosition, Op, TableId, Value};
 pub(crate) use samples::*;
 pub(crate) use source::Source;
 pub(crate) use sqlite::Sqlite;

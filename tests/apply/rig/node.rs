@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -13,10 +13,33 @@ use redoferry_common::{
 };
 use redoferry_queue::{Arrival, Inbox};
 
-use super::database::Database;
-
 pub(crate) const EVERY_TABLE: &str = "create_tables = true\n[[table]]\nname = 'APP.*'";
 const PATIENCE: Duration = Duration::from_secs(120);
+
+/// What the conformance suite needs of a target, beside apply's own connection to it.
+///
+/// Tests write their tables as `APP.T` and the control tables by their bare names, in SQL that any database takes.
+pub(crate) trait Database {
+    /// How many random loads this database gets through in a few seconds.
+    const LOAD_SEEDS: u64;
+
+    /// An empty database, or an empty part of one, for the node in this folder.
+    fn create(folder: &Path) -> Self;
+
+    /// The keys under `[database]`.
+    fn settings(&self) -> String;
+
+    /// The policy, with its tables sent to where this database keeps `APP`.
+    fn adapt_policy(&self, policy: &str) -> String {
+        policy.to_owned()
+    }
+
+    /// Commits the statements together. All but the last end in a semicolon and a line break.
+    fn execute(&self, statements: &str);
+
+    /// Each row on one line, with a space between its values.
+    fn rows(&self, query: &str) -> Vec<String>;
+}
 
 pub(crate) struct Node<D> {
     folder: tempfile::TempDir,
@@ -30,6 +53,13 @@ pub(crate) struct Node<D> {
 impl<D: Database> Node<D> {
     pub(crate) fn start(policy: &str) -> Self {
         Self::start_with(policy, |_| {})
+    }
+
+    /// A node that takes every table, and has applied these entries.
+    pub(crate) fn after(entries: &[Entry]) -> Self {
+        let mut node = Self::start(EVERY_TABLE);
+        node.apply(entries);
+        node
     }
 
     pub(crate) fn start_with(policy: &str, prepare: impl FnOnce(&mut D)) -> Self {
@@ -54,6 +84,13 @@ impl<D: Database> Node<D> {
         let body = self.target.adapt_policy(body);
         let text = format!("name = '{}'\n{body}\n[[route]]\nfrom = 'hq'\nto = 'ship'", self.policy);
         fs::write(self.path(&format!("policies/{}.toml", self.policy)), text).unwrap();
+    }
+
+    /// Adds a stream, which the node's methods are about from now on.
+    pub(crate) fn add_stream(&mut self, name: &str, policy: &str) {
+        self.policy = name.to_owned();
+        self.write_policy(policy);
+        self.restart();
     }
 
     pub(crate) fn restart(&mut self) {
@@ -142,6 +179,13 @@ impl<D: Database> Node<D> {
         let report = self.offer(entries);
         let failure = report.failure.expect("the entries were applied");
         assert_eq!(report.applied.entry + 1, failure.entry, "{failure}");
+        failure
+    }
+
+    /// Like `refuse`, for a failure whose message must have these words.
+    pub(crate) fn refuse_with(&mut self, entries: &[Entry], words: &str) -> Failure {
+        let failure = self.refuse(entries);
+        assert!(failure.message.contains(words), "{failure}");
         failure
     }
 

@@ -8,7 +8,7 @@ use redoferry_common::config::OracleLogin;
 use redoferry_common::{Column, ColumnType, Value, random_id};
 use redoferry_oracle::{Flow, Row, Select, Session, values};
 
-use super::database::Database;
+use super::node::Database;
 
 const PASSWORD: &str = "REDOFERRY_TEST_PASSWORD";
 

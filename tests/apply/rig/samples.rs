@@ -2,9 +2,8 @@
 
 use redoferry_common::{Cell, Change, ColumnType, Entry, Op, Value};
 
-use super::database::Database;
 use super::entries::*;
-use super::node::Node;
+use super::node::{Database, Node};
 
 /// A declaration, a value, and how SQLite keeps it.
 pub(crate) const SAMPLES: [(&str, &str, &str); 22] = [

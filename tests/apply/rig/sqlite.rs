@@ -7,7 +7,7 @@ use redoferry_common::Value;
 use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 
-use super::database::Database;
+use super::node::Database;
 
 pub(crate) struct Sqlite {
     folder: PathBuf,

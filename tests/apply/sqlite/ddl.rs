@@ -1,7 +1,5 @@
 //! SQLite's tables follow the source's.
 
-use redoferry_common::{ControlEvent, Op, TableId};
-
 use crate::rig::*;
 
 fn columns(node: &Node<Sqlite>, table: &str) -> String {
@@ -12,12 +10,12 @@ fn columns(node: &Node<Sqlite>, table: &str) -> String {
 fn columns_are_added_dropped_renamed_swapped_and_padded() {
     let mut node = Node::<Sqlite>::start(EVERY_TABLE);
     let row = change(Op::Insert, &[], &[number(0, 1), text(1, "a"), text(2, "b"), text(3, "c ")]);
-    node.apply(&[schema(1, "APP.T", &["ID NUMBER", "A CLOB", "B CLOB", "C CHAR(2)"], &[0]), transaction(1, [row])]);
-    node.apply(&[schema(1, "APP.T", &["id NUMBER", "B CLOB", "A CLOB", "C CHAR(4)"], &[0])]);
+    node.apply(&[table_t(&["ID NUMBER", "A CLOB", "B CLOB", "C CHAR(2)"], &[0]), transaction(1, [row])]);
+    node.apply(&[table_t(&["id NUMBER", "B CLOB", "A CLOB", "C CHAR(4)"], &[0])]);
     assert_eq!(node.target.stored("SELECT A, B, C FROM APP.T"), ["'b' 'a' 'c   '"]);
     node.restart();
     node.apply(&[
-        schema(1, "APP.T", &["id NUMBER", "", "A CLOB", "", "B DATE", "D\"Q NUMBER"], &[0]),
+        table_t(&["id NUMBER", "", "A CLOB", "", "B DATE", "D\"Q NUMBER"], &[0]),
         transaction(2, [change(Op::Update, &[number(0, 1)], &[number(5, 7)])]),
     ]);
     assert_eq!(columns(&node, "APP.T"), "id A B D\"Q");
@@ -26,8 +24,7 @@ fn columns_are_added_dropped_renamed_swapped_and_padded() {
 
 #[test]
 fn a_changed_key_is_enforced_and_the_old_one_is_not() {
-    let mut node = Node::<Sqlite>::start(EVERY_TABLE);
-    node.apply(&[stock(), transaction(1, [insert(1, "a")])]);
+    let mut node = Node::<Sqlite>::after(&[stock(), transaction(1, [insert(1, "a")])]);
     node.execute("CREATE INDEX MINE ON APP.STOCK (NAME); CREATE VIEW SEEN AS SELECT NAME FROM APP.STOCK");
     node.apply(&[schema(1, "APP.STOCK", &["ID NUMBER", "NAME VARCHAR2(20)"], &[1]), transaction(2, [insert(1, "b")])]);
     node.apply(&[schema(1, "APP.STOCK", &["", "NAME VARCHAR2(20)"], &[1])]);
@@ -39,7 +36,7 @@ fn a_changed_key_is_enforced_and_the_old_one_is_not() {
 #[test]
 fn a_table_is_renamed_and_dropped() {
     let mut node = Node::<Sqlite>::start(EVERY_TABLE);
-    let named = |name| schema(1, name, &["ID NUMBER(9)", "NAME VARCHAR2(20)"], &[0]);
+    let named = |name| schema(1, name, &PLAIN, &[0]);
     node.apply(&[stock(), transaction(1, [insert(1, "a")]), named("APP.GOODS"), named("APP.Goods")]);
     node.apply(&[transaction(2, [update(1, "b")])]);
     assert_eq!(node.target.stored("SELECT name FROM sqlite_schema WHERE name LIKE 'APP.%'"), ["'APP.Goods'"]);
@@ -62,14 +59,12 @@ fn a_first_schema_only_adds_to_an_existing_table() {
 fn an_existing_column_that_would_alter_values_holds_the_stream() {
     let mut node = Node::<Sqlite>::start(EVERY_TABLE);
     node.execute("CREATE TABLE APP.STOCK (ID, NAME NUMERIC)");
-    let failure = node.refuse(&[stock()]);
-    assert!(failure.message.contains("NAME as NUMERIC"), "{failure}");
+    node.refuse_with(&[stock()], "NAME as NUMERIC");
 }
 
 #[test]
 fn a_table_that_vanished_is_made_anew_only_by_the_statement_given() {
-    let mut node = Node::<Sqlite>::start(EVERY_TABLE);
-    node.apply(&[stock(), transaction(1, [insert(1, "a")])]);
+    let mut node = Node::<Sqlite>::after(&[stock(), transaction(1, [insert(1, "a")])]);
     node.stop();
     node.execute("DROP TABLE APP.STOCK");
     node.restart();
@@ -82,11 +77,10 @@ fn a_table_that_vanished_is_made_anew_only_by_the_statement_given() {
 #[test]
 fn names_that_differ_only_in_case_do_not_merge() {
     let mut node = Node::<Sqlite>::start(EVERY_TABLE);
-    let failure = node.refuse(&[stock(), schema(2, "APP.Stock", &["ID NUMBER"], &[0])]);
-    assert!(failure.message.contains("differ only in case"), "{failure}");
+    node.refuse_with(&[stock(), schema(2, "APP.Stock", &["ID NUMBER"], &[0])], "differ only in case");
 
     let mut node = Node::<Sqlite>::start(EVERY_TABLE);
-    let failure = node.refuse(&[schema(1, "APP.T", &["A NUMBER", "a CLOB"], &[0]), transaction(1, [insert(1, "x")])]);
+    let failure = node.refuse(&[table_t(&["A NUMBER", "a CLOB"], &[0]), transaction(1, [insert(1, "x")])]);
     assert!(failure.fix.contains("exclude_columns"), "{failure:?}");
     node.write_policy(&format!("{EVERY_TABLE}\nexclude_columns = ['\"a\"']"));
     node.settle();
@@ -95,8 +89,7 @@ fn names_that_differ_only_in_case_do_not_merge() {
 
 #[test]
 fn an_edited_target_holds_the_stream_while_the_rows_lie_in_the_old_one() {
-    let mut node = Node::<Sqlite>::start(EVERY_TABLE);
-    node.apply(&[stock(), transaction(1, [insert(1, "a")])]);
+    let mut node = Node::<Sqlite>::after(&[stock(), transaction(1, [insert(1, "a")])]);
     node.execute("CREATE TABLE APP.NEW (ID, NAME)");
     node.write_policy("[[table]]\nname = 'APP.STOCK'\ntarget = 'APP.NEW'");
     node.restart();

@@ -8,8 +8,7 @@ use crate::rig::*;
 
 #[test]
 fn an_idle_stream_notices_that_its_target_was_deleted() {
-    let mut node = Node::<Sqlite>::start(EVERY_TABLE);
-    node.apply(&[stock(), transaction(1, [insert(1, "a")])]);
+    let node = Node::<Sqlite>::after(&[stock(), transaction(1, [insert(1, "a")])]);
     for file in ["target.db-wal", "target.db-shm", "target.db"] {
         fs::remove_file(node.path(file)).unwrap();
     }

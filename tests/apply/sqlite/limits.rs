@@ -1,7 +1,5 @@
 //! Transactions that ask more of apply than it will keep in memory.
 
-use redoferry_common::{Change, Op};
-
 use crate::rig::*;
 
 fn with_rows(policy: &str, count: i64) -> Node<Sqlite> {
@@ -39,6 +37,5 @@ fn only_so_many_rows_are_parked() {
     let moves = |first: i64| -> Vec<Change> { (first..first + 100_000).map(|id| moved(id, -id)).collect() };
     node.send(&[part(2, [moved(2, 3)])]);
     (1..=5).for_each(|part_number| node.send(&[part(2, moves(part_number * 100_000))]));
-    let failure = node.refuse(&[transaction(2, [delete(1)])]);
-    assert!(failure.message.contains("or 1000000 rows"), "{failure}");
+    node.refuse_with(&[transaction(2, [delete(1)])], "or 1000000 rows");
 }

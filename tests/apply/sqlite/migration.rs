@@ -5,10 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 
 use redoferry_apply::TableRecord;
 use redoferry_common::codec::frame;
-use redoferry_common::{Cell, Op};
 use rusqlite::functions::{Context, FunctionFlags};
 
-use super::numbers::{RISING, rising_rows};
+use super::values::{RISING, rising_rows};
 use crate::rig::*;
 
 const VERSIONS: &str = "SELECT DISTINCT FORMAT_VERSION FROM REDOFERRY_CHECKPOINT";
@@ -38,38 +37,26 @@ fn convert(node: &mut Node<Sqlite>) {
     assert_eq!(node.rows("SELECT count(*) FROM REDOFERRY_RECORDS WHERE KIND = 'TABLE' AND CONTENT < x'02'"), ["0"]);
 }
 
-/// Adds a stream, which the node's methods are about from now on.
-fn add_stream(node: &mut Node<Sqlite>, name: &str, policy: &str) {
-    node.policy = name.to_owned();
-    node.write_policy(policy);
-    node.restart();
-}
-
 #[test]
 fn converted_keys_are_found_by_pending_changes_and_have_the_same_digests() {
     let (mut node, rows) = (Node::<Sqlite>::start(EVERY_TABLE), rising_rows());
-    node.apply(&[schema(1, "APP.T", &["K NUMBER", "PLACE NUMBER"], &[0])]);
+    node.apply(&[table_t(&["K NUMBER", "PLACE NUMBER"], &[0])]);
     let insert = |(row, (_, class)): (&Vec<Cell>, (&str, &str))| {
         let quote = if class == "integer" { "" } else { "'" };
         format!(r#"INSERT INTO "APP.T" VALUES ({quote}{}{quote}, {});"#, row[0].value, row[1].value)
     };
     as_version_1(&mut node, &String::from_iter(rows.iter().zip(RISING).map(insert)));
-    node.send(&[
-        transaction(1, rows.iter().map(|row| change(Op::Update, &row[..1], &row[1..]))),
-        digests_of(&rows, &[0]),
-    ]);
+    let updates = rows.iter().map(|row| change(Op::Update, &row[..1], &row[1..]));
+    node.send(&[transaction(1, updates), digests_of(&rows, &[0])]);
     convert(&mut node);
     assert_eq!(node.settle().findings, []);
-    assert_eq!(
-        node.target.stored(r#"SELECT typeof(K) FROM "APP.T" ORDER BY PLACE"#),
-        RISING.map(|it| format!("'{}'", it.1))
-    );
+    let found = node.target.stored("SELECT typeof(K) FROM APP.T ORDER BY PLACE");
+    assert_eq!(found, RISING.map(|it| format!("'{}'", it.1)));
 }
 
 #[test]
 fn only_decimals_change_and_users_triggers_checks_and_indexes_stay_as_they_are() {
-    let mut node = Node::<Sqlite>::start(EVERY_TABLE);
-    node.apply(&[schema(1, "APP.T", &["PRICE NUMBER", "CODE VARCHAR2(9)", "ODD FLOAT"], &[])]);
+    let mut node = Node::<Sqlite>::after(&[table_t(&["PRICE NUMBER", "CODE VARCHAR2(9)", "ODD FLOAT"], &[])]);
     as_version_1(
         &mut node,
         r#"ALTER TABLE "APP.T" ADD MINE CHECK (PRICE > 10); INSERT INTO "APP.T" VALUES ('9.5', '0.5', '1.50', '0.5');
@@ -77,10 +64,8 @@ fn only_decimals_change_and_users_triggers_checks_and_indexes_stay_as_they_are()
            CREATE TRIGGER AUDIT AFTER UPDATE ON "APP.T" BEGIN INSERT INTO OWN VALUES (NEW.PRICE); END"#,
     );
     convert(&mut node);
-    assert_eq!(
-        node.target.stored(r#"SELECT * FROM "APP.T" INDEXED BY PRICES WHERE PRICE = 9.5"#),
-        ["9.5 '0.5' '1.50' '0.5'"]
-    );
+    let found = node.target.stored(r#"SELECT * FROM "APP.T" INDEXED BY PRICES WHERE PRICE = 9.5"#);
+    assert_eq!(found, ["9.5 '0.5' '1.50' '0.5'"]);
     assert_eq!(node.target.stored("SELECT * FROM OWN"), ["'0.5'"]);
 
     let reprice = |from, to| [change(Op::Update, &[decimal(0, from)], &[decimal(0, to)])];
@@ -95,11 +80,11 @@ fn streams_without_a_route_shared_tables_and_renamed_or_lost_ones_are_all_seen_t
     let table = |id, name, column_type| schema(id, name, &["SITE NUMBER", &format!("V {column_type}")], &[]);
     node.apply(&[table(1, "APP.ENDED", "NUMBER"), table(2, "APP.RETYPED", "CLOB"), table(3, "APP.LOST", "NUMBER")]);
     fs::remove_file(node.path("policies/main.toml")).unwrap();
-    add_stream(&mut node, "words", "[[table]]\nname = 'APP.SHARED'\nrows = { SITE = ['1.5'] }");
+    node.add_stream("words", "[[table]]\nname = 'APP.SHARED'\nrows = { SITE = ['1.5'] }");
     node.apply(&[table(1, "APP.SHARED", "VARCHAR2(9)")]);
     let policy = "[[table]]\nname = 'APP.SHARED'\nrows = { SITE = [2] }\n[[table]]\nname = 'APP.RETYPED'\n\
                   [[table]]\nname = 'APP.OLD'\n";
-    add_stream(&mut node, "numbers", policy);
+    node.add_stream("numbers", policy);
     node.apply(&[table(1, "APP.SHARED", "NUMBER"), table(2, "APP.RETYPED", "NUMBER"), table(3, "APP.OLD", "NUMBER")]);
     let fill = |name| format!(r#"INSERT INTO "APP.{name}" VALUES ('1.5', '0.5'), (2, '0.5');"#);
     let moves = r#"DROP TABLE "APP.LOST"; ALTER TABLE "APP.OLD" RENAME TO "APP.NEW""#;
@@ -114,8 +99,8 @@ fn streams_without_a_route_shared_tables_and_renamed_or_lost_ones_are_all_seen_t
 
 #[test]
 fn a_conversion_that_fails_changes_no_row_and_is_tried_again() {
-    let mut node = Node::<Sqlite>::start(EVERY_TABLE);
-    node.apply(&[schema(1, "APP.A", &["K NUMBER"], &[0]), schema(2, "APP.B", &["K NUMBER"], &[0])]);
+    let mut node =
+        Node::<Sqlite>::after(&[schema(1, "APP.A", &["K NUMBER"], &[0]), schema(2, "APP.B", &["K NUMBER"], &[0])]);
     as_version_1(&mut node, r#"INSERT INTO "APP.A" VALUES ('0.5'); INSERT INTO "APP.B" VALUES ('0.5'), (0.5)"#);
     node.restart();
     let failure = node.wait_until(|report| report.failure.is_some()).failure.unwrap();
@@ -128,8 +113,7 @@ fn a_conversion_that_fails_changes_no_row_and_is_tried_again() {
 
 #[test]
 fn a_backup_that_is_restored_under_a_running_apply_is_converted_before_the_next_change() {
-    let mut node = Node::<Sqlite>::start(EVERY_TABLE);
-    node.apply(&[schema(1, "APP.T", &["K NUMBER"], &[0])]);
+    let mut node = Node::<Sqlite>::after(&[table_t(&["K NUMBER"], &[0])]);
     restore_version_1(&node, r#"INSERT INTO "APP.T" VALUES ('0.5')"#);
     node.apply(&[transaction(1, [change(Op::Insert, &[], &[decimal(0, "1.5")])])]);
     assert_eq!(node.target.stored(r#"SELECT K FROM "APP.T" ORDER BY K"#), ["0.5", "1.5"]);

@@ -4,5 +4,4 @@ mod ddl;
 mod file;
 mod limits;
 mod migration;
-mod numbers;
 mod values;

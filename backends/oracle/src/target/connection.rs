@@ -1,29 +1,57 @@
-//! One stream's session at an Oracle target.
+//! Logging in to an Oracle target, and one stream's session there.
 
 use std::collections::hash_map::Entry;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use foldhash::HashMap;
 use redoferry_apply::target::{
-    Checkpoint, ControlTables, LogLine, PreviousTable, RecordKind, RowChanges, RowError, RowSet, RowSets, ScanMode,
-    SchemaChanges, Support, Table, Transactions,
+    Checkpoint, Connector, ControlTables, LogLine, PreviousTable, RecordKind, RowChanges, RowError, RowSet, RowSets,
+    ScanMode, SchemaChanges, Support, Table, Transactions, Work,
 };
-use redoferry_common::config::DdlMode;
+use redoferry_common::config::{Config, DdlMode, OracleLogin};
 use redoferry_common::{
-    Cell, Change, Error, Key, KeyRange, Result, StreamName, StreamPosition, TableId, TableName, Value, printable,
+    Cell, Change, Class, Error, Key, KeyRange, Result, Shutdown, StreamName, StreamPosition, TableId, TableName, Value,
+    printable,
 };
 
 use super::array_dml::{self, ArrayDml};
-use super::charset_check::CharsetCheck;
-use super::control_tables::OracleControlTables;
+use super::control_tables::{self, OracleControlTables};
 use super::dml::TableDml;
 use super::multi_row_update;
 use super::schema::{self, Layout, Mismatch};
+use super::value_checks::CharsetCheck;
 use crate::{Bind, Session};
 
-pub(super) struct OracleTarget {
+pub struct OracleConnector {
+    login: OracleLogin,
+    /// Streams log in one at a time and share a refusal, since a wrong password from each could lock the account.
+    refusal: Mutex<Option<Error>>,
+}
+
+impl OracleConnector {
+    pub fn new(login: OracleLogin) -> Self {
+        Self { login, refusal: Mutex::default() }
+    }
+}
+
+impl Connector for OracleConnector {
+    fn connect(&self, _: &Config, stream: &StreamName, stop: &Shutdown, work: Work) -> Result<()> {
+        let mut refusal = self.refusal.lock().unwrap_or_else(PoisonError::into_inner);
+        refusal.clone().map_or(Ok(()), Err)?;
+        if stop.is_requested() {
+            return Ok(());
+        }
+        let session = crate::connect_to_tables(&self.login);
+        *refusal = session.as_ref().err().filter(|error| error.class() == Class::Usage).cloned();
+        drop(refusal);
+        work(&mut OracleTarget::new(session?, stream)?)
+    }
+}
+
+struct OracleTarget<'s> {
     session: Box<dyn Session>,
-    control_tables: OracleControlTables,
+    stream: &'s StreamName,
     charset_check: CharsetCheck,
     layouts: HashMap<TableId, Layout>,
     array_dml: ArrayDml,
@@ -35,12 +63,16 @@ pub(super) struct OracleTarget {
     last_ddl: Vec<String>,
 }
 
-impl OracleTarget {
-    pub(super) fn new(mut session: Box<dyn Session>, stream: &StreamName) -> Result<Self> {
-        let (control_tables, charset_check) =
-            (OracleControlTables::open(session.as_mut(), stream)?, CharsetCheck::read(session.as_mut())?);
+impl<'s> OracleTarget<'s> {
+    fn new(mut session: Box<dyn Session>, stream: &'s StreamName) -> Result<Self> {
+        control_tables::create(session.as_mut())?;
+        let charset_check = CharsetCheck::read(session.as_mut())?;
         let (layouts, array_dml, is_deferred, pending_ddl, last_ddl) = Default::default();
-        Ok(Self { session, control_tables, charset_check, layouts, array_dml, is_deferred, pending_ddl, last_ddl })
+        Ok(Self { session, stream, charset_check, layouts, array_dml, is_deferred, pending_ddl, last_ddl })
+    }
+
+    fn control_tables(&mut self) -> OracleControlTables<'_> {
+        OracleControlTables { session: self.session.as_mut(), stream: self.stream }
     }
 
     /// Applies the enqueued changes first, so that the next statement sees them.
@@ -68,15 +100,15 @@ impl OracleTarget {
     }
 }
 
-impl Transactions for OracleTarget {
+impl Transactions for OracleTarget<'_> {
     fn begin(&mut self, from: StreamPosition) -> Result<()> {
         (self.is_deferred, self.pending_ddl) = Default::default();
-        self.control_tables.lock_checkpoint(self.session.as_mut(), from)
+        self.control_tables().lock_checkpoint(from)
     }
 
     fn commit(&mut self, reached: Checkpoint) -> Result<()> {
         self.array_dml.flush(self.session.as_mut())?;
-        self.control_tables.write_checkpoint(self.session.as_mut(), reached)?;
+        self.control_tables().write_checkpoint(reached)?;
         self.last_ddl.clear();
         self.session.commit()
     }
@@ -87,29 +119,29 @@ impl Transactions for OracleTarget {
     }
 }
 
-impl ControlTables for OracleTarget {
+impl ControlTables for OracleTarget<'_> {
     fn checkpoint(&mut self) -> Result<Checkpoint> {
-        self.control_tables.checkpoint(self.session.as_mut())
+        self.control_tables().checkpoint()
     }
 
     fn records(&mut self, kind: RecordKind, id: Option<u64>) -> Result<Vec<(u64, Vec<u8>)>> {
-        self.control_tables.records(self.session.as_mut(), kind, id)
+        self.control_tables().records(kind, id)
     }
 
     fn save_record(&mut self, kind: RecordKind, id: u64, record: Option<&[u8]>) -> Result<()> {
-        self.control_tables.save_record(self.session.as_mut(), kind, id, record)
+        self.control_tables().save_record(kind, id, record)
     }
 
     fn log(&mut self, lines: &[LogLine]) -> Result<()> {
-        self.control_tables.log(self.session.as_mut(), lines)
+        self.control_tables().log(lines)
     }
 
     fn prune_log(&mut self, older_than: Duration) -> Result<()> {
-        self.control_tables.prune_log(self.session.as_mut(), older_than)
+        self.control_tables().prune_log(older_than)
     }
 }
 
-impl SchemaChanges for OracleTarget {
+impl SchemaChanges for OracleTarget<'_> {
     fn has_table(&mut self, name: &TableName) -> Result<bool> {
         schema::exists(self.session.as_mut(), name)
     }
@@ -141,11 +173,9 @@ impl SchemaChanges for OracleTarget {
         }
         self.layouts.clear();
         for statement in &statements {
-            self.session.execute(statement, &[]).map_err(|error| {
-                error
-                    .within(format!("cannot run {statement}"))
-                    .fix("run it as a user who may; the stream goes on by itself")
-            })?;
+            let fix = "run it as a user who may; the stream goes on by itself";
+            let outcome = self.session.execute(statement, &[]);
+            outcome.map_err(|error| error.within(format!("cannot run {statement}")).fix(fix))?;
             tracing::info!("ran at the target: {}", printable(statement));
         }
         self.last_ddl = statements;
@@ -161,7 +191,7 @@ impl SchemaChanges for OracleTarget {
     }
 }
 
-impl RowChanges for OracleTarget {
+impl RowChanges for OracleTarget<'_> {
     fn apply(&mut self, table: &Table, change: &Change) -> Result<(), RowError> {
         self.dml(table)?.apply(change)
     }
@@ -195,7 +225,7 @@ impl RowChanges for OracleTarget {
     }
 }
 
-impl RowSets for OracleTarget {
+impl RowSets for OracleTarget<'_> {
     fn has_rows(&mut self, table: &Table, rows: RowSet) -> Result<bool> {
         self.dml(table)?.any(rows)
     }
@@ -213,7 +243,7 @@ impl RowSets for OracleTarget {
     }
 }
 
-impl Drop for OracleTarget {
+impl Drop for OracleTarget<'_> {
     /// Half a group must not be left to whatever a driver does on logging off.
     fn drop(&mut self) {
         let _a_lost_session_rolls_back_too = self.session.rollback();

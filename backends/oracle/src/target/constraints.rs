@@ -35,9 +35,7 @@ impl Constraints {
         let triggers = enabled_triggers(session, &table.target)?;
         if !table.may_have_triggers {
             let triggers = triggers.as_ref().ok_or_else(|| triggers_hidden(table))?;
-            triggers
-                .first()
-                .map_or(Ok(()), |trigger| Err(trigger_would_fire(table, trigger.text(0), trigger.text(1))))?;
+            triggers.first().map_or(Ok(()), |trigger| Err(trigger_would_fire(table, trigger)))?;
         }
         let query = "SELECT i.INDEX_NAME, k.COLUMN_NAME FROM ALL_INDEXES i \
                      JOIN ALL_IND_COLUMNS k ON k.INDEX_OWNER = i.OWNER AND k.INDEX_NAME = i.INDEX_NAME \
@@ -129,15 +127,12 @@ pub(super) fn triggers_hidden(table: &Table) -> Error {
         .fix("GRANT SELECT ON SYS.DBA_TRIGGERS to this user, or grant it any right on that table by name")
 }
 
-pub(super) fn trigger_would_fire(table: &Table, owner: &str, trigger: &str) -> Error {
-    Error::failed(format!(
-        "the trigger {owner}.{trigger} on {} would fire, although triggers have already fired at the source",
-        table.target
-    ))
-    .fix(format!(
-        "ALTER TRIGGER {}.{} DISABLE; or, if it is meant to fire or passes over this user, set `allow_triggers = true` \
-         in the policy",
-        quoted(owner),
-        quoted(trigger)
-    ))
+/// Takes a row of [`enabled_triggers`].
+pub(super) fn trigger_would_fire(Table { target, .. }: &Table, trigger: &Row) -> Error {
+    let (owner, name) = (trigger.text(0), trigger.text(1));
+    let message = format!(
+        "the trigger {owner}.{name} on {target} would fire, although triggers have already fired at the source"
+    );
+    let otherwise = "if it is meant to fire or passes over this user, set `allow_triggers = true` in the policy";
+    Error::failed(message).fix(format!("ALTER TRIGGER {}.{} DISABLE; or, {otherwise}", quoted(owner), quoted(name)))
 }

@@ -17,7 +17,7 @@ const LOG_ROWS_AT_ONCE: usize = 1000;
 const CENTURY: Duration = Duration::from_secs(36_525 * 86_400);
 const NOW: &str = "SYS_EXTRACT_UTC(SYSTIMESTAMP)";
 
-const TABLES: [(&str, &str); 3] = [
+pub(super) const TABLES: [(&str, &str); 3] = [
     (
         "REDOFERRY_CHECKPOINT",
         "STREAM_ID NUMBER(20) NOT NULL, RUN_ID NUMBER(20) NOT NULL, ENTRY NUMBER(20) NOT NULL, \
@@ -36,31 +36,22 @@ const TABLES: [(&str, &str); 3] = [
     ),
 ];
 
-pub(super) fn table_names() -> [&'static str; 3] {
-    TABLES.map(|(name, _)| name)
+/// Creates the tables that are missing, unless the target is of a newer format.
+pub(super) fn create(session: &mut dyn Session) -> Result<()> {
+    match session.one_row("SELECT TO_CHAR(MAX(FORMAT_VERSION)) FROM REDOFERRY_CHECKPOINT", &[]) {
+        Err(error) if error.ora() == Some(NO_SUCH_TABLE) => {}
+        row => check_format_version(row.map_err(|error| error.within("REDOFERRY_CHECKPOINT"))?.optional(0))?,
+    }
+    TABLES.into_iter().try_for_each(|(name, columns)| create_if_missing(session, name, columns))
 }
 
-pub(super) struct OracleControlTables {
-    stream: StreamName,
+/// One stream's rows in the control tables.
+pub(super) struct OracleControlTables<'a> {
+    pub session: &'a mut dyn Session,
+    pub stream: &'a StreamName,
 }
 
-impl OracleControlTables {
-    pub(super) fn open(session: &mut dyn Session, stream: &StreamName) -> Result<Self> {
-        match session.one_row("SELECT TO_CHAR(MAX(FORMAT_VERSION)) FROM REDOFERRY_CHECKPOINT", &[]) {
-            Err(error) if error.ora() == Some(NO_SUCH_TABLE) => {}
-            row => check_format_version(row.map_err(|error| error.within("REDOFERRY_CHECKPOINT"))?.optional(0))?,
-        }
-        for (name, columns) in TABLES {
-            create_if_missing(session, name, columns)?;
-        }
-        Ok(Self::without_creating(stream))
-    }
-
-    /// Creates nothing, so its tables may be missing.
-    pub(super) fn without_creating(stream: &StreamName) -> Self {
-        Self { stream: stream.clone() }
-    }
-
+impl OracleControlTables<'_> {
     fn push_stream_condition<'a>(&self, sql: &'a mut Sql) -> &'a mut Sql {
         sql.push(" WHERE ORIGIN = ").bind(self.stream.origin.as_str());
         sql.push(" AND POLICY = ").bind(self.stream.policy.as_str())
@@ -73,54 +64,54 @@ impl OracleControlTables {
     /// The lock waits for a session that we lost while it was committing.
     ///
     /// A stream of version 1 is migrated. Other streams keep their version until apply serves them.
-    pub(super) fn checkpoint(&self, session: &mut dyn Session) -> Result<Checkpoint> {
+    pub(super) fn checkpoint(&mut self) -> Result<Checkpoint> {
         let mut query = Sql::new(
             "SELECT TO_CHAR(STREAM_ID), TO_CHAR(RUN_ID), TO_CHAR(ENTRY), TO_CHAR(SCN), TO_CHAR(FORMAT_VERSION) \
              FROM REDOFERRY_CHECKPOINT",
         );
         self.push_stream_condition(&mut query).push(" FOR UPDATE");
-        let Some(row) = session.rows(&query.text, &query.binds)?.pop() else {
+        let Some(row) = self.session.rows(&query.text, &query.binds)?.pop() else {
             let insert = format!(
                 "INSERT INTO REDOFERRY_CHECKPOINT (ORIGIN, POLICY, STREAM_ID, RUN_ID, ENTRY, SCN, FORMAT_VERSION) \
                  VALUES (:1, :2, 0, 0, 0, 0, {FORMAT_VERSION})"
             );
-            session.execute(&insert, &self.stream_binds()).map_err(|error| error.within("REDOFERRY_CHECKPOINT"))?;
-            return session.commit().map(|()| Checkpoint::default());
+            self.session
+                .execute(&insert, &self.stream_binds())
+                .map_err(|error| error.within("REDOFERRY_CHECKPOINT"))?;
+            return self.session.commit().map(|()| Checkpoint::default());
         };
         if row.number::<u32>(4)? < FORMAT_VERSION {
             let mut update = Sql::new(format!("UPDATE REDOFERRY_CHECKPOINT SET FORMAT_VERSION = {FORMAT_VERSION}"));
-            change_one_row(session, self.push_stream_condition(&mut update))?;
+            self.push_stream_condition(&mut update);
+            change_one_row(self.session, &update)?;
             for kind in migration::UPGRADED_KINDS {
-                for (id, record) in self.records(session, kind, None)? {
-                    self.save_record(session, kind, id, Some(&migration::upgrade_record(kind, id, &record)?))?;
+                for (id, record) in self.records(kind, None)? {
+                    self.save_record(kind, id, Some(&migration::upgrade_record(kind, id, &record)?))?;
                 }
             }
-            session.commit()?;
+            self.session.commit()?;
         } else {
-            session.rollback()?;
+            self.session.rollback()?;
         }
         let position = StreamPosition { identity: row.number(0)?, run: row.number(1)?, entry: row.number(2)? };
         Ok(Checkpoint { position, log_position: LogPosition(row.number(3)?) })
     }
 
     /// Compares and locks the row. As the first change of the transaction, this marks it in redo as apply's.
-    pub(super) fn lock_checkpoint(&self, session: &mut dyn Session, from: StreamPosition) -> Result<()> {
+    pub(super) fn lock_checkpoint(&mut self, from: StreamPosition) -> Result<()> {
         let mut update = Sql::new(format!("UPDATE REDOFERRY_CHECKPOINT SET APPLIED_AT = {NOW}"));
         self.push_stream_condition(&mut update).push(" AND STREAM_ID = ").bind(from.identity);
         update.push(" AND RUN_ID = ").bind(from.run).push(" AND ENTRY = ").bind(from.entry);
         update.push(&format!(" AND FORMAT_VERSION = {FORMAT_VERSION}"));
-        change_one_row(session, &update)
+        change_one_row(self.session, &update)
     }
 
-    pub(super) fn write_checkpoint(
-        &self,
-        session: &mut dyn Session,
-        Checkpoint { position, log_position }: Checkpoint,
-    ) -> Result<()> {
+    pub(super) fn write_checkpoint(&mut self, Checkpoint { position, log_position }: Checkpoint) -> Result<()> {
         let mut update = Sql::new("UPDATE REDOFERRY_CHECKPOINT SET STREAM_ID = ");
         update.bind(position.identity).push(", RUN_ID = ").bind(position.run);
         update.push(", ENTRY = ").bind(position.entry).push(", SCN = ").bind(log_position);
-        change_one_row(session, self.push_stream_condition(&mut update))
+        self.push_stream_condition(&mut update);
+        change_one_row(self.session, &update)
     }
 
     fn for_records(&self, mut sql: Sql, kind: RecordKind, id: Option<u64>) -> Sql {
@@ -131,12 +122,7 @@ impl OracleControlTables {
         sql
     }
 
-    pub(super) fn records(
-        &self,
-        session: &mut dyn Session,
-        kind: RecordKind,
-        id: Option<u64>,
-    ) -> Result<Vec<(u64, Vec<u8>)>> {
+    pub(super) fn records(&mut self, kind: RecordKind, id: Option<u64>) -> Result<Vec<(u64, Vec<u8>)>> {
         let [number, column] = [("ID", "NUMBER"), ("CONTENT", "BLOB")].map(|(name, declared)| Column {
             id: 0,
             name: name.to_owned(),
@@ -147,7 +133,7 @@ impl OracleControlTables {
         select.clauses = self.for_records(select.clauses, kind, id);
         select.clauses.push(" ORDER BY ID");
         let mut records = Vec::new();
-        session.select(&select, &mut |mut row| {
+        self.session.select(&select, &mut |mut row| {
             let content = values::read(&column, row.0.pop().unwrap_or(Field::Null))?;
             records.push((row.number(0)?, content.content().unwrap_or_default().to_vec()));
             Ok(Flow::Continue)
@@ -155,47 +141,42 @@ impl OracleControlTables {
         Ok(records)
     }
 
-    pub(super) fn save_record(
-        &self,
-        session: &mut dyn Session,
-        kind: RecordKind,
-        id: u64,
-        record: Option<&[u8]>,
-    ) -> Result<()> {
+    pub(super) fn save_record(&mut self, kind: RecordKind, id: u64, record: Option<&[u8]>) -> Result<()> {
         let delete = self.for_records(Sql::new("DELETE FROM REDOFERRY_RECORDS"), kind, Some(id));
-        session.execute(&delete.text, &delete.binds)?;
+        self.session.execute(&delete.text, &delete.binds)?;
         let Some(record) = record else { return Ok(()) };
         let mut insert = Sql::new("INSERT INTO REDOFERRY_RECORDS (ORIGIN, POLICY, KIND, ID, CONTENT) VALUES (");
         for bind in self.stream_binds().into_iter().chain([kind.name().into(), id.into()]) {
             insert.bind(bind).push(", ");
         }
         insert.value(ColumnType::parse("BLOB"), &Value::Bytes(record.into())).push(")");
-        session.execute(&insert.text, &insert.binds).map(drop)
+        self.session.execute(&insert.text, &insert.binds).map(drop)
     }
 
-    pub(super) fn prune_log(&self, session: &mut dyn Session, older_than: Duration) -> Result<()> {
+    pub(super) fn prune_log(&mut self, older_than: Duration) -> Result<()> {
         let mut delete = Sql::new("DELETE FROM REDOFERRY_LOG");
         self.push_stream_condition(&mut delete).push(&format!(" AND LOGGED_AT < {NOW} - NUMTODSINTERVAL("));
         delete.bind(older_than.min(CENTURY).as_secs()).push(", 'SECOND')");
-        session.execute(&delete.text, &delete.binds)?;
-        session.commit()
+        self.session.execute(&delete.text, &delete.binds)?;
+        self.session.commit()
     }
 
-    pub(super) fn log(&self, session: &mut dyn Session, lines: &[LogLine]) -> Result<()> {
+    pub(super) fn log(&mut self, lines: &[LogLine]) -> Result<()> {
         let marks: String = (3..).zip(LOG_COLUMNS).map(|(number, _)| format!(", :{number}")).collect();
         let columns = LOG_COLUMNS.join(", ");
         let insert =
             format!("INSERT INTO REDOFERRY_LOG (LOGGED_AT, ORIGIN, POLICY, {columns}) VALUES ({NOW}, :1, :2{marks})");
+        let stream = self.stream_binds();
         let binds = |line: &LogLine| {
             // Numbers go as text too, since only that has a NULL of the same type.
             let fields = line.fields().map(|field| match field {
                 LogField::Number(number) => Bind::Text(number.map(|number| number.to_string())),
                 LogField::Text(text) => Bind::Text(text),
             });
-            self.stream_binds().into_iter().chain(fields).collect()
+            stream.iter().cloned().chain(fields).collect()
         };
         for lines in lines.chunks(LOG_ROWS_AT_ONCE) {
-            let written = session.execute_many(&insert, &lines.iter().map(binds).collect::<Vec<_>>());
+            let written = self.session.execute_many(&insert, &lines.iter().map(binds).collect::<Vec<_>>());
             written.map_err(|error| error.within("cannot write REDOFERRY_LOG"))?;
         }
         Ok(())

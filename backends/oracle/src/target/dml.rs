@@ -5,10 +5,9 @@ use redoferry_common::{
     Cell, Change, Column, ColumnType, DataType, Error, Key, KeyRange, Op, Result, RowFilter, TableName, Value, quoted,
 };
 
-use super::charset_check::CharsetCheck;
 use super::constraints::OnDelete;
-use super::precision_check;
 use super::schema::Layout;
+use super::value_checks::{self, CharsetCheck};
 use crate::scan::Scan;
 use crate::values::{self, Sql};
 use crate::{Field, Flow, Row, Select, Session};
@@ -31,7 +30,7 @@ impl TableDml<'_> {
     pub(super) fn apply(&mut self, change: &Change) -> Result<(), RowError> {
         let Some(sql) = self.statement(change)? else {
             // If nothing is left to write, the row has to be there all the same.
-            return self.select_one("'Y'", &change.key, |_| Ok(()));
+            return self.select_one("'Y'", &change.key).map(drop);
         };
         match self.session.execute(&sql.text, &sql.binds)? {
             // Redo has the child's delete too, and the target's own cascade may have come first.
@@ -45,7 +44,7 @@ impl TableDml<'_> {
             let place = self.table.index_of(cell.column)?;
             let column = &self.layout.schema.columns[place];
             self.check_null(column, &cell.value)?;
-            precision_check::check_rounding(column, self.table.schema.columns[place].column_type, &cell.value)?;
+            value_checks::check_rounding(column, self.table.schema.columns[place].column_type, &cell.value)?;
             self.charset_check.check(self.session, column, &cell.value)?;
         }
         Ok(())
@@ -53,7 +52,7 @@ impl TableDml<'_> {
 
     fn check_null(&self, column: &Column, value: &Value) -> Result<()> {
         let is_replaced = value.is_null() && self.layout.constraints.defaulted_on_null.contains(&column.id);
-        if is_replaced { Err(precision_check::null_replaced(column)) } else { Ok(()) }
+        if is_replaced { Err(value_checks::null_replaced(column)) } else { Ok(()) }
     }
 
     /// `None` for an update with nothing to write.
@@ -126,7 +125,7 @@ impl TableDml<'_> {
         let slices = slices(column_type.kind, &piece.value)?;
         // Asked apart, because drivers may take a block's NO_DATA_FOUND for the harmless end of a fetch.
         let is_null = format!("CASE WHEN {name} IS NULL THEN 'Y' ELSE 'N' END");
-        if self.select_one(&is_null, key, |row| Ok(row.text(0) == "Y"))? {
+        if self.select_one(&is_null, key)?.text(0) == "Y" {
             return Err(lob_is_null().into());
         }
         let table = self.table.target.quoted();
@@ -156,13 +155,9 @@ impl TableDml<'_> {
             Ok(Flow::Continue)
         })?;
         RowError::unless_one_row(found.len() as u64)?;
-        let value = found.pop().ok_or(RowError::NoRow)?;
+        let (value, kind) = (found.pop().ok_or(RowError::NoRow)?, column.column_type.kind);
         // Outside a LOB, Oracle has only NULL for the empty value that pieces are added to.
-        Ok(if value.is_null() && !column.column_type.kind.is_lob() {
-            column.column_type.kind.empty_value()
-        } else {
-            value
-        })
+        Ok(if value.is_null() && !kind.is_lob() { kind.empty_value() } else { value })
     }
 
     /// TRUNCATE would commit, and take other streams' rows along.
@@ -282,9 +277,8 @@ impl TableDml<'_> {
             }
             // One instant is equal in all zones, and only the zone may tell two keyless rows apart.
             if column_type.kind == DataType::TimestampZoned && self.table.schema.key.is_empty() {
-                sql.push(&format!(" AND TO_CHAR({name}, 'TZR') = TO_CHAR("))
-                    .value(*column_type, value)
-                    .push(", 'TZR')");
+                sql.push(&format!(" AND TO_CHAR({name}, 'TZR') = TO_CHAR("));
+                sql.value(*column_type, value).push(", 'TZR')");
             }
         }
         sql.push(if separator.is_empty() { "1 = 1" } else { "" });
@@ -292,15 +286,11 @@ impl TableDml<'_> {
     }
 
     /// Locks the one row that has this key, and reads from it.
-    fn select_one<T>(&mut self, what: &str, key: &[Cell], read: impl Fn(Row) -> Result<T>) -> Result<T, RowError> {
+    fn select_one(&mut self, what: &str, key: &[Cell]) -> Result<Row, RowError> {
         let mut query = Sql::new(format!("SELECT {what} FROM {}", self.table.target.quoted()));
         self.push_condition(&mut query, key)?;
         query.push(LOCK_UP_TO_TWO);
-        let mut found = Vec::new();
-        self.session.query(&query.text, &query.binds, &mut |row| {
-            found.push(read(row)?);
-            Ok(Flow::Continue)
-        })?;
+        let mut found = self.session.rows(&query.text, &query.binds)?;
         RowError::unless_one_row(found.len() as u64)?;
         found.pop().ok_or(RowError::NoRow)
     }

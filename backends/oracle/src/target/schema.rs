@@ -32,18 +32,14 @@ impl Mismatch {
     fn new(cause: String, statements: Vec<String>, otherwise: &str, is_allowed: bool) -> Self {
         let remedy: Vec<_> = statements.iter().map(String::as_str).chain([otherwise]).collect();
         let fix = format!("the stream goes on by itself after this at the target: {}", remedy.join("; "));
-        Self {
-            error: Error::failed(cause).fix(fix.trim_end()),
-            allowed_ddl: if is_allowed { statements } else { Vec::new() },
-        }
+        let allowed_ddl = if is_allowed { statements } else { Vec::new() };
+        Self { error: Error::failed(cause).fix(fix.trim_end()), allowed_ddl }
     }
 
     pub(super) fn not_dropped(table: &Table) -> Self {
         let others = if table.rule.rows.is_empty() { "" } else { " or delete this stream's rows from it" };
-        let (cause, drop) = (
-            format!("{} was dropped at the source", table.schema.name),
-            format!("DROP TABLE {}", table.target.quoted()),
-        );
+        let cause = format!("{} was dropped at the source", table.schema.name);
+        let drop = format!("DROP TABLE {}", table.target.quoted());
         Self::new(cause, vec![drop], &format!("or rename it to keep it{others}"), table.ddl == DdlMode::Apply)
     }
 }
@@ -69,15 +65,12 @@ pub(super) fn layout(
         && exists(session, old)?
     {
         let cause = format!("{old} was renamed to {target} at the source");
-        return Err(match found {
-            Some(_) => {
-                Mismatch::new(cause + ", and the target has both", Vec::new(), "drop or rename one of the two", false)
-            }
-            None => {
-                let rename = format!("ALTER TABLE {} RENAME TO {}", old.quoted(), quoted(&target.name));
-                Mismatch::new(cause, vec![rename], "", may_alter)
-            }
-        });
+        if found.is_some() {
+            let cause = cause + ", and the target has both";
+            return Err(Mismatch::new(cause, Vec::new(), "drop or rename one of the two", false));
+        }
+        let rename = format!("ALTER TABLE {} RENAME TO {}", old.quoted(), quoted(&target.name));
+        return Err(Mismatch::new(cause, vec![rename], "", may_alter));
     }
     let Some(mut found) = found else {
         let cause = format!("the target has no table {target}, or this user can't see it");
@@ -92,21 +85,11 @@ pub(super) fn layout(
     if !differences.is_empty() {
         let (causes, changes): (Vec<_>, Vec<_>) = differences.into_iter().unzip();
         let statements = changes.iter().map(|change| format!("ALTER TABLE {name} {change}")).collect();
-        return Err(Mismatch::new(
-            format!("{target} doesn't match the source: {}", causes.join("; ")),
-            statements,
-            "",
-            may_alter,
-        ));
+        let cause = format!("{target} doesn't match the source: {}", causes.join("; "));
+        return Err(Mismatch::new(cause, statements, "", may_alter));
     }
-    let (written, absent, repadded) = Default::default();
-    let mut layout = Layout {
-        schema: table.schema.clone(),
-        written,
-        absent,
-        repadded,
-        constraints: Constraints::read(session, table)?,
-    };
+    let (constraints, (written, absent, repadded)) = (Constraints::read(session, table)?, Default::default());
+    let mut layout = Layout { schema: table.schema.clone(), written, absent, repadded, constraints };
     for column in &mut layout.schema.columns {
         let Some(at_target) = find(&found.columns, &column.name) else {
             layout.absent.push(column.id);
