@@ -7,6 +7,7 @@ use redoferry_common::config::Config;
 use redoferry_common::{Error, Instant, Result, TableName};
 use redoferry_queue::{Delivery, OutStream, Outbox, Role, Severity};
 
+use crate::reports::show;
 use crate::source::{FeedbackRow, rules_for};
 
 const SUBJECT: &str = "feedback table";
@@ -61,10 +62,7 @@ impl Feedback {
         };
         let fix = error.next_step().unwrap_or("it is tried again by itself");
         let warning = Error::failed(format!("cannot write the feedback table {table}: {}", error.message())).fix(fix);
-        if outbox.raise(Role::Capture, SUBJECT, Severity::Warning, &warning)?.is_changed() {
-            tracing::warn!("{warning}");
-        }
-        Ok(())
+        show(outbox, SUBJECT, Severity::Warning, Some(&warning))
     }
 }
 

@@ -4,7 +4,6 @@
 //! entries with the source's position in one commit of the outbox. Between passes, `sync` loads, compares and repairs
 //! tables.
 
-mod backlog;
 mod engine;
 mod feedback;
 #[cfg(test)]
@@ -14,7 +13,6 @@ mod publish;
 mod reports;
 mod requests;
 mod run;
-mod selection;
 pub mod source;
 mod sync;
 mod writer;

@@ -1,12 +1,13 @@
-//! How far capture is, as `redoferry status` reads it.
+//! How far capture is, as `redoferry status` reads it, and what has stopped it.
 
-use redoferry_common::{LogPosition, Result, Xid};
+use redoferry_common::{Error, ErrorKind, LogPosition, Result, Xid};
 use redoferry_queue::Outbox;
 use serde::{Deserialize, Serialize};
 
 use crate::source::{Holdings, ReadProgress};
 
 pub(crate) const PROGRESS_STATE: &str = "progress";
+pub(crate) const STOP_STATE: &str = "stop";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
@@ -57,6 +58,27 @@ impl Progress {
     }
 }
 
+/// The error that ended the last pass. It is saved, so that a reload after a restart still knows what it must get past.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub(crate) struct Stop {
+    message: String,
+    fix: String,
+    /// Only a new position gets capture going again.
+    pub is_log_lost: bool,
+}
+
+impl Stop {
+    pub(crate) fn of(error: &Error) -> Self {
+        let (message, fix) = (error.message().to_owned(), error.next_step().unwrap_or_default().to_owned());
+        Self { message, fix, is_log_lost: error.kind() == ErrorKind::LogLost }
+    }
+
+    /// Refuses a request because of the stop.
+    pub(crate) fn refusal(&self, reason: &str) -> Error {
+        Error::failed(format!("{reason}: {}", self.message)).fix(&self.fix)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -64,12 +86,8 @@ mod tests {
     #[test]
     fn commits_that_wait_for_a_quiet_thread_count_as_lag() {
         let mut progress = Progress::default();
-        let read = ReadProgress {
-            through: LogPosition(5),
-            log_end: Some(LogPosition(9)),
-            is_current: true,
-            ..ReadProgress::default()
-        };
+        let (through, log_end) = (LogPosition(5), Some(LogPosition(9)));
+        let read = ReadProgress { through, log_end, is_current: true, ..ReadProgress::default() };
         progress.note_pass(&read, 100);
         progress.note_pass(&ReadProgress { holds_commits: true, ..read }, 900);
         assert_eq!(progress.current_at_unix_seconds, 100);
@@ -80,11 +98,8 @@ mod tests {
         let lag_at_the_end = |read_a_second: u64| {
             let mut progress = Progress::default();
             for second in 1..=1000 {
-                let (through, log_end) = (second * read_a_second, Some(LogPosition(second * 10 + 5)));
-                progress.note_pass(
-                    &ReadProgress { through: LogPosition(through), log_end, ..ReadProgress::default() },
-                    second as i64,
-                );
+                let (through, log_end) = (LogPosition(second * read_a_second), Some(LogPosition(second * 10 + 5)));
+                progress.note_pass(&ReadProgress { through, log_end, ..ReadProgress::default() }, second as i64);
             }
             1000 - progress.current_at_unix_seconds
         };

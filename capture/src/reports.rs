@@ -1,7 +1,8 @@
-//! What capture leaves in the outbox about its loads, verifications and mends, for the commands to read.
+//! What capture leaves in the outbox about its loads, verifications, mends and trouble, for the commands to read.
 
-use redoferry_common::{Result, TableId, TableSchema};
-use redoferry_queue::Outbox;
+use redoferry_common::{Error, Result, TableId, TableSchema};
+use redoferry_queue::{Outbox, Role, Severity};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// A load that isn't all in the outbox yet.
@@ -40,15 +41,6 @@ impl Unsynced {
         let (tables, reports_drifts) = (own().map(|it| it.tables).sum(), own().any(|it| it.reports_drifts));
         Self { audience: Some(destination.to_owned()), tables, through_entry, reports_drifts }
     }
-}
-
-/// To be read through [`Unsynced::of`].
-pub fn unsynced(outbox: &Outbox, policy: &str) -> Result<Vec<Unsynced>> {
-    outbox.state(&unsynced_state(policy)).map(Option::unwrap_or_default)
-}
-
-pub(crate) fn unsynced_state(policy: &str) -> String {
-    format!("unsynced/{policy}")
 }
 
 /// One destination's comparison with the source.
@@ -109,31 +101,40 @@ pub enum MendStage {
     GivenUp,
 }
 
-/// Each destination's newest mend. One that a reload or a detachment cut short is not listed.
-pub fn mendings(outbox: &Outbox, policy: &str) -> Result<Vec<Mending>> {
-    outbox.state(&mendings_state(policy)).map(Option::unwrap_or_default)
+/// Each of these kinds of report is one list for each policy.
+pub(crate) const LOADS: &str = "loads";
+pub(crate) const VERIFICATIONS: &str = "verifications";
+pub(crate) const MENDINGS: &str = "mendings";
+pub(crate) const UNSYNCED: &str = "unsynced";
+
+/// The name under which a policy's state of some kind is stored.
+pub(crate) fn state_name(kind: &str, policy: &str) -> String {
+    format!("{kind}/{policy}")
 }
 
-pub(crate) fn mendings_state(policy: &str) -> String {
-    format!("mendings/{policy}")
-}
-
-pub(crate) fn loads_state(policy: &str) -> String {
-    format!("loads/{policy}")
-}
-
-pub(crate) fn verifications_state(policy: &str) -> String {
-    format!("verifications/{policy}")
+/// A policy's state of some kind, or the default if none is stored.
+pub(crate) fn policy_state<T: DeserializeOwned + Default>(outbox: &Outbox, kind: &str, policy: &str) -> Result<T> {
+    outbox.state(&state_name(kind, policy)).map(Option::unwrap_or_default)
 }
 
 /// Empty once every load of the policy is in the outbox.
 pub fn loads(outbox: &Outbox, policy: &str) -> Result<Vec<LoadProgress>> {
-    outbox.state(&loads_state(policy)).map(Option::unwrap_or_default)
+    policy_state(outbox, LOADS, policy)
 }
 
 /// Each destination's newest verification.
 pub fn verifications(outbox: &Outbox, policy: &str) -> Result<Vec<Verification>> {
-    outbox.state(&verifications_state(policy)).map(Option::unwrap_or_default)
+    policy_state(outbox, VERIFICATIONS, policy)
+}
+
+/// Each destination's newest mend. One that a reload or a detachment cut short is not listed.
+pub fn mendings(outbox: &Outbox, policy: &str) -> Result<Vec<Mending>> {
+    policy_state(outbox, MENDINGS, policy)
+}
+
+/// To be read through [`Unsynced::of`].
+pub fn unsynced(outbox: &Outbox, policy: &str) -> Result<Vec<Unsynced>> {
+    policy_state(outbox, UNSYNCED, policy)
 }
 
 /// The schema that each of the policy's tables last had in its stream.
@@ -143,4 +144,13 @@ pub fn schemas(outbox: &Outbox, policy: &str) -> Result<Vec<(TableId, TableSchem
 
 pub(crate) fn schemas_prefix(policy: &str) -> String {
     format!("schema/{policy}/")
+}
+
+/// Shows trouble in `redoferry status`, or takes it back.
+pub(crate) fn show(outbox: &Outbox, subject: &str, severity: Severity, trouble: Option<&Error>) -> Result<()> {
+    let Some(trouble) = trouble else { return outbox.clear(Role::Capture, subject).map(drop) };
+    if outbox.raise(Role::Capture, subject, severity, trouble)?.is_changed() {
+        tracing::warn!("{trouble}");
+    }
+    Ok(())
 }

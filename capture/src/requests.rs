@@ -1,8 +1,12 @@
 //! What an operator may ask of capture through the outbox, and capture's answers.
 
+use std::collections::BTreeMap;
+
 use redoferry_common::{LogPosition, Result};
 use redoferry_queue::{Outbox, PassCommit};
 use serde::{Deserialize, Serialize};
+
+use crate::source::ReadProgress;
 
 /// Answers to older requests are forgotten.
 const ANSWERS_MAX: u64 = 256;
@@ -71,4 +75,29 @@ pub(crate) fn reply(pass: &mut PassCommit, request: u64, answer: &Answer) {
 /// `None` until capture has dealt with the request.
 pub fn answer(outbox: &Outbox, request: u64) -> Result<Option<Answer>> {
     outbox.state(&answer_state(request))
+}
+
+/// By request, the position that each [`Request::Mark`] waits for. The first read after the request tells it.
+#[derive(Default)]
+pub(crate) struct Marks(pub BTreeMap<u64, Option<LogPosition>>);
+
+impl Marks {
+    pub(crate) fn note_read(&mut self, read: &ReadProgress) {
+        // An export doesn't know where its log ends, so reading all that it has must do.
+        let target = read.log_end.or(read.is_current.then_some(LogPosition::ZERO));
+        self.0.values_mut().for_each(|mark| *mark = mark.or(target));
+    }
+
+    pub(crate) fn answer_reached(&mut self, published: LogPosition, outbox: &Outbox) -> Result<()> {
+        let is_reached = |target: &Option<LogPosition>| target.is_some_and(|target| target <= published);
+        if !self.0.values().any(is_reached) {
+            return Ok(());
+        }
+        let heads = outbox.streams()?.into_iter().map(|stream| (stream.policy, stream.head.entry)).collect();
+        let (answer, mut pass) = (Answer::Marked { scn: published, heads }, PassCommit::default());
+        self.0.iter().filter(|(_, target)| is_reached(target)).for_each(|(id, _)| reply(&mut pass, *id, &answer));
+        outbox.commit_pass(&pass)?;
+        self.0.retain(|_, target| !is_reached(target));
+        Ok(())
+    }
 }

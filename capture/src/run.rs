@@ -7,15 +7,17 @@ use redoferry_common::config::{Config, Database, LiveConfig};
 use redoferry_common::{Backoff, Class, Error, ErrorKind, Instant, Result, Shutdown, random_id};
 use redoferry_queue::{Outbox, Role, Severity};
 
-use crate::backlog::BacklogWatch;
-use crate::engine::{Engine, JobBackoffs};
+use crate::engine::Engine;
 use crate::requests::Request;
 use crate::source::{Source, advise_for_export};
+use crate::sync::JobBackoffs;
 
 /// A source is opened again after this long, because a server's memory for a session can grow for as long as it lives.
 const SESSION_AGE_MAX: Duration = Duration::from_secs(3600);
 const RETRY_PAUSE_MAX: Duration = Duration::from_secs(10);
 const USUAL_CYCLE: Duration = Duration::from_secs(1);
+/// The pause after a check of the backlogs is this many times as long as the check, since adding up a long one is slow.
+const PAUSE_PER_BACKLOG_CHECK: u32 = 100;
 
 /// Connects to the source that a configuration names.
 pub type OpenSource<'a> = &'a dyn Fn(&Arc<Config>) -> Result<Box<dyn Source>>;
@@ -93,14 +95,17 @@ impl Capture<'_> {
     }
 
     fn run_cycles(&mut self, engine: &mut Engine) -> Result<()> {
-        let (opened, mut next_try_of_edit) = (Instant::now(), Instant::now());
-        let mut backlogs = BacklogWatch::default();
+        let [opened, mut next_try_of_edit, mut next_backlog_check] = [Instant::now(); 3];
         while opened.elapsed() < SESSION_AGE_MAX {
             let started = Instant::now();
             self.follow_edits(engine, &mut next_try_of_edit)?;
             engine.take_requests()?;
             engine.write_feedback()?;
-            backlogs.check(engine.config(), engine.outbox())?;
+            let now = Instant::now();
+            if now >= next_backlog_check {
+                detach_past_limit(engine.config(), engine.outbox())?;
+                next_backlog_check = Instant::now() + USUAL_CYCLE.max(now.elapsed() * PAUSE_PER_BACKLOG_CHECK);
+            }
             check_room(engine)?;
             let is_current = engine.pass()?;
             if engine.outbox().clear(Role::Capture, "stopped")?.is_changed() {
@@ -150,14 +155,9 @@ impl Capture<'_> {
                 Err(error) => return Err(error),
             }
         }
-        match problem {
-            Some(problem)
-                if engine.outbox().raise(Role::Capture, "policies", Severity::Error, &problem)?.is_changed() =>
-            {
-                tracing::error!("{problem}");
-            }
-            Some(_) => {}
-            None => engine.outbox().clear(Role::Capture, "policies").map(drop)?,
+        let Some(problem) = problem else { return engine.outbox().clear(Role::Capture, "policies").map(drop) };
+        if engine.outbox().raise(Role::Capture, "policies", Severity::Error, &problem)?.is_changed() {
+            tracing::error!("{problem}");
         }
         Ok(())
     }
@@ -171,4 +171,24 @@ fn check_room(engine: &Engine) -> Result<()> {
     }
     Err(Error::transient(format!("the outbox has reached its limit of {limit} bytes"))
         .fix("get the destinations going, `redoferry detach` one, or raise `outbox_limit`; keep the archived logs until capture has caught up"))
+}
+
+/// Detaches the destinations whose backlog has passed their route's limit.
+fn detach_past_limit(config: &Config, outbox: &Outbox) -> Result<()> {
+    for route in config.routes_out() {
+        let Some(limit) = route.backlog_limit_bytes else { continue };
+        let Some(stream) = outbox.stream(&route.stream.policy)? else { continue };
+        let delivery = outbox.delivery(stream.id, &route.to)?;
+        let reached = match config.is_one_way(route) {
+            true => outbox.send_progress(stream.id, &route.to)?.sent,
+            false => delivery.applied(),
+        };
+        if outbox.backlog(&stream, delivery.not_needed_through(&stream, reached))?.bytes > limit
+            && outbox.detach(&stream, &route.to, &format!("its `backlog_limit` of {limit} bytes"))?.is_changed()
+            && let Some(error) = outbox.delivery(stream.id, &route.to)?.obstacle(&stream)
+        {
+            tracing::error!("{} to {}: {error}", route.stream, route.to);
+        }
+    }
+    Ok(())
 }

@@ -31,25 +31,25 @@ impl AddAssign for Captured {
 pub(crate) fn check_weight(change: &Change) -> Result<usize> {
     let weight = change.weight();
     if weight > CHANGE_WEIGHT_MAX {
-        return Err(Error::failed(format!(
-            "a row of {weight} bytes, without its LOBs, is past the limit of {} MiB",
-            CHANGE_WEIGHT_MAX >> 20
-        ))
-        .fix("leave its largest columns out with `exclude_columns`"));
+        let limit = CHANGE_WEIGHT_MAX >> 20;
+        let message = format!("a row of {weight} bytes, without its LOBs, is past the limit of {limit} MiB");
+        return Err(Error::failed(message).fix("leave its largest columns out with `exclude_columns`"));
     }
     Ok(weight)
 }
 
 #[derive(Default)]
 pub(crate) struct StreamWriter {
-    stream: i64,
+    /// The stream's id in the outbox.
+    pub stream: i64,
     run: u64,
     /// The position after the last batch that was written.
     head: StreamPosition,
     saved_head: StreamPosition,
     entries: Vec<Entry>,
     entries_weight: usize,
-    commit: Commit,
+    /// The commit of the transaction that is being written.
+    pub commit: Commit,
     part: Vec<Change>,
     part_weight: usize,
     captured: Captured,
@@ -64,9 +64,8 @@ impl StreamWriter {
         self.head.entry + self.entries.len() as u64
     }
 
-    /// The commit of the transaction that is being written.
-    pub(crate) fn commit(&self) -> Commit {
-        self.commit
+    pub(crate) fn next_entry(&self) -> u64 {
+        self.newest_entry() + 1
     }
 
     pub(crate) fn add(&mut self, entry: impl Into<Entry>, store: &mut Store) -> Result<()> {
@@ -74,10 +73,6 @@ impl StreamWriter {
         self.entries_weight += entry.weight();
         self.entries.push(entry);
         if self.entries_weight >= BATCH_WEIGHT_USUAL { self.end_batch(store).map(drop) } else { Ok(()) }
-    }
-
-    pub(crate) fn begin_transaction(&mut self, commit: Commit) {
-        self.commit = commit;
     }
 
     pub(crate) fn add_change(&mut self, change: Change, store: &mut Store) -> Result<()> {

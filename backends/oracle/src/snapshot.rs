@@ -109,16 +109,14 @@ impl SnapshotReader for FlashbackReader<'_> {
     }
 
     fn spellings(&mut self, table: &TableName, column: &Column, upper_case: &[String]) -> Result<Vec<Value>> {
-        let (name, mut select, mut found) =
-            (quoted(&column.name), Select::new([column], &table.quoted(), None), Vec::new());
+        let (name, mut select) = (quoted(&column.name), Select::new([column], &table.quoted(), None));
         select.clauses.push(&format!(" WHERE UPPER({name}) IN ("));
         for (index, text) in upper_case.iter().enumerate() {
-            select
-                .clauses
-                .push(if index == 0 { "" } else { ", " })
-                .padded_value(column.column_type, &Value::text(text));
+            let separator = if index == 0 { "" } else { ", " };
+            select.clauses.push(separator).padded_value(column.column_type, &Value::text(text));
         }
         select.clauses.push(&format!(") GROUP BY {name}"));
+        let mut found = Vec::new();
         self.session.select(&select, &mut |row| {
             found.extend(read_row([column], row)?.cells.into_iter().map(|cell| cell.value));
             Ok(Flow::Continue)

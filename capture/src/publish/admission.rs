@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use redoferry_common::config::InitialSync;
 use redoferry_common::{ControlEvent, Digests, Result, TableId};
 
-use super::reload::reload;
-use super::reset::{INITIAL_SYNC, is_stuck, reset};
-use super::stream::{Context, Stream};
-use super::table::{Phase, Projection, PublishedTable};
+use super::reload::{is_stuck, reload, reset};
+use super::{Context, Phase, Projection, PublishedTable, Stream};
 use crate::source::{JoinPoint, Source, SourceTable, rule_in};
 use crate::sync::{Audience, TableEvent, first_sync};
+
+/// Stands in the sync log where an operator's name would.
+const INITIAL_SYNC: &str = "initial_sync";
 
 /// When tables come in.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,17 +36,21 @@ impl Occasion {
 pub(super) fn follow_policy(stream: &mut Stream, occasion: Occasion, context: &mut Context) -> Result<()> {
     let (can_load, routed) = (context.source.can_read_tables(), stream.routing.destinations.clone());
     let initial_sync = if can_load { stream.policy.initial_sync } else { InitialSync::Never };
-    stream.sync.follow_routes(&routed).into_iter().filter(|_| can_load).for_each(|to| stream.sync.note_joining(to));
+    for to in stream.sync.follow_routes(&routed) {
+        stream.sync.destination_mut(to).is_joining |= can_load;
+    }
     let has_departed = |it: &&PublishedTable| {
         let is_suspended = it.phase == Phase::Suspended;
         // A suspended table may have been dropped while its policy was disabled, with its load unfinished.
         let is_gone =
             rule_in(&stream.policy, &it.schema.name).is_none() || is_suspended && context.source.is_dropped(it.id);
-        is_gone && (!is_suspended || stream.sync.loads.owed().contains(&it.id))
+        is_gone && (!is_suspended || stream.sync.loads.owed.contains(&it.id))
     };
     for table in Vec::from_iter(stream.tables.values().filter(has_departed).map(|table| table.id)) {
         stream.suspend(table);
-        stream.sync.announce_departure(table, &mut stream.writer, context.store)?;
+        // The destinations are told, so that they await neither the table's load nor its repair.
+        stream.sync.loads.owed.remove(&table);
+        stream.writer.add(ControlEvent::LoadCancelled { table }, context.store)?;
     }
     let carried = stream.tables.values().filter(|it| it.phase != Phase::Suspended && !it.waits_for_load());
     first_sync::follow_setting(&mut stream.sync, initial_sync, &Vec::from_iter(carried.map(|it| it.id)), &routed);
@@ -84,11 +89,9 @@ fn take_in_tables(
             None if initial_sync == InitialSync::Always && !is_copied => Phase::WaitingForLoad(point),
             None => {
                 let event = if is_copied { TableEvent::JoinedCopied } else { TableEvent::JoinedUnloaded };
-                stream
-                    .routing
-                    .destinations
-                    .iter()
-                    .for_each(|to| first_sync::note_unloaded(&mut stream.sync, table.id, event, to));
+                for to in &stream.routing.destinations {
+                    first_sync::note_unloaded(&mut stream.sync, [table.id].into(), event, to);
+                }
                 Phase::Waiting(point)
             }
             Some(known) if known.phase == Phase::Suspended || needs_more(&known.projection) => {
@@ -120,11 +123,12 @@ pub(super) fn admit_waiting(stream: &mut Stream, context: &mut Context) -> Resul
         return Ok(());
     }
     let new = admitted.iter().filter(|table| table.waits_for_load()).map(|table| table.id);
-    let owed = stream.sync.loads.owed().iter().copied().filter(|table| may_load && stream.views.contains_key(table));
+    let owed = stream.sync.loads.owed.iter().copied().filter(|table| may_load && stream.views.contains_key(table));
     let due = BTreeSet::from_iter(new.chain(owed));
     if !due.is_empty() {
         let (sync, mut sender) = stream.sender(context)?;
-        sync.begin_load(sender.parents_first(&due)?, Audience::All, sender.writer, sender.store)?;
+        let tables = sender.parents_first(&due)?;
+        sender.write(sync.begin_load(sender.writer.next_entry(), tables, Audience::All))?;
     }
     // Joining destinations come after this, because only a probe ends their doubt about a table that can't be compared.
     if first_sync::is_anything_due(&stream.sync) {
@@ -147,10 +151,9 @@ fn begin_first_syncs(stream: &mut Stream, context: &mut Context) -> Result<()> {
     if !stream.is_settled() {
         return Ok(());
     }
-    let queued = context.store.outbox.open_stream(&stream.policy.name)?;
     for (audience, tables) in first_sync::take_due_loads(&mut stream.sync, &routing.destinations) {
         if let Some(to) = &audience
-            && context.store.outbox.delivery(queued.id, to)?.is_detached()
+            && context.store.outbox.delivery(stream.writer.stream, to)?.is_detached()
         {
             continue;
         }
@@ -173,7 +176,7 @@ fn admit_destination(stream: &mut Stream, to: &str, context: &mut Context) -> Re
         InitialSync::Always if has_begun && !is_stuck(stream, &delivery, &queued) => {}
         InitialSync::Always => {
             tracing::info!("{to} joins policy {}, and is loaded", queued.policy);
-            reset(stream, &delivery, &queued, INITIAL_SYNC, context.store)?;
+            reset(stream, &delivery, INITIAL_SYNC, context.store)?;
             for note in reload(stream, tables, Some(to), None, context)? {
                 tracing::warn!("loading {to}: {note}");
             }
@@ -185,16 +188,14 @@ fn admit_destination(stream: &mut Stream, to: &str, context: &mut Context) -> Re
         setting => {
             if setting == InitialSync::IfEmpty {
                 tracing::info!("{to} joins policy {}, and is loaded or compared", queued.policy);
-                reset(stream, &delivery, &queued, INITIAL_SYNC, context.store)?;
+                reset(stream, &delivery, INITIAL_SYNC, context.store)?;
                 // A mend of no rounds gives the destination the schemas, and leaves each table in doubt until its probe.
                 let begins = ControlEvent::MendBegins { tables: stream.carried_schemas()?, audience: to.to_owned() };
                 stream.writer.add(begins, context.store)?;
-                let equal_since = stream.writer.newest_entry() + 1;
+                let equal_since = stream.writer.next_entry();
                 stream.writer.add(ControlEvent::MendEnds { equal_since, audience: to.to_owned() }, context.store)?;
             }
-            tables
-                .into_iter()
-                .for_each(|it| first_sync::note_unloaded(&mut stream.sync, it, TableEvent::JoinedUnloaded, to));
+            first_sync::note_unloaded(&mut stream.sync, tables, TableEvent::JoinedUnloaded, to);
         }
     }
     Ok(())

@@ -5,10 +5,10 @@ use redoferry_common::{Cell, Change, Commit, ControlEvent, Op, Result, TableId};
 
 use super::handover::LeftRow;
 use super::key_updates::KeyUpdates;
-use super::reselect;
+use super::reselect::{self, Reselect};
 use super::stream::{Context, Stream};
 use crate::source::{RowAction, RowChange, RowOp, doubt, doubt_unless_transient, overlaid};
-use crate::sync::{SnapshotSender, send_rows};
+use crate::sync::send_rows;
 
 pub(super) fn publish(stream: &mut Stream, change: RowChange, context: &mut Context) -> Result<()> {
     let Some(view) = stream.views.get(&change.table) else { return Ok(()) };
@@ -22,7 +22,7 @@ pub(super) fn publish(stream: &mut Stream, change: RowChange, context: &mut Cont
         RowOp::Update => view.operations.update,
         RowOp::Delete => view.operations.delete,
     };
-    let (commit, reselects) = (stream.writer.commit(), &mut stream.reselects);
+    let (commit, reselects) = (stream.writer.commit, &mut stream.reselects);
     let mut send = |op, key, set| {
         let change = Change { table, op, key, set };
         if let Some(touch) = stream.key_updates.follow(view, row_id, &change)? {
@@ -35,7 +35,7 @@ pub(super) fn publish(stream: &mut Stream, change: RowChange, context: &mut Cont
         _ if !is_wanted || !view.admits(&before) => return Ok(()),
         RowAction::Confirm(_) if !reselects.can_read_tables => return Ok(()),
         RowAction::Reselect(columns) | RowAction::Confirm(columns) => {
-            return reselects.ask(view, row_id, view.key_from(before), columns);
+            return reselects.ask(view, Reselect { row_id, key: view.key_from(before), columns });
         }
     };
     if op == Op::Insert {
@@ -57,7 +57,8 @@ pub(super) fn publish(stream: &mut Stream, change: RowChange, context: &mut Cont
         // The row enters the filter.
         (_, Some(after)) if !was_in => {
             let (key, mut row) = (view.key_of(&after), view.project(after));
-            reselects.ask(view, row_id, key, all_columns().filter(|id| Cell::find(&row, *id).is_none()).collect())?;
+            let columns = all_columns().filter(|id| Cell::find(&row, *id).is_none()).collect();
+            reselects.ask(view, Reselect { row_id, key, columns })?;
             view.fill_required_lobs(&mut row);
             send(Op::Insert, Vec::new(), row)
         }
@@ -69,7 +70,7 @@ pub(super) fn publish(stream: &mut Stream, change: RowChange, context: &mut Cont
             // The row may come from a range that is not loaded yet, so it is sent whole.
             if change.moves_row(&view.schema) && stream.sync.loads.is_partly_loaded(table, commit.position) {
                 let key = view.key_of(&overlaid(&change.key, &change.set));
-                reselects.ask(view, row_id, key, all_columns().collect())?;
+                reselects.ask(view, Reselect { row_id, key, columns: all_columns().collect() })?;
             }
             send(op, change.key, change.set)
         }
@@ -83,13 +84,13 @@ fn is_logged(stream: &Stream, tables: &[TableId], wants: fn(Operations) -> bool)
 
 pub(super) fn roll_back(stream: &mut Stream, tables: &[TableId], context: &mut Context) -> Result<()> {
     if is_logged(stream, tables, |operations| operations.rollback) {
-        stream.writer.add(ControlEvent::RolledBack(stream.writer.commit()), context.store)?;
+        stream.writer.add(ControlEvent::RolledBack(stream.writer.commit), context.store)?;
     }
     Ok(())
 }
 
 pub(super) fn commit(stream: &mut Stream, tables: &[TableId], context: &mut Context) -> Result<()> {
-    let commit = stream.writer.commit();
+    let commit = stream.writer.commit;
     if !stream.reselects.is_empty() {
         let send = &mut |change| stream.writer.add_change(change, context.store);
         stream.reselects.run(&mut *context.source.snapshot(commit.position)?, &stream.views, send)?;
@@ -112,7 +113,7 @@ fn hand_over(stream: &mut Stream, commit: Commit, context: &mut Context) -> Resu
     for LeftRow { table, known_as, now, .. } in rows {
         let view = &stream.views[&table];
         let key = view.key_of(&known_as);
-        if !view.admits(&now) && !stream.handovers.has_heir(table, &now) {
+        if !view.admits(&now) && !stream.handovers.owners[&table].has_heir(&now) {
             stream.writer.add_change(Change { table, op: Op::Delete, key, set: Vec::new() }, context.store)?;
             continue;
         }
@@ -133,8 +134,8 @@ fn pass_on_taken_rows(stream: &mut Stream, commit: Commit, context: &mut Context
     let Some((first, _)) = taken.keys().next() else { return Ok(()) };
     let subscribers = stream.subscribers(&context.store.outbox)?;
     let tables = taken.keys().map(|(table, _)| *table).collect();
-    stream.lost_handovers.compare_after_takeover(&tables, &subscribers, &mut stream.sync, context.store);
-    let name = &stream.views[first].schema.name;
+    stream.lost_handovers.compare_again(&tables, &subscribers, &mut stream.sync);
+    let name = &stream.views[first].schema.name.clone();
     for delivery in subscribers.deliveries.iter().filter(|delivery| !delivery.is_detached()) {
         // A load or repair that was read before the row came here may have removed it from its old owner.
         let (to, may_be_removed) = (&delivery.destination, stream.sync.may_have_removed(delivery, &subscribers));
@@ -146,9 +147,9 @@ fn pass_on_taken_rows(stream: &mut Stream, commit: Commit, context: &mut Context
         if !context.source.can_read_tables() {
             return Err(doubt(name, "a row that was handed over can only be read from the table"));
         }
-        let mut sender =
-            SnapshotSender::open(context.source, commit.position, &stream.views, &mut stream.writer, context.store)?;
-        stream.sync.note_rows_sent(sender.reader.position());
+        let mut at_commit = Context { source: context.source, store: context.store, published: commit.position };
+        let (sync, mut sender) = stream.sender(&mut at_commit)?;
+        sync.note_rows_sent(sender.reader.position());
         send_rows(&rows, to, &mut sender)
             .map_err(|error| doubt_unless_transient(name, "cannot pass on a row that was handed over", error))?;
     }

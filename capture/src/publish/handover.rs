@@ -25,13 +25,14 @@ pub(super) struct LeftRow {
     pub now: Vec<Cell>,
 }
 
+#[derive(Default)]
 pub(super) struct Handovers {
-    config: Arc<Config>,
+    /// In most fleets no node both sends and receives. Then this is `None`, and nothing here costs anything.
+    config: Option<Arc<Config>>,
     policy: String,
     destinations: Vec<String>,
-    /// In most fleets no node both sends and receives, and nothing here costs anything.
-    is_possible: bool,
-    owners: HashMap<TableId, Owners>,
+    /// Filled when a table is first changed. A table whose view changes must be taken out.
+    pub owners: HashMap<TableId, Owners>,
     /// Who wrote the transaction that is being published.
     pub author: Author,
     /// The rows that have left the filter, by the key that each now has at the source.
@@ -46,24 +47,11 @@ pub(super) struct Handovers {
 }
 
 impl Handovers {
-    pub(super) fn new(config: Arc<Config>, policy: &str, destinations: &[String]) -> Self {
+    pub(super) fn new(config: &Arc<Config>, policy: &str, destinations: &[String]) -> Self {
         let is_possible =
             config.routes.iter().any(|it| it.to == config.node || destinations.contains(&it.stream.origin));
-        let (policy, destinations) = (policy.to_owned(), destinations.to_vec());
-        let (owners, author, leaving, taken, count, weight, foreign_writes) = Default::default();
-        Self {
-            config,
-            policy,
-            destinations,
-            is_possible,
-            owners,
-            author,
-            leaving,
-            taken,
-            count,
-            weight,
-            foreign_writes,
-        }
+        let config = is_possible.then(|| config.clone());
+        Self { config, policy: policy.to_owned(), destinations: destinations.to_vec(), ..Self::default() }
     }
 
     /// Ends a transaction, and returns the rows that left the filter in the order in which they did.
@@ -74,25 +62,18 @@ impl Handovers {
         rows
     }
 
-    /// Whether a destination would own this row.
-    pub(super) fn has_heir(&self, table: TableId, row: &[Cell]) -> bool {
-        self.owners[&table].has_heir(row)
-    }
-
-    pub(super) fn forget_table(&mut self, table: TableId) {
-        self.owners.remove(&table);
-    }
-
     /// A TRUNCATE also takes the rows that other nodes own.
     pub(super) fn note_emptied(&mut self, view: &TableView) {
-        let inbound = Owners::of(&self.config, &self.policy, &self.destinations, view).inbound;
+        let Some(config) = &self.config else { return };
+        let inbound = Owners::of(config, &self.policy, &self.destinations, view).inbound;
         self.foreign_writes.extend(inbound.into_iter().map(|owner| (owner.stream, view.schema.name.clone())));
     }
 
     /// Gives the change as the stream is to see it, unless nothing of it is to travel now.
     pub(super) fn follow(&mut self, view: &TableView, change: RowChange) -> Result<Option<RowChange>> {
-        let find = || Owners::of(&self.config, &self.policy, &self.destinations, view);
-        if !self.is_possible || self.owners.entry(view.table).or_insert_with(find).is_empty() {
+        let Some(config) = &self.config else { return Ok(Some(change)) };
+        let find = || Owners::of(config, &self.policy, &self.destinations, view);
+        if self.owners.entry(view.table).or_insert_with(find).is_empty() {
             return Ok(Some(change));
         }
         let (before, after) = match change.action {
@@ -151,13 +132,8 @@ impl Handovers {
                     let cause = format!("one transaction hands over more than {} MiB of rows", WEIGHT_MAX >> 20);
                     return Err(doubt(&view.schema.name, cause));
                 }
-                LeftRow {
-                    table: view.table,
-                    number: self.count,
-                    row_id: change.row_id,
-                    known_as: before.clone(),
-                    now: Vec::new(),
-                }
+                let (number, row_id) = (self.count, change.row_id);
+                LeftRow { table: view.table, number, row_id, known_as: before.clone(), now: Vec::new() }
             }
             _ => {
                 let foreign = before.iter().chain(&after).filter(|row| !view.admits(row));

@@ -14,14 +14,9 @@ pub(super) struct KeyUpdates(HashMap<(TableId, u64), RowId>);
 
 impl KeyUpdates {
     /// Follows an update or delete, and gives the touch that must go before it, if any. See [`Change::set`].
-    pub(super) fn follow(
-        &mut self,
-        view: &TableView,
-        row_id: Option<RowId>,
-        change: &Change,
-    ) -> Result<Option<Change>> {
+    pub(super) fn follow(&mut self, view: &TableView, row: Option<RowId>, change: &Change) -> Result<Option<Change>> {
         let moves = change.moves_row(&view.schema);
-        let Some(row_id) = row_id.filter(|_| moves || change.op == Op::Delete && !self.0.is_empty()) else {
+        let Some(row_id) = row.filter(|_| moves || change.op == Op::Delete && !self.0.is_empty()) else {
             return Ok(None);
         };
         let place = |key: &[Cell]| (view.table, RowHasher::of(key.iter().map(|cell| &cell.value)));
@@ -36,11 +31,7 @@ impl KeyUpdates {
         if self.0.len() > ROWS_MAX {
             return Err(doubt(&view.schema.name, format!("it changes the keys of more than {ROWS_MAX} rows")));
         }
-        Ok(was_last_there.then(|| Change {
-            table: view.table,
-            op: Op::Update,
-            key: change.key.clone(),
-            set: Vec::new(),
-        }))
+        let touch = || Change { table: view.table, op: Op::Update, key: change.key.clone(), set: Vec::new() };
+        Ok(was_last_there.then(touch))
     }
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use redoferry_common::config::Policy;
 use redoferry_common::{Cell, Class, Error, LogPosition, Result, RowFilter, TableId, Value};
-use redoferry_queue::{Outbox, PassCommit};
 use serde::{Deserialize, Serialize};
 
 use crate::source::{SnapshotReader, Source, TableView, Views, rule_in};
@@ -67,26 +66,15 @@ fn text_of(value: &Value) -> Option<&str> {
 }
 
 /// A stream's filtered tables. Each filter is compared with its table once, and after that with the changes.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(transparent)]
 pub(super) struct LetterCases {
     watches: BTreeMap<TableId, Watch>,
-    is_changed: bool,
-}
-
-fn state_name(policy: &str) -> String {
-    format!("letter case/{policy}")
+    #[serde(skip)]
+    pub is_changed: bool,
 }
 
 impl LetterCases {
-    pub(super) fn load(outbox: &Outbox, policy: &str) -> Result<Self> {
-        Ok(Self { watches: outbox.state(&state_name(policy))?.unwrap_or_default(), is_changed: false })
-    }
-
-    pub(super) fn save(&mut self, policy: &str, pass: &mut PassCommit) {
-        if std::mem::take(&mut self.is_changed) {
-            pass.save(state_name(policy), &self.watches);
-        }
-    }
-
     pub(super) fn watch(&mut self, view: &TableView) {
         if self.watches.get(&view.table).map_or(!view.filter.is_empty(), |watch| watch.filter != view.filter) {
             self.watches.insert(view.table, Watch::new(&view.filter));

@@ -6,10 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use redoferry_common::{DriftRemedy, Error, Result, StreamName, TableId, shell_word};
-use redoferry_queue::{Delivery, Outbox};
+use redoferry_queue::Delivery;
 use serde::{Deserialize, Serialize};
 
-use crate::source::{Store, Views};
+use crate::source::Views;
 use crate::sync::{Subscribers, TableEvent, TableSync};
 
 /// Limits the comparisons in a row, so that a true difference in a table with many handovers doesn't fill the link.
@@ -18,18 +18,14 @@ const RECOMPARISONS_MAX: u8 = 3;
 /// What one stream knows of the streams that come here from its destinations.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct LostHandovers {
-    #[serde(skip)]
-    policy: String,
     /// By inbound stream, apply's count of removals when it was last looked at.
     removals: BTreeMap<String, u16>,
     /// The destinations that may have such rows.
     suspects: BTreeSet<String>,
     /// By destination, how often it was compared again because a row came, since it was last seen equal.
     recomparisons: BTreeMap<String, u8>,
-}
-
-fn state_name(policy: &str) -> String {
-    format!("lost handovers/{policy}")
+    #[serde(skip)]
+    pub is_changed: bool,
 }
 
 fn differs(delivery: &Delivery) -> bool {
@@ -37,13 +33,9 @@ fn differs(delivery: &Delivery) -> bool {
 }
 
 impl LostHandovers {
-    pub(super) fn load(outbox: &Outbox, policy: &str) -> Result<Self> {
-        Ok(Self { policy: policy.to_owned(), ..outbox.state(&state_name(policy))?.unwrap_or_default() })
-    }
-
     /// Fails if the destination may have such a row and differs. Otherwise returns whether it may have one.
-    pub(super) fn guard(&self, delivery: &Delivery) -> Result<bool> {
-        let (to, policy) = (&delivery.destination, shell_word(&self.policy));
+    pub(super) fn guard(&self, policy: &str, delivery: &Delivery) -> Result<bool> {
+        let (to, policy) = (&delivery.destination, shell_word(policy));
         if !self.suspects.contains(to) || !differs(delivery) {
             return Ok(self.suspects.contains(to));
         }
@@ -55,12 +47,11 @@ impl LostHandovers {
     }
 
     /// Compares again once a row has come, because a row that is on its way here shows as a difference.
-    pub(super) fn compare_after_takeover(
+    pub(super) fn compare_again(
         &mut self,
         tables: &BTreeSet<TableId>,
         subscribers: &Subscribers,
         sync: &mut TableSync,
-        store: &mut Store,
     ) {
         for delivery in &subscribers.deliveries {
             let to = &delivery.destination;
@@ -68,21 +59,20 @@ impl LostHandovers {
             if count < RECOMPARISONS_MAX && (sync.awaits_comparison(to) || differs(delivery)) {
                 sync.apply(to, TableEvent::Suspected, tables.iter().copied());
                 self.recomparisons.insert(to.clone(), count + 1);
-                store.pass.save(state_name(&self.policy), self);
+                self.is_changed = true;
             }
         }
     }
 
     /// Suspects each destination whose count of `removals` has moved, and clears each that was found equal.
     ///
-    /// Returns whether that changed anything.
+    /// Returns whether there is anything to save.
     pub(super) fn look(
         &mut self,
         removals: &[(StreamName, u16)],
         subscribers: &Subscribers,
         views: &Views,
         sync: &mut TableSync,
-        store: &mut Store,
     ) -> bool {
         let before = self.clone();
         for delivery in &subscribers.deliveries {
@@ -99,9 +89,7 @@ impl LostHandovers {
                 }
             }
         }
-        if *self != before {
-            store.pass.save(state_name(&self.policy), self);
-        }
-        *self != before
+        self.is_changed |= *self != before;
+        self.is_changed
     }
 }

@@ -2,24 +2,28 @@
 
 mod admission;
 mod changes;
+mod events;
 mod handover;
 mod key_updates;
 mod letter_case;
+pub(crate) mod local_apply;
 mod lost_handovers;
 mod owners;
 mod publisher;
 mod reload;
-pub(crate) mod requests;
+mod requests;
 mod reselect;
-mod reset;
 mod schema_changes;
+mod selection;
 mod stream;
 mod table;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use admission::Occasion;
+pub(crate) use events::publish_events;
 pub(crate) use publisher::Publisher;
+pub(crate) use requests::{carry_out, require_tables};
 pub(crate) use stream::Context;
-#[cfg(test)]
-pub(crate) use table::PublishedTable;
+use stream::Stream;
+pub(crate) use table::{Phase, Projection, PublishedTable};

@@ -1,28 +1,38 @@
 //! All of a node's streams together.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use redoferry_common::config::Config;
-use redoferry_common::{Commit, Error, Instant, LogPosition, Result, StreamName, TableId, TableName};
+use redoferry_common::{Error, Instant, LogPosition, Result, TableName};
 use redoferry_queue::Outbox;
 
-use super::admission::{self, Occasion};
-use super::stream::{Context, Stream};
-use super::table::{Phase, PublishedTable};
-use super::{changes, schema_changes};
-use crate::source::{Author, LiveTables, RowChange, SchemaChange, Source, Store};
+use super::{Context, Occasion, Phase, PublishedTable, Stream, admission};
+use crate::progress::{Progress, progress};
+use crate::source::{Source, Store};
 use crate::sync::{JobKind, TableState, TableSync};
 use crate::writer::Captured;
 
+pub(super) const APPLY_WRITES_HERE_STATE: &str = "apply writes here";
+
+/// Besides the source, this is all that a failed pass throws away and reads again from the outbox.
 pub(crate) struct Publisher {
+    pub(super) config: Arc<Config>,
     pub(super) streams: Vec<Stream>,
+    pub progress: Progress,
+    /// Capture and apply may have two databases with tables of the same names. The log shows when it is one.
+    pub(super) apply_writes_here: bool,
 }
 
 impl Publisher {
     pub(crate) fn load(config: &Arc<Config>, run: u64, source: &dyn Source, outbox: &Outbox) -> Result<Self> {
         let streams = config.captured_policies().map(|policy| Stream::load(config, policy, run, source, outbox));
-        Ok(Self { streams: streams.collect::<Result<_>>()? })
+        Ok(Self {
+            config: config.clone(),
+            streams: streams.collect::<Result<_>>()?,
+            progress: progress(outbox)?.unwrap_or_default(),
+            apply_writes_here: outbox.state(APPLY_WRITES_HERE_STATE)?.unwrap_or(false),
+        })
     }
 
     /// Lets in the tables whose wait is over, and adds all that has changed to the pass's commit.
@@ -61,52 +71,14 @@ impl Publisher {
         Ok(())
     }
 
-    pub(crate) fn live_tables(&self) -> LiveTables<'_> {
-        LiveTables(self.streams.iter().map(|stream| &stream.views).collect())
-    }
-
-    pub(crate) fn begin(&mut self, commit: Commit, author: Author) {
-        for stream in &mut self.streams {
-            stream.writer.begin_transaction(commit);
-            stream.handovers.author = author;
-        }
-    }
-
-    pub(crate) fn publish_change(&mut self, change: RowChange, context: &mut Context) -> Result<()> {
-        let table = change.table;
-        let mut takers = self.streams.iter_mut().filter(|stream| stream.views.contains_key(&table));
-        let Some(first) = takers.next() else { return Ok(()) };
-        takers.try_for_each(|stream| changes::publish(stream, change.clone(), context))?;
-        changes::publish(first, change, context)
-    }
-
-    pub(crate) fn commit(&mut self, tables: &[TableId], context: &mut Context) -> Result<()> {
-        self.each(|stream| changes::commit(stream, tables, context))
-    }
-
-    pub(crate) fn roll_back(&mut self, tables: &[TableId], context: &mut Context) -> Result<()> {
-        self.each(|stream| changes::roll_back(stream, tables, context))
-    }
-
-    pub(crate) fn publish_schema_changes(
-        &mut self,
-        changes: &[SchemaChange],
-        position: LogPosition,
-        context: &mut Context,
-    ) -> Result<()> {
-        changes
-            .iter()
-            .try_for_each(|change| self.each(|stream| schema_changes::publish(stream, change, position, context)))
-    }
-
     /// To follow a pass that read all the log there was when it `began`, and published it up to `through`.
     pub(crate) fn write_heartbeats(&mut self, began: Instant, through: LogPosition, store: &mut Store) -> Result<()> {
-        self.each(|stream| stream.sync.write_heartbeat(began, through, &mut stream.writer, store))
+        self.each(|stream| stream.sync.take_heartbeat(began, through).map_or(Ok(()), |it| stream.writer.add(it, store)))
     }
 
     /// Whether a table waits for the log, either to go live or to be whole after its load.
     pub(crate) fn awaits_log(&self) -> bool {
-        self.streams.iter().any(|stream| !stream.waiting.is_empty() || stream.sync.owes_heartbeat())
+        self.streams.iter().any(|stream| !stream.waiting.is_empty() || stream.sync.heartbeats.are_owed())
     }
 
     /// The policies whose jobs can take a step, each with the kind of job.
@@ -133,26 +105,5 @@ impl Publisher {
 
     pub(crate) fn warning(&self) -> Option<Error> {
         self.streams.iter().find_map(Stream::warning)
-    }
-
-    /// The target tables in which an application has changed another node's rows, each with the stream that owns them.
-    pub(crate) fn take_foreign_writes(&mut self) -> BTreeSet<(StreamName, TableName)> {
-        self.streams.iter_mut().flat_map(|stream| std::mem::take(&mut stream.handovers.foreign_writes)).collect()
-    }
-
-    /// Has a destination compared whenever apply here has passed over its changes, or removed its rows.
-    ///
-    /// `removals` has apply's count for each inbound stream. Returns whether there is anything to save.
-    pub(crate) fn look_for_lost_handovers(
-        &mut self,
-        removals: &[(StreamName, u16)],
-        store: &mut Store,
-    ) -> Result<bool> {
-        let mut is_changed = false;
-        for stream in &mut self.streams {
-            let subscribers = stream.subscribers(&store.outbox)?;
-            is_changed |= stream.lost_handovers.look(removals, &subscribers, &stream.views, &mut stream.sync, store);
-        }
-        Ok(is_changed)
     }
 }

@@ -1,13 +1,14 @@
 //! Emptying some of a stream's tables at the destinations, and loading them again.
+//!
+//! A destination that is stuck is *reset*: it is ordered to jump ahead to the load, past whatever holds it.
 
 use std::collections::BTreeSet;
 
-use redoferry_common::{ControlEvent, Error, Result, TableId};
+use redoferry_common::{ControlEvent, Error, Instruction, Result, TableId};
+use redoferry_queue::{Delivery, OutStream};
 
-use super::reset::reset_stuck;
-use super::stream::{Context, Stream};
-use super::table::Phase;
-use crate::source::TableView;
+use super::{Context, Phase, Stream};
+use crate::source::{Store, TableView};
 use crate::sync::{Audience, ForeignKeys};
 
 /// Loads tables again, with their descendants. If one has to wait, all are emptied now and loaded with it later.
@@ -39,17 +40,16 @@ pub(super) fn reload(
         }
         tables.push((table, schema));
     }
-    let waiting = tables.iter().find(|(id, _)| !stream.views.contains_key(id) || stream.sync.loads.owed().contains(id));
+    let waiting = tables.iter().find(|(id, _)| !stream.views.contains_key(id) || stream.sync.loads.owed.contains(id));
     if let (Some((_, schema)), Some(_)) = (waiting, to) {
         return Err(Error::failed(format!("{} still waits for open transactions to end", schema.name))
             .fix("try again once they have, or leave out --to"));
     }
     let (must_wait, is_of_all, store) = (waiting.is_some(), ids.len() == carried.len(), &mut *context.store);
-    let queued = store.outbox.open_stream(&stream.policy.name)?;
     if let Some(to) = to.filter(|_| !is_of_all)
-        && store.outbox.delivery(queued.id, to)?.is_detached()
+        && store.outbox.delivery(stream.writer.stream, to)?.is_detached()
     {
-        let message = format!("{to} is detached from {}, and lacks changes to every table", queued.policy);
+        let message = format!("{to} is detached from {}, and lacks changes to every table", stream.policy.name);
         return Err(Error::failed(message).fix("leave out --table"));
     }
     let resets = match resets_by.filter(|_| is_of_all) {
@@ -62,15 +62,49 @@ pub(super) fn reload(
                 stream.set_phase(*table, Phase::WaitingForLoad(point));
             }
         }
-        stream.sync.empty_tables(tables, &mut stream.writer, store)?;
+        stream.writer.add(stream.sync.empty_tables(stream.writer.next_entry(), tables), store)?;
     } else if !tables.is_empty() {
         let is_sole = stream.routing.destinations.len() == 1;
         let audience = to.map_or(Audience::All, if is_sole { Audience::Sole } else { Audience::One });
-        stream.sync.begin_load(tables, audience, &mut stream.writer, store)?;
+        stream.writer.add(stream.sync.begin_load(stream.writer.next_entry(), tables, audience), store)?;
     }
     // A destination that jumps learns the other tables' schemas from the load.
     for (table, schema) in left_out.into_iter().filter(|_| !resets.is_empty()) {
         stream.writer.add(ControlEvent::Schema { table, schema }, store)?;
     }
     Ok([notes, resets].concat())
+}
+
+/// Whether the entries that follow would not, by themselves, leave the destination equal to the source.
+pub(super) fn is_stuck(stream: &Stream, delivery: &Delivery, queued: &OutStream) -> bool {
+    let report = &delivery.receipt.report;
+    report.failure.as_ref().is_some_and(|failure| failure.entry > 0)
+        || report.is_detached
+        || report.is_mending
+        || stream.sync.is_mending(&delivery.destination)
+        || stream.sync.has_aborted_load_ahead(delivery)
+        || delivery.obstacle(queued).is_some()
+}
+
+/// Orders a destination to jump to the next entry.
+pub(super) fn reset(stream: &mut Stream, delivery: &Delivery, given_by: &str, store: &mut Store) -> Result<()> {
+    let reset = Instruction::Reset { to: stream.writer.end_batch(store)?, is_over_fork: delivery.is_fork };
+    store.pass.order(stream.writer.stream, &delivery.destination, reset, given_by);
+    stream.sync.note_reset(&delivery.destination);
+    Ok(())
+}
+
+/// Resets the destinations that are stuck, ahead of a reload of every table. Returns a note on each.
+fn reset_stuck(stream: &mut Stream, audience: Option<&str>, given_by: &str, store: &mut Store) -> Result<Vec<String>> {
+    let (subscribers, mut notes) = (stream.subscribers(&store.outbox)?, Vec::new());
+    for delivery in subscribers.deliveries.iter().filter(|it| audience.is_none_or(|only| only == it.destination)) {
+        let (to, policy) = (&delivery.destination, &subscribers.stream.policy);
+        if delivery.is_detached() && audience.is_none() {
+            notes.push(format!("{to} stays detached from {policy}; name it with --to to bring it back"));
+        } else if is_stuck(stream, delivery, &subscribers.stream) {
+            reset(stream, delivery, given_by, store)?;
+            notes.push(format!("{to} jumps to the start of this reload of {policy}"));
+        }
+    }
+    Ok(notes)
 }

@@ -1,142 +1,208 @@
-//! What `redoferry reload`, `verify` and `mend` do to the streams that they select.
+//! Carrying out an operator's request to verify, mend or reload, in the streams that it selects.
 
 use std::collections::BTreeSet;
 
+use redoferry_common::config::{Config, Start};
 use redoferry_common::{ControlEvent, Error, Result, TableId, shell_word};
-use redoferry_queue::Outbox;
 
-use super::admission::Occasion;
-use super::publisher::Publisher;
-use super::reset::{is_stuck, reset};
+use super::reload::{is_stuck, reload, reset};
 use super::schema_changes::refuse_revealing_rename;
-use super::stream::Context;
-use super::table::{Phase, Projection};
-use crate::selection::Selection;
+use super::selection::Selection;
+use super::{Context, Occasion, Phase, Projection, Publisher};
+use crate::progress::{Progress, Stop};
+use crate::requests::Request;
 use crate::source::{RereadTable, Source, rule_in};
 use crate::sync::{ForeignKeys, Mode};
 
+/// Refuses a task that reads tables, if the source has none.
+pub(crate) fn require_tables(source: &dyn Source, task: &str, fix: &str) -> Result<()> {
+    match source.can_read_tables() {
+        true => Ok(()),
+        false => Err(Error::usage(format!("{task} reads the source's tables, and an export has none")).fix(fix)),
+    }
+}
+
+/// `stop` is what capture is stopped by, if anything. Returns notes for the operator.
+pub(crate) fn carry_out<'a>(
+    id: u64,
+    request: Request,
+    stop: Option<&Stop>,
+    publisher: &'a mut Publisher,
+    context: Context<'a>,
+) -> Result<Vec<String>> {
+    let (task, policy, tables, to, from_now) = match &request {
+        Request::Mark => return Ok(Vec::new()),
+        Request::Verify { policy, tables, to, .. } => ("verifying", policy, &tables[..], to, false),
+        Request::Mend { policy, to, from_now, .. } => ("mending", policy, &[][..], to, *from_now),
+        Request::Reload { policy, tables, to, from_now, .. } => ("a reload", policy, &tables[..], to, *from_now),
+    };
+    require_tables(context.source, task, "run it on a node whose source is a database")?;
+    if from_now && (policy.is_some() || !tables.is_empty() || to.is_some()) {
+        return Err(Error::usage("starting again from now leaves a hole in every stream of this node")
+            .fix("give --from-now without --policy, --table and --to"));
+    }
+    let selection = Selection::new(&publisher.config, policy.as_deref(), tables, to.as_deref())?;
+    let mut work = RequestWork { id, selection, publisher, context, reread: BTreeSet::new() };
+    let may_delete_rows = !matches!(request, Request::Verify { repair: false, .. });
+    let is_unsafe = may_delete_rows && work.guard_lost_handovers()?;
+    if from_now {
+        work.start_again()?;
+    }
+    match (&request, stop.filter(|_| !from_now)) {
+        (Request::Mend { .. }, Some(stop)) => Err(stop.refusal("nothing can be mended while capture is stopped")),
+        (Request::Mend { given_by, .. }, None) => {
+            work.mend(if from_now || to.is_some() { MendScope::All } else { MendScope::Stuck }, given_by)
+        }
+        (Request::Reload { given_by, .. }, Some(stop)) => work.get_past(stop).and_then(|()| work.reload(given_by)),
+        (Request::Reload { given_by, .. }, None) => work.reload(given_by),
+        _ => work.verify(if may_delete_rows && !is_unsafe { Mode::Repair } else { Mode::Compare }).map(|()| Vec::new()),
+    }
+}
+
 /// Which of the selected destinations a mend is for.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum MendScope {
+enum MendScope {
     All,
     Stuck,
 }
 
-/// Refuses a repair, mend or load that might delete the only copy of a row whose handover was lost.
-///
-/// Returns whether some destination may have such a row, and no comparison has told yet.
-pub(crate) fn guard_lost_handovers(publisher: &Publisher, selection: &Selection, outbox: &Outbox) -> Result<bool> {
-    let mut is_open = false;
-    for stream in publisher.streams.iter().filter(|stream| selection.takes_policy(&stream.policy)) {
-        for delivery in stream.subscribers(outbox)?.deliveries {
-            is_open |= selection.takes_destination(&delivery.destination) && stream.lost_handovers.guard(&delivery)?;
-        }
-    }
-    Ok(is_open)
+/// One request that is being carried out.
+struct RequestWork<'a> {
+    id: u64,
+    selection: Selection,
+    publisher: &'a mut Publisher,
+    context: Context<'a>,
+    /// The tables that the source has looked up again for it.
+    reread: BTreeSet<TableId>,
 }
 
-/// Makes tables that the source has looked up again wait to go live, in every stream that names them.
-pub(crate) fn take_in_again(
-    publisher: &mut Publisher,
-    reread: &[RereadTable],
-    occasion: Occasion,
-    source: &dyn Source,
-) -> Result<()> {
-    for stream in &mut publisher.streams {
-        for RereadTable { table, former_id } in reread {
-            former_id.map_or(Ok(()), |id| refuse_revealing_rename(stream, id, &table.schema, source))?;
-        }
-        stream.carried().into_iter().filter(|(id, _)| source.is_dropped(*id)).for_each(|(id, _)| stream.suspend(id));
-        for RereadTable { table, .. } in reread {
-            let Some(rule) = rule_in(&stream.policy, &table.schema.name) else { continue };
-            let projection = Projection::of(rule, table.id, &table.schema, source);
-            stream.put(table.id, &table.schema, projection, Phase::Waiting(occasion.join_point(table, source)));
-        }
-    }
-    Ok(())
-}
-
-/// Reloads what is selected, and the `reread` tables wherever they are. Returns notes for the operator.
-pub(crate) fn reload(
-    publisher: &mut Publisher,
-    selection: &Selection,
-    reread: &BTreeSet<TableId>,
-    given_by: &str,
-    context: &mut Context,
-) -> Result<Vec<String>> {
-    let (mut notes, mut found) = (Vec::new(), Vec::new());
-    for stream in &mut publisher.streams {
-        let is_selected = selection.takes_policy(&stream.policy);
-        let is_meant = |(id, name): &(TableId, _)| reread.contains(id) || is_selected && selection.takes(name);
-        let (ids, names): (_, Vec<_>) = stream.carried().into_iter().filter(is_meant).unzip();
-        let resets_by = is_selected.then_some(given_by);
-        notes.extend(super::reload::reload(stream, ids, selection.to.as_deref(), resets_by, context)?);
-        found.extend(names);
-    }
-    selection.check_found(&found).map(|()| notes)
-}
-
-pub(crate) fn verify(
-    publisher: &mut Publisher,
-    request: u64,
-    selection: &Selection,
-    mode: Mode,
-    context: &mut Context,
-) -> Result<()> {
-    let mut found = Vec::new();
-    for stream in publisher.streams.iter_mut().filter(|stream| selection.takes_policy(&stream.policy)) {
-        let mut tables = stream.carried();
-        tables.retain(|(_, name)| selection.takes(name));
-        let foreign_keys = ForeignKeys::read(&mut *context.source.snapshot(context.published)?, &tables)?;
-        let ordered = foreign_keys.parents_first(&tables.iter().map(|(id, _)| *id).collect());
-        let tables = Vec::from_iter(ordered.into_iter().map(|id| (id, stream.tables[&id].schema.name.clone())));
-        for delivery in stream.subscribers(&context.store.outbox)?.deliveries.iter().filter(|it| !it.is_detached()) {
-            let to = &delivery.destination;
-            // A mend has comparisons of its own under way.
-            if !tables.is_empty() && selection.takes_destination(to) && !stream.sync.is_mending(to) {
-                stream.sync.begin_verifying(request, to, &tables, mode);
+impl RequestWork<'_> {
+    /// Refuses a repair, mend or load that might delete the only copy of a row whose handover was lost.
+    ///
+    /// Returns whether some destination may have such a row, and no comparison has told yet.
+    fn guard_lost_handovers(&self) -> Result<bool> {
+        let mut is_open = false;
+        for stream in self.publisher.streams.iter().filter(|stream| self.selection.takes_policy(&stream.policy)) {
+            let deliveries = stream.subscribers(&self.context.store.outbox)?.deliveries;
+            for delivery in deliveries.iter().filter(|it| self.selection.takes_destination(&it.destination)) {
+                is_open |= stream.lost_handovers.guard(&stream.policy.name, delivery)?;
             }
         }
-        found.extend(tables.into_iter().map(|(_, name)| name));
+        Ok(is_open)
     }
-    selection.check_found(&found)
-}
 
-/// Returns notes for the operator.
-pub(crate) fn mend(
-    publisher: &mut Publisher,
-    request: u64,
-    selection: &Selection,
-    scope: MendScope,
-    given_by: &str,
-    context: &mut Context,
-) -> Result<Vec<String>> {
-    let (store, mut notes) = (&mut *context.store, Vec::new());
-    for stream in publisher.streams.iter_mut().filter(|stream| selection.takes_policy(&stream.policy)) {
-        let subscribers = stream.subscribers(&store.outbox)?;
-        // This warns a destination that has no route now, or that is later restored to before this entry.
-        if scope == MendScope::All && selection.to.is_none() {
-            stream.writer.add(ControlEvent::RedoLost, store)?;
+    /// Gives up the position and every open transaction.
+    fn start_again(&mut self) -> Result<()> {
+        let mut config = Config::clone(&self.publisher.config);
+        config.capture.start = Start::Now;
+        self.context.published = self.context.source.start(&config, self.context.store)?;
+        self.publisher.progress = Progress { scn: self.context.published, ..Progress::default() };
+        self.reread(Occasion::Start)
+    }
+
+    /// Has the source pass over the selected tables' changes up to now.
+    fn get_past(&mut self, stop: &Stop) -> Result<()> {
+        // The tables would be emptied, and stay empty.
+        if stop.is_log_lost {
+            return Err(stop.refusal("capture is stopped, and reloading tables won't get it going"));
         }
-        for delivery in subscribers.deliveries.iter().filter(|it| selection.takes_destination(&it.destination)) {
-            let (to, queued) = (&delivery.destination, &subscribers.stream);
-            if stream.routing.is_one_way(to) {
-                if scope == MendScope::All {
-                    let flag =
-                        selection.to.as_ref().map_or("--from-now".to_owned(), |to| format!("--to {}", shell_word(to)));
-                    return Err(Error::usage(format!("what differs at {to} can't come back over a diode"))
-                        .fix(format!("run `redoferry reload {flag}` instead")));
+        if self.selection.to.is_some() {
+            let message = "capture is stopped, so a reload passes over changes that every destination lacks";
+            return Err(Error::failed(message).fix("leave out --to, or get capture going first"));
+        }
+        self.reread(Occasion::UnderWay)
+    }
+
+    /// Looks up the selected tables again, and makes them wait to go live in every stream that names them.
+    fn reread(&mut self, occasion: Occasion) -> Result<()> {
+        let (selection, source) = (&self.selection, &mut *self.context.source);
+        let policies = || self.publisher.config.captured_policies().filter(|policy| selection.takes_policy(policy));
+        let rules = Vec::from_iter(policies().flat_map(|it| &it.tables).filter(|it| selection.may_meet(&it.pattern)));
+        let is_selected = |name: &_| selection.takes(name) && policies().any(|policy| rule_in(policy, name).is_some());
+        let tables = source.reread(&rules, &is_selected)?;
+        for stream in &mut self.publisher.streams {
+            for RereadTable { table, former_id } in &tables {
+                former_id.map_or(Ok(()), |id| refuse_revealing_rename(stream, id, &table.schema, source))?;
+            }
+            stream.carried().iter().filter(|(id, _)| source.is_dropped(*id)).for_each(|(id, _)| stream.suspend(*id));
+            for RereadTable { table, .. } in &tables {
+                let Some(rule) = rule_in(&stream.policy, &table.schema.name) else { continue };
+                let projection = Projection::of(rule, table.id, &table.schema, source);
+                stream.put(table.id, &table.schema, projection, Phase::Waiting(occasion.join_point(table, source)));
+            }
+        }
+        self.reread = tables.iter().map(|it| it.table.id).collect();
+        Ok(())
+    }
+
+    /// Reloads what is selected, and the reread tables wherever they are. Returns notes for the operator.
+    fn reload(&mut self, given_by: &str) -> Result<Vec<String>> {
+        let (selection, mut notes, mut found) = (&self.selection, Vec::new(), Vec::new());
+        for stream in &mut self.publisher.streams {
+            let is_selected = selection.takes_policy(&stream.policy);
+            let is_meant = |(id, name): &(TableId, _)| self.reread.contains(id) || is_selected && selection.takes(name);
+            let (ids, names): (_, Vec<_>) = stream.carried().into_iter().filter(is_meant).unzip();
+            let resets_by = is_selected.then_some(given_by);
+            notes.extend(reload(stream, ids, selection.to.as_deref(), resets_by, &mut self.context)?);
+            found.extend(names);
+        }
+        selection.check_found(&found).map(|()| notes)
+    }
+
+    fn verify(&mut self, mode: Mode) -> Result<()> {
+        let (selection, context, mut found) = (&self.selection, &mut self.context, Vec::new());
+        for stream in self.publisher.streams.iter_mut().filter(|stream| selection.takes_policy(&stream.policy)) {
+            let mut tables = stream.carried();
+            tables.retain(|(_, name)| selection.takes(name));
+            let foreign_keys = ForeignKeys::read(&mut *context.source.snapshot(context.published)?, &tables)?;
+            let ordered = foreign_keys.parents_first(&tables.iter().map(|(id, _)| *id).collect());
+            let tables = Vec::from_iter(ordered.into_iter().map(|id| (id, stream.tables[&id].schema.name.clone())));
+            for delivery in stream.subscribers(&context.store.outbox)?.deliveries.iter().filter(|it| !it.is_detached())
+            {
+                let to = &delivery.destination;
+                // A mend has comparisons of its own under way.
+                if !tables.is_empty() && selection.takes_destination(to) && !stream.sync.is_mending(to) {
+                    stream.sync.begin_verifying(self.id, to, &tables, mode);
                 }
-            } else if scope == MendScope::All || is_stuck(stream, delivery, queued) {
-                reset(stream, delivery, queued, given_by, store)?;
-                stream.sync.begin_mend(request, to, stream.carried_schemas()?, &mut stream.writer, store)?;
-            } else if delivery.heard_at_unix_seconds.is_none() {
-                notes.push(format!(
-                    "{to} has not been heard from on {}; `redoferry status` shows if it needs mending once it is",
-                    queued.policy
-                ));
+            }
+            found.extend(tables.into_iter().map(|(_, name)| name));
+        }
+        selection.check_found(&found)
+    }
+
+    /// Returns notes for the operator.
+    fn mend(&mut self, scope: MendScope, given_by: &str) -> Result<Vec<String>> {
+        let (selection, store, mut notes) = (&self.selection, &mut *self.context.store, Vec::new());
+        for stream in self.publisher.streams.iter_mut().filter(|stream| selection.takes_policy(&stream.policy)) {
+            let subscribers = stream.subscribers(&store.outbox)?;
+            // This warns a destination that has no route now, or that is later restored to before this entry.
+            if scope == MendScope::All && selection.to.is_none() {
+                stream.writer.add(ControlEvent::RedoLost, store)?;
+            }
+            for delivery in subscribers.deliveries.iter().filter(|it| selection.takes_destination(&it.destination)) {
+                let (to, queued) = (&delivery.destination, &subscribers.stream);
+                if stream.routing.is_one_way(to) {
+                    if scope == MendScope::All {
+                        let flag = selection
+                            .to
+                            .as_ref()
+                            .map_or("--from-now".to_owned(), |to| format!("--to {}", shell_word(to)));
+                        return Err(Error::usage(format!("what differs at {to} can't come back over a diode"))
+                            .fix(format!("run `redoferry reload {flag}` instead")));
+                    }
+                } else if scope == MendScope::All || is_stuck(stream, delivery, queued) {
+                    reset(stream, delivery, given_by, store)?;
+                    stream.sync.begin_mend(self.id, to);
+                    let begins = ControlEvent::MendBegins { tables: stream.carried_schemas()?, audience: to.clone() };
+                    stream.writer.add(begins, store)?;
+                } else if delivery.heard_at_unix_seconds.is_none() {
+                    notes.push(format!(
+                        "{to} has not been heard from on {}; `redoferry status` shows if it needs mending once it is",
+                        queued.policy
+                    ));
+                }
             }
         }
+        Ok(notes)
     }
-    Ok(notes)
 }

@@ -13,10 +13,10 @@ use crate::sync::send_row;
 /// This many keys take about 300 MB.
 const ROWS_MAX: usize = if cfg!(test) { 1000 } else { 1_000_000 };
 
-struct Reselect {
-    row_id: Option<RowId>,
-    key: Vec<Cell>,
-    columns: Vec<u16>,
+pub(super) struct Reselect {
+    pub row_id: Option<RowId>,
+    pub key: Vec<Cell>,
+    pub columns: Vec<u16>,
 }
 
 /// The rows to read at the end of the transaction, by the key that each has now.
@@ -34,13 +34,7 @@ impl Reselects {
         self.rows.is_empty()
     }
 
-    pub(super) fn ask(
-        &mut self,
-        view: &TableView,
-        row_id: Option<RowId>,
-        key: Vec<Cell>,
-        mut columns: Vec<u16>,
-    ) -> Result<()> {
+    pub(super) fn ask(&mut self, view: &TableView, Reselect { row_id, key, mut columns }: Reselect) -> Result<()> {
         columns.retain(|id| view.schema.column(*id).is_some());
         let Some(first) = columns.first().and_then(|id| view.schema.column(*id)) else { return Ok(()) };
         let refuse = |obstacle: &str| {

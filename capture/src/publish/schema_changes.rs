@@ -2,18 +2,24 @@
 
 use redoferry_common::{Chunk, ChunkPurpose, ControlEvent, Entry, Error, LogPosition, Result, TableId, TableSchema};
 
-use super::stream::{Context, Stream};
-use super::table::{Phase, Projection};
+use super::{Context, Phase, Projection, Stream};
 use crate::source::{Catalog, SchemaChange, Store, doubt, rule_in};
 use crate::sync::first_sync;
 
-/// `position` is that of the change's commit.
-pub(super) fn publish(
-    stream: &mut Stream,
-    change: &SchemaChange,
+/// `position` is that of the changes' commit.
+pub(super) fn publish_all(
+    streams: &mut [Stream],
+    changes: &[SchemaChange],
     position: LogPosition,
     context: &mut Context,
 ) -> Result<()> {
+    for change in changes {
+        streams.iter_mut().try_for_each(|stream| publish(stream, change, position, context))?;
+    }
+    Ok(())
+}
+
+fn publish(stream: &mut Stream, change: &SchemaChange, position: LogPosition, context: &mut Context) -> Result<()> {
     match change {
         SchemaChange::Created(_, schema) if rule_in(&stream.policy, &schema.name).is_none() => {}
         SchemaChange::Created(table, schema) => {
@@ -92,11 +98,8 @@ fn truncate(stream: &mut Stream, table: TableId, as_of: LogPosition, store: &mut
         let (range, audience, continues, changes) = Default::default();
         let chunk = Chunk { table, purpose: ChunkPurpose::Truncate, as_of, range, audience, continues, changes };
         stream.writer.add(Entry::Chunk(Box::new(chunk)), store)?;
-        stream
-            .routing
-            .destinations
-            .iter()
-            .for_each(|to| stream.sync.note_removing_entry(to, stream.writer.newest_entry()));
+        let entry = stream.writer.newest_entry();
+        stream.routing.destinations.iter().for_each(|to| stream.sync.note_removing_entry(to, entry));
     }
     Ok(())
 }

@@ -13,10 +13,13 @@ use super::letter_case::LetterCases;
 use super::lost_handovers::LostHandovers;
 use super::reselect::Reselects;
 use super::table::{Phase, Projection, PublishedTable};
-use crate::reports::schemas_prefix;
+use crate::reports::{policy_state, schemas_prefix, state_name};
 use crate::source::{Catalog, Source, Store, TableView, Views, rule_in};
 use crate::sync::{Routing, SnapshotSender, Subscribers, TableState, TableSync};
 use crate::writer::{Captured, StreamWriter};
+
+const LOST_HANDOVERS: &str = "lost handovers";
+const LETTER_CASES: &str = "letter case";
 
 /// What work on a stream needs from outside it.
 pub(crate) struct Context<'a> {
@@ -69,9 +72,9 @@ impl Stream {
             stale_exclusions: BTreeMap::new(),
             reselects: Reselects::new(source.can_read_tables()),
             key_updates: KeyUpdates::default(),
-            handovers: Handovers::new(config.clone(), &policy.name, &routing.destinations),
-            lost_handovers: LostHandovers::load(outbox, &policy.name)?,
-            letter_cases: LetterCases::load(outbox, &policy.name)?,
+            handovers: Handovers::new(config, &policy.name, &routing.destinations),
+            lost_handovers: policy_state(outbox, LOST_HANDOVERS, &policy.name)?,
+            letter_cases: policy_state(outbox, LETTER_CASES, &policy.name)?,
             sync: TableSync::load(outbox, &policy.name)?,
             writer: StreamWriter::new(&outbox.open_stream(&policy.name)?, run),
             routing,
@@ -85,7 +88,7 @@ impl Stream {
     }
 
     pub(super) fn save(&mut self, store: &mut Store) -> Result<Captured> {
-        self.sync.write_aborted_loads(&mut self.writer, store)?;
+        self.sync.loads.aborted.write(&mut self.writer, store)?;
         if self.sync.is_changed || !self.unsaved.is_empty() {
             let waiting = self.waiting.iter().map(|table| &self.tables[table]).filter(|it| it.waits_for_load());
             self.sync.save(&self.policy.name, &Vec::from_iter(waiting.map(|table| &table.schema.name)), store);
@@ -94,7 +97,12 @@ impl Stream {
         for table in std::mem::take(&mut self.unsaved).iter().map(|table| &self.tables[table]) {
             store.pass.save(table.state_name(), table);
         }
-        self.letter_cases.save(&self.policy.name, &mut store.pass);
+        if std::mem::take(&mut self.lost_handovers.is_changed) {
+            store.pass.save(state_name(LOST_HANDOVERS, &self.policy.name), &self.lost_handovers);
+        }
+        if std::mem::take(&mut self.letter_cases.is_changed) {
+            store.pass.save(state_name(LETTER_CASES, &self.policy.name), &self.letter_cases);
+        }
         self.writer.save(store)
     }
 
@@ -125,7 +133,7 @@ impl Stream {
 
     /// Whether no table waits, either to go live or for its load to begin.
     pub(super) fn is_settled(&self) -> bool {
-        self.waiting.is_empty() && self.sync.loads.owed().iter().all(|table| !self.views.contains_key(table))
+        self.waiting.is_empty() && self.sync.loads.owed.iter().all(|table| !self.views.contains_key(table))
     }
 
     /// The first thing in the policy that is probably not as the operator meant it.
@@ -136,7 +144,7 @@ impl Stream {
     pub(super) fn subscribers(&self, outbox: &Outbox) -> Result<Subscribers> {
         let mut subscribers = Subscribers::read(outbox, &self.policy.name, &self.routing)?;
         subscribers.has_waiting_table = !self.waiting.is_empty();
-        if !self.sync.loads.is_empty() {
+        if !self.sync.loads.running.is_empty() {
             subscribers.measure_backlogs(outbox)?;
         }
         Ok(subscribers)
@@ -148,7 +156,9 @@ impl Stream {
         context: &'a mut Context,
     ) -> Result<(&'a mut TableSync, SnapshotSender<'a>)> {
         let Context { source, store, published } = context;
-        Ok((&mut self.sync, SnapshotSender::open(&mut **source, *published, &self.views, &mut self.writer, store)?))
+        let (reader, published, writer) = (source.snapshot(*published)?, *published, &mut self.writer);
+        let sender = SnapshotSender { reader, published, views: &self.views, writer, store, has_sent_rows: false };
+        Ok((&mut self.sync, sender))
     }
 
     pub(super) fn put(&mut self, id: TableId, schema: &TableSchema, projection: Projection, phase: Phase) {
@@ -156,7 +166,7 @@ impl Stream {
             self.views.remove(&id);
             self.stale_exclusions.remove(&id);
         }
-        self.handovers.forget_table(id);
+        self.handovers.owners.remove(&id);
         match phase.join_point() {
             Some(_) => self.waiting.insert(id),
             None => self.waiting.remove(&id),
@@ -178,20 +188,14 @@ impl Stream {
         }
     }
 
-    /// Returns the view that the table had before.
-    fn put_view(
-        &mut self,
-        id: TableId,
-        schema: &TableSchema,
-        rule: &TableRule,
-        catalog: &dyn Catalog,
-    ) -> Result<Option<TableView>> {
+    fn put_view(&mut self, id: TableId, schema: &TableSchema, rule: &TableRule, catalog: &dyn Catalog) -> Result<()> {
         let projection = Projection::of(rule, id, schema, catalog);
         let view = projection.view(id, schema, rule)?;
         self.stale_exclusions.remove(&id);
         self.stale_exclusions.extend(projection.stale_exclusion(schema, rule).map(|warning| (id, warning)));
         self.letter_cases.watch(&view);
-        Ok(self.views.insert(id, view))
+        self.views.insert(id, view);
+        Ok(())
     }
 
     /// Makes a table live with this schema, and tells the destinations if that changes what they see.
@@ -199,21 +203,20 @@ impl Stream {
         let Some(rule) = rule_in(&self.policy, &schema.name).cloned() else {
             let old_name = self.views.get(&table).map_or(&schema.name, |view| &view.schema.name);
             let (new_name, policy) = (&schema.name, &self.policy.name);
-            return Err(Error::failed(format!(
-                "{old_name} was renamed to {new_name}, which policy {policy} doesn't name"
-            ))
-            .fix(
+            let message = format!("{old_name} was renamed to {new_name}, which policy {policy} doesn't name");
+            return Err(Error::failed(message).fix(
                 "add the new name beside the old, here and at the destinations; or take the old name out of the policy",
             ));
         };
-        let old = self.put_view(table, schema, &rule, context.source)?;
+        let old = self.views.remove(&table);
+        self.put_view(table, schema, &rule, context.source)?;
         let view = &self.views[&table];
         if old.as_ref().is_none_or(|old| old.schema != view.schema) {
             self.writer.add(ControlEvent::Schema { table, schema: view.schema.clone() }, context.store)?;
             context.store.pass.save(format!("{}{table}", schemas_prefix(&self.policy.name)), &(table, &view.schema));
         }
         if old.is_some_and(|old| key_types(&old.schema) != key_types(&view.schema)) {
-            self.sync.follow_new_key(view, &mut self.writer, context.store)?;
+            self.sync.follow_new_key(view).into_iter().try_for_each(|event| self.writer.add(event, context.store))?;
         }
         self.put(table, schema, Projection::of(&rule, table, schema, context.source), Phase::Live);
         Ok(())

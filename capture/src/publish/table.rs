@@ -104,10 +104,9 @@ impl Projection {
     /// Warns of a column that is left out under a name which the rule doesn't have.
     pub(super) fn stale_exclusion(&self, schema: &TableSchema, rule: &TableRule) -> Option<Error> {
         let column = self.excluded.iter().find(|name| !rule.exclude_columns.contains(name))?;
-        let message = format!(
-            "column {column} of {} is left out, because `exclude_columns` has a former name of it",
-            schema.name
-        );
+        let table = &schema.name;
+        let message =
+            format!("column {column} of {table} is left out, because `exclude_columns` has a former name of it");
         let fix = "put the new name in `exclude_columns`, so that a new node or a reload leaves the column out too";
         Some(Error::usage(message).within(&rule.place).fix(fix))
     }

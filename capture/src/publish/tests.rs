@@ -6,7 +6,7 @@ use redoferry_common::{
 };
 
 use super::key_updates::KeyUpdates;
-use super::reselect::Reselects;
+use super::reselect::{Reselect, Reselects};
 use crate::source::{RowId, TableView};
 
 fn key(id: i64) -> Vec<Cell> {
@@ -38,6 +38,7 @@ fn one_transaction_may_change_only_so_many_keys() {
 #[test]
 fn one_transaction_may_read_only_so_many_rows_again() {
     let mut reselects = Reselects::new(true);
-    let error = past_the_limit(|view, id| reselects.ask(view, None, key(id), vec![0]));
+    let error =
+        past_the_limit(|view, id| reselects.ask(view, Reselect { row_id: None, key: key(id), columns: vec![0] }));
     assert!(error.message().contains("1000 rows of this transaction wait for that"), "{error}");
 }

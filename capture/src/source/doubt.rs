@@ -24,11 +24,10 @@ impl Doubt {
     pub fn into_error(self) -> Error {
         let names = Vec::from_iter(self.tables.iter().take(NAMED_MAX).map(ToString::to_string)).join(", ");
         let flags: String = self.tables.iter().map(|table| format!(" {}", table_flag(table))).collect();
+        let reload = format!("run `redoferry reload{flags}`");
         let (names, fix) = match self.tables.len() {
-            1 => {
-                (names, format!("run `redoferry reload{flags}` to send the table again, or take it out of the policy"))
-            }
-            ..=NAMED_MAX => (names, format!("run `redoferry reload{flags}` to send the tables again")),
+            1 => (names, format!("{reload} to send the table again, or take it out of the policy")),
+            ..=NAMED_MAX => (names, format!("{reload} to send the tables again")),
             count => (format!("{names} and {} more tables", count - NAMED_MAX), "run `redoferry reload`".to_owned()),
         };
         Error::new(ErrorKind::NeedsResync, format!("cannot capture {names} exactly: {}", self.cause)).fix(fix)

@@ -28,8 +28,8 @@ impl NewestEntries {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct AbortedLoads {
-    pub newest_entries: NewestEntries,
+pub(crate) struct AbortedLoads {
+    pub(super) newest_entries: NewestEntries,
     #[serde(skip)]
     unwritten: Vec<Entry>,
 }
@@ -44,9 +44,9 @@ impl AbortedLoads {
     }
 
     /// These entries come last in a pass, after whatever takes the place of the loads.
-    pub(super) fn write(&mut self, writer: &mut StreamWriter, store: &mut Store) -> Result<()> {
+    pub(crate) fn write(&mut self, writer: &mut StreamWriter, store: &mut Store) -> Result<()> {
         for entry in std::mem::take(&mut self.unwritten) {
-            self.newest_entries.set(entry.audience(), writer.newest_entry() + 1);
+            self.newest_entries.set(entry.audience(), writer.next_entry());
             writer.add(entry, store)?;
         }
         Ok(())

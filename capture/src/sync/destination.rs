@@ -7,9 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::mend::Mend;
 use super::row_requests::AnsweredRequest;
-use super::state::{TableEvent, TableState};
-use super::verify::Verifier;
-use crate::reports::{MendStage, Verification};
+use super::{TableEvent, TableState, Verifier};
+use crate::reports::Verification;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -19,7 +18,7 @@ pub(crate) struct Destination {
     /// The tables that came in with rows and that no load has sent. A later `initial_sync` applies to these.
     pub(super) never_loaded: BTreeSet<TableId>,
     /// Its route is new to a running stream, and nothing has been done about its first rows yet.
-    pub(super) is_joining: bool,
+    pub is_joining: bool,
     /// The newest verification. One that has finished stays, as the record of its outcome.
     pub(super) verifier: Option<Verifier>,
     pub(super) mend: Option<Mend>,
@@ -70,19 +69,10 @@ impl Destination {
     }
 
     pub(super) fn verification(&self) -> Option<&Verification> {
-        self.verifier.as_ref().map(Verifier::summary)
+        self.verifier.as_ref().map(|verifier| &verifier.summary)
     }
 
     pub(super) fn is_verifying(&self) -> bool {
         self.verification().is_some_and(|verification| !verification.is_finished)
-    }
-
-    /// Whether a comparison is under way, or something is due that ends in one.
-    pub(crate) fn awaits_comparison(&self) -> bool {
-        self.due_count() > 0 || self.is_verifying()
-    }
-
-    pub(crate) fn is_mending(&self) -> bool {
-        self.mend.as_ref().is_some_and(|mend| mend.summary.stage != MendStage::Done)
     }
 }

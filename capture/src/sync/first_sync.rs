@@ -10,13 +10,10 @@ use redoferry_common::config::InitialSync;
 use redoferry_common::{ChunkPurpose, Class, ControlEvent, Result, TableId};
 use redoferry_queue::Delivery;
 
-use super::foreign_keys::ForeignKeys;
 use super::load::Load;
-use super::sender::SnapshotSender;
-use super::state::{TableEvent, TableState};
-use super::subscribers::{Routing, Subscribers};
-use super::table_sync::{Audience, TableSync};
-use super::verify::{Mode, Verifier};
+use super::{
+    Audience, ForeignKeys, Mode, Routing, SnapshotSender, Subscribers, TableEvent, TableState, TableSync, Verifier,
+};
 use crate::reports::Verification;
 
 /// The request number of a comparison that nobody asked for.
@@ -46,11 +43,11 @@ pub(crate) fn follow_setting(sync: &mut TableSync, setting: InitialSync, carried
     sync.is_changed = true;
 }
 
-/// Notes a table that comes in with rows and with no load. `event` is `JoinedUnloaded` or `JoinedCopied`.
-pub(crate) fn note_unloaded(sync: &mut TableSync, table: TableId, event: TableEvent, to: &str) {
-    sync.destination_mut(to).never_loaded.insert(table);
+/// Notes tables that come in with rows and with no load. `event` is `JoinedUnloaded` or `JoinedCopied`.
+pub(crate) fn note_unloaded(sync: &mut TableSync, tables: BTreeSet<TableId>, event: TableEvent, to: &str) {
+    sync.destination_mut(to).never_loaded.extend(&tables);
     if sync.initial_sync == Some(InitialSync::IfEmpty) {
-        sync.apply(to, event, [table]);
+        sync.apply(to, event, tables);
     }
 }
 
@@ -165,9 +162,9 @@ pub(super) fn advance(sync: &mut TableSync, delivery: &Delivery, sender: &mut Sn
     if !empty.is_empty() {
         // An operator's verification that waits for this load is not cancelled by it.
         let waiting = sync.destination_mut(to).verifier.take();
-        sync.begin_load(sender.parents_first(&empty)?, Audience::One(to), sender.writer, sender.store)?;
+        let begins = sync.begin_load(sender.writer.next_entry(), sender.parents_first(&empty)?, Audience::One(to));
         sync.destination_mut(to).verifier = waiting;
-        return Ok(());
+        return sender.write(begins);
     }
     let destination = sync.destination_mut(to);
     if destination.is_verifying() {

@@ -54,18 +54,12 @@ mod tests {
     #[test]
     fn parents_come_first_and_a_circle_is_no_trap() {
         let parents = [(0, vec![2]), (1, vec![1]), (2, vec![1, 3]), (3, vec![2]), (4, vec![])];
-        let (relations, mut tables) = (
-            ForeignKeys(parents.map(|(id, of)| (TableId(id), of.into_iter().map(TableId).collect())).into()),
-            BTreeSet::from([TableId(1)]),
-        );
-        relations.add_descendants(&mut tables);
-        let ordered = relations.parents_first(&tables);
-        let place = |id| ordered.iter().position(|it| *it == id).unwrap();
-        assert!(
-            ordered.len() == 4
-                && place(TableId(1)) < place(TableId(2))
-                && place(TableId(2)).max(place(TableId(3))) < place(TableId(0)),
-            "{ordered:?}"
-        );
+        let foreign_keys =
+            ForeignKeys(parents.map(|(id, of)| (TableId(id), of.into_iter().map(TableId).collect())).into());
+        let mut tables = BTreeSet::from([TableId(1)]);
+        foreign_keys.add_descendants(&mut tables);
+        let ordered = foreign_keys.parents_first(&tables);
+        let place = |id| ordered.iter().position(|it| *it == TableId(id)).unwrap();
+        assert!(ordered.len() == 4 && place(1) < place(2) && place(2).max(place(3)) < place(0), "{ordered:?}");
     }
 }

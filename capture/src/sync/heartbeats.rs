@@ -20,7 +20,7 @@ struct Reading {
 
 /// The readings that no heartbeat has covered yet.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Heartbeats(Vec<Reading>);
+pub(crate) struct Heartbeats(Vec<Reading>);
 
 impl Heartbeats {
     /// Notes that a repair, or the last chunk of a load, has just been read at this position.
@@ -32,7 +32,7 @@ impl Heartbeats {
         self.0.push(Reading { position, at: Instant::now() });
     }
 
-    pub(super) fn are_owed(&self) -> bool {
+    pub(crate) fn are_owed(&self) -> bool {
         !self.0.is_empty()
     }
 

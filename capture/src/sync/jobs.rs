@@ -3,11 +3,8 @@
 use redoferry_common::Result;
 use redoferry_queue::Delivery;
 
-use super::first_sync;
 use super::row_requests::AnsweredRequest;
-use super::sender::SnapshotSender;
-use super::subscribers::Subscribers;
-use super::table_sync::TableSync;
+use super::{SnapshotSender, Subscribers, TableSync, first_sync};
 
 /// Each kind of job is tried again on its own, so that trouble with one doesn't hold the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,38 +83,27 @@ impl JobKind {
         }
         let due = Vec::from_iter(subscribers.deliveries.iter().filter(|it| self.is_due_for(it, sync, subscribers)));
         for delivery in due {
-            self.advance_for(delivery, sync, subscribers, sender)?;
+            let destination = sync.destination_mut(&delivery.destination);
+            match (self, &mut destination.mend, &mut destination.verifier) {
+                (Self::Dismiss, ..) => sync.keep_destinations(|name| subscribers.attached(Some(name)).next().is_some()),
+                (Self::FirstSync, ..) => first_sync::advance(sync, delivery, sender)?,
+                (Self::Resend, ..) => {
+                    destination.answered_request =
+                        Some(AnsweredRequest::send(delivery, subscribers.now_unix_millis, sender)?);
+                }
+                (Self::Verify, _, Some(verifier)) => {
+                    destination.reports_drifts |= delivery.receipt.report.drifts().next().is_some();
+                    verifier.advance(delivery, subscribers, sender)?;
+                }
+                (Self::Mend, Some(mend), verifier) => mend.advance(delivery, verifier, sender)?,
+                (Self::Load | Self::Verify | Self::Mend, ..) => {}
+            }
             if sender.has_sent_rows {
                 sync.note_removing_entry(&delivery.destination, sender.writer.newest_entry());
             }
         }
         if sender.has_sent_rows {
             sync.heartbeats.owe(sender.reader.position());
-        }
-        Ok(())
-    }
-
-    fn advance_for(
-        self,
-        delivery: &Delivery,
-        sync: &mut TableSync,
-        subscribers: &Subscribers,
-        sender: &mut SnapshotSender,
-    ) -> Result<()> {
-        let destination = sync.destination_mut(&delivery.destination);
-        match (self, &mut destination.mend, &mut destination.verifier) {
-            (Self::Dismiss, ..) => sync.keep_destinations(|name| subscribers.attached(Some(name)).next().is_some()),
-            (Self::FirstSync, ..) => first_sync::advance(sync, delivery, sender)?,
-            (Self::Resend, ..) => {
-                destination.answered_request =
-                    Some(AnsweredRequest::send(delivery, subscribers.now_unix_millis, sender)?);
-            }
-            (Self::Verify, _, Some(verifier)) => {
-                destination.reports_drifts |= delivery.receipt.report.drifts().next().is_some();
-                verifier.advance(delivery, subscribers, sender)?;
-            }
-            (Self::Mend, Some(mend), verifier) => mend.advance(delivery, verifier, sender)?,
-            (Self::Load | Self::Verify | Self::Mend, ..) => {}
         }
         Ok(())
     }

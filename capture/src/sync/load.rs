@@ -6,14 +6,13 @@ use redoferry_common::{ChunkPurpose, ControlEvent, KeyRange, Result, TableId, Ta
 use serde::{Deserialize, Serialize};
 
 use super::pace::Pace;
-use super::sender::SnapshotSender;
-use super::subscribers::Subscribers;
+use super::{SnapshotSender, Subscribers};
 use crate::reports::LoadProgress;
 
 /// Keeps a burst of small tables short.
 const TABLES_PER_BURST_MAX: usize = 64;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Pending {
     table: TableId,
     name: String,
@@ -22,8 +21,8 @@ struct Pending {
     rows_estimated: Option<u64>,
 }
 
-#[derive(Serialize, Deserialize)]
-pub(super) struct Load {
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Load {
     pub id: u64,
     pub audience: Option<String>,
     /// The destinations that have jumped past its beginning.
@@ -33,28 +32,15 @@ pub(super) struct Load {
     tables_done: u64,
     rows_of_done_tables: u64,
     started_at_unix_seconds: i64,
-    pace: Pace,
+    pub(super) pace: Pace,
 }
 
 impl Load {
     pub(super) fn new(id: u64, tables: &[(TableId, TableSchema)], audience: Option<&str>) -> Self {
-        let pending = tables.iter().map(|(table, schema)| Pending {
-            table: *table,
-            name: schema.name.to_string(),
-            unsent: KeyRange::default(),
-            rows_sent: 0,
-            rows_estimated: None,
-        });
-        Self {
-            id,
-            audience: audience.map(str::to_owned),
-            passed_by: Vec::new(),
-            pending: pending.collect(),
-            tables_done: 0,
-            rows_of_done_tables: 0,
-            started_at_unix_seconds: unix_seconds(),
-            pace: Pace::default(),
-        }
+        let pending =
+            tables.iter().map(|(id, it)| Pending { table: *id, name: it.name.to_string(), ..Pending::default() });
+        let (audience, started_at_unix_seconds) = (audience.map(str::to_owned), unix_seconds());
+        Self { id, audience, pending: pending.collect(), started_at_unix_seconds, ..Self::default() }
     }
 
     pub(super) fn beginning(&self, tables: Vec<(TableId, TableSchema)>) -> ControlEvent {
@@ -101,10 +87,6 @@ impl Load {
             (pending.unsent, pending.rows_sent) = Default::default();
         }
         self.passed_by.clear();
-    }
-
-    pub(super) fn has_room(&self, subscribers: &Subscribers) -> bool {
-        subscribers.allows_burst(&self.pace, self.audience.as_deref())
     }
 
     /// Sends the next chunks, and returns the tables that they are of.

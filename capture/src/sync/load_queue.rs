@@ -2,38 +2,29 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use redoferry_common::{ChunkPurpose, LogPosition, Result, TableId, TableName, unix_seconds};
+use redoferry_common::{ChunkPurpose, ControlEvent, LogPosition, TableId, TableName, unix_seconds};
 use serde::{Deserialize, Serialize};
 
 use super::aborted_loads::AbortedLoads;
 use super::load::Load;
 use super::subscribers::Subscribers;
 use crate::reports::LoadProgress;
-use crate::source::{Store, TableView};
-use crate::writer::StreamWriter;
+use crate::source::TableView;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct LoadQueue {
     /// The oldest comes first.
-    pub(super) running: Vec<Load>,
+    pub running: Vec<Load>,
     /// The tables that the destinations have emptied, and that no running load has.
-    pub(super) owed: BTreeSet<TableId>,
+    pub owed: BTreeSet<TableId>,
     /// Since when tables have waited for open transactions before their load.
     waiting_since_unix_seconds: Option<i64>,
     /// The position at which each table's newest chunk was read.
     pub(super) newest_chunks: BTreeMap<TableId, LogPosition>,
-    pub(super) aborted: AbortedLoads,
+    pub aborted: AbortedLoads,
 }
 
 impl LoadQueue {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.running.is_empty()
-    }
-
-    pub(crate) fn owed(&self) -> &BTreeSet<TableId> {
-        &self.owed
-    }
-
     /// Whether a load has sent any of the table, or is to.
     pub(super) fn knows(&self, table: TableId) -> bool {
         self.newest_chunks.contains_key(&table)
@@ -54,7 +45,8 @@ impl LoadQueue {
     /// The places of the loads that wait for no older one, and to which the receipts allow a further burst.
     pub(super) fn due(&self, subscribers: &Subscribers) -> Vec<usize> {
         let is_due = |(index, load): &(usize, &Load)| {
-            !self.running[..*index].iter().any(|older| older.overlaps(load)) && load.has_room(subscribers)
+            !self.running[..*index].iter().any(|older| older.overlaps(load))
+                && subscribers.allows_burst(&load.pace, load.audience.as_deref())
         };
         self.running.iter().enumerate().filter(is_due).map(|(index, _)| index).collect()
     }
@@ -71,26 +63,19 @@ impl LoadQueue {
     }
 
     /// Begins a table again in each load, because the ranges of its old key mean nothing now.
-    pub(super) fn follow_new_key(
-        &mut self,
-        view: &TableView,
-        writer: &mut StreamWriter,
-        store: &mut Store,
-    ) -> Result<()> {
-        if !self.running.iter().any(|load| load.is_midway_in(view.table)) {
-            return Ok(());
-        }
+    pub(super) fn follow_new_key(&mut self, view: &TableView) -> Vec<ControlEvent> {
+        let (is_midway, mut beginnings) = (self.running.iter().any(|load| load.is_midway_in(view.table)), Vec::new());
         // All loads begin again, in order, so that each destination still follows the newest that is meant for it.
-        for load in self.running.iter_mut().filter(|load| load.has(view.table)) {
+        for load in self.running.iter_mut().filter(|load| is_midway && load.has(view.table)) {
             // A new beginning would empty a table that had rows. A destination that awaits the rows goes on asking.
             if load.id == ChunkPurpose::FIRST_LOAD {
                 load.remove_tables(|table| table == view.table);
             } else {
                 load.restart(view.table);
-                writer.add(load.beginning(vec![(view.table, view.schema.clone())]), store)?;
+                beginnings.push(load.beginning(vec![(view.table, view.schema.clone())]));
             }
         }
-        Ok(())
+        beginnings
     }
 
     /// Reports each load. `waiting` are the tables that wait for open transactions before theirs can begin.

@@ -4,8 +4,7 @@ use redoferry_common::{ControlEvent, Result};
 use redoferry_queue::Delivery;
 use serde::{Deserialize, Serialize};
 
-use super::sender::SnapshotSender;
-use super::verify::{Mode, Verifier};
+use super::{Mode, SnapshotSender, Verifier};
 use crate::reports::{MendStage, Mending, Verification};
 
 /// One round repairs and the next confirms. More are needed only where constraints tie repairs to one another.
@@ -51,8 +50,8 @@ impl Mend {
         verifier: &mut Option<Verifier>,
         sender: &mut SnapshotSender,
     ) -> Result<()> {
-        let (to, next_entry) = (&delivery.destination, sender.writer.newest_entry() + 1);
-        let round = verifier.as_ref().map(Verifier::summary).filter(|round| !round.was_cancelled);
+        let (to, next_entry) = (&delivery.destination, sender.writer.next_entry());
+        let round = verifier.as_ref().map(|verifier| &verifier.summary).filter(|round| !round.was_cancelled);
         if let (Step::Comparing { first_entry }, Some(round)) = (self.step, round) {
             self.summary.rounds += 1;
             self.summary.repaired_count += round.differing_count - round.unrepaired_count;

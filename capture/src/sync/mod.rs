@@ -4,12 +4,13 @@
 //! entries that it wrote. `docs/internals/table-sync.md` has the diagram of [`TableState`].
 
 mod aborted_loads;
+mod backoff;
 mod bisect;
 mod destination;
 pub(crate) mod first_sync;
 mod foreign_keys;
 mod heartbeats;
-pub(crate) mod jobs;
+mod jobs;
 mod load;
 mod load_queue;
 mod mend;
@@ -21,6 +22,7 @@ mod subscribers;
 mod table_sync;
 mod verify;
 
+pub(crate) use backoff::JobBackoffs;
 pub(crate) use foreign_keys::ForeignKeys;
 pub(crate) use jobs::JobKind;
 pub(crate) use row_requests::send_rows;
@@ -29,6 +31,4 @@ pub(crate) use state::TableEvent;
 pub use state::TableState;
 pub(crate) use subscribers::{Routing, Subscribers};
 pub(crate) use table_sync::{Audience, TableSync};
-pub(crate) use verify::Mode;
-#[cfg(test)]
-pub(crate) use verify::Verifier;
+pub(crate) use verify::{Mode, Verifier};

@@ -8,7 +8,7 @@ use redoferry_common::{
 };
 
 use super::foreign_keys::ForeignKeys;
-use crate::source::{Flow, RangeScan, SnapshotReader, SnapshotRow, Source, Store, TableView, Views, overlaid};
+use crate::source::{Flow, RangeScan, SnapshotReader, SnapshotRow, Store, TableView, Views, overlaid};
 use crate::writer::{PART_WEIGHT, StreamWriter, check_weight};
 
 /// A reading ends only between two keys, so it must be able to go this far past its budget.
@@ -18,7 +18,7 @@ const ROWS_PER_KEY_MAX: u64 = 1000;
 pub(crate) struct SnapshotSender<'a> {
     pub reader: Box<dyn SnapshotReader + 'a>,
     /// The stream holds every commit up to here, and none later.
-    published: LogPosition,
+    pub published: LogPosition,
     pub views: &'a Views,
     pub writer: &'a mut StreamWriter,
     pub store: &'a mut Store,
@@ -94,13 +94,8 @@ struct ChunkPart {
 }
 
 impl ChunkPart {
-    fn end(
-        &mut self,
-        through: Option<Key>,
-        continues: bool,
-        writer: &mut StreamWriter,
-        store: &mut Store,
-    ) -> Result<()> {
+    /// Returns the part as an entry, and begins the next.
+    fn end(&mut self, through: Option<Key>, continues: bool) -> Entry {
         let changes = std::mem::take(&mut self.chunk.changes);
         let mut full = Chunk { continues, changes, ..self.chunk.clone() };
         if self.is_ranged {
@@ -110,7 +105,7 @@ impl ChunkPart {
             self.chunk.range = KeyRange::new(full.range.through.clone(), None);
         }
         self.weight = 0;
-        writer.add(Entry::Chunk(Box::new(full)), store)
+        Entry::Chunk(Box::new(full))
     }
 }
 
@@ -137,17 +132,7 @@ pub(crate) fn send_row(
 }
 
 impl<'a> SnapshotSender<'a> {
-    pub(crate) fn open(
-        source: &'a mut dyn Source,
-        published: LogPosition,
-        views: &'a Views,
-        writer: &'a mut StreamWriter,
-        store: &'a mut Store,
-    ) -> Result<Self> {
-        Ok(Self { reader: source.snapshot(published)?, published, views, writer, store, has_sent_rows: false })
-    }
-
-    pub(super) fn write(&mut self, entry: impl Into<Entry>) -> Result<()> {
+    pub(crate) fn write(&mut self, entry: impl Into<Entry>) -> Result<()> {
         self.writer.add(entry, self.store)
     }
 
@@ -194,7 +179,7 @@ impl<'a> SnapshotSender<'a> {
                 let is_insert = change.op == Op::Insert;
                 if part.weight >= PART_WEIGHT && (may_cut || !is_insert || !part.is_ranged) {
                     let through = if is_insert { cursor.last_key.clone() } else { Some(key.clone()) };
-                    part.end(through, true, self.writer, self.store)?;
+                    self.writer.add(part.end(through, true), self.store)?;
                 }
                 let added = check_weight(&change)?;
                 (part.weight, weight) = (part.weight + added, weight + added);
@@ -205,7 +190,7 @@ impl<'a> SnapshotSender<'a> {
         });
         let rows = cursor.rows;
         let (through, rest) = scanned.and_then(|()| cursor.finish()).map_err(|error| unreadable(error, view))?;
-        part.end(through, false, self.writer, self.store)?;
+        self.write(part.end(through, false))?;
         Ok(Sent { rows, weight, rest })
     }
 

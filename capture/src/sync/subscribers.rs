@@ -106,11 +106,10 @@ impl Subscribers {
     pub(super) fn pacing_entry(&self, audience: Option<&str>) -> u64 {
         let addressed = self.attached(audience).filter(|it| !self.routing.by_bundle.contains(&it.destination));
         let is_keeping_up = |delivery: &&Delivery| {
+            let is_recent = |at: i64| self.now_unix_millis / 1000 - at <= SILENCE_SECONDS_MAX;
             delivery.receipt.report.failure.is_none()
                 && delivery.obstacle(&self.stream).is_none()
-                && delivery
-                    .heard_at_unix_seconds
-                    .is_some_and(|at| self.now_unix_millis / 1000 - at <= SILENCE_SECONDS_MAX)
+                && delivery.heard_at_unix_seconds.is_some_and(is_recent)
         };
         let slowest = addressed.clone().filter(is_keeping_up).map(Delivery::applied).min();
         slowest.or_else(|| addressed.map(Delivery::applied).max()).unwrap_or(u64::MAX)

@@ -1,4 +1,6 @@
 //! One stream's sync state, and the events from outside that change it: routes, requests, and tables that come and go.
+//!
+//! Nothing here writes to the stream. A method that returns a [`ControlEvent`] leaves that to its caller.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,12 +15,11 @@ use super::heartbeats::Heartbeats;
 use super::load::Load;
 use super::load_queue::LoadQueue;
 use super::mend::Mend;
-use super::state::{TableEvent, TableState};
-use super::subscribers::Subscribers;
-use super::verify::{Mode, Verifier};
-use crate::reports::{Unsynced, loads_state, mendings_state, unsynced_state, verifications_state};
+use super::{Mode, Subscribers, TableEvent, TableState, Verifier};
+use crate::reports::{LOADS, MENDINGS, MendStage, UNSYNCED, Unsynced, VERIFICATIONS, policy_state, state_name};
 use crate::source::{Store, TableView};
-use crate::writer::StreamWriter;
+
+type Schemas = Vec<(TableId, TableSchema)>;
 
 /// The destinations that a load is for.
 #[derive(Clone, Copy)]
@@ -50,28 +51,26 @@ pub(crate) struct TableSync {
     pub(super) initial_sync: Option<InitialSync>,
     /// The newest entries of probes and loads.
     pub(super) newest_entries: NewestEntries,
-    pub(super) heartbeats: Heartbeats,
+    pub heartbeats: Heartbeats,
     #[serde(skip)]
     pub is_changed: bool,
 }
 
-fn state_name(policy: &str) -> String {
-    format!("sync/{policy}")
-}
+const SYNC: &str = "sync";
 
 impl TableSync {
     pub(crate) fn load(outbox: &Outbox, policy: &str) -> Result<Self> {
-        Ok(outbox.state(&state_name(policy))?.unwrap_or_default())
+        policy_state(outbox, SYNC, policy)
     }
 
     /// Saves the state and its reports. `waiting` are the tables that wait for open transactions before their load.
     pub(crate) fn save(&mut self, policy: &str, waiting: &[&TableName], store: &mut Store) {
-        let (pass, all) = (&mut store.pass, self.destinations.values());
-        pass.save(loads_state(policy), &self.loads.progress(waiting));
-        pass.save(verifications_state(policy), &Vec::from_iter(all.clone().filter_map(Destination::verification)));
-        pass.save(mendings_state(policy), &Vec::from_iter(all.filter_map(|it| Some(&it.mend.as_ref()?.summary))));
-        pass.save(unsynced_state(policy), &self.unsynced());
-        pass.save(state_name(policy), self);
+        let (pass, all, name) = (&mut store.pass, self.destinations.values(), |kind| state_name(kind, policy));
+        pass.save(name(LOADS), &self.loads.progress(waiting));
+        pass.save(name(VERIFICATIONS), &Vec::from_iter(all.clone().filter_map(Destination::verification)));
+        pass.save(name(MENDINGS), &Vec::from_iter(all.filter_map(|it| Some(&it.mend.as_ref()?.summary))));
+        pass.save(name(UNSYNCED), &self.unsynced());
+        pass.save(name(SYNC), self);
         self.is_changed = false;
     }
 
@@ -109,7 +108,7 @@ impl TableSync {
         self.destinations.get(name)
     }
 
-    pub(super) fn destination_mut(&mut self, name: &str) -> &mut Destination {
+    pub(crate) fn destination_mut(&mut self, name: &str) -> &mut Destination {
         self.is_changed = true;
         self.destinations.entry(name.to_owned()).or_default()
     }
@@ -119,11 +118,12 @@ impl TableSync {
     }
 
     pub(crate) fn is_mending(&self, to: &str) -> bool {
-        self.destination(to).is_some_and(Destination::is_mending)
+        self.destination(to).and_then(|it| it.mend.as_ref()).is_some_and(|it| it.summary.stage != MendStage::Done)
     }
 
+    /// Whether a comparison is under way, or something is due that ends in one.
     pub(crate) fn awaits_comparison(&self, to: &str) -> bool {
-        self.destination(to).is_some_and(Destination::awaits_comparison)
+        self.destination(to).is_some_and(|destination| destination.due_count() > 0 || destination.is_verifying())
     }
 
     /// Whether the destination has yet to pass a load that was aborted, and that may hold it.
@@ -182,10 +182,6 @@ impl TableSync {
         self.is_changed = true;
     }
 
-    pub(crate) fn note_joining(&mut self, to: &str) {
-        self.destination_mut(to).is_joining = true;
-    }
-
     /// Returns the destinations that wait to be given their first rows, which the caller must now do.
     pub(crate) fn take_joining(&mut self) -> Vec<String> {
         let was_joining =
@@ -213,58 +209,28 @@ impl TableSync {
         self.is_changed = true;
     }
 
-    /// Tells the destinations that a table has left the policy, so that they await neither its load nor its repair.
-    pub(crate) fn announce_departure(
-        &mut self,
-        table: TableId,
-        writer: &mut StreamWriter,
-        store: &mut Store,
-    ) -> Result<()> {
-        self.is_changed = true;
-        self.loads.owed.remove(&table);
-        writer.add(ControlEvent::LoadCancelled { table }, store)
-    }
-
-    pub(crate) fn follow_new_key(
-        &mut self,
-        view: &TableView,
-        writer: &mut StreamWriter,
-        store: &mut Store,
-    ) -> Result<()> {
+    /// Gives up the comparisons of a table whose key has changed, and returns the new beginnings of its loads.
+    pub(crate) fn follow_new_key(&mut self, view: &TableView) -> Vec<ControlEvent> {
         self.stop_comparing(view.table, "its key changed meanwhile; run `redoferry verify` again");
-        self.loads.follow_new_key(view, writer, store)
+        self.loads.follow_new_key(view)
     }
 
-    /// Has every destination empty these tables, and skip their changes until a later load fills them.
-    pub(crate) fn empty_tables(
-        &mut self,
-        tables: Vec<(TableId, TableSchema)>,
-        writer: &mut StreamWriter,
-        store: &mut Store,
-    ) -> Result<()> {
+    /// Has every destination empty these tables at `entry`, and skip their changes until a later load fills them.
+    pub(crate) fn empty_tables(&mut self, entry: u64, tables: Schemas) -> ControlEvent {
         self.make_way_for_load(&tables, Audience::All);
         self.loads.owed.extend(tables.iter().map(|(table, _)| *table));
-        writer.add(ControlEvent::LoadBegins { id: writer.newest_entry() + 1, tables, audience: None }, store)
+        ControlEvent::LoadBegins { id: entry, tables, audience: None }
     }
 
-    /// `tables` must have parents before their children.
-    pub(crate) fn begin_load(
-        &mut self,
-        tables: Vec<(TableId, TableSchema)>,
-        audience: Audience,
-        writer: &mut StreamWriter,
-        store: &mut Store,
-    ) -> Result<()> {
+    /// The event must be written as `entry`. `tables` must have parents before their children.
+    pub(crate) fn begin_load(&mut self, entry: u64, tables: Schemas, audience: Audience) -> ControlEvent {
         self.make_way_for_load(&tables, audience);
-        let load = Load::new(writer.newest_entry() + 1, &tables, audience.name());
-        writer.add(load.beginning(tables), store)?;
-        self.newest_entries.set(audience.name(), writer.newest_entry());
-        self.loads.running.push(load);
-        Ok(())
+        self.newest_entries.set(audience.name(), entry);
+        self.loads.running.push_mut(Load::new(entry, &tables, audience.name())).beginning(tables)
     }
 
     /// Ends the older work on these tables that the load makes needless.
-    fn make_way_for_load(&mut self, tables: &[(TableId, TableSchema)], audience: Audience) {
+    fn make_way_for_load(&mut self, tables: &Schemas, audience: Audience) {
         let ids = BTreeSet::from_iter(tables.iter().map(|(table, _)| *table));
         let is_taken = |table| ids.contains(&table);
         if let Audience::Sole(_) = audience {
@@ -281,10 +247,9 @@ impl TableSync {
         for (_, destination) in addressed {
             destination.supersede(is_taken);
             destination.verifier.iter_mut().for_each(|verifier| verifier.make_way_for_load(&names));
-            destination
-                .mend
-                .iter_mut()
-                .for_each(|it| it.summary.not_compared.retain(|(name, _)| !names.contains(name)));
+            if let Some(mend) = &mut destination.mend {
+                mend.summary.not_compared.retain(|(name, _)| !names.contains(name));
+            }
         }
         self.is_changed = true;
     }
@@ -295,15 +260,8 @@ impl TableSync {
         self.apply(to, TableEvent::VerificationBegan, tables.iter().map(|(table, _)| *table));
     }
 
-    /// The destination must be ordered to jump to the entry that this writes.
-    pub(crate) fn begin_mend(
-        &mut self,
-        request: u64,
-        to: &str,
-        tables: Vec<(TableId, TableSchema)>,
-        writer: &mut StreamWriter,
-        store: &mut Store,
-    ) -> Result<()> {
+    /// The caller must write the `MendBegins`, and order the destination to jump to that entry.
+    pub(crate) fn begin_mend(&mut self, request: u64, to: &str) {
         let routed = self.routed.as_deref().unwrap_or_default();
         self.loads.running.iter_mut().for_each(|load| load.leave_out(to));
         let needless = self.loads.running.extract_if(.., |load| !routed.iter().any(|name| load.reaches(name)));
@@ -312,33 +270,18 @@ impl TableSync {
         destination.dismiss();
         destination.supersede(|_| true);
         destination.mend = Some(Mend::new(request, to));
-        writer.add(ControlEvent::MendBegins { tables, audience: to.to_owned() }, store)
+    }
+
+    /// To follow a pass that read all the log there was when it `began`.
+    pub(crate) fn take_heartbeat(&mut self, began: Instant, published: LogPosition) -> Option<ControlEvent> {
+        let through = self.heartbeats.take_due(began, published)?;
+        self.is_changed = true;
+        Some(ControlEvent::Heartbeat { through })
     }
 
     /// Notes that rows were read at this position outside any job, so that a heartbeat follows them.
     pub(crate) fn note_rows_sent(&mut self, position: LogPosition) {
         self.heartbeats.owe(position);
         self.is_changed = true;
-    }
-
-    pub(crate) fn owes_heartbeat(&self) -> bool {
-        self.heartbeats.are_owed()
-    }
-
-    /// To follow a pass that read all the log there was when it `began`.
-    pub(crate) fn write_heartbeat(
-        &mut self,
-        began: Instant,
-        published: LogPosition,
-        writer: &mut StreamWriter,
-        store: &mut Store,
-    ) -> Result<()> {
-        let Some(through) = self.heartbeats.take_due(began, published) else { return Ok(()) };
-        self.is_changed = true;
-        writer.add(ControlEvent::Heartbeat { through }, store)
-    }
-
-    pub(crate) fn write_aborted_loads(&mut self, writer: &mut StreamWriter, store: &mut Store) -> Result<()> {
-        self.loads.aborted.write(writer, store)
     }
 }

@@ -11,9 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::bisect::{Granularity, RangeCount, merged};
 use super::pace::Pace;
-use super::sender::SnapshotSender;
-use super::state::TableState;
-use super::subscribers::Subscribers;
+use super::{SnapshotSender, Subscribers, TableState};
 use crate::reports::{Difference, Verification};
 use crate::source::TableView;
 
@@ -44,11 +42,8 @@ enum Task {
 
 impl Task {
     fn repair(bad_ranges: Vec<BadRange>, attempt: u8) -> Self {
-        Self::Repair {
-            unsent: bad_ranges.iter().map(|bad_range| bad_range.range.clone()).collect(),
-            bad_ranges,
-            attempt,
-        }
+        let unsent = bad_ranges.iter().map(|bad_range| bad_range.range.clone()).collect();
+        Self::Repair { unsent, bad_ranges, attempt }
     }
 }
 
@@ -68,7 +63,7 @@ struct SentDigests {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Verifier {
-    summary: Verification,
+    pub summary: Verification,
     names: BTreeMap<TableId, String>,
     is_estimated: bool,
     /// A task that follows from an answer goes in front, which keeps the list short.
@@ -87,10 +82,6 @@ impl Verifier {
             tasks: tables.iter().map(|(table, _)| (*table, whole())).collect(),
             ..Self::default()
         }
-    }
-
-    pub(super) fn summary(&self) -> &Verification {
-        &self.summary
     }
 
     /// `None` once nothing remains to be done for the table.
@@ -181,8 +172,7 @@ impl Verifier {
             && let Some((table, task)) = self.tasks.pop_front()
         {
             let budget = self.pace.next_weight(applied_entry, subscribers.now_unix_millis);
-            let rest = self.send(&views[&table], task, budget, sender)?;
-            rest.into_iter().for_each(|task| self.tasks.push_front((table, task)));
+            self.send(&views[&table], task, budget, sender)?;
         }
         if self.tasks.is_empty() && self.unanswered.is_empty() {
             self.summary.rows_estimated = self.summary.rows_compared;
@@ -243,14 +233,8 @@ impl Verifier {
         BadRange { range: part.range, listed_at }
     }
 
-    /// Writes one entry of digests or one burst of rows, and returns what is to follow at once.
-    fn send(
-        &mut self,
-        view: &TableView,
-        task: Task,
-        budget: usize,
-        sender: &mut SnapshotSender,
-    ) -> Result<Option<Task>> {
+    /// Writes one entry of digests or one burst of rows, and puts what is to follow in front of the other tasks.
+    fn send(&mut self, view: &TableView, task: Task, budget: usize, sender: &mut SnapshotSender) -> Result<()> {
         match task {
             Task::Compare { mut ranges, granularity } => {
                 let parts_max = Digests::PARTS_MAX.min((ROWS_PER_ENTRY_MAX / granularity.rows_per_part) as usize);
@@ -265,8 +249,11 @@ impl Verifier {
                     runs.push(run);
                     rest.into_iter().for_each(|rest| ranges.push_front(rest));
                 }
-                self.ask(view.table, runs, Question::Compared { parts, granularity }, sender)?;
-                Ok((!ranges.is_empty()).then_some(Task::Compare { ranges, granularity }))
+                if !ranges.is_empty() {
+                    self.tasks.push_front((view.table, Task::Compare { ranges, granularity }));
+                }
+                let question = Question::Compared { parts, granularity };
+                sender.write(self.ask(sender.writer.next_entry(), view.table, runs, question))
             }
             Task::Repair { mut unsent, bad_ranges, attempt } => {
                 let (audience, may_cut) = (Some(self.summary.destination.as_str()), !sender.references_itself(view)?);
@@ -279,30 +266,26 @@ impl Verifier {
                     sent.rest.into_iter().for_each(|rest| unsent.push_front(rest));
                 }
                 self.pace.note_burst(sender.writer.newest_entry(), weight, unix_millis());
-                Ok(Some(match unsent.is_empty() {
+                let next = match unsent.is_empty() {
                     true => Task::Confirm { bad_ranges, attempt },
                     false => Task::Repair { unsent, bad_ranges, attempt },
-                }))
+                };
+                self.tasks.push_front((view.table, next));
+                Ok(())
             }
             Task::Confirm { bad_ranges, attempt } => {
                 let runs = bad_ranges.iter().map(|bad_range| Ok(sender.digest(view, &bad_range.range, None, 1)?.0));
                 let runs = runs.collect::<Result<_>>()?;
-                self.ask(view.table, runs, Question::Repaired { bad_ranges, attempt }, sender).map(|()| None)
+                let question = Question::Repaired { bad_ranges, attempt };
+                sender.write(self.ask(sender.writer.next_entry(), view.table, runs, question))
             }
         }
     }
 
-    fn ask(
-        &mut self,
-        table: TableId,
-        runs: Vec<DigestRun>,
-        question: Question,
-        sender: &mut SnapshotSender,
-    ) -> Result<()> {
-        let entry = sender.writer.newest_entry() + 1;
+    /// Notes a question, and returns its digests, which must be written as `entry`.
+    fn ask(&mut self, entry: u64, table: TableId, runs: Vec<DigestRun>, question: Question) -> ControlEvent {
         let answered_through = self.unanswered.front().map_or(entry, |oldest| oldest.entry) - 1;
         self.unanswered.push_back(SentDigests { entry, table, question });
-        let digests = Digests { table, audience: self.summary.destination.clone(), answered_through, runs };
-        sender.write(ControlEvent::Digests(digests))
+        ControlEvent::Digests(Digests { table, audience: self.summary.destination.clone(), answered_through, runs })
     }
 }

@@ -98,13 +98,8 @@ impl Member {
             OldPhase::Live => Phase::Live,
             OldPhase::Suspended => Phase::Suspended,
         };
-        PublishedTable {
-            policy: self.policy,
-            id: self.id,
-            schema: self.layout.schema(),
-            phase,
-            projection: self.projection,
-        }
+        let Self { policy, id, layout, projection, .. } = self;
+        PublishedTable { policy, id, schema: layout.schema(), phase, projection }
     }
 }
 

@@ -6,7 +6,8 @@ use std::time::Duration;
 use redoferry_common::{Backoff, Class, Error, ErrorKind, Instant, Result};
 use redoferry_queue::{Outbox, Role, Severity};
 
-use crate::sync::JobKind;
+use super::JobKind;
+use crate::reports::show;
 
 const RETRY_PAUSE_MAX: Duration = Duration::from_secs(10);
 
@@ -16,7 +17,7 @@ pub(crate) struct JobBackoffs(BTreeMap<String, (Backoff, Instant)>);
 
 impl JobBackoffs {
     /// Keeps those of the due jobs that may be tried now, and forgets the trouble of jobs that are no longer due.
-    pub(super) fn filter(&mut self, due: &mut Vec<(String, JobKind)>, outbox: &Outbox) -> Result<()> {
+    pub(crate) fn filter(&mut self, due: &mut Vec<(String, JobKind)>, outbox: &Outbox) -> Result<()> {
         let is_due = |subject: &String| due.iter().any(|(policy, kind)| kind.describe(policy) == *subject);
         for subject in Vec::from_iter(self.0.keys().filter(|subject| !is_due(subject)).cloned()) {
             self.clear(&subject, outbox)?;
@@ -26,20 +27,17 @@ impl JobBackoffs {
         Ok(())
     }
 
-    pub(super) fn note_failure(&mut self, subject: String, error: Error, outbox: &Outbox) -> Result<()> {
+    pub(crate) fn note_failure(&mut self, subject: String, error: Error, outbox: &Outbox) -> Result<()> {
         let is_transient = error.class() == Class::Transient || error.kind() == ErrorKind::SnapshotTooOld;
-        let (severity, error) =
-            (if is_transient { Severity::Warning } else { Severity::Error }, error.within(&subject));
-        if outbox.raise(Role::Capture, &subject, severity, &error)?.is_changed() {
-            tracing::warn!("{error}");
-        }
+        let severity = if is_transient { Severity::Warning } else { Severity::Error };
+        show(outbox, &subject, severity, Some(&error.within(&subject)))?;
         let (backoff, retry_at) =
             self.0.entry(subject).or_insert_with(|| (Backoff::up_to(RETRY_PAUSE_MAX), Instant::now()));
         *retry_at = Instant::now() + backoff.delay();
         Ok(())
     }
 
-    pub(super) fn clear(&mut self, subject: &str, outbox: &Outbox) -> Result<()> {
+    pub(crate) fn clear(&mut self, subject: &str, outbox: &Outbox) -> Result<()> {
         self.0.remove(subject);
         outbox.clear(Role::Capture, subject).map(drop)
     }

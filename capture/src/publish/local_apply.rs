@@ -3,11 +3,29 @@
 use std::collections::BTreeSet;
 
 use redoferry_common::config::Config;
-use redoferry_common::{Instruction, Order, Result, StreamName, TableName};
+use redoferry_common::{Instruction, Order, Result, StreamName};
 use redoferry_queue::Inbox;
 
+use super::Publisher;
+use crate::source::Store;
+
+/// Has a destination compared whenever apply here has passed over its changes, or removed its rows.
+///
+/// Returns whether there is anything to save.
+pub(crate) fn look_for_lost_handovers(publisher: &mut Publisher, store: &mut Store) -> Result<bool> {
+    if !publisher.apply_writes_here {
+        return Ok(false);
+    }
+    let (removals, mut is_changed) = (removals(&publisher.config), false);
+    for stream in &mut publisher.streams {
+        let subscribers = stream.subscribers(&store.outbox)?;
+        is_changed |= stream.lost_handovers.look(&removals, &subscribers, &stream.views, &mut stream.sync);
+    }
+    Ok(is_changed)
+}
+
 /// For each inbound stream, how often apply has passed over its changes or removed its rows.
-pub(super) fn removals(config: &Config) -> Vec<(StreamName, u16)> {
+fn removals(config: &Config) -> Vec<(StreamName, u16)> {
     let read = || -> Result<_> {
         let (inbox, mut removals) = (Inbox::open(&config.state_folder)?, Vec::new());
         for (_, stream) in inbox.streams()? {
@@ -22,8 +40,13 @@ pub(super) fn removals(config: &Config) -> Vec<(StreamName, u16)> {
 /// Tells apply that an application has changed rows which another node owns.
 ///
 /// This comes before the pass's commit, since an order that is given twice does no harm.
-pub(super) fn report_foreign_writes(writes: BTreeSet<(StreamName, TableName)>, config: &Config) -> Result<()> {
-    let inbox = Inbox::open(&config.state_folder)?;
+pub(crate) fn report_foreign_writes(publisher: &mut Publisher) -> Result<()> {
+    let writes = publisher.streams.iter_mut().flat_map(|stream| std::mem::take(&mut stream.handovers.foreign_writes));
+    let writes = BTreeSet::from_iter(writes);
+    if writes.is_empty() || !publisher.apply_writes_here {
+        return Ok(());
+    }
+    let inbox = Inbox::open(&publisher.config.state_folder)?;
     for (stream, table) in writes {
         let instruction = Instruction::Suspect { table };
         let order = Order { id: 0, identity: 0, instruction, given_by: "capture".to_owned() };

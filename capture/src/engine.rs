@@ -1,4 +1,6 @@
-//! The [`Engine`], which decides what goes into each commit of the outbox.
+//! The engine: one pass after another, with the operators' requests and the sync jobs in between.
+//!
+//! It decides what goes into each commit of the outbox.
 
 use std::sync::Arc;
 
@@ -6,17 +8,13 @@ use redoferry_common::config::{Config, InitialSync, Start};
 use redoferry_common::{Class, Commit, Error, ErrorKind, Instant, LogPosition, Result, TableName, unix_seconds};
 use redoferry_queue::{Outbox, PassCommit, Severity};
 
-use super::job_backoff::JobBackoffs;
-use super::marks::Marks;
-use super::requests::{carry_out, require_tables};
-use super::state::{STOP_STATE, State, Stop, show};
-use super::{events, local_apply};
 use crate::feedback::{Feedback, check_feedback_table};
-use crate::progress::{PROGRESS_STATE, Progress, progress};
-use crate::publish::{Context, Occasion};
-use crate::requests::{Answer, Request, reply};
-use crate::source::{ReadProgress, Source, Store};
-use crate::sync::{JobKind, TableState};
+use crate::progress::{PROGRESS_STATE, Progress, STOP_STATE, Stop, progress};
+use crate::publish::{Context, Occasion, Publisher, carry_out, local_apply, publish_events, require_tables};
+use crate::reports::show;
+use crate::requests::{Answer, Marks, Request, reply};
+use crate::source::{Source, Store};
+use crate::sync::{JobBackoffs, JobKind, TableState};
 use crate::writer::Captured;
 
 const KNOWN_RULES_STATE: &str = "known rules";
@@ -29,7 +27,7 @@ pub struct Engine {
     /// The id of this run of capture, by which a destination notices a restored outbox.
     run: u64,
     /// `None` after an error, which may have left it half changed.
-    state: Option<State>,
+    publisher: Option<Publisher>,
     /// The transaction that is being published, or in which the last pass failed.
     open: Option<Commit>,
     stop: Option<Stop>,
@@ -42,8 +40,9 @@ pub struct Engine {
 impl Engine {
     pub fn new(source: Box<dyn Source>, outbox: Outbox, config: Arc<Config>, run: u64) -> Result<Self> {
         let (stop, store) = (outbox.state(STOP_STATE)?.flatten(), Store::new(outbox));
-        let (state, open, marks, feedback, backoffs, captured) = Default::default();
-        let mut engine = Self { source, store, config, run, state, open, stop, marks, feedback, backoffs, captured };
+        let (publisher, open, marks, feedback, backoffs, captured) = Default::default();
+        let mut engine =
+            Self { source, store, config, run, publisher, open, stop, marks, feedback, backoffs, captured };
         engine.adopt(engine.config.clone()).map(|()| engine)
     }
 
@@ -60,34 +59,31 @@ impl Engine {
     }
 
     /// Goes back to the last commit. Also returns whether the source has a position.
-    fn restore(&mut self, config: &Arc<Config>) -> Result<(State, bool)> {
+    fn restore(&mut self, config: &Arc<Config>) -> Result<(Publisher, bool)> {
         self.store.discard()?;
         let has_position = self.source.restore(config, &self.store)?;
         if !has_position && progress(self.outbox())?.is_some() {
             return Err(Error::usage("this node's state was captured from another kind of source")
                 .fix("put the old source back in redoferry.toml, or give this one a `state` folder of its own"));
         }
-        Ok((State::load(config, self.run, &*self.source, self.outbox())?, has_position))
+        Ok((Publisher::load(config, self.run, &*self.source, self.outbox())?, has_position))
     }
 
-    fn take_state(&mut self) -> Result<State> {
-        self.state.take().map_or_else(|| self.restore(&self.config.clone()).map(|(state, _)| state), Ok)
+    fn take_publisher(&mut self) -> Result<Publisher> {
+        self.publisher.take().map_or_else(|| self.restore(&self.config.clone()).map(|(publisher, _)| publisher), Ok)
     }
 
     /// Commits the new entries together with the source's position, and only then tells the source.
-    fn save(&mut self, mut state: State) -> Result<()> {
-        let captured = state.publisher.save(&mut self.context(state.progress.scn))?;
+    fn save(&mut self, mut publisher: Publisher) -> Result<()> {
+        let captured = publisher.save(&mut self.context(publisher.progress.scn))?;
         self.source.save(&mut self.store)?;
-        state.progress.note_save(self.source.holdings(), unix_seconds());
-        self.store.pass.save(PROGRESS_STATE, &state.progress);
-        let foreign_writes = state.publisher.take_foreign_writes();
-        if state.apply_writes_here && !foreign_writes.is_empty() {
-            local_apply::report_foreign_writes(foreign_writes, &state.config)?;
-        }
+        publisher.progress.note_save(self.source.holdings(), unix_seconds());
+        self.store.pass.save(PROGRESS_STATE, &publisher.progress);
+        local_apply::report_foreign_writes(&mut publisher)?;
         self.store.commit()?;
-        show(self.outbox(), "policy", Severity::Warning, state.publisher.warning().as_ref())?;
+        show(self.outbox(), "policy", Severity::Warning, publisher.warning().as_ref())?;
         self.captured += captured;
-        self.state = Some(state);
+        self.publisher = Some(publisher);
         self.source.acknowledge()
     }
 
@@ -98,16 +94,16 @@ impl Engine {
             require_tables(&*self.source, "`initial_sync`", "take `initial_sync` out of the policy")
                 .map_err(|error| error.within(format!("policy {}", policy.name)))?;
         }
-        self.state = None;
-        let (mut state, has_position) = self.restore(&config)?;
+        self.publisher = None;
+        let (mut publisher, has_position) = self.restore(&config)?;
         let mut occasion = Occasion::UnderWay;
         if !has_position {
-            state.progress.scn = self.source.start(&config, &mut self.store)?;
+            publisher.progress.scn = self.source.start(&config, &mut self.store)?;
             occasion = if let Start::Scn(_) = config.capture.start { Occasion::StartFromCopy } else { Occasion::Start };
         }
         self.look_up_new_rules(&config)?;
-        state.publisher.follow_policies(occasion, &mut self.context(state.progress.scn))?;
-        self.save(state)?;
+        publisher.follow_policies(occasion, &mut self.context(publisher.progress.scn))?;
+        self.save(publisher)?;
         self.config = config;
         Ok(())
     }
@@ -152,48 +148,41 @@ impl Engine {
     }
 
     fn pass_below(&mut self, below: LogPosition) -> Result<bool> {
-        let (mut state, read, began, began_at) = loop {
-            let state = self.take_state()?;
+        let (mut publisher, read, began, began_at) = loop {
+            let publisher = self.take_publisher()?;
             let (began, began_at) = (Instant::now(), unix_seconds());
             if let Some(read) = self.source.read(below, &mut self.store)? {
-                break (state, read, began, began_at);
+                break (publisher, read, began, began_at);
             }
         };
         self.marks.note_read(&read);
-        state.progress.note_pass(&read, began_at);
-        let has_news = self.look_for_lost_handovers(&mut state)?;
+        publisher.progress.note_pass(&read, began_at);
+        let has_news = local_apply::look_for_lost_handovers(&mut publisher, &mut self.store)?;
         if read.has_moved {
-            self.publish(&read, began, &mut state)?;
-        } else if began_at.abs_diff(state.progress.saved_at_unix_seconds) >= Progress::IDLE_SAVE_SECONDS {
+            show(self.outbox(), "redo", Severity::Warning, read.warning.as_ref())?;
+            show(self.outbox(), "tables", Severity::Error, read.fault.as_ref())?;
+            let published = publisher.progress.scn.max(read.through);
+            publisher.progress.scn = published;
+            let mut context = Context { source: &mut *self.source, store: &mut self.store, published };
+            publish_events(&mut publisher, &mut self.open, &mut context)?;
+            if read.is_current {
+                publisher.write_heartbeats(began, read.through, &mut self.store)?;
+            }
+        } else if began_at.abs_diff(publisher.progress.saved_at_unix_seconds) >= Progress::IDLE_SAVE_SECONDS {
             // This lets `redoferry status` tell an idle capture from one that hangs.
-            state.progress.saved_at_unix_seconds = began_at;
-            self.store.commit_state(PROGRESS_STATE, &state.progress)?;
+            publisher.progress.saved_at_unix_seconds = began_at;
+            self.store.commit_state(PROGRESS_STATE, &publisher.progress)?;
         }
-        let published = state.progress.scn;
+        let published = publisher.progress.scn;
         match read.has_moved || has_news {
-            true => self.save(state)?,
-            false => self.state = Some(state),
+            true => self.save(publisher)?,
+            false => self.publisher = Some(publisher),
         }
         // No mark is reached while a table is left out, so that `redoferry wait` doesn't pass.
         if read.fault.is_none() {
             self.marks.answer_reached(published, &self.store.outbox)?;
         }
         Ok(read.is_current)
-    }
-
-    fn publish(&mut self, read: &ReadProgress, began: Instant, state: &mut State) -> Result<()> {
-        show(self.outbox(), "redo", Severity::Warning, read.warning.as_ref())?;
-        show(self.outbox(), "tables", Severity::Error, read.fault.as_ref())?;
-        state.progress.scn = state.progress.scn.max(read.through);
-        let mut context = Context { source: &mut *self.source, store: &mut self.store, published: state.progress.scn };
-        events::publish_all(state, &mut self.open, &mut context)?;
-        if read.is_current { state.publisher.write_heartbeats(began, read.through, &mut self.store) } else { Ok(()) }
-    }
-
-    /// Returns whether there is anything to save.
-    fn look_for_lost_handovers(&mut self, state: &mut State) -> Result<bool> {
-        Ok(state.apply_writes_here
-            && state.publisher.look_for_lost_handovers(&local_apply::removals(&self.config), &mut self.store)?)
     }
 
     /// Each request is removed in the commit that carries it out. A mark stays until it is reached.
@@ -206,8 +195,8 @@ impl Engine {
                 }
                 continue;
             }
-            let state = self.take_state()?;
-            match self.take_request(request.id, request.content, state) {
+            let publisher = self.take_publisher()?;
+            match self.take_request(request.id, request.content, publisher) {
                 Err(error) if error.class() != Class::Transient => {
                     let fix = error.next_step().unwrap_or("remove the cause, and ask again").to_owned();
                     let mut pass = PassCommit::default();
@@ -220,24 +209,24 @@ impl Engine {
         Ok(())
     }
 
-    fn take_request(&mut self, id: u64, request: Request, mut state: State) -> Result<()> {
-        self.look_for_lost_handovers(&mut state)?;
+    fn take_request(&mut self, id: u64, request: Request, mut publisher: Publisher) -> Result<()> {
+        local_apply::look_for_lost_handovers(&mut publisher, &mut self.store)?;
         if let Request::Mend { from_now: true, .. } | Request::Reload { from_now: true, .. } = request {
             // The log may have gone back, so each mark needs its position again.
             self.marks.0.values_mut().for_each(|target| *target = None);
         }
-        let mut context = Context { source: &mut *self.source, store: &mut self.store, published: state.progress.scn };
-        let notes = carry_out(id, request, self.stop.as_ref(), &mut state, &mut context)?;
+        let context = Context { source: &mut *self.source, store: &mut self.store, published: publisher.progress.scn };
+        let notes = carry_out(id, request, self.stop.as_ref(), &mut publisher, context)?;
         reply(&mut self.store.pass, id, &Answer::Accepted { notes });
-        self.save(state)
+        self.save(publisher)
     }
 
     /// Takes a step in each job that is due. It should follow a pass that was current, so that its snapshot is fresh.
     pub fn run_jobs(&mut self) -> Result<()> {
         for (policy, kind) in self.due_jobs()? {
-            let (subject, mut state) = (kind.describe(&policy), self.take_state()?);
-            let advanced = state.publisher.advance_job(&policy, kind, &mut self.context(state.progress.scn));
-            match advanced.and_then(|()| self.save(state)) {
+            let (subject, mut publisher) = (kind.describe(&policy), self.take_publisher()?);
+            let advanced = publisher.advance_job(&policy, kind, &mut self.context(publisher.progress.scn));
+            match advanced.and_then(|()| self.save(publisher)) {
                 Ok(()) => self.backoffs.clear(&subject, &self.store.outbox)?,
                 // A job that costs the session each time must wait its turn too, or those behind it would starve.
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
@@ -253,8 +242,8 @@ impl Engine {
         if !self.source.can_read_tables() {
             return Ok(Vec::new());
         }
-        let state = self.take_state()?;
-        let mut due = self.state.insert(state).publisher.due_jobs(&self.store.outbox)?;
+        let publisher = self.take_publisher()?;
+        let mut due = self.publisher.insert(publisher).due_jobs(&self.store.outbox)?;
         self.backoffs.filter(&mut due, &self.store.outbox).map(|()| due)
     }
 
@@ -266,13 +255,13 @@ impl Engine {
 
     /// Whether a mark or a table waits for the log, so that a long cycle would hold it up.
     pub(crate) fn awaits_log(&self) -> bool {
-        !self.marks.0.is_empty() || self.state.as_ref().is_none_or(|state| state.publisher.awaits_log())
+        !self.marks.0.is_empty() || self.publisher.as_ref().is_none_or(|publisher| publisher.awaits_log())
     }
 
     /// Each destination and table whose state is not `Live`.
     pub fn table_states(&mut self) -> Result<Vec<(String, TableName, TableState)>> {
-        let state = self.take_state()?;
-        Ok(self.state.insert(state).publisher.table_states())
+        let publisher = self.take_publisher()?;
+        Ok(self.publisher.insert(publisher).table_states())
     }
 
     pub(crate) fn write_feedback(&mut self) -> Result<()> {
