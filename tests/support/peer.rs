@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use redoferry_common::config::LiveConfig;
-use redoferry_transport::Setup;
-use redoferry_transport::tls::PeerVerifier;
+use redoferry_transport::{PeerVerifier, Setup};
 use rustls::{ClientConnection, StreamOwned};
 
 use super::Node;

@@ -8,13 +8,11 @@ use redoferry_common::config::Config;
 use redoferry_common::{Class, Error, Result};
 use redoferry_queue::Severity;
 
-use crate::alerts::Alerts;
 use crate::connection::{CloseReason, ConnectionHandle, ConnectionId, HubHandle, LinkChannels, LinkEvent, Liveness};
 use crate::hub::{EVENTS_PER_STEP_MAX, GRACE_PERIOD, Reachability, can_dial, misconfigured, session_kinds};
 use crate::links::{bind_listener, spawn_session_links};
 use crate::session::Session;
-use crate::setup::Setup;
-use crate::traffic::Traffic;
+use crate::{Alerts, Setup};
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(60);
 /// The pause between two looks at the events. It also gives the last hello time to leave.
@@ -26,7 +24,7 @@ pub fn check_peers(config: Arc<Config>) -> Result<Vec<(Severity, Error)>> {
     let listener = bind_listener(&setup.config)?;
     let (handle, links) = HubHandle::new(setup.clone());
     std::thread::scope(|scope| {
-        spawn_session_links(scope, handle, listener, Traffic::default())?;
+        spawn_session_links(scope, handle, listener)?;
         let (reachability, connections, reached, alerts) = Default::default();
         Ok(Checker { setup: &setup, links, reachability, connections, reached, alerts }.run())
     })
@@ -96,17 +94,17 @@ impl Checker<'_> {
             LinkEvent::UnknownPeer(rejection, address) => self.reachability.key_rejected(rejection, address),
             LinkEvent::Writable(..) | LinkEvent::Liveness(..) => return,
         }
-        let connected = self.connections.values().map(|(_, session)| session.plan().peer.clone());
+        let connected = self.connections.values().map(|(_, session)| session.plan.peer.clone());
         self.links.connected.send_replace(connected.chain(self.reached.iter().cloned()).collect());
     }
 
     fn receive(&mut self, id: ConnectionId, bytes: &[u8]) {
-        let Some((_, session)) = self.connections.get_mut(&id).filter(|(_, session)| !session.has_peer_hello()) else {
+        let Some((_, session)) = self.connections.get_mut(&id).filter(|(_, session)| !session.has_peer_hello) else {
             return;
         };
-        let (peer, received) = (session.plan().peer.clone(), session.receive(bytes));
-        if session.has_peer_hello() {
-            self.alerts.extend(session.disagreement().map(|error| (peer.clone(), (Severity::Error, error))));
+        let (peer, received) = (session.plan.peer.clone(), session.receive(bytes));
+        if session.has_peer_hello {
+            self.alerts.extend(session.disagreement.clone().map(|error| (peer.clone(), (Severity::Error, error))));
             self.reached.insert(peer);
         } else if let Err(error) = received {
             self.reachability.failed(&peer, error);

@@ -4,7 +4,8 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use crate::keys::SigningKey;
-use crate::setup::Setup;
+use crate::{LinkStatus, Setup};
 
 const READ_BYTES_MAX: usize = 64 << 10;
 /// Limits the bytes that one connection has read and the hub has not yet processed.
@@ -84,7 +85,8 @@ pub enum CloseReason {
 #[derive(Clone)]
 pub struct HubHandle {
     events: mpsc::Sender<LinkEvent>,
-    pub setup: watch::Receiver<Arc<Setup>>,
+    pub(crate) setup: watch::Receiver<Arc<Setup>>,
+    pub(crate) status: LinkStatus,
     /// The peers that have a connection, of whatever kind.
     pub(crate) connected: watch::Receiver<BTreeSet<String>>,
 }
@@ -98,9 +100,9 @@ pub(crate) struct LinkChannels {
 
 impl HubHandle {
     pub(crate) fn new(setup: Arc<Setup>) -> (Self, LinkChannels) {
-        let ((sender, events), setup, connected) =
-            (mpsc::channel(), watch::Sender::new(setup), watch::Sender::default());
-        let handle = Self { events: sender, setup: setup.subscribe(), connected: connected.subscribe() };
+        let ((sender, events), status) = (mpsc::channel(), LinkStatus::default());
+        let (setup, connected) = (watch::Sender::new(setup), watch::Sender::default());
+        let handle = Self { events: sender, setup: setup.subscribe(), status, connected: connected.subscribe() };
         (handle, LinkChannels { events, setup, connected })
     }
 

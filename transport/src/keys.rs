@@ -54,6 +54,11 @@ pub fn next_key_file(key_file: &Path) -> PathBuf {
     name.into()
 }
 
+pub(crate) fn no_key_listed(peer: &str) -> Error {
+    Error::failed(format!("no key of {peer} is listed"))
+        .fix(format!("add the public key that `redoferry init` printed at {peer} to its `keys` in nodes.toml"))
+}
+
 /// The half of a public key that a peer presents in a handshake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SigningKey(pub(crate) [u8; 32]);

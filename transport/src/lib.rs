@@ -4,10 +4,8 @@
 //! one thread. A [`bundle`] is a sealed message for links that have no connection. Each kind of link has a folder under
 //! [`links`], and only moves the bytes of one of the two.
 //!
-//! The commands use what is re-exported here. The public modules are for the simulation and the fuzz targets.
+//! The commands use only [`Transport`], [`Traffic`] and the functions. The rest is public for tests and fuzz targets.
 
-mod activity;
-mod alerts;
 pub mod bundle;
 mod check;
 pub mod connection;
@@ -15,18 +13,22 @@ pub mod hub;
 pub mod keys;
 pub mod links;
 mod peer_addresses;
-mod send_source;
+mod peer_queues;
 pub mod session;
 mod setup;
+mod status;
 #[cfg(test)]
 mod tests;
-pub mod tls;
+mod tls;
 mod traffic;
 mod transport;
 
-pub use activity::Activity;
 pub use check::check_peers;
 pub use keys::{generate_key, next_key_file, public_key};
+pub(crate) use peer_queues::PeerQueues;
 pub use setup::Setup;
+pub(crate) use status::Alerts;
+pub use status::{Activity, LinkStatus};
+pub use tls::PeerVerifier;
 pub use traffic::Traffic;
 pub use transport::Transport;

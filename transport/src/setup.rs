@@ -8,7 +8,8 @@ use aws_lc_rs::digest::{SHA256, digest};
 use redoferry_common::config::{Config, Mode, Route};
 use redoferry_common::{Error, Result, StreamName};
 
-use crate::keys::{NodeKey, PublicKey, SigningKey, next_key_file};
+use crate::keys::{NodeKey, PublicKey, SigningKey};
+use crate::next_key_file;
 use crate::session::{OutboundStream, RoutePlan};
 
 pub struct Setup {
@@ -45,14 +46,7 @@ impl Setup {
         let (mut owners, mut problem) = (HashMap::new(), None);
         for node in &config.nodes {
             for (index, text) in node.keys.iter().enumerate() {
-                let listed =
-                    PublicKey::parse(text).and_then(|key| {
-                        match owners.entry(key.signing).or_insert_with(|| node.name.clone()) {
-                            owner if *owner == node.name => Ok(()),
-                            owner => Err(Error::usage(format!("it is also listed for {owner}"))
-                                .fix("give each node its own key")),
-                        }
-                    });
+                let listed = PublicKey::parse(text).and_then(|key| add_owner(&mut owners, key.signing, &node.name));
                 let place = || format!("{}: key {} of {}", node.place, index + 1, node.name);
                 problem = problem.or(listed.err().map(|error| error.within(place())));
             }
@@ -62,7 +56,7 @@ impl Setup {
         let relayed = config.routes.iter().filter(|it| !it.via.is_empty() && it.hop_after(&config.node).is_some());
         let relayed_routes = relayed.map(|route| (relayed_stream_id(&route.lane()), route.clone())).collect();
         let mut setup = Self { config, key, own_keys, relayed_routes, owners, problem };
-        if setup.problem.is_none() && !setup.lists_own_key() {
+        if setup.problem.is_none() && setup.owner_of(setup.key.public.signing) != Some(&setup.config.node) {
             let Config { node, key_file, .. } = &*setup.config;
             let error = Error::usage(format!("nodes.toml doesn't list the key in {} for {node}", key_file.display()));
             let fix = format!("add \"{}\" to the `keys` of {node}, here and at its peers", setup.key.public);
@@ -71,16 +65,17 @@ impl Setup {
         setup
     }
 
-    fn lists_own_key(&self) -> bool {
-        self.owner_of(self.key.public.signing) == Some(&self.config.node)
-    }
-
     pub(crate) fn owner_of(&self, key: SigningKey) -> Option<&str> {
         self.owners.get(&key).map(String::as_str)
     }
 
     pub(crate) fn has_key_of(&self, node: &str) -> bool {
         self.owners.values().any(|owner| owner == node)
+    }
+
+    /// Whether `node` is a peer whose key is listed, and so worth dialling.
+    pub(crate) fn is_known_peer(&self, node: &str) -> bool {
+        self.config.peers().contains(node) && self.has_key_of(node)
     }
 
     /// Returns the error for a peer that ended the handshake because it does not list this node's key.
@@ -128,13 +123,15 @@ impl Setup {
             OutboundStream { name: route.name_at(peer), rank: route.rank, mode, skips_loads }
         });
         let arriving = config.routes.iter().filter(|route| route.hop_before(&config.node) == Some(peer));
-        let receives = arriving.map(|route| route.name_at(&config.node));
-        RoutePlan {
-            node: config.node.clone(),
-            peer: peer.to_owned(),
-            sends: sends.collect(),
-            receives: receives.collect(),
-        }
+        let receives = arriving.map(|route| route.name_at(&config.node)).collect();
+        RoutePlan { node: config.node.clone(), peer: peer.to_owned(), sends: sends.collect(), receives }
+    }
+}
+
+fn add_owner(owners: &mut HashMap<SigningKey, String>, key: SigningKey, node: &str) -> Result<()> {
+    match owners.entry(key).or_insert_with(|| node.to_owned()) {
+        owner if owner == node => Ok(()),
+        owner => Err(Error::usage(format!("it is also listed for {owner}")).fix("give each node its own key")),
     }
 }
 

@@ -13,8 +13,8 @@ use rustls::server::{AlwaysResolvesServerRawPublicKeys, NoServerSessionStorage};
 use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, DigitallySignedStruct as Signature, DistinguishedName, SignatureScheme};
 
+use crate::Setup;
 use crate::keys::SigningKey;
-use crate::setup::Setup;
 
 const PROTOCOL_NAME: &[u8] = b"redoferry";
 /// What precedes an Ed25519 key in a SubjectPublicKeyInfo (RFC 8410).
@@ -33,12 +33,8 @@ impl PeerVerifier {
     pub fn new(setup: Arc<Setup>, expected: Option<&str>) -> Arc<Self> {
         // The default post-quantum exchange would add more than 2 KB to each handshake.
         let provider = CryptoProvider { kx_groups: vec![provider::kx_group::X25519], ..provider::default_provider() };
-        Arc::new(Self {
-            setup,
-            expected: expected.map(str::to_owned),
-            provider: provider.into(),
-            shown: OnceLock::new(),
-        })
+        let expected = expected.map(str::to_owned);
+        Arc::new(Self { setup, expected, provider: provider.into(), shown: OnceLock::new() })
     }
 
     /// Returns the peer's name and key. They are authenticated only once the handshake has succeeded.
@@ -101,7 +97,7 @@ type SignatureCheck = Result<HandshakeSignatureValid, rustls::Error>;
 
 impl fmt::Debug for PeerVerifier {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Gate").field("expected", &self.expected).finish_non_exhaustive()
+        out.debug_struct("PeerVerifier").field("expected", &self.expected).finish_non_exhaustive()
     }
 }
 

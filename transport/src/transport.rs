@@ -7,16 +7,14 @@ use redoferry_common::{Context, Result, Shutdown};
 
 use crate::connection::HubHandle;
 use crate::hub::Hub;
-use crate::links::{bind_listener, run_bundle_links, spawn_session_links};
-use crate::setup::Setup;
-use crate::traffic::Traffic;
+use crate::links::{WorkerContext, bind_listener, run_bundle_links, spawn_session_links};
+use crate::{Setup, Traffic};
 
 /// One node's end of all its links. The caller holds the role's lock.
 pub struct Transport {
     hub: Hub,
     handle: HubHandle,
     listener: Option<UdpSocket>,
-    traffic: Traffic,
 }
 
 impl Transport {
@@ -25,7 +23,7 @@ impl Transport {
         let setup = Setup::load(config.current())?;
         let listener = bind_listener(&setup.config)?;
         let (hub, handle) = Hub::open(config, setup)?;
-        Ok(Self { hub, handle, listener, traffic: Traffic::default() })
+        Ok(Self { hub, handle, listener })
     }
 
     /// Where this node listens, unless it only dials out.
@@ -34,7 +32,7 @@ impl Transport {
     }
 
     pub fn traffic(&self) -> Traffic {
-        self.traffic.clone()
+        self.handle.status.traffic.clone()
     }
 
     /// Works until a stop is requested. Trouble with a link or a queue is raised as an alert and retried.
@@ -42,13 +40,13 @@ impl Transport {
         if let Some(address) = self.local_address() {
             tracing::info!("listening on UDP {address}");
         }
-        let Self { hub, handle, listener, traffic } = self;
-        let (setup, link_status) = (handle.setup.clone(), hub.link_status());
+        let Self { hub, handle, listener } = self;
+        let context = WorkerContext::of(&handle);
         // The links stop when the hub is dropped, so they also stop after an error or a panic.
         std::thread::scope(|scope| {
-            spawn_session_links(scope, handle, listener, traffic.clone())?;
+            spawn_session_links(scope, handle, listener)?;
             let bundles = std::thread::Builder::new().name("bundles".to_owned());
-            let bundles = bundles.spawn_scoped(scope, || run_bundle_links(&setup, &link_status, &traffic));
+            let bundles = bundles.spawn_scoped(scope, || run_bundle_links(&context));
             let bundles = bundles.context(|| "cannot start a thread")?;
             hub.run(shutdown).inspect(|()| bundles.thread().unpark())
         })

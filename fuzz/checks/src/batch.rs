@@ -62,13 +62,10 @@ fn check(batch: Batch, entries: &[Entry], weight: usize) {
 
     let for_ship = batch.only_for("ship").unwrap().decode().unwrap();
     assert_eq!(for_ship.len(), entries.len());
+    let placeholder = Entry::from(ControlEvent::Heartbeat { through: LogPosition::ZERO });
     for (sent, entry) in for_ship.iter().zip(entries) {
         let is_own = entry.audience().is_none_or(|only| only == "ship");
-        assert!(if is_own {
-            sent == entry
-        } else {
-            *sent == ControlEvent::Heartbeat { through: LogPosition::ZERO }.into()
-        });
+        assert_eq!(sent, if is_own { entry } else { &placeholder });
     }
 
     let cells = entries.iter().flat_map(Entry::changes).flat_map(|change| change.key.iter().chain(&change.set));
@@ -117,12 +114,8 @@ fn values(row: i64) -> Vec<Value> {
 
 fn change(op: Op, id: i64, values: Vec<Value>) -> Change {
     let key = Vec::from_iter((op != Op::Insert).then(|| Cell::new(0, Value::integer(id))));
-    Change {
-        table: TableId(1),
-        op,
-        key,
-        set: (0..).zip(values).map(|(column, value)| Cell::new(column, value)).collect(),
-    }
+    let set = (0..).zip(values).map(|(column, value)| Cell::new(column, value)).collect();
+    Change { table: TableId(1), op, key, set }
 }
 
 fn with_changes(number: i64, changes: Vec<Change>) -> Entry {
@@ -145,16 +138,8 @@ fn range() -> KeyRange {
 
 fn load() -> Entry {
     let (purpose, changes) = (ChunkPurpose::Load { id: 1 }, vec![change(Op::Insert, 0, values(1))]);
-    let audience = Some("other".to_owned());
-    Entry::Chunk(Box::new(Chunk {
-        table: TableId(1),
-        purpose,
-        as_of: LogPosition(5),
-        range: range(),
-        audience,
-        continues: false,
-        changes,
-    }))
+    let (table, as_of, audience) = (TableId(1), LogPosition(5), Some("other".to_owned()));
+    Entry::Chunk(Box::new(Chunk { table, purpose, as_of, range: range(), audience, continues: false, changes }))
 }
 
 fn notes() -> Vec<Entry> {

@@ -14,8 +14,8 @@ use redoferry_common::{
 };
 use redoferry_queue::PassCommit;
 use redoferry_transport::bundle::seal::{self, Header, MAGIC, SIGNATURE_BYTES};
-use redoferry_transport::bundle::{Carries, Content, Endpoint, LinkStatus, StreamOffer, StreamReceipt, gaps};
-use redoferry_transport::{Setup, generate_key};
+use redoferry_transport::bundle::{Content, Endpoint, StreamOffer, StreamReceipt, gaps};
+use redoferry_transport::{LinkStatus, Setup, generate_key};
 
 use crate::bytes::fix_checksum;
 
@@ -50,12 +50,8 @@ fn name(origin: &str) -> StreamName {
 }
 
 fn heartbeats(after: StreamPosition, count: u64) -> Batch {
-    Batch::encode(
-        after,
-        RUN,
-        &Vec::from_iter((0..count).map(|scn| ControlEvent::Heartbeat { through: LogPosition(scn) }.into())),
-    )
-    .unwrap()
+    let entries = Vec::from_iter((0..count).map(|scn| ControlEvent::Heartbeat { through: LogPosition(scn) }.into()));
+    Batch::encode(after, RUN, &entries).unwrap()
 }
 
 /// Each node routes one stream to the other.
@@ -168,7 +164,7 @@ impl Nodes {
         for outgoing in ship.outgoing().unwrap() {
             ship.offer(&outgoing).unwrap();
             for span in gaps((1, outgoing.stream.head.entry), &outgoing.delivery.receipt, []) {
-                assert!(ship.read_batches(&outgoing.stream, span, 1000, Carries::Changes).unwrap().through >= span.1);
+                assert!(ship.read_batches(&outgoing.stream, span, 1000).unwrap().through >= span.1);
             }
         }
         ingested.refusals.is_empty()

@@ -186,7 +186,7 @@ pub fn session(input: &[u8]) -> bool {
     assert!((0..100).any(|_| answer(&mut ship, &queues).is_empty()), "the link never falls quiet");
     ship.keep_partials(&queues, KeepPartials::All);
     assert!(ship.alerts().all(|(_, error)| error.to_string().len() < 64 << 10));
-    ship.has_peer_hello()
+    ship.has_peer_hello
 }
 
 pub fn session_seeds() -> Vec<(&'static str, Vec<u8>)> {

@@ -30,7 +30,7 @@ impl Switchboard {
 
     /// The work of each bundle link's thread.
     pub(crate) fn bundle_links(&self) -> Vec<impl FnOnce() + Send + use<>> {
-        let workers = Worker::for_each_link(&self.handle.setup, &self.hub.link_status());
+        let workers = Worker::for_each_link(&self.handle);
         workers.into_iter().map(|worker| move || worker.run(&Shutdown::default())).collect()
     }
 

@@ -6,8 +6,9 @@ use redoferry_common::codec::BATCH_WEIGHT_USUAL;
 use redoferry_common::{Batch, Error, Result};
 use redoferry_queue::OutStream;
 
-use super::span::Span;
-use crate::send_source::SendSource;
+use super::Span;
+use crate::PeerQueues;
+use crate::session::SessionStore;
 
 /// Limits the time that one read takes.
 const BATCHES_MAX: usize = 4096;
@@ -35,7 +36,7 @@ impl BatchReader {
     /// Reads the batches that `admits` accepts, within `bytes_max` unless the first entry alone is larger.
     pub(super) fn read_batches(
         &self,
-        source: SendSource,
+        queues: PeerQueues,
         stream: &OutStream,
         (first, last): Span,
         bytes_max: usize,
@@ -49,14 +50,14 @@ impl BatchReader {
             let entry = through + 1;
             let mut batch = match self.piece_holding(stream, entry) {
                 Some(piece) => piece,
-                None => match source.batch_holding(stream, entry)? {
+                None => match queues.batch_holding(stream, entry)? {
                     Some(batch) if admits(&batch) => batch,
                     Some(other) => {
                         through = other.end().entry;
                         continue;
                     }
                     None => {
-                        through = purged_through(source, stream, entry)?;
+                        through = purged_through(queues, stream, entry)?;
                         continue;
                     }
                 },
@@ -100,8 +101,8 @@ fn holds(batch: &Batch, entry: u64) -> bool {
 }
 
 /// Explains a missing entry by a purge since `stream` was read, or else reports a damaged queue.
-fn purged_through(source: SendSource, stream: &OutStream, entry: u64) -> Result<u64> {
-    source.refreshed(stream)?.map(|now| now.purged).filter(|purged| *purged >= entry).ok_or_else(|| {
+fn purged_through(queues: PeerQueues, stream: &OutStream, entry: u64) -> Result<u64> {
+    queues.refreshed(stream)?.map(|now| now.purged).filter(|purged| *purged >= entry).ok_or_else(|| {
         Error::failed(format!("entry {entry} of {} is missing from the outbox", stream.policy))
             .fix("see \"A damaged queue\" in docs/guides/runbook.md")
     })

@@ -1,6 +1,8 @@
-//! What a bundle holds once it is decrypted. The order of the fields is part of the wire format.
+//! What a bundle holds once it is decrypted, and which entries a receipt in it leaves unconfirmed.
+//!
+//! The order of the fields is part of the wire format.
 
-use redoferry_common::{Batch, Error, Order, Receipt, ReceiptVersion, Result, StreamName, StreamPosition};
+use redoferry_common::{Batch, Order, Receipt, ReceiptVersion, Result, StreamName, StreamPosition};
 use serde::{Deserialize, Serialize};
 
 /// The content of a bundle.
@@ -70,10 +72,26 @@ impl From<Batch> for WireBatch {
     }
 }
 
-impl TryFrom<WireBatch> for Batch {
-    type Error = Error;
-
-    fn try_from(wire: WireBatch) -> Result<Self> {
-        Self::from_payload(wire.after, wire.run, wire.payload)
+impl WireBatch {
+    pub(super) fn into_batch(self) -> Result<Batch> {
+        Batch::from_payload(self.after, self.run, self.payload)
     }
+}
+
+/// The first and the last entry.
+pub type Span = (u64, u64);
+
+/// Returns the parts of `within` that neither the receipt nor `others` cover, in order.
+pub fn gaps(within: Span, receipt: &Receipt, others: impl IntoIterator<Item = Span>) -> Vec<Span> {
+    let mut covered: Vec<_> = receipt.stored_beyond.iter().copied().chain(others).collect();
+    covered.sort_unstable();
+    let (mut next, mut gaps) = (within.0.max(receipt.stored.entry.saturating_add(1)), Vec::new());
+    for (first, last) in covered {
+        if first > next && next <= within.1 {
+            gaps.push((next, within.1.min(first - 1)));
+        }
+        next = next.max(last.saturating_add(1));
+    }
+    gaps.extend((next <= within.1).then_some((next, within.1)));
+    gaps
 }

@@ -2,7 +2,7 @@
 
 use redoferry_common::{Result, StreamName, StreamPosition};
 
-use super::endpoint::Endpoint;
+use super::{Content, Endpoint, Ingested};
 
 /// Everything that decides which batches the inbox accepts.
 ///
@@ -33,14 +33,22 @@ impl InboxSpace {
 
 pub(crate) struct DeferredBundle {
     pub(crate) serial: u64,
-    pub(crate) bytes: u64,
+    bytes: u64,
     /// See [`Ingested::without_room`].
-    pub(crate) positions: Vec<(StreamName, u64)>,
+    positions: Vec<(StreamName, u64)>,
     /// The space before the attempt. Measuring afterwards could miss progress that apply made in between.
-    pub(crate) tried_with: InboxSpace,
+    tried_with: InboxSpace,
 }
 
 impl DeferredBundle {
+    /// Stores a bundle of `bytes` as [`Endpoint::ingest`] does, and defers the bundle if a batch found no room.
+    pub(crate) fn ingest(endpoint: &Endpoint, content: &mut Content, bytes: u64) -> Result<(Ingested, Option<Self>)> {
+        let tried_with = InboxSpace::measure(endpoint)?;
+        let mut ingested = endpoint.ingest(content)?;
+        let (serial, positions) = (content.id.serial, std::mem::take(&mut ingested.without_room));
+        Ok((ingested, (!positions.is_empty()).then_some(Self { serial, bytes, positions, tried_with })))
+    }
+
     /// Whether to try the bundle again. A full inbox still accepts the batch that apply is waiting for.
     pub(crate) fn is_due(&self, space: &InboxSpace) -> bool {
         let is_next_in_line = |(name, after): &(StreamName, u64)| {

@@ -9,13 +9,10 @@ use redoferry_queue::{Arrival, Delivery, Inbox, OutStream, Outbox};
 use serde::{Deserialize, Serialize};
 
 use super::batch_reader::{BatchReader, ReadBatches};
-use super::content::{Content, StreamOffer, StreamReceipt};
-use super::seal;
-use super::span::Span;
-use super::status::LinkStatus;
-use crate::send_source::SendSource;
-use crate::session::is_in_range;
-use crate::setup::Setup;
+use super::content::WireBatch;
+use super::{Content, Span, StreamOffer, StreamReceipt, seal};
+use crate::session::{SessionStore, is_in_range};
+use crate::{LinkStatus, PeerQueues, Setup};
 
 const ORDERS_MAX: usize = 64;
 const REFUSALS_MAX: usize = 16;
@@ -26,7 +23,9 @@ pub struct Endpoint {
     pub(crate) peer: String,
     pub outbox: Outbox,
     pub inbox: Inbox,
-    link_status: LinkStatus,
+    pub(crate) status: LinkStatus,
+    /// Whether this link is the pair's folder for loads, and so takes no other batches.
+    pub(crate) is_for_loads: bool,
     reader: BatchReader,
 }
 
@@ -35,13 +34,6 @@ pub struct Endpoint {
 struct HeardVersion {
     #[serde(with = "serde_bytes")]
     record: Vec<u8>,
-}
-
-/// Which batches a link takes when the pair has a folder for loads. Without such a folder, every link takes all.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Carries {
-    Loads,
-    Changes,
 }
 
 /// A stream on its way to the peer.
@@ -71,23 +63,29 @@ impl Ingested {
 }
 
 impl Endpoint {
-    pub fn open(setup: Arc<Setup>, peer: &str, link_status: LinkStatus) -> Result<Self> {
-        let state = &setup.config.state_folder;
+    pub fn open(setup: Arc<Setup>, peer: &str, status: LinkStatus) -> Result<Self> {
+        let (state, reader) = (&setup.config.state_folder, BatchReader::default());
         let (outbox, inbox) = (Outbox::open(state)?, Inbox::open(state)?);
-        Ok(Self { setup, peer: peer.to_owned(), outbox, inbox, link_status, reader: BatchReader::default() })
+        Ok(Self { setup, peer: peer.to_owned(), outbox, inbox, status, is_for_loads: false, reader })
     }
 
-    pub(crate) fn source(&self) -> SendSource<'_> {
-        SendSource { setup: &self.setup, outbox: &self.outbox, inbox: &self.inbox, peer: &self.peer }
+    pub(crate) fn queues(&self) -> PeerQueues<'_> {
+        PeerQueues {
+            setup: &self.setup,
+            outbox: &self.outbox,
+            inbox: &self.inbox,
+            status: &self.status,
+            peer: &self.peer,
+        }
     }
 
     /// Returns the streams that go to the peer, the most urgent first.
     pub fn outgoing(&self) -> Result<Vec<Outgoing>> {
         let mut found = Vec::new();
         for outbound in self.setup.plan_for(&self.peer).sends {
-            if let Some(stream) = self.source().stream(&outbound.name)? {
-                let delivery = self.source().delivery(&stream)?;
-                let is_paused = self.source().is_paused(&stream)?;
+            if let Some(stream) = self.queues().out_stream(&outbound.name)? {
+                let delivery = self.queues().delivery(&stream)?;
+                let is_paused = self.queues().is_paused(&stream)?;
                 found.push(Outgoing { name: outbound.name, rank: outbound.rank, stream, delivery, is_paused });
             }
         }
@@ -101,25 +99,19 @@ impl Endpoint {
     }
 
     /// Returns the test of whether a batch belongs on this link.
-    pub(super) fn filter(&self, carries: Carries) -> impl Fn(&Batch) -> bool + use<> {
-        let is_divided = self.has_link_for_loads();
-        move |batch| !is_divided || batch.summary().is_load == (carries == Carries::Loads)
+    pub(super) fn filter(&self) -> impl Fn(&Batch) -> bool + use<> {
+        let (is_divided, is_for_loads) = (self.has_link_for_loads(), self.is_for_loads);
+        move |batch| !is_divided || batch.summary().is_load == is_for_loads
     }
 
     /// Reads batches from the start of `span`, of about `bytes_max` in all.
-    pub fn read_batches(
-        &self,
-        stream: &OutStream,
-        span: Span,
-        bytes_max: usize,
-        carries: Carries,
-    ) -> Result<ReadBatches> {
-        self.reader.read_batches(self.source(), stream, span, bytes_max, self.filter(carries))
+    pub fn read_batches(&self, stream: &OutStream, span: Span, bytes_max: usize) -> Result<ReadBatches> {
+        self.reader.read_batches(self.queues(), stream, span, bytes_max, self.filter())
     }
 
     /// Returns the offer for a stream, without batches.
     pub fn offer(&self, Outgoing { name, stream, delivery, .. }: &Outgoing) -> Result<StreamOffer> {
-        let mut orders = self.source().orders(stream)?;
+        let mut orders = self.queues().orders(stream)?;
         let config = &self.setup.config;
         // A one-way route never confirms an order, so the oldest orders would keep the newest out for ever.
         if config.route(name, &self.peer).is_some_and(|route| config.is_one_way(route)) {
@@ -147,11 +139,6 @@ impl Endpoint {
 
     fn heard_key(&self, name: &StreamName) -> String {
         format!("heard/{}/{name}", self.peer)
-    }
-
-    /// Asks the hub to purge the outbox, because a one-way route has released entries.
-    pub(crate) fn request_purge(&self) {
-        self.link_status.request_purge();
     }
 
     pub(crate) fn seal(&self, content: &Content) -> Result<Vec<u8>> {
@@ -191,10 +178,10 @@ impl Endpoint {
                 ingested.refuse(repeated());
             } else if !is_in_range(receipt) {
                 ingested.refuse(malformed("a receipt's numbers are out of range"));
-            } else if let Some(stream) = self.source().stream(name)? {
+            } else if let Some(stream) = self.queues().out_stream(name)? {
                 ingested.had_stale_receipt |=
-                    !self.source().record_carried_receipt(&stream, receipt, *follows)?.is_changed();
-                self.link_status.request_purge();
+                    !self.queues().record_carried_receipt(&stream, receipt, *follows)?.is_changed();
+                self.status.purge_wanted.raise();
             }
         }
         Ok(ingested)
@@ -215,11 +202,10 @@ impl Endpoint {
         let new_orders =
             offer.orders.iter().take(ORDERS_MAX).filter(|it| (own.last_order + 1..1 << 62).contains(&it.id));
         for order in new_orders.filter(is_meant) {
-            self.source().store_order(name, order)?;
+            self.queues().store_order(name, order)?;
         }
 
-        let batches = offer.batches.drain(..).map(Batch::try_from);
-        let batches = match batches.collect::<Result<Vec<_>>>() {
+        let batches = match offer.batches.drain(..).map(WireBatch::into_batch).collect::<Result<Vec<_>>>() {
             Ok(batches) if batches.is_empty() => return Ok(()),
             Ok(batches) => batches,
             Err(error) => {
@@ -244,8 +230,8 @@ impl Endpoint {
             self.inbox.renew_identity()?;
         }
         if self.heard_version(name)? != Some(heard) {
-            self.outbox
-                .save_link_state(&self.heard_key(name), &HeardVersion { record: frame::encode_record(&heard) })?;
+            let record = frame::encode_record(&heard);
+            self.outbox.save_link_state(&self.heard_key(name), &HeardVersion { record })?;
         }
         Ok(())
     }

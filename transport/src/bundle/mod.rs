@@ -12,21 +12,15 @@ mod link;
 pub mod seal;
 mod selector;
 mod sent_log;
-mod span;
-mod status;
-mod store;
 #[cfg(test)]
 pub(crate) mod tests;
 mod writer;
 
 pub(crate) use content::BundleId;
-pub use content::{Content, StreamOffer, StreamReceipt};
+pub use content::{Content, Span, StreamOffer, StreamReceipt, gaps};
 pub(crate) use deferred::{DeferredBundle, InboxSpace};
-pub use endpoint::{Carries, Endpoint};
+pub use endpoint::Endpoint;
 pub(crate) use endpoint::{Ingested, Outgoing};
-pub(crate) use link::BundleLink;
+pub(crate) use link::{BundleLink, BundleStore, Newest};
 pub(crate) use sent_log::SentLog;
-pub use span::{Span, gaps};
-pub use status::LinkStatus;
-pub(crate) use store::{BundleStore, Newest};
 pub(crate) use writer::{WriteContext, Writer};

@@ -7,9 +7,9 @@ use rustls::crypto::aws_lc_rs::hpke::DH_KEM_X25519_HKDF_SHA256_CHACHA20_POLY1305
 use rustls::crypto::hpke::{EncapsulatedSecret, Hpke, HpkePublicKey};
 use serde::{Deserialize, Serialize};
 
-use super::content::Content;
-use crate::keys::{PublicKey, SigningKey};
-use crate::setup::Setup;
+use super::Content;
+use crate::Setup;
+use crate::keys::{PublicKey, SigningKey, no_key_listed};
 
 /// The prefix also keeps a bundle's signature from being used as a TLS signature, which the same key makes.
 pub const MAGIC: &[u8; 8] = b"RFBUNDLE";
@@ -47,8 +47,7 @@ pub fn keys_of(setup: &Setup, peer: &str) -> Result<Vec<PublicKey>> {
     let keys = listed.filter_map(|text| PublicKey::parse(text).ok());
     let keys: Vec<_> = keys.filter(|key| setup.owner_of(key.signing) == Some(peer)).collect();
     match keys.len() {
-        0 => Err(Error::failed(format!("no key of {peer} is listed"))
-            .fix(format!("add the public key that `redoferry init` printed at {peer} to its `keys` in nodes.toml"))),
+        0 => Err(no_key_listed(peer)),
         1..=COPIES_MAX => Ok(keys),
         _ => Err(Error::failed(format!("{peer} has more than {COPIES_MAX} keys"))
             .fix("remove the keys that it no longer uses from nodes.toml")),

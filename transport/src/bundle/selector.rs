@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use redoferry_common::{Result, StreamName};
 
-use super::content::Content;
-use super::endpoint::{Carries, Endpoint, Outgoing};
-use super::sent_log::{SentLog, StreamSpan};
-use super::span::{Span, gaps};
+use super::sent_log::StreamSpan;
+use super::{Content, Endpoint, Outgoing, SentLog, Span, gaps};
+use crate::session::SessionStore;
 
 /// What goes into one bundle.
 #[derive(Default)]
@@ -25,24 +24,20 @@ pub(super) struct Overflow {
     pub(super) bytes: u64,
 }
 
-pub(super) struct Selector {
-    carries: Carries,
+#[derive(Default)]
+pub(crate) struct Selector {
     /// For each stream, the entries that belong on the pair's other links.
     skipped: BTreeMap<i64, Vec<Span>>,
     is_divided: bool,
 }
 
 impl Selector {
-    pub(super) fn new(carries: Carries) -> Self {
-        Self { carries, skipped: BTreeMap::new(), is_divided: false }
-    }
-
     /// Returns a stream that has entries for this link, if there is one.
-    pub(super) fn waiting_stream(&mut self, endpoint: &Endpoint, log: &SentLog) -> Result<Option<StreamName>> {
+    pub(crate) fn waiting_stream(&mut self, endpoint: &Endpoint, log: &SentLog) -> Result<Option<StreamName>> {
         for outgoing in endpoint.outgoing()? {
             while let Some(span) = self.unwritten(endpoint, &outgoing, log).first().copied() {
-                let Some(batch) = endpoint.source().batch_holding(&outgoing.stream, span.0)? else { break };
-                if endpoint.filter(self.carries)(&batch) {
+                let Some(batch) = endpoint.queues().batch_holding(&outgoing.stream, span.0)? else { break };
+                if endpoint.filter()(&batch) {
                     return Ok(Some(outgoing.name));
                 }
                 self.skip(outgoing.stream.id, (span.0, batch.end().entry));
@@ -90,7 +85,7 @@ impl Selector {
             let id = outgoing.stream.id;
             let requested = log.requested.filter(|it| it.stream == id).map(|it| it.span());
             for span in requested.map_or_else(|| self.unwritten(endpoint, outgoing, log), |span| vec![span]) {
-                let read = endpoint.read_batches(&outgoing.stream, span, budget as usize, self.carries)?;
+                let read = endpoint.read_batches(&outgoing.stream, span, budget as usize)?;
                 let bytes = read.bytes as u64;
                 if bytes > if selection.spans.is_empty() { room } else { budget } {
                     selection.overflow.get_or_insert(Overflow { stream: id, entry: span.0, bytes });

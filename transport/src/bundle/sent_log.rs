@@ -5,9 +5,7 @@ use std::time::Duration;
 use redoferry_common::{Receipt, Result, random_id};
 use serde::{Deserialize, Serialize};
 
-use super::content::{BundleId, Content};
-use super::endpoint::{Endpoint, Outgoing};
-use super::span::{Span, gaps};
+use super::{BundleId, Content, Endpoint, Outgoing, Span, gaps};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SentLog {
@@ -49,6 +47,12 @@ impl StreamSpan {
     pub(super) fn span(&self) -> Span {
         (self.first, self.last)
     }
+
+    /// Returns the first range of this span that the peer has not confirmed, with the receipt that shows it.
+    fn first_gap<'a>(&self, outgoing: &'a [Outgoing]) -> Option<(Span, &'a Receipt)> {
+        let receipt = &outgoing.iter().find(|it| it.stream.id == self.stream)?.delivery.receipt;
+        Some((*gaps(self.span(), receipt, []).first()?, receipt))
+    }
 }
 
 impl SentLog {
@@ -87,11 +91,7 @@ impl SentLog {
             self.newest.serial = self.newest.serial.max(content.seen.serial.min(1 << 62));
             let mut answered = endpoint.outgoing()?;
             answered.retain(|outgoing| content.receipts.iter().any(|answer| answer.name == outgoing.name));
-            let is_lacking = |sent: &StreamSpan| {
-                answered
-                    .iter()
-                    .any(|it| it.stream.id == sent.stream && is_known_to_lack(&it.delivery.receipt, sent.span()))
-            };
+            let is_lacking = |sent: &StreamSpan| sent.first_gap(&answered).is_some_and(is_certain);
             self.written.retain_mut(|written| {
                 let may_wait = content.oldest_waiting.is_some_and(|oldest| oldest <= written.serial)
                     && is_unread(&before, written.serial);
@@ -105,11 +105,7 @@ impl SentLog {
 
     /// Forgets the bundles that are confirmed, and those that have gone unconfirmed for too long.
     pub(super) fn prune(&mut self, outgoing: &[Outgoing], resend_after: Duration, now: i64) {
-        let is_unconfirmed = |sent: &StreamSpan| {
-            outgoing
-                .iter()
-                .any(|it| it.stream.id == sent.stream && !gaps(sent.span(), &it.delivery.receipt, []).is_empty())
-        };
+        let is_unconfirmed = |sent: &StreamSpan| sent.first_gap(outgoing).is_some();
         self.written.retain(|written| {
             // The difference is absolute, so that a clock that was set back does not delay the resend.
             let is_overdue = now.abs_diff(written.at_unix_seconds) > resend_after.as_secs();
@@ -118,7 +114,7 @@ impl SentLog {
     }
 }
 
-fn is_known_to_lack(receipt: &Receipt, span: Span) -> bool {
-    let known_through = receipt.stored_beyond.get(Receipt::SPANS_BEYOND_MAX - 1).map_or(u64::MAX, |span| span.1);
-    gaps(span, receipt, []).first().is_some_and(|gap| gap.0 <= known_through)
+/// A receipt lists only so many spans, so a gap beyond the last of them may not be real.
+fn is_certain((gap, receipt): (Span, &Receipt)) -> bool {
+    receipt.stored_beyond.get(Receipt::SPANS_BEYOND_MAX - 1).is_none_or(|last| gap.0 <= last.1)
 }

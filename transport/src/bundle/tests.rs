@@ -3,17 +3,14 @@
 use std::sync::Arc;
 
 use redoferry_common::codec::frame::encode_record;
-use redoferry_common::{ApplyReport, Entry, Instruction, StreamPosition};
-use redoferry_common::{Order, Receipt};
+use redoferry_common::{ApplyReport, Entry, Instruction, Order, Receipt, StreamPosition};
 use redoferry_queue::OutStream;
 
-use super::content::{Content, StreamOffer, StreamReceipt};
-use super::endpoint::{Carries, Endpoint, Ingested};
-use super::sent_log::{SentBundle, SentLog, StreamSpan};
-use super::status::LinkStatus;
-use crate::keys::generate_key;
+use super::sent_log::{SentBundle, StreamSpan};
+use super::{Content, Endpoint, Ingested, SentLog, StreamOffer, StreamReceipt};
 use crate::tests::entries::{changes, commit, load_chunk, noise, stock, transaction};
 use crate::tests::site::Site;
+use crate::{LinkStatus, generate_key};
 
 /// hq routes `stock` to ship. A third node, other, is listed too.
 pub(crate) struct Fleet {
@@ -93,9 +90,7 @@ impl Endpoint {
     fn everything(&self) -> Vec<u8> {
         let mut content = Content { receipts: self.receipts().unwrap(), ..Content::default() };
         for outgoing in self.outgoing().unwrap() {
-            let read = self
-                .read_batches(&outgoing.stream, (1, outgoing.stream.head.entry), 1 << 20, Carries::Changes)
-                .unwrap();
+            let read = self.read_batches(&outgoing.stream, (1, outgoing.stream.head.entry), 1 << 20).unwrap();
             let batches = read.batches.into_iter().map(Into::into).collect();
             content.offers.push(StreamOffer { batches, ..self.offer(&outgoing).unwrap() });
         }
@@ -272,9 +267,9 @@ pub(crate) fn plant_version_1(site: &mut Site, states: &[(&str, Vec<u8>)]) {
         std::fs::remove_file(state.join("outbox.db")).unwrap();
         let old = rusqlite::Connection::open(state.join("outbox.db")).unwrap();
         old.execute_batch(&format!("{tables} PRAGMA user_version = 1")).unwrap();
-        states
-            .iter()
-            .for_each(|(name, state)| _ = old.execute("INSERT INTO link_states VALUES (?, ?)", (name, state)).unwrap());
+        for (name, state) in states {
+            old.execute("INSERT INTO link_states VALUES (?, ?)", (name, state)).unwrap();
+        }
     });
 }
 
@@ -295,8 +290,6 @@ fn the_link_states_of_version_1_are_migrated_and_a_damaged_one_stops_only_its_li
     assert_eq!((&*file_prefix, newest.author, newest.serial, seen.author, seen.serial), ("ship-", 8, 4, 9, 1));
     assert!(requested == Some(StreamSpan { stream: 1, first: 6, last: 7 }) && last_request == 2);
     let spans = vec![StreamSpan { stream: -1, first: 2, last: 3 }];
-    assert!(
-        written
-            == [SentBundle { serial: 4, at_unix_seconds: -5, bytes: 600, spans, is_requested: true, is_full: false }]
-    );
+    let sent = SentBundle { serial: 4, at_unix_seconds: -5, bytes: 600, spans, is_requested: true, is_full: false };
+    assert!(written == [sent]);
 }

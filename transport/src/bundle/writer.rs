@@ -6,17 +6,13 @@
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use redoferry_common::{Backoff, Error, Order, Result, StreamName};
+use redoferry_common::{Backoff, Error, Order, Result};
 use redoferry_queue::Severity;
 
-use super::content::{BundleId, Content, StreamReceipt};
-use super::endpoint::{Carries, Endpoint, Ingested};
-use super::seal;
 use super::selector::{Overflow, Selection, Selector};
-use super::sent_log::{SentBundle, SentLog, StreamSpan};
-use super::store::{BundleStore, Newest};
-use crate::activity::Activity;
-use crate::alerts::Alerts;
+use super::sent_log::{SentBundle, StreamSpan};
+use super::{BundleId, BundleStore, Content, Endpoint, Ingested, Newest, SentLog, StreamReceipt, seal};
+use crate::{Activity, Alerts};
 
 const BUNDLE_BYTES_USUAL: u64 = 8 << 20;
 /// A full disk halves the size of bundles down to this.
@@ -49,7 +45,7 @@ struct Control {
 pub(crate) struct Writer {
     capacity_bytes: Option<u64>,
     resend_after: Duration,
-    selector: Selector,
+    pub(crate) selector: Selector,
     bundle_bytes_max: u64,
     /// The control part of the newest bundle, if that bundle went to the current store.
     last_control: Option<Control>,
@@ -62,11 +58,11 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    pub(crate) fn new(capacity_bytes: Option<u64>, resend_after: Duration, carries: Carries) -> Self {
+    pub(crate) fn new(capacity_bytes: Option<u64>, resend_after: Duration) -> Self {
         Self {
             capacity_bytes,
             resend_after,
-            selector: Selector::new(carries),
+            selector: Selector::default(),
             bundle_bytes_max: BUNDLE_BYTES_USUAL,
             last_control: None,
             has_asked: false,
@@ -87,14 +83,9 @@ impl Writer {
         (self.last_control, self.must_ask, self.bundle_bytes_max) = (None, true, BUNDLE_BYTES_USUAL);
     }
 
-    /// Returns a stream that has entries for this link, if there is one.
-    pub(crate) fn waiting_stream(&mut self, endpoint: &Endpoint, log: &SentLog) -> Result<Option<StreamName>> {
-        self.selector.waiting_stream(endpoint, log)
-    }
-
     /// Writes at most one bundle.
     pub(crate) fn write(&mut self, context: &WriteContext, log: &mut SentLog, alerts: &mut Alerts) -> Result<Activity> {
-        let WriteContext { endpoint, store, now, .. } = *context;
+        let WriteContext { endpoint, store, oldest_waiting, now } = *context;
         let (outgoing, before) = (endpoint.outgoing()?, log.clone());
         log.prune(&outgoing, if store.is_delivering() { Duration::MAX } else { self.resend_after }, now);
         if store.can_withdraw() {
@@ -113,8 +104,7 @@ impl Writer {
 
         let offers = outgoing.iter().map(|it| endpoint.offer(it)).collect::<Result<Vec<_>>>()?;
         let orders: Vec<_> = offers.iter().flat_map(|offer| offer.orders.clone()).collect();
-        let control =
-            Control { receipts: endpoint.receipts()?, orders, seen: log.seen, oldest_waiting: context.oldest_waiting };
+        let control = Control { receipts: endpoint.receipts()?, orders, seen: log.seen, oldest_waiting };
         let is_newest_there = store.holds(log, log.newest.serial);
         let awaits_reply = !log.written.is_empty()
             || !control.orders.is_empty()
@@ -158,7 +148,9 @@ impl Writer {
         };
         if let Some(overflow) = selection.overflow.filter(|_| selection.spans.is_empty()) {
             let needed = overflow.bytes * copies + 2 * bare_bytes;
-            if make_room(context, log, overflow, needed, capacity, alerts)? == Activity::Busy {
+            if needed > capacity {
+                alerts.insert("full".to_owned(), too_large(overflow.entry, needed));
+            } else if make_room(context, log, overflow, alerts)? == Activity::Busy {
                 return Ok(Activity::Busy);
             }
         }
@@ -228,24 +220,17 @@ fn full_warning(peer: &str) -> (Severity, Error) {
     (Severity::Warning, error.fix(format!("take the disk to {peer} and back, or mount another disk")))
 }
 
+fn too_large(entry: u64, needed: u64) -> (Severity, Error) {
+    let error = Error::failed(format!("entry {entry} needs {needed} bytes, more than the link's `capacity`"));
+    (Severity::Error, error.fix("raise `capacity` in nodes.toml"))
+}
+
 /// Withdraws a bundle that the peer cannot apply before the entry that did not fit, or else reports a full store.
-fn make_room(
-    context: &WriteContext,
-    log: &mut SentLog,
-    Overflow { stream, entry, .. }: Overflow,
-    needed: u64,
-    capacity: u64,
-    alerts: &mut Alerts,
-) -> Result<Activity> {
-    if needed > capacity {
-        let error = Error::failed(format!("entry {entry} needs {needed} bytes, more than the link's `capacity`"));
-        alerts.insert("full".to_owned(), (Severity::Error, error.fix("raise `capacity` in nodes.toml")));
-        return Ok(Activity::Idle);
-    }
+fn make_room(context: &WriteContext, log: &mut SentLog, overflow: Overflow, alerts: &mut Alerts) -> Result<Activity> {
     let is_later = |written: &SentBundle| {
         log.requested.is_none()
             && context.store.holds(log, written.serial)
-            && written.spans.iter().all(|it| it.stream == stream && it.first > entry)
+            && written.spans.iter().all(|it| it.stream == overflow.stream && it.first > overflow.entry)
     };
     let Some(later) = log.written.iter().rposition(is_later) else {
         alerts.insert("full".to_owned(), full_warning(&context.endpoint.peer));

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use redoferry_common::Result;
 use redoferry_queue::{Outbox, Role, Severity};
 
-use crate::alerts::Alerts;
+use crate::Alerts;
 
 #[derive(Default)]
 pub(super) struct AlertLog {

@@ -8,9 +8,9 @@ use redoferry_common::config::LinkKind;
 use redoferry_common::{Error, Instant};
 use redoferry_queue::Severity;
 
-use crate::alerts::Alerts;
 use crate::connection::{KeyRejection, Liveness, PeerInfo};
-use crate::setup::Setup;
+use crate::keys::no_key_listed;
+use crate::{Alerts, Setup};
 
 /// A peer may be disconnected for this long, plus the round trips of a handshake, before that is an error.
 pub(crate) const GRACE_PERIOD: Duration = Duration::from_secs(3);
@@ -118,8 +118,7 @@ pub(crate) fn misconfigured(setup: &Setup, peer: &str) -> Option<Error> {
     let config = &setup.config;
     let listens = config.listen.is_some() || config.node_named(&config.node).is_some_and(|own| own.address.is_some());
     if !setup.has_key_of(peer) {
-        let fix = format!("add the public key that `redoferry init` printed at {peer} to its `keys` in nodes.toml");
-        Some(Error::failed(format!("no key of {peer} is listed")).fix(fix))
+        Some(no_key_listed(peer))
     } else if !listens && !can_dial(setup, peer) {
         Some(Error::failed("neither node has an address").fix("give one of the two an `address` in nodes.toml"))
     } else {

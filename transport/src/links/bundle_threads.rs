@@ -13,13 +13,27 @@ use tokio::sync::watch;
 use super::diode::{DiodeReceiveLink, DiodeSendLink, DiodeSettings};
 use super::folder::FolderLink;
 use super::nats;
-use crate::alerts::Alerts;
-use crate::bundle::{BundleLink, Carries, Endpoint, LinkStatus, Writer};
-use crate::setup::Setup;
-use crate::traffic::Traffic;
+use crate::bundle::{BundleLink, Endpoint, Writer};
+use crate::connection::HubHandle;
+use crate::{Alerts, LinkStatus, Setup};
 
 const POLL_EVERY: Duration = Duration::from_millis(250);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
+
+/// What the threads of all bundle links share. It holds no [`HubHandle`], because that would keep the hub from
+/// noticing that the network thread has ended.
+#[derive(Clone)]
+pub(crate) struct WorkerContext {
+    setup: watch::Receiver<Arc<Setup>>,
+    status: LinkStatus,
+    servers: nats::Servers,
+}
+
+impl WorkerContext {
+    pub(crate) fn of(hub: &HubHandle) -> Self {
+        Self { setup: hub.setup.clone(), status: hub.status.clone(), servers: nats::Servers::default() }
+    }
+}
 
 struct Running {
     link: Link,
@@ -28,14 +42,12 @@ struct Running {
 }
 
 /// Starts and stops threads as the hub publishes new setups. Returns once the hub and every thread have stopped.
-pub(crate) fn run_bundle_links(published: &watch::Receiver<Arc<Setup>>, link_status: &LinkStatus, traffic: &Traffic) {
+pub(crate) fn run_bundle_links(context: &WorkerContext) {
     let mut running: BTreeMap<String, Running> = BTreeMap::new();
-    let servers = nats::Servers::default();
     loop {
-        let (setup, is_stopping) = (published.borrow().clone(), published.has_changed().is_err());
+        let (setup, is_stopping) = (context.setup.borrow().clone(), context.setup.has_changed().is_err());
         let own_links = setup.config.links.iter().filter(|_| !is_stopping);
-        let wanted: BTreeMap<_, _> =
-            own_links.filter_map(|link| Some((label(link, &setup.config.node)?, link))).collect();
+        let wanted = BTreeMap::from_iter(own_links.filter_map(|link| Some((label(link, &setup.config.node)?, link))));
         let is_outdated = |name: &String, it: &mut Running| {
             !wanted.get(name).is_some_and(|link| link.is_same_as(&it.link)) || it.thread.is_finished()
         };
@@ -45,7 +57,7 @@ pub(crate) fn run_bundle_links(published: &watch::Receiver<Arc<Setup>>, link_sta
             if it.thread.join().is_err() {
                 tracing::error!("{name}: its thread failed and starts again; report this as a bug");
             }
-            link_status.by_link().remove(&name);
+            context.status.by_link().remove(&name);
         }
         if is_stopping {
             return;
@@ -55,11 +67,11 @@ pub(crate) fn run_bundle_links(published: &watch::Receiver<Arc<Setup>>, link_sta
                 continue;
             }
             let (link, stop) = (link.clone(), Shutdown::default());
-            let worker = Worker::new(&name, &link, published.clone(), link_status, traffic, &servers);
+            let worker = Worker { name: name.clone(), link: link.clone(), context: context.clone() };
             let (builder, its_stop) = (std::thread::Builder::new().name("bundles".to_owned()), stop.clone());
             match builder.spawn(move || worker.run(&its_stop)).context(|| "cannot start its thread") {
                 Ok(thread) => drop(running.insert(name, Running { link, stop, thread })),
-                Err(error) => drop(link_status.by_link().insert(name, stopped_by(error))),
+                Err(error) => drop(context.status.by_link().insert(name, stopped_by(error))),
             }
         }
         std::thread::park_timeout(POLL_EVERY);
@@ -85,30 +97,15 @@ fn stopped_by(error: Error) -> Alerts {
 pub struct Worker {
     name: String,
     link: Link,
-    setup: watch::Receiver<Arc<Setup>>,
-    link_status: LinkStatus,
-    traffic: Traffic,
-    servers: nats::Servers,
+    context: WorkerContext,
 }
 
 impl Worker {
-    fn new(
-        name: &str,
-        link: &Link,
-        setup: watch::Receiver<Arc<Setup>>,
-        link_status: &LinkStatus,
-        traffic: &Traffic,
-        servers: &nats::Servers,
-    ) -> Self {
-        let (name, link, link_status) = (name.to_owned(), link.clone(), link_status.clone());
-        Self { name, link, setup, link_status, traffic: traffic.clone(), servers: servers.clone() }
-    }
-
     /// Makes a worker for each bundle link of the present setup, for a caller that brings its own threads.
-    pub fn for_each_link(setup: &watch::Receiver<Arc<Setup>>, link_status: &LinkStatus) -> Vec<Self> {
-        let (config, (traffic, servers)) = (setup.borrow().config.clone(), Default::default());
+    pub fn for_each_link(hub: &HubHandle) -> Vec<Self> {
+        let (config, context) = (hub.current_setup().config.clone(), WorkerContext::of(hub));
         let worker =
-            |link| Some(Self::new(&label(link, &config.node)?, link, setup.clone(), link_status, &traffic, &servers));
+            |link| Some(Self { name: label(link, &config.node)?, link: link.clone(), context: context.clone() });
         config.links.iter().filter_map(worker).collect()
     }
 
@@ -120,7 +117,7 @@ impl Worker {
                 alerts.extend(stopped_by(error));
                 PAUSE_AFTER_ERROR
             });
-            self.link_status.by_link().insert(self.name.clone(), alerts);
+            self.context.status.by_link().insert(self.name.clone(), alerts);
             if stop.wait(pause) {
                 return;
             }
@@ -128,7 +125,7 @@ impl Worker {
     }
 
     fn step(&self, opened: &mut Option<(Endpoint, Box<dyn BundleLink>)>, alerts: &mut Alerts) -> Result<Duration> {
-        let setup = self.setup.borrow().clone();
+        let setup = self.context.setup.borrow().clone();
         let (endpoint, link) = match opened {
             Some(opened) => opened,
             None => opened.insert(self.open(&setup)?),
@@ -138,14 +135,13 @@ impl Worker {
     }
 
     fn open(&self, setup: &Arc<Setup>) -> Result<(Endpoint, Box<dyn BundleLink>)> {
-        let (link, traffic) = (&self.link, self.traffic.clone());
+        let (link, traffic) = (&self.link, self.context.status.traffic.clone());
         let peer = link.other_end(&setup.config.node).unwrap_or_default();
-        let endpoint = Endpoint::open(setup.clone(), peer, self.link_status.clone())?;
+        let mut endpoint = Endpoint::open(setup.clone(), peer, self.context.status.clone())?;
         let link: Box<dyn BundleLink> = match &link.kind {
             LinkKind::Folder { path, capacity_bytes, resend_after, carries_only_loads } => {
-                let carries = if *carries_only_loads { Carries::Loads } else { Carries::Changes };
-                let writer = Writer::new(*capacity_bytes, *resend_after, carries);
-                Box::new(FolderLink::open(path, writer, &endpoint, traffic)?)
+                endpoint.is_for_loads = *carries_only_loads;
+                Box::new(FolderLink::open(path, Writer::new(*capacity_bytes, *resend_after), &endpoint)?)
             }
             LinkKind::Diode { address, listen, loss, retain } => {
                 let bits_per_second = link.rate_bits_per_second.unwrap_or(1).max(1);
@@ -156,7 +152,7 @@ impl Worker {
                 }
             }
             LinkKind::Nats { server, resend_after } => {
-                nats::open(&self.servers, server, *resend_after, &endpoint, traffic)?
+                nats::open(&self.context.servers, server, *resend_after, &endpoint)?
             }
             _ => return Err(Error::failed("it carries no bundles").fix("report this as a bug")),
         };

@@ -16,6 +16,6 @@ mod stream;
 mod udp;
 
 pub use bundle_threads::Worker;
-pub(crate) use bundle_threads::run_bundle_links;
+pub(crate) use bundle_threads::{WorkerContext, run_bundle_links};
 pub(crate) use session_thread::spawn_session_links;
 pub(crate) use udp::bind_listener;

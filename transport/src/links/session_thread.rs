@@ -7,26 +7,19 @@ use redoferry_common::{Context, Result};
 
 use super::{quic, stream};
 use crate::connection::HubHandle;
-use crate::traffic::Traffic;
 
-/// Starts the thread, which ends when the hub is dropped.
-pub(crate) fn spawn_session_links<'scope>(
-    scope: &'scope Scope<'scope, '_>,
-    hub: HubHandle,
-    socket: Option<UdpSocket>,
-    traffic: Traffic,
-) -> Result<()> {
+/// Starts the thread, which ends when the hub is dropped. `udp` is the socket that peers dial.
+pub(crate) fn spawn_session_links<'a>(scope: &'a Scope<'a, '_>, hub: HubHandle, udp: Option<UdpSocket>) -> Result<()> {
     let task = || "cannot start the network thread";
-    let own_address = socket.as_ref().and_then(|socket| socket.local_addr().ok());
+    let own_address = udp.as_ref().and_then(|socket| socket.local_addr().ok());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context(task)?;
-    let listener = socket.map(|socket| {
+    let listener = udp.map(|socket| {
         let _within_runtime = runtime.enter();
-        quic::Listener::new(socket, &hub.current_setup(), &traffic)
+        quic::Listener::new(socket, &hub)
     });
     let listener = listener.transpose()?;
     let serve = move || {
-        let streams = stream::run(hub.clone(), own_address, traffic.clone());
-        runtime.block_on(async { tokio::join!(streams, quic::run(hub, listener, traffic)) });
+        runtime.block_on(async { tokio::join!(stream::run(hub.clone(), own_address), quic::run(hub, listener)) });
         // A name lookup can't be cancelled, and must not hold up the stop.
         runtime.shutdown_background();
     };

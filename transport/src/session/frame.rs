@@ -1,4 +1,5 @@
-//! The frames of a session: a tag, a length and a body. `docs/internals/link-protocols.md` has the layout.
+//! The frames of a session, and the limits that both ends keep to. A frame is a tag, a length and a body, and
+//! `docs/internals/link-protocols.md` has the layout.
 //!
 //! A reader must understand a frame with an odd tag, and passes over one with an even tag that it doesn't know.
 
@@ -11,6 +12,14 @@ const VERSION: u8 = 1;
 /// Keeps a corrupt length field from exhausting memory.
 pub const BODY_BYTES_MAX: usize = 1 << 20;
 const REMOTE_TEXT_CHARACTERS_MAX: usize = 600;
+
+/// No batch is started while this many bytes are unsettled. A sender divides the window among its streams.
+pub(super) const WINDOW_BYTES: usize = 4 << 20;
+pub(super) const STREAM_WINDOW_BYTES_MIN: usize = 256 << 10;
+/// Less room than this is not worth a slice's framing.
+pub(super) const SLICE_BYTES_MIN: usize = 32;
+/// The most orders of one stream that may be in flight.
+pub(super) const ORDERS_MAX: usize = 64;
 
 const HELLO: u64 = 1;
 const OBSTACLE: u64 = 2;
@@ -152,6 +161,18 @@ pub fn shortened(text: &str) -> String {
     printable(&text.chars().take(REMOTE_TEXT_CHARACTERS_MAX).collect::<String>())
 }
 
+/// Returns how much of the window a batch uses. The minimum limits the number of tiny batches.
+pub(super) fn window_cost(batch: &Batch) -> usize {
+    batch.payload().len().max(1024)
+}
+
+/// Whether the numbers in a peer's receipt fit SQLite's signed integers.
+pub(crate) fn is_in_range(receipt: &Receipt) -> bool {
+    let spans_beyond = receipt.stored_beyond.iter().flat_map(|(first, last)| [*first, *last]);
+    let numbers = [receipt.stored.entry, receipt.report.applied.entry, receipt.last_order];
+    spans_beyond.chain(numbers).all(|number| number < i64::MAX as u64)
+}
+
 pub fn protocol_error(what: &str) -> Error {
     Error::failed(format!("link protocol error: {what}"))
         .fix("run the same version of Redoferry at both ends; if they already do, report this as a bug")
@@ -208,32 +229,24 @@ impl<'a> Frame<'a> {
 
     fn parse(tag: u64, mut body: &'a [u8]) -> Result<Self> {
         let mut handle = || read_varint(&mut body)?.ok_or_else(|| protocol_error("a frame names no stream"));
+        let position = |(after, run)| FromSender::Position { after, run };
+        let announcement = |(entries, skipped_bytes)| FromSender::Announcement { entries, skipped_bytes };
+        let receipt = |(settled, receipt)| FromReceiver::Receipt { settled, receipt };
+        let progress = |(settled, progress)| FromReceiver::Progress { settled, progress };
         Ok(match tag {
             HELLO => match body {
                 [VERSION, hello @ ..] => Self::Hello(fields(hello)?),
                 _ => return Err(unknown_to_this_version(format!("version {}", body.first().unwrap_or(&0)))),
             },
-            POSITION => {
-                Self::FromSender(handle()?, fields(body).map(|(after, run)| FromSender::Position { after, run })?)
-            }
-            SLICE | LAST_SLICE => {
-                Self::FromSender(handle()?, FromSender::Slice { bytes: body, is_last: tag == LAST_SLICE })
-            }
-            ANNOUNCEMENT => Self::FromSender(
-                handle()?,
-                fields(body).map(|(entries, skipped_bytes)| FromSender::Announcement { entries, skipped_bytes })?,
-            ),
-            PARTIAL_BATCH => Self::FromReceiver(handle()?, FromReceiver::PartialBatch(fields(body)?)),
+            POSITION => Self::FromSender(handle()?, position(fields(body)?)),
+            SLICE => Self::FromSender(handle()?, FromSender::Slice { bytes: body, is_last: false }),
+            LAST_SLICE => Self::FromSender(handle()?, FromSender::Slice { bytes: body, is_last: true }),
+            ANNOUNCEMENT => Self::FromSender(handle()?, announcement(fields(body)?)),
             ORDER => Self::FromSender(handle()?, FromSender::Order(fields(body)?)),
             OBSTACLE => Self::FromSender(handle()?, FromSender::Obstacle(fields(body)?)),
-            RECEIPT => Self::FromReceiver(
-                handle()?,
-                fields(body).map(|(settled, receipt)| FromReceiver::Receipt { settled, receipt })?,
-            ),
-            PROGRESS => Self::FromReceiver(
-                handle()?,
-                fields(body).map(|(settled, progress)| FromReceiver::Progress { settled, progress })?,
-            ),
+            RECEIPT => Self::FromReceiver(handle()?, receipt(fields(body)?)),
+            PROGRESS => Self::FromReceiver(handle()?, progress(fields(body)?)),
+            PARTIAL_BATCH => Self::FromReceiver(handle()?, FromReceiver::PartialBatch(fields(body)?)),
             REFUSAL => Self::FromReceiver(handle()?, FromReceiver::Refusal(fields(body)?)),
             _ if tag.is_multiple_of(2) => Self::Unknown,
             _ => return Err(unknown_to_this_version(format!("frame {tag}"))),

@@ -2,26 +2,25 @@
 
 use redoferry_common::{Error, Result};
 
-use super::frame::{Frame, Hello, protocol_error, shortened};
-use super::limits::{SLICE_BYTES_MIN, STREAM_WINDOW_BYTES_MIN, WINDOW_BYTES};
-use super::plan::RoutePlan;
+use super::frame::{Frame, Hello, SLICE_BYTES_MIN, STREAM_WINDOW_BYTES_MIN, WINDOW_BYTES, protocol_error, shortened};
 use super::receiver::Receiver;
-use super::resume::KeepPartials;
 use super::sender::Sender;
-use super::store::SessionStore;
-use crate::activity::Activity;
+use super::{KeepPartials, RoutePlan, SessionStore};
+use crate::Activity;
 
 #[derive(Default)]
 pub struct Session {
-    plan: RoutePlan,
+    pub(crate) plan: RoutePlan,
     has_sent_hello: bool,
-    has_peer_hello: bool,
+    /// Whether the peer's hello has arrived, which shows that the peer accepted this node's key.
+    pub has_peer_hello: bool,
     /// The start of a frame whose end has yet to arrive.
     unread: Vec<u8>,
     /// There are senders and receivers only for the streams that both ends route.
     senders: Vec<Sender>,
     receivers: Vec<Receiver>,
-    disagreement: Option<Error>,
+    /// How the peer's routes differ from this node's.
+    pub(crate) disagreement: Option<Error>,
     /// Limits the bytes of outgoing batches that are kept in memory.
     pub memory_bytes: usize,
 }
@@ -29,15 +28,6 @@ pub struct Session {
 impl Session {
     pub fn new(plan: RoutePlan) -> Self {
         Self { plan, memory_bytes: usize::MAX, ..Self::default() }
-    }
-
-    pub fn plan(&self) -> &RoutePlan {
-        &self.plan
-    }
-
-    /// Whether the peer's hello has arrived, which shows that the peer accepted this node's key.
-    pub fn has_peer_hello(&self) -> bool {
-        self.has_peer_hello
     }
 
     /// Takes the next bytes from the peer. An error ends the session.
@@ -85,7 +75,7 @@ impl Session {
 
     /// Tells the senders to read their queue again, because it may have changed or because the last read failed.
     pub fn outbox_changed(&mut self) {
-        self.senders.iter_mut().for_each(Sender::outbox_changed);
+        self.senders.iter_mut().for_each(|sender| sender.needs_refresh = true);
     }
 
     /// Tells the receivers to look at the inbox again, because a receipt may have changed or there may be room.
@@ -112,11 +102,6 @@ impl Session {
         out
     }
 
-    /// How the peer's routes differ from this node's.
-    pub fn disagreement(&self) -> Option<Error> {
-        self.disagreement.clone()
-    }
-
     /// Returns the next bytes for the peer: receipts and orders, then slices by rank, up to about `room` bytes.
     pub fn transmit(&mut self, store: &impl SessionStore, room: usize) -> Vec<u8> {
         let mut out = Vec::new();
@@ -133,14 +118,14 @@ impl Session {
 
     /// Serves the most urgent stream that has something to send, and among equals the one that has sent least.
     fn write_slice(&mut self, store: &impl SessionStore, room: usize, out: &mut Vec<u8>) -> Activity {
-        self.senders.sort_by_key(|sender| (sender.rank(), sender.share_bytes));
+        self.senders.sort_by_key(|sender| (sender.outbound.rank, sender.share_bytes));
         let memory = self.memory_bytes / self.senders.len().max(1);
         for index in 0..self.senders.len() {
             let (idle, [sender, ..]) = self.senders.split_at_mut(index) else { break };
-            let (rank, share_bytes) = (sender.rank(), sender.share_bytes);
+            let (rank, share_bytes) = (sender.outbound.rank, sender.share_bytes);
             if sender.write_slice(store, room, memory, out) == Activity::Busy {
                 // A stream that was idle gets no credit for that time.
-                idle.iter_mut().filter(|it| it.rank() == rank).for_each(|it| it.share_bytes = share_bytes);
+                idle.iter_mut().filter(|it| it.outbound.rank == rank).for_each(|it| it.share_bytes = share_bytes);
                 return Activity::Busy;
             }
         }
@@ -154,7 +139,7 @@ impl Session {
 
     /// Whether a queue operation has failed and must be retried.
     pub fn has_store_error(&self) -> bool {
-        self.senders.iter().any(Sender::has_store_error) || self.receivers.iter().any(Receiver::has_store_error)
+        self.senders.iter().any(|it| it.store_error.is_some()) || self.receivers.iter().any(Receiver::has_store_error)
     }
 
     /// Returns the errors that stop streams now, each with the subject of its alert.

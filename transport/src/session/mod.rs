@@ -4,20 +4,16 @@
 //! A session can be dropped at any moment, because the next one starts from the receivers' receipts.
 
 pub mod frame;
-mod limits;
+mod inputs;
 mod machine;
-mod merge;
-mod plan;
+mod outgoing;
 mod receiver;
 mod resume;
 mod sender;
-mod slicing;
-mod store;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use limits::is_in_range;
+pub(crate) use frame::is_in_range;
+pub use inputs::{OutboundStream, RoutePlan, SessionStore};
 pub use machine::Session;
-pub use plan::{OutboundStream, RoutePlan};
 pub use resume::KeepPartials;
-pub use store::SessionStore;

@@ -9,11 +9,11 @@ use redoferry_common::{Batch, Error, Order, Receipt, Result, StreamName, StreamP
 use redoferry_queue::Arrival;
 
 use super::frame::{
-    BODY_BYTES_MAX, Frame, FromReceiver, FromSender, Handle, Progress, RemoteError, protocol_error, shortened,
+    BODY_BYTES_MAX, Frame, FromReceiver, FromSender, Handle, ORDERS_MAX, Progress, RemoteError, WINDOW_BYTES,
+    protocol_error, shortened, window_cost,
 };
-use super::limits::{ORDERS_MAX, WINDOW_BYTES, window_cost};
-use super::resume::{IncomingBatch, KeepPartials};
-use super::store::SessionStore;
+use super::resume::IncomingBatch;
+use super::{KeepPartials, SessionStore};
 
 #[derive(Default)]
 pub(super) struct Receiver {
@@ -173,10 +173,10 @@ impl Receiver {
         if !std::mem::take(&mut self.needs_refresh) {
             return;
         }
-        let receipt = self.incoming.load_saved(store, &self.name).and_then(|peer_partial| {
-            peer_partial.into_iter().for_each(|peer_partial| {
-                Frame::FromReceiver(self.handle, FromReceiver::PartialBatch(peer_partial)).write(out)
-            });
+        let receipt = self.incoming.load_saved(store, &self.name).and_then(|saved| {
+            if let Some(saved) = saved {
+                Frame::FromReceiver(self.handle, FromReceiver::PartialBatch(saved)).write(out);
+            }
             store.receipt(&self.name)
         });
         self.read_error = receipt.as_ref().err().cloned();

@@ -5,8 +5,8 @@
 use redoferry_common::{Result, StreamName, StreamPosition};
 use redoferry_queue::Partial;
 
+use super::SessionStore;
 use super::frame::{PartialBatch, protocol_error};
-use super::store::SessionStore;
 
 /// Fewer bytes than this are cheaper to send again than to announce and save.
 pub(super) const WORTH_KEEPING_BYTES: usize = 2 << 10;

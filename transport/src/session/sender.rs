@@ -9,14 +9,13 @@ use redoferry_common::config::Mode;
 use redoferry_common::{Batch, Error, Order, Receipt, Result, StreamPosition};
 use redoferry_queue::{Delivery, OutStream};
 
-use super::frame::{Frame, FromReceiver, FromSender, Handle, PartialBatch, RemoteError, protocol_error};
-use super::limits::{ORDERS_MAX, is_in_range, window_cost};
-use super::merge;
-use super::plan::OutboundStream;
+use super::frame::{
+    Frame, FromReceiver, FromSender, Handle, ORDERS_MAX, PartialBatch, RemoteError, protocol_error, window_cost,
+};
+use super::outgoing::{OutgoingBatch, merge_backlog};
 use super::resume::WORTH_KEEPING_BYTES;
-use super::slicing::OutgoingBatch;
-use super::store::SessionStore;
-use crate::activity::Activity;
+use super::{OutboundStream, SessionStore, is_in_range};
+use crate::Activity;
 
 /// A more urgent stream waits for at most one slice of this size.
 const SLICE_BYTES_MAX: usize = 16 << 10;
@@ -25,14 +24,15 @@ const SLICE_FRAMING_BYTES: usize = 4;
 #[derive(Default)]
 pub(super) struct Sender {
     pub(super) handle: Handle,
-    outbound: OutboundStream,
+    pub(super) outbound: OutboundStream,
     /// The bytes that were sent, for sharing the link fairly with the other streams of this rank.
     pub(super) share_bytes: u64,
     stream: Option<OutStream>,
     /// The newest receipt, and what the outbox recorded for it. No batch is started until it is recorded.
     receipt: Option<Receipt>,
     delivery: Option<Delivery>,
-    needs_refresh: bool,
+    /// The queue must be read again before a batch is started.
+    pub(super) needs_refresh: bool,
     is_paused: bool,
 
     unsettled: VecDeque<InFlight>,
@@ -60,7 +60,7 @@ pub(super) struct Sender {
     obstacle: Option<Error>,
     obstacle_sent: Option<RemoteError>,
     refusal: Option<RemoteError>,
-    store_error: Option<Error>,
+    pub(super) store_error: Option<Error>,
 }
 
 struct InFlight {
@@ -71,14 +71,6 @@ struct InFlight {
 impl Sender {
     pub(super) fn new(handle: Handle, outbound: OutboundStream, window_bytes: usize) -> Self {
         Self { handle, outbound, free_window_bytes: window_bytes as isize, ..Self::default() }
-    }
-
-    pub(super) fn rank(&self) -> u8 {
-        self.outbound.rank
-    }
-
-    pub(super) fn outbox_changed(&mut self) {
-        self.needs_refresh = true;
     }
 
     pub(super) fn on_frame(&mut self, frame: FromReceiver) -> Result<()> {
@@ -231,7 +223,7 @@ impl Sender {
             self.covered_beyond.last().map(|(first, _)| first.saturating_sub(1)),
             self.peer_partial.as_ref().filter(|it| it.after == first.after).map(|it| it.last),
         ];
-        merge::with_followers(store, stream, first, limits.into_iter().flatten().fold(stream.head.entry, u64::min))
+        merge_backlog(store, stream, first, limits.into_iter().flatten().fold(stream.head.entry, u64::min))
     }
 
     fn lowest_uncovered(&mut self, store: &impl SessionStore) -> Result<Option<Batch>> {
@@ -283,10 +275,6 @@ impl Sender {
 
     fn write(&self, frame: FromSender, out: &mut Vec<u8>) {
         Frame::FromSender(self.handle, frame).write(out);
-    }
-
-    pub(super) fn has_store_error(&self) -> bool {
-        self.store_error.is_some()
     }
 
     pub(super) fn alert(&self, peer: &str) -> Option<(String, Error)> {

@@ -5,7 +5,7 @@ use redoferry_sim::Line;
 
 use super::entries::stock;
 use super::site::{Site, hq_and_ship, wait_until};
-use crate::keys::generate_key;
+use crate::generate_key;
 
 /// Starts both, with `dialler` reaching `listener` through a line that can be cut.
 fn join(dialler: &mut Site, listener: &mut Site) -> Line {

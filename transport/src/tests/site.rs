@@ -12,10 +12,7 @@ use redoferry_common::{ApplyReport, Receipt, Result, Shutdown};
 use redoferry_queue::{Inbox, OutStream, Outbox};
 
 use super::entries::{commit, stock, transaction};
-use crate::keys::generate_key;
-use crate::setup::Setup;
-use crate::traffic::Traffic;
-use crate::transport::Transport;
+use crate::{Setup, Traffic, Transport, generate_key};
 
 /// Only keeps a failing test from hanging.
 const TIMEOUT: Duration = Duration::from_secs(120);

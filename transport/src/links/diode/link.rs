@@ -8,13 +8,12 @@ use std::time::{Duration, Instant, SystemTime};
 
 use redoferry_common::{Context, Error, Result, Shutdown};
 
+use super::DiodeSettings;
 use super::receiver::Receiver;
 use super::sender::Sender;
-use super::settings::DiodeSettings;
-use crate::alerts::Alerts;
 use crate::bundle::{BundleLink, Endpoint};
 use crate::links::udp::{bind_towards, header_bytes};
-use crate::traffic::Traffic;
+use crate::{Alerts, Traffic};
 
 const STEP: Duration = Duration::from_millis(100);
 /// About 10 MB of packets can wait while the inbox is being synced. Further packets are lost, as on the link itself.
@@ -52,17 +51,15 @@ impl BundleLink for DiodeSendLink {
         let end = self.now() + STEP;
         loop {
             if let Some(packet) = &self.unsent {
-                self.socket.send_to(packet, self.target).map_err(|cause| {
-                    Error::transient(format!("cannot send: {cause}")).fix(
-                        "check the interface and the route; behind a diode, the neighbour needs a static ARP entry",
-                    )
-                })?;
+                let fix = "check the interface and the route; behind a diode, the neighbour needs a static ARP entry";
+                let unsendable = |cause| Error::transient(format!("cannot send: {cause}")).fix(fix);
+                self.socket.send_to(packet, self.target).map_err(unsendable)?;
                 self.traffic.count_sent(packet.len() + header_bytes(self.target));
                 self.unsent = None;
             }
             let now = self.now();
-            if now < self.sender.wake_at() || now >= end {
-                return Ok(self.sender.wake_at().saturating_sub(now));
+            if now < self.sender.wake_at || now >= end {
+                return Ok(self.sender.wake_at.saturating_sub(now));
             }
             self.unsent = self.sender.next_packet(endpoint, now)?;
         }
@@ -80,17 +77,15 @@ pub(crate) struct DiodeReceiveLink {
 impl DiodeReceiveLink {
     pub(crate) fn open(settings: DiodeSettings, address: &str, traffic: Traffic) -> Result<Self> {
         let socket = UdpSocket::bind(address).and_then(|socket| socket.set_read_timeout(Some(STEP)).map(|()| socket));
-        let socket = socket.context(|| format!("cannot listen on UDP {address}")).map_err(|error| {
-            error.fix(
-                "give each diode a port of its own, and set the link's `listen` if its `address` is not this machine's",
-            )
-        })?;
+        let fix =
+            "give each diode a port of its own, and set the link's `listen` if its `address` is not this machine's";
+        let socket = socket.context(|| format!("cannot listen on UDP {address}")).map_err(|error| error.fix(fix))?;
         let ((queue, packets), stop) = (mpsc::sync_channel(WAITING_PACKETS_MAX), Shutdown::default());
         let its_stop = stop.clone();
         let listener = std::thread::Builder::new().name("diode".to_owned());
         let listener = listener.spawn(move || listen(&socket, &queue, &traffic, &its_stop));
         let listener = Some(listener.context(|| "cannot start a thread")?);
-        Ok(Self { receiver: Receiver::new(settings, Duration::ZERO), packets, started: Instant::now(), stop, listener })
+        Ok(Self { receiver: Receiver::new(settings), packets, started: Instant::now(), stop, listener })
     }
 }
 

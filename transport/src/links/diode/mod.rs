@@ -7,9 +7,8 @@ mod link;
 pub mod packet;
 mod receiver;
 mod sender;
-mod settings;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use link::{DiodeReceiveLink, DiodeSendLink};
-pub(crate) use settings::DiodeSettings;
+pub(crate) use packet::DiodeSettings;

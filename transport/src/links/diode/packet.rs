@@ -2,6 +2,7 @@
 //! damaged symbol to wrong data, so every symbol is checked first.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use raptorq::{EncodingPacket, ObjectTransmissionInformation, PayloadId, SourceBlockDecoder, SourceBlockEncoder};
 use redoferry_common::codec::frame;
@@ -28,6 +29,25 @@ pub fn symbols_to_send(needed: u32, loss: f64) -> u32 {
     let margin = if needed > 64 { 4.5 } else { 3.1 };
     let arriving = |sent: f64| sent * (1.0 - loss) - margin * (sent * loss * (1.0 - loss)).sqrt();
     (needed..).find(|sent| arriving(f64::from(*sent)) >= f64::from(needed)).unwrap_or(needed)
+}
+
+/// What `nodes.toml` says about a diode.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct DiodeSettings {
+    pub(crate) bits_per_second: u64,
+    pub(crate) loss: f64,
+    pub(crate) retain: Duration,
+}
+
+impl DiodeSettings {
+    pub(super) fn time_for(&self, bytes: usize) -> Duration {
+        Duration::from_secs_f64(bytes as f64 * 8.0 / self.bits_per_second as f64)
+    }
+
+    /// Heartbeats take about a fiftieth of a slow line.
+    pub(super) fn heartbeat_every(&self) -> Duration {
+        self.time_for(50 * 512 * symbols_to_send(4, self.loss) as usize / 4).max(Duration::from_secs(5))
+    }
 }
 
 /// How one block is divided, which follows from the bundle's length alone.

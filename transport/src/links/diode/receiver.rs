@@ -6,10 +6,10 @@ use std::time::Duration;
 use redoferry_common::{Error, Receipt, Result, StreamName, route_command};
 use redoferry_queue::Severity;
 
+use super::DiodeSettings;
 use super::packet::{Reassembler, Received, refusal};
-use super::settings::DiodeSettings;
-use crate::alerts::Alerts;
-use crate::bundle::{BundleId, Endpoint, Span, gaps};
+use crate::Alerts;
+use crate::bundle::{BundleId, Content, Endpoint, Span, gaps};
 
 const SILENT_AFTER_HEARTBEATS: u32 = 6;
 /// By this time the carousel has repeated an entry three times.
@@ -18,7 +18,9 @@ const WARNING_SHOWN_FOR: Duration = Duration::from_secs(600);
 /// Keeps a flood of bad packets from becoming a flood of writes and log lines.
 const WARNING_REPLACED_AFTER: Duration = Duration::from_secs(10);
 const SPANS_NAMED_MAX: usize = 32;
+const CHECK_SENDERS: &str = "check what else sends to this port";
 
+#[derive(Default)]
 pub(super) struct Receiver {
     settings: DiodeSettings,
     reassembler: Reassembler,
@@ -38,27 +40,24 @@ struct Announced {
 }
 
 impl Receiver {
-    pub(super) fn new(settings: DiodeSettings, now: Duration) -> Self {
-        let (reassembler, streams, warnings) = Default::default();
-        Self { settings, reassembler, newest: BTreeMap::new(), heard_at: now, streams, warnings }
+    pub(super) fn new(settings: DiodeSettings) -> Self {
+        Self { settings, ..Self::default() }
     }
 
+    /// Takes one packet. `now` counts from the start of this receiver.
     pub(super) fn receive(&mut self, endpoint: &Endpoint, packet: &[u8], now: Duration) -> Result<()> {
-        let opened = match self.reassembler.receive(packet) {
-            Received::Incomplete => return Ok(()),
-            Received::Bundle(bundle) => endpoint.unseal(&bundle),
-            Received::Invalid => {
-                self.warn("packet", refusal(packet), now);
-                return Ok(());
-            }
-        };
-        let mut content = match opened {
-            Ok(content) => content,
-            Err(error) => {
-                self.warn("bundle", error.within("rejected a bundle").fix("check what else sends to this port"), now);
-                return Ok(());
-            }
-        };
+        match self.reassembler.receive(packet) {
+            Received::Incomplete => {}
+            Received::Invalid => self.warn("packet", refusal(packet), now),
+            Received::Bundle(bundle) => match endpoint.unseal(&bundle) {
+                Ok(content) => self.store(endpoint, content, now)?,
+                Err(error) => self.warn("bundle", error.within("rejected a bundle").fix(CHECK_SENDERS), now),
+            },
+        }
+        Ok(())
+    }
+
+    fn store(&mut self, endpoint: &Endpoint, mut content: Content, now: Duration) -> Result<()> {
         let mut ingested = endpoint.ingest(&mut content)?;
         if let Some(refusal) = ingested.refusals.pop() {
             self.warn("stream", refusal.within("rejected part of a bundle"), now);
@@ -89,9 +88,9 @@ impl Receiver {
         let (mut alerts, peer) = (Alerts::new(), &endpoint.peer);
         self.warnings.retain(|_, (at, _)| now < *at + WARNING_SHOWN_FOR);
         // Anybody can cause these, so they are only warnings. Silence and missing entries are errors.
-        alerts.extend(
-            self.warnings.iter().map(|(subject, (_, it))| (subject.to_string(), (Severity::Warning, it.clone()))),
-        );
+        for (subject, (_, error)) in &self.warnings {
+            alerts.insert(subject.to_string(), (Severity::Warning, error.clone()));
+        }
         let timeout = self.settings.heartbeat_every() * SILENT_AFTER_HEARTBEATS;
         if now > self.heard_at + timeout {
             let error = Error::transient(format!("silence: no heartbeat has arrived for over {} s", timeout.as_secs()));

@@ -6,11 +6,11 @@ use std::time::Duration;
 use redoferry_common::{Order, Result, random_id};
 use serde::{Deserialize, Serialize};
 
+use super::DiodeSettings;
 use super::carousel::{Carousel, Due, Reason};
 use super::packet::Packets;
-use super::settings::DiodeSettings;
-use crate::activity::Activity;
-use crate::bundle::{BundleId, Carries, Content, Endpoint, Outgoing, Span, StreamOffer, StreamReceipt, gaps};
+use crate::Activity;
+use crate::bundle::{BundleId, Content, Endpoint, Outgoing, Span, StreamOffer, StreamReceipt, gaps};
 
 const POLL_EVERY: Duration = Duration::from_millis(50);
 /// The most that the sender catches up after waking late. The unused share of the rate pays for it.
@@ -19,6 +19,7 @@ const RATE_SHARE: f64 = 0.98;
 /// In one of this many bundles a repeat goes first, or a link that is always busy would never fill a gap.
 const REPEAT_FIRST_EVERY: u64 = 8;
 
+#[derive(Default)]
 pub(super) struct Sender {
     settings: DiodeSettings,
     /// Keeps this link's stored state apart from that of another diode to the same node.
@@ -34,7 +35,7 @@ pub(super) struct Sender {
     in_progress: Option<(Packets, PendingSend)>,
     last_control: (Vec<StreamReceipt>, Vec<Order>),
     last_sent_at: Option<Duration>,
-    wake_at: Duration,
+    pub(super) wake_at: Duration,
 }
 
 /// The stored id of the last resend request that this link has served in full.
@@ -57,26 +58,13 @@ enum Purpose {
     Request { id: u64, last: u64 },
 }
 
+/// The index of a stream among the outgoing ones, and what to send of that stream.
+type Choice = (usize, Purpose, Span);
+
 impl Sender {
     pub(super) fn new(settings: DiodeSettings, address: &str, header_bytes: usize) -> Result<Self> {
-        Ok(Self {
-            settings,
-            address: address.to_owned(),
-            header_bytes,
-            id: BundleId { author: random_id()?, serial: 0 },
-            data_bundles: 0,
-            carousels: BTreeMap::new(),
-            request: None,
-            heartbeat: None,
-            in_progress: None,
-            last_control: Default::default(),
-            last_sent_at: None,
-            wake_at: Duration::ZERO,
-        })
-    }
-
-    pub(super) fn wake_at(&self) -> Duration {
-        self.wake_at
+        let id = BundleId { author: random_id()?, serial: 0 };
+        Ok(Self { settings, address: address.to_owned(), header_bytes, id, ..Self::default() })
     }
 
     /// The packet to send now, if any. `now` counts from the Unix epoch, and never goes back.
@@ -133,7 +121,7 @@ impl Sender {
         };
         // About two seconds of the line, which is how long a more urgent entry may have to wait.
         let bytes_max = (self.settings.bits_per_second / 4).clamp(8 << 10, 256 << 10) as usize;
-        let read = needed.map(|span| endpoint.read_batches(stream, span, bytes_max, Carries::Changes)).transpose()?;
+        let read = needed.map(|span| endpoint.read_batches(stream, span, bytes_max)).transpose()?;
         let pending =
             PendingSend { stream: stream.id, purpose, through: read.as_ref().map_or(span.1, |read| read.through) };
         match read.filter(|read| !read.batches.is_empty()) {
@@ -149,13 +137,7 @@ impl Sender {
         Ok(Activity::Busy)
     }
 
-    /// Returns the index of a stream, and what to send of that stream.
-    fn choose(
-        &mut self,
-        endpoint: &Endpoint,
-        outgoing: &[Outgoing],
-        now: Duration,
-    ) -> Result<Option<(usize, Purpose, Span)>> {
+    fn choose(&self, endpoint: &Endpoint, outgoing: &[Outgoing], now: Duration) -> Result<Option<Choice>> {
         let served: ServedRequests =
             endpoint.outbox.link_state(&self.state_key(endpoint, "requests"))?.unwrap_or_default();
         let mut request = endpoint.outbox.next_resend(&endpoint.peer, served.last_request)?;
@@ -183,17 +165,14 @@ impl Sender {
     fn record_sent(&mut self, endpoint: &Endpoint, sent: PendingSend, now: Duration) -> Result<()> {
         let PendingSend { stream, purpose, through } = sent;
         match purpose {
-            Purpose::Request { id, last } if through < last => {
-                self.request = Some((id, through));
-                Ok(())
+            Purpose::Request { id, last } if through < last => self.request = Some((id, through)),
+            Purpose::Request { id, .. } => {
+                let key = self.state_key(endpoint, "requests");
+                endpoint.outbox.save_link_state(&key, &ServedRequests { last_request: id })?;
             }
-            Purpose::Request { id, .. } => endpoint
-                .outbox
-                .save_link_state(&self.state_key(endpoint, "requests"), &ServedRequests { last_request: id }),
-            Purpose::Carousel(reason) => {
-                self.change(endpoint, stream, |it| it.note_sent(reason, through, now.as_secs()))
-            }
+            Purpose::Carousel(why) => self.change(endpoint, stream, |it| it.note_sent(why, through, now.as_secs()))?,
         }
+        Ok(())
     }
 
     fn update_carousel(&mut self, endpoint: &Endpoint, outgoing: &Outgoing, now: Duration) -> Result<()> {
@@ -220,7 +199,7 @@ impl Sender {
             endpoint.outbox.save_send_progress(stream, &endpoint.peer, after.progress())?;
         }
         if after.progress().released > before.progress().released {
-            endpoint.request_purge();
+            endpoint.status.purge_wanted.raise();
         }
         if after != *before {
             endpoint.outbox.save_link_state(&self.state_key(endpoint, stream), &after)?;

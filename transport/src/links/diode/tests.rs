@@ -5,16 +5,14 @@ use std::time::Duration;
 use redoferry_common::codec::frame::encode_record;
 use redoferry_queue::Severity;
 
-use super::link::{DiodeReceiveLink, DiodeSendLink};
 use super::packet::{Packets, Reassembler, Received, SymbolId};
 use super::receiver::Receiver;
 use super::sender::Sender;
-use super::settings::DiodeSettings;
-use crate::alerts::Alerts;
+use super::{DiodeReceiveLink, DiodeSendLink, DiodeSettings};
 use crate::bundle::tests::{Fleet, diode_link, plant_version_1, shows};
 use crate::bundle::{BundleLink, Endpoint};
 use crate::tests::entries::noise;
-use crate::traffic::Traffic;
+use crate::{Alerts, Traffic};
 
 const HEADER_BYTES: usize = 28;
 const SETTINGS: DiodeSettings = DiodeSettings { bits_per_second: 256_000, loss: 0.3, retain: Duration::from_secs(900) };
@@ -39,7 +37,7 @@ impl Rig {
     fn on(mut fleet: Fleet, seed: u64) -> Self {
         fleet.links = diode_link("hq", "ship");
         let ((hq, ship), now) = (fleet.pair(), Duration::ZERO);
-        let (sender, receiver) = (Sender::new(SETTINGS, "", HEADER_BYTES).unwrap(), Receiver::new(SETTINGS, now));
+        let (sender, receiver) = (Sender::new(SETTINGS, "", HEADER_BYTES).unwrap(), Receiver::new(SETTINGS));
         let random = fastrand::Rng::with_seed(seed);
         Self { hq, ship, sender, receiver, now, random, sent: Vec::new(), _fleet: fleet }
     }
@@ -54,11 +52,11 @@ impl Rig {
                 }
                 bytes += packet.len() + HEADER_BYTES;
                 self.sent.push((self.now, packet));
-            } else if self.sender.wake_at() > self.now {
+            } else if self.sender.wake_at > self.now {
                 // An idle sender reads its queues at each wake-up, which would take most of the test's time.
                 self.now = end.min(self.now + Duration::from_millis(500));
             }
-            self.now = self.now.max(self.sender.wake_at());
+            self.now = self.now.max(self.sender.wake_at);
         }
         bytes
     }
@@ -181,10 +179,8 @@ fn damaged_and_made_up_packets_are_reported_and_take_bounded_memory() {
     for at in 0..packet.len() {
         let mut altered = packet.clone();
         altered[at] ^= 4;
-        assert_eq!(
-            [reassembler.receive(&altered), reassembler.receive(&packet[..at])],
-            [Received::Invalid, Received::Invalid]
-        );
+        assert_eq!(reassembler.receive(&altered), Received::Invalid);
+        assert_eq!(reassembler.receive(&packet[..at]), Received::Invalid);
     }
     for _ in 0..20_000 {
         let bundle_bytes = random.choice([0, 1, 600, 10_000_000, u32::MAX]).unwrap();

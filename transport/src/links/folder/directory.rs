@@ -9,8 +9,8 @@ use std::time::SystemTime;
 
 use redoferry_common::{Error, Result};
 
+use crate::Traffic;
 use crate::bundle::{BundleStore, Newest, SentLog};
-use crate::traffic::Traffic;
 
 pub(super) const BUNDLE: &str = "bundle";
 pub(super) const UNFINISHED: &str = "part";

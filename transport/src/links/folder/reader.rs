@@ -9,7 +9,7 @@ use redoferry_common::{Error, ErrorKind, Result};
 use redoferry_queue::Severity;
 
 use super::directory::{BUNDLE, Directory, FileStamp, Files, has_extension};
-use crate::alerts::Alerts;
+use crate::Alerts;
 use crate::bundle::seal::{BUNDLE_BYTES_MAX, HEADER_BYTES_MAX, Header};
 use crate::bundle::{Content, DeferredBundle, Endpoint, InboxSpace, Ingested};
 
@@ -91,45 +91,31 @@ impl Reader {
         (name, stamp): File,
         now: i64,
     ) -> Result<Option<(Content, Ingested)>> {
-        let mut content = match open(endpoint, directory, (name, stamp), now) {
-            Ok(Ok(content)) => content,
-            Ok(Err(state)) => return Ok(self.remember(name, stamp, state)),
-            Err(_) if !self.known.contains_key(name) => return Ok(self.remember(name, stamp, FileState::Suspect)),
-            Err(error) => {
-                self.reject(directory, name, error, now);
-                return Ok(self.remember(name, stamp, FileState::Done));
+        let (state, arrival) = match open(endpoint, directory, (name, stamp), now) {
+            Ok(Ok(mut content)) => {
+                let (mut ingested, deferred) = DeferredBundle::ingest(endpoint, &mut content, stamp.bytes)?;
+                if !self.known.contains_key(name) {
+                    directory.traffic.count_received(stamp.bytes as usize);
+                }
+                let state = match (deferred, ingested.refusals.pop()) {
+                    (Some(deferred), _) => Some(FileState::Waiting(deferred)),
+                    (None, Some(refusal)) => Some(self.reject(directory, name, refusal, now)),
+                    (None, None) => directory.remove(name).is_err().then_some(FileState::Done),
+                };
+                (state, Some((content, ingested)))
             }
+            Ok(Err(state)) => (Some(state), None),
+            Err(_) if !self.known.contains_key(name) => (Some(FileState::Suspect), None),
+            Err(error) => (Some(self.reject(directory, name, error, now)), None),
         };
-        let tried_with = InboxSpace::measure(endpoint)?;
-        let mut ingested = endpoint.ingest(&mut content)?;
-        if !self.known.contains_key(name) {
-            directory.traffic.count_received(stamp.bytes as usize);
-        }
-        let mut state = FileState::Done;
-        if !ingested.without_room.is_empty() {
-            let positions = std::mem::take(&mut ingested.without_room);
-            state = FileState::Waiting(DeferredBundle {
-                serial: content.id.serial,
-                bytes: stamp.bytes,
-                positions,
-                tried_with,
-            });
-        } else if let Some(refusal) = ingested.refusals.pop() {
-            self.reject(directory, name, refusal, now);
-        } else if directory.remove(name).is_ok() {
-            self.known.remove(name);
-            return Ok(Some((content, ingested)));
-        }
-        self.known.insert(name.to_owned(), (stamp, state));
-        Ok(Some((content, ingested)))
+        match state {
+            Some(state) => self.known.insert(name.to_owned(), (stamp, state)),
+            None => self.known.remove(name),
+        };
+        Ok(arrival)
     }
 
-    fn remember<T>(&mut self, name: &OsStr, stamp: FileStamp, state: FileState) -> Option<T> {
-        self.known.insert(name.to_owned(), (stamp, state));
-        None
-    }
-
-    fn reject(&mut self, directory: &Directory, name: &OsStr, error: Error, now: i64) {
+    fn reject(&mut self, directory: &Directory, name: &OsStr, error: Error, now: i64) -> FileState {
         // A bundle in a newer format keeps its name, so that it is read after the upgrade.
         let file = if error.kind() == ErrorKind::NewerFormat { name.to_owned() } else { directory.set_aside(name) };
         let error = error.within(format!("rejected {}", file.display()));
@@ -139,6 +125,7 @@ impl Reader {
             self.rejections.pop_front().into_iter().for_each(|oldest| tracing::warn!("{}", oldest.error));
         }
         self.rejections.push_back(Rejection { file, error, at: now });
+        FileState::Done
     }
 
     pub(super) fn report(&self, now: i64, alerts: &mut Alerts) {
@@ -165,12 +152,8 @@ impl Reader {
 }
 
 /// Reads and decrypts a file. The outer error rejects the file, and the inner one leaves the file where it is.
-fn open(
-    endpoint: &Endpoint,
-    directory: &Directory,
-    (name, stamp): File,
-    now: i64,
-) -> Result<Result<Content, FileState>> {
+fn open(endpoint: &Endpoint, directory: &Directory, file: File, now: i64) -> Result<Result<Content, FileState>> {
+    let (name, stamp) = file;
     let read = |bytes_max| match directory.read(name, bytes_max) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
         bytes => bytes.map(Some).map_err(|cause| Error::failed(format!("cannot read the file: {cause}"))),

@@ -4,13 +4,13 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use redoferry_queue::OutStream;
+
+use super::FolderLink;
 use super::directory::{BUNDLE, Directory, file_name};
-use super::link::FolderLink;
-use crate::activity::Activity;
-use crate::alerts::Alerts;
 use crate::bundle::tests::Fleet;
-use crate::bundle::{Carries, Content, Endpoint, Writer};
-use crate::traffic::Traffic;
+use crate::bundle::{Content, Endpoint, Writer};
+use crate::{Activity, Alerts, Traffic};
 
 const BYTES: usize = 1000;
 
@@ -26,13 +26,13 @@ struct End {
 impl End {
     /// Each end has a disk of its own, and the test is the courier.
     fn new(fleet: &Fleet, node: &str, peer: &str) -> Self {
-        Self::with(fleet.end(node, peer), fleet.site(node).path("disk"), None, Carries::Changes)
+        Self::with(fleet.end(node, peer), fleet.site(node).path("disk"), None)
     }
 
-    fn with(endpoint: Endpoint, path: PathBuf, capacity_bytes: Option<u64>, carries: Carries) -> Self {
+    fn with(endpoint: Endpoint, path: PathBuf, capacity_bytes: Option<u64>) -> Self {
         fs::create_dir_all(&path).unwrap();
-        let writer = Writer::new(capacity_bytes, Duration::from_secs(1_000_000), carries);
-        let link = FolderLink::open(&path, writer, &endpoint, Traffic::default()).unwrap();
+        let writer = Writer::new(capacity_bytes, Duration::from_secs(1_000_000));
+        let link = FolderLink::open(&path, writer, &endpoint).unwrap();
         Self { endpoint, link, path, now: 0, said: String::new() }
     }
 
@@ -44,10 +44,17 @@ impl End {
             let has_more = self.link.work(&self.endpoint, self.now, &mut alerts).unwrap() == Activity::Busy;
             self.link.reader.report(self.now, &mut alerts);
             self.said.extend(alerts.values().map(|(_, error)| format!("{error}\n")));
-            (idle, self.now, turns) =
-                if has_more { (0, self.now, turns + 1) } else { (idle + 1, self.now + 20, turns + 1) };
+            (idle, self.now) = if has_more { (0, self.now) } else { (idle + 1, self.now + 20) };
+            turns += 1;
             assert!(turns < 1000, "it never comes to rest");
         }
+    }
+
+    /// Captures a batch of `entries`, and works.
+    fn send(&mut self, entries: u64) -> OutStream {
+        let stream = self.endpoint.capture(entries, BYTES);
+        self.work();
+        stream
     }
 
     fn files(&self) -> Vec<PathBuf> {
@@ -118,9 +125,10 @@ fn everything_arrives_whatever_befalls_the_bundles_and_each_rejection_is_reporte
                 fs::write(to.path.join(&name), bundle).unwrap();
                 damaged.extend((damage < 2).then_some(name));
             }
-            let heard = hq_applied(to, is_outward);
+            let hq_applied = |to: &End| (!is_outward).then(|| to.endpoint.heard().report.applied.entry);
+            let heard = hq_applied(to);
             to.work();
-            assert!(hq_applied(to, is_outward) >= heard, "seed {seed}");
+            assert!(hq_applied(to) >= heard, "seed {seed}");
             for name in damaged {
                 assert!(to.said.contains(&name) && to.path.join(name + ".rejected").exists(), "seed {seed}");
             }
@@ -130,16 +138,11 @@ fn everything_arrives_whatever_befalls_the_bundles_and_each_rejection_is_reporte
     }
 }
 
-fn hq_applied(end: &End, is_ship: bool) -> u64 {
-    if is_ship { 0 } else { end.endpoint.heard().report.applied.entry }
-}
-
 #[test]
 fn a_bundle_for_another_node_is_reported_and_left_where_it_is() {
     let fleet = Fleet::new();
     let (mut hq, mut other) = (pair(&fleet).0, End::new(&fleet, "other", "hq"));
-    hq.endpoint.capture(1, BYTES);
-    hq.work();
+    hq.send(1);
     hq.carry_to(&mut other);
     assert!(other.said.contains("meant for another node"));
     assert_eq!(other.files().iter().map(|it| it.extension().unwrap()).collect::<Vec<_>>(), ["bundle"]);
@@ -152,8 +155,7 @@ fn an_absent_disk_is_awaited_and_a_half_written_file_is_swept() {
     fs::remove_dir(&hq.path).unwrap();
     hq.work();
     assert_eq!(hq.said, "");
-    hq.endpoint.capture(1, BYTES);
-    hq.work();
+    hq.send(1);
     assert!(hq.said.contains("absent") && !hq.path.exists());
 
     fs::create_dir(&hq.path).unwrap();
@@ -167,10 +169,8 @@ fn an_absent_disk_is_awaited_and_a_half_written_file_is_swept() {
 fn what_was_written_is_remembered_across_a_restart_until_it_is_overdue_or_asked_for() {
     let fleet = Fleet::new();
     let (mut hq, mut ship) = pair(&fleet);
-    let stream = hq.endpoint.capture(50, BYTES);
-    hq.work();
-    let lose_disk = |hq: &End| hq.files().iter().for_each(|file| fs::remove_file(file).unwrap());
-    lose_disk(&hq);
+    let stream = hq.send(50);
+    hq.files().iter().for_each(|file| fs::remove_file(file).unwrap());
     let mut hq = pair(&fleet).0;
     hq.work();
     assert!(hq.used_bytes() < 1000);
@@ -190,11 +190,10 @@ fn an_unfetched_disk_holds_few_files_and_a_shared_one_falls_quiet() {
     let fleet = Fleet::new();
     let mut hq = pair(&fleet).0;
     for _ in 0..50 {
-        hq.endpoint.capture(1, BYTES);
-        hq.work();
+        hq.send(1);
         assert!(hq.files().len() <= 16);
     }
-    let mut ship = End::with(fleet.end("ship", "hq"), hq.path.clone(), None, Carries::Changes);
+    let mut ship = End::with(fleet.end("ship", "hq"), hq.path.clone(), None);
     for _ in 0..4 {
         ship.work();
         assert_eq!(ship.endpoint.apply(BYTES), 50);
@@ -210,10 +209,9 @@ fn an_unfetched_disk_holds_few_files_and_a_shared_one_falls_quiet() {
 #[test]
 fn a_small_disk_takes_a_large_batch_in_several_trips_even_if_its_first_bundle_is_lost() {
     let fleet = Fleet::new();
-    let mut hq = End::with(fleet.end("hq", "ship"), fleet.hq.path("disk"), Some(30_000), Carries::Changes);
+    let mut hq = End::with(fleet.end("hq", "ship"), fleet.hq.path("disk"), Some(30_000));
     let mut ship = pair(&fleet).1;
-    hq.endpoint.capture(100, BYTES);
-    hq.work();
+    hq.send(100);
     fs::remove_file(&hq.files()[0]).unwrap();
     for _ in 0..6 {
         round_trip(&mut hq, &mut ship);
@@ -231,8 +229,7 @@ fn bundles_wait_on_the_disk_while_the_inbox_is_full() {
     fleet.ship.queue_settings = "inbox_limit = '1 MiB'";
     let (mut hq, mut ship) = pair(&fleet);
     for _ in 0..4 {
-        hq.endpoint.capture(600, BYTES);
-        hq.work();
+        hq.send(600);
     }
     hq.carry_to(&mut ship);
     assert!(ship.said.contains("until the inbox has room"));
@@ -254,8 +251,7 @@ fn waiting_bundles_that_heard_different_receipts_are_not_read_for_ever() {
         round_trip(&mut hq, &mut ship);
         bundles.push(hq.endpoint.offer(&hq.endpoint.outgoing().unwrap()[0]).unwrap());
     }
-    hq.endpoint.capture(1200, BYTES);
-    hq.work();
+    hq.send(1200);
     hq.carry_to(&mut ship);
     let stream = hq.endpoint.capture(600, BYTES);
     for (number, mut offer) in bundles.into_iter().enumerate() {
@@ -272,10 +268,11 @@ fn waiting_bundles_that_heard_different_receipts_are_not_read_for_ever() {
 
 #[test]
 fn a_folder_for_loads_takes_nothing_else_and_the_pairs_other_folder_takes_the_rest() {
-    for (carries, stored, beyond) in [(Carries::Loads, 0, (2, 2)), (Carries::Changes, 1, (3, 3))] {
+    for (is_for_loads, stored, beyond) in [(true, 0, (2, 2)), (false, 1, (3, 3))] {
         let mut fleet = Fleet::new();
         fleet.links = "[[link]]\nbetween = ['hq', 'ship']\nkind = 'folder'\npath = 'disk'\ncarries = 'loads'".into();
-        let mut hq = End::with(fleet.end("hq", "ship"), fleet.hq.path("disk"), None, carries);
+        let mut hq = End::new(&fleet, "hq", "ship");
+        hq.endpoint.is_for_loads = is_for_loads;
         hq.endpoint.capture(1, BYTES);
         hq.endpoint.capture_load(BYTES);
         hq.endpoint.capture(1, BYTES);

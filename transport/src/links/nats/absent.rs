@@ -6,12 +6,11 @@ use redoferry_common::config::NatsServer;
 use redoferry_common::{Error, Result};
 
 use crate::bundle::{BundleLink, Endpoint};
-use crate::traffic::Traffic;
 
 #[derive(Clone, Default)]
 pub(crate) struct Servers {}
 
-pub(crate) fn open(_: &Servers, _: &NatsServer, _: Duration, _: &Endpoint, _: Traffic) -> Result<Box<dyn BundleLink>> {
+pub(crate) fn open(_: &Servers, _: &NatsServer, _: Duration, _: &Endpoint) -> Result<Box<dyn BundleLink>> {
     Err(Error::usage("this redoferry was built without the `nats` feature")
         .fix("build it with `cargo build --release --features nats`, or give the link another `kind`"))
 }

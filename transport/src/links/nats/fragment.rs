@@ -104,9 +104,7 @@ mod tests {
         let tiny = Fragment { bundle: 1, offset: 0, is_last: false, bytes: vec![0] };
         assert!(reassembler.add(&frame::encode_record(&tiny)).is_err());
         let mut full = Reassembler { id: 1, bytes: vec![0; BUNDLE_BYTES_MAX] };
-        assert!(
-            full.add(&frame::encode_record(&Fragment { offset: BUNDLE_BYTES_MAX as u64, is_last: true, ..tiny }))
-                .is_err()
-        );
+        let one_too_many = Fragment { offset: BUNDLE_BYTES_MAX as u64, is_last: true, ..tiny };
+        assert!(full.add(&frame::encode_record(&one_too_many)).is_err());
     }
 }

@@ -16,7 +16,8 @@ use serde::Deserialize;
 
 use super::fragment;
 use super::server::{REQUEST_TIMEOUT, Server};
-use crate::traffic::Traffic;
+use crate::Traffic;
+use crate::bundle::Endpoint;
 
 const STREAM: &str = "REDOFERRY";
 const SUBJECT_PREFIX: &str = "redoferry.v1";
@@ -49,7 +50,7 @@ struct StreamState {
 
 impl Queue {
     /// Creates the stream if it is missing. Whatever is unacknowledged is then delivered from its start, in order.
-    pub(super) fn attach(server: &Arc<Server>, node: &str, peer: &str, traffic: Traffic) -> Result<Self> {
+    pub(super) fn attach(server: &Arc<Server>, endpoint: &Endpoint) -> Result<Self> {
         let mut jetstream = server.jetstream()?;
         jetstream.set_timeout(REQUEST_TIMEOUT);
         let wanted = stream::Config {
@@ -65,7 +66,7 @@ impl Queue {
             return Err(Error::failed(format!("the stream {STREAM} is not a work queue"))
                 .fix("delete that stream at the server; Redoferry then creates it as a work queue"));
         }
-        let (node, peer) = (token(node), token(peer));
+        let (node, peer) = (token(&endpoint.setup.config.node), token(&endpoint.peer));
         let name = format!("{node}__{peer}");
         let consumer = pull::Config {
             durable_name: Some(name.clone()),
@@ -80,7 +81,7 @@ impl Queue {
             stream.delete_consumer(&name).await?;
             stream.create_consumer(consumer).await
         })?;
-        let outbound = format!("{SUBJECT_PREFIX}.{peer}.{node}");
+        let (outbound, traffic) = (format!("{SUBJECT_PREFIX}.{peer}.{node}"), endpoint.status.traffic.clone());
         Ok(Self { server: server.clone(), jetstream, inbound, outbound, is_outbound_empty: false.into(), traffic })
     }
 

@@ -10,9 +10,8 @@ use redoferry_queue::Severity;
 
 use super::fragment::Reassembler;
 use super::queue::Queue;
-use crate::activity::Activity;
-use crate::alerts::Alerts;
 use crate::bundle::{Content, DeferredBundle, Endpoint, InboxSpace, Ingested};
+use crate::{Activity, Alerts};
 
 const REJECTION_SHOWN_FOR: Duration = Duration::from_secs(600);
 /// This is more than a sender leaves unread. Beyond it a bundle is dropped, and the sender writes it again later.
@@ -65,14 +64,11 @@ impl Reader {
             match bundle.and_then(|bundle| Ok((endpoint.unseal(&bundle)?, bundle.len() as u64))) {
                 Err(error) => self.reject(error),
                 Ok((mut content, bytes)) => {
-                    let tried_with = InboxSpace::measure(endpoint)?;
-                    let mut ingested = endpoint.ingest(&mut content)?;
+                    let (mut ingested, deferred) = DeferredBundle::ingest(endpoint, &mut content, bytes)?;
                     on_arrival(&content, &ingested)?;
                     ingested.refusals.pop().into_iter().for_each(|refusal| self.reject(refusal));
                     let held: usize = self.waiting.iter().map(|it| it.fragments.len()).sum();
-                    if !ingested.without_room.is_empty() && held < WAITING_FRAGMENTS_MAX {
-                        let (serial, positions) = (content.id.serial, ingested.without_room);
-                        let deferred = DeferredBundle { serial, bytes, positions, tried_with };
+                    if let Some(deferred) = deferred.filter(|_| held < WAITING_FRAGMENTS_MAX) {
                         self.waiting.push(Waiting { deferred, fragments });
                         continue;
                     }
@@ -99,12 +95,9 @@ impl Reader {
         queue.acknowledge(&due.fragments, AckKind::Nak(None)).map(|()| Activity::Busy)
     }
 
-    fn reject(&mut self, mut error: Error) {
-        if error.next_step().is_none() {
-            error = error
-                .fix("its entries are sent again; if this happens often, find out who else publishes on this subject");
-        }
-        let error = error.within("rejected a bundle");
+    fn reject(&mut self, error: Error) {
+        let fix = "its entries are sent again; if this happens often, find out who else publishes on this subject";
+        let error = error.within("rejected a bundle").fix(fix);
         // The rejection is logged here, because the hub logs only the alerts that are still shown.
         if let Some((_, earlier)) = self.rejection.take().filter(|(_, it)| it.message() != error.message()) {
             tracing::warn!("{earlier}");

@@ -9,13 +9,13 @@ use rustls::AlertDescription;
 use tokio::time::{Instant, sleep};
 
 use super::mux::{StreamMux, demux};
-use super::pacer::{PacedWriter, Pacer};
+use super::pacer::Pacer;
 use super::profile::LinkProfile;
 use super::settings;
 use super::socket::Socket;
 use super::window::WindowFactory;
+use crate::PeerVerifier;
 use crate::connection::{CloseReason, HubConnection, HubHandle, LinkEvent, Liveness, PeerInfo};
-use crate::tls::PeerVerifier;
 
 pub(super) const STOPPING: VarInt = VarInt::from_u32(0);
 const REPLACED: VarInt = VarInt::from_u32(1);
@@ -53,7 +53,7 @@ pub(super) async fn serve(hub: &HubHandle, connection: Connection, parts: Connec
     let dialler = is_dialled_here.then_some(socket);
     let opened = if is_dialled_here { connection.open_bi().await } else { connection.accept_bi().await };
     let (mut writer, main_reader) = match opened {
-        Ok((main, reader)) => (PacedWriter { stream: StreamMux::new(&connection, main), pacer }, reader),
+        Ok((main, reader)) => (StreamMux::new(&connection, pacer, main), reader),
         Err(cause) => return explain(hub, peer, &cause),
     };
     let called_from = (!is_dialled_here).then(|| connection.remote_address());

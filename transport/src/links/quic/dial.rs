@@ -15,9 +15,7 @@ use super::settings;
 use super::socket::Socket;
 use super::window::WindowFactory;
 use crate::connection::{HubHandle, LinkEvent};
-use crate::setup::Setup;
-use crate::tls::PeerVerifier;
-use crate::traffic::Traffic;
+use crate::{PeerVerifier, Setup};
 
 const REDIAL_PAUSE_MAX: Duration = Duration::from_secs(30);
 /// A handshake may take this long, plus a few round trips.
@@ -26,16 +24,12 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 const STABLE_AFTER: Duration = Duration::from_secs(1);
 
 /// Where diallers get their sockets, which tests simulate.
-#[derive(Clone)]
-pub(super) struct Network {
-    pub(super) bind_towards: Arc<dyn Fn(SocketAddr) -> std::io::Result<Arc<dyn AsyncUdpSocket>> + Send + Sync>,
-    pub(super) traffic: Traffic,
-}
+pub(super) type Bind = Arc<dyn Fn(SocketAddr) -> std::io::Result<Arc<dyn AsyncUdpSocket>> + Send + Sync>;
 
 pub(super) struct Dialler {
     hub: HubHandle,
     peer: String,
-    network: Network,
+    bind: Bind,
     /// The socket is kept between attempts, because the peer knocks at the address that it last heard from.
     dial_socket: Option<DialSocket>,
     /// Selects the next address when a host name has several.
@@ -52,15 +46,8 @@ struct DialSocket {
 }
 
 impl Dialler {
-    pub(super) fn new(hub: HubHandle, peer: String, network: Network) -> Self {
-        Self {
-            hub,
-            peer,
-            network,
-            dial_socket: None,
-            unanswered_attempts: 0,
-            backoff: Backoff::up_to(REDIAL_PAUSE_MAX),
-        }
+    pub(super) fn new(hub: HubHandle, peer: String, bind: Bind) -> Self {
+        Self { hub, peer, bind, dial_socket: None, unanswered_attempts: 0, backoff: Backoff::up_to(REDIAL_PAUSE_MAX) }
     }
 
     /// Returns when the hub has stopped.
@@ -72,9 +59,8 @@ impl Dialler {
                 break;
             }
             let setup = self.hub.setup.borrow_and_update().clone();
-            let is_wanted = setup.config.peers().contains(self.peer.as_str()) && setup.has_key_of(&self.peer);
             let way = setup.address_of(&self.peer).zip(LinkProfile::to(&setup, &self.peer));
-            let Some((address, profile)) = way.filter(|_| is_wanted) else {
+            let Some((address, profile)) = way.filter(|_| setup.is_known_peer(&self.peer)) else {
                 self.dial_socket = None;
                 let _ = self.hub.setup.changed().await;
                 continue;
@@ -109,18 +95,14 @@ impl Dialler {
     }
 
     async fn attempt(&mut self, setup: &Arc<Setup>, address: &str, profile: LinkProfile) -> Result<Outcome> {
-        let DialSocket { target, socket, endpoint, pacer } = self.dial_socket_for(setup, address).await?;
+        let DialSocket { target, socket, endpoint, pacer } = self.dial_socket_for(address).await?;
         pacer.set_rate(profile.bits_per_second);
         let window = Arc::<WindowFactory>::default();
         let (verifier, round_trip) = (PeerVerifier::new(setup.clone(), Some(&self.peer)), profile.round_trip);
-        let connecting = endpoint
-            .connect_with(
-                settings::client(&verifier, settings::transport(profile, window.clone()))?,
-                target,
-                "redoferry",
-            )
-            .context(|| format!("cannot dial {address}"))
-            .map_err(|error| error.fix("correct its `address` in nodes.toml"))?;
+        let config = settings::client(&verifier, settings::transport(profile, window.clone()))?;
+        let connecting =
+            endpoint.connect_with(config, target, "redoferry").context(|| format!("cannot dial {address}"));
+        let connecting = connecting.map_err(|error| error.fix("correct its `address` in nodes.toml"))?;
         let knocked_late = async {
             // By now QUIC's own retries are far apart, so a new handshake is quicker.
             sleep(Duration::from_secs(2) + 4 * round_trip).await;
@@ -161,7 +143,7 @@ impl Dialler {
     }
 
     /// Looks the name up each time, since a site's address may change.
-    async fn dial_socket_for(&mut self, setup: &Setup, address: &str) -> Result<DialSocket> {
+    async fn dial_socket_for(&mut self, address: &str) -> Result<DialSocket> {
         let unknown = |cause: &dyn std::fmt::Display| {
             Error::transient(format!("cannot look up {address}: {cause}"))
                 .fix("check this machine's name service, or write an IP address in nodes.toml")
@@ -173,8 +155,7 @@ impl Dialler {
         if let Some(dial_socket) = self.dial_socket.as_ref().filter(|dial_socket| dial_socket.target == target) {
             return Ok(dial_socket.clone());
         }
-        let opened = (self.network.bind_towards)(target)
-            .and_then(|socket| settings::open_endpoint(socket, setup, None, &self.network.traffic));
+        let opened = (self.bind)(target).and_then(|socket| settings::open_endpoint(socket, &self.hub, None));
         let (socket, endpoint) =
             opened.context(|| format!("cannot open a socket towards {target}")).map_err(|error| {
                 self.unanswered_attempts += 1;

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
 
-use quinn::{AsyncUdpSocket, Endpoint, Incoming};
+use quinn::{AsyncUdpSocket, Endpoint, Incoming, Runtime, TokioRuntime};
 use redoferry_common::{Context, Result};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinSet;
@@ -14,14 +14,12 @@ use tokio::time::{sleep, timeout};
 use super::connection::{ConnectionParts, Outcome, STOPPING, is_own_key_refused, serve};
 use super::profile::LinkProfile;
 use super::settings;
-use super::socket::{Socket, wrap};
+use super::socket::Socket;
 use super::window::WindowFactory;
+use crate::PeerVerifier;
 use crate::connection::{HubHandle, KeyRejection, LinkEvent};
 use crate::links::handshakes::{ACCEPT_TIMEOUT, Handshakes};
 use crate::peer_addresses::PeerAddresses;
-use crate::setup::Setup;
-use crate::tls::PeerVerifier;
-use crate::traffic::Traffic;
 
 pub(crate) struct Listener {
     socket: Arc<Socket>,
@@ -32,16 +30,16 @@ pub(crate) struct Listener {
 
 impl Listener {
     /// Must be called within the runtime.
-    pub(crate) fn new(socket: UdpSocket, setup: &Arc<Setup>, traffic: &Traffic) -> Result<Self> {
-        Self::over(wrap(socket).context(|| "cannot listen")?, setup, traffic)
+    pub(crate) fn new(socket: UdpSocket, hub: &HubHandle) -> Result<Self> {
+        Self::over(TokioRuntime.wrap_udp_socket(socket).context(|| "cannot listen")?, hub)
     }
 
-    pub(super) fn over(socket: Arc<dyn AsyncUdpSocket>, setup: &Arc<Setup>, traffic: &Traffic) -> Result<Self> {
+    pub(super) fn over(socket: Arc<dyn AsyncUdpSocket>, hub: &HubHandle) -> Result<Self> {
+        let setup = hub.current_setup();
         // Each incoming connection gets settings of its own. These settings only switch listening on.
         let server = settings::server(&PeerVerifier::new(setup.clone(), None), Default::default())?;
-        let (socket, endpoint) =
-            settings::open_endpoint(socket, setup, Some(server), traffic).context(|| "cannot listen")?;
-        socket.stray_pacer.set_rate(LinkProfile::worst(setup).bits_per_second);
+        let (socket, endpoint) = settings::open_endpoint(socket, hub, Some(server)).context(|| "cannot listen")?;
+        socket.stray_pacer.set_rate(LinkProfile::worst(&setup).bits_per_second);
         Ok(Self { socket, endpoint, earlier_addresses: PeerAddresses::read(&setup.config.state_folder).addresses })
     }
 

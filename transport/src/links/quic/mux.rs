@@ -14,14 +14,16 @@ use tokio::io::{AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
+use super::pacer::Pacer;
 use crate::session::frame::first_frame;
 
 /// Any further senders share these QUIC streams.
 pub(super) const SENDER_STREAMS_MAX: u8 = 64;
 
-/// Writes each frame to its QUIC stream. It must be given whole frames.
+/// Writes each frame to its QUIC stream. It must be given whole frames. A flush waits for the pacer.
 pub(super) struct StreamMux<'a> {
     connection: &'a Connection,
+    pacer: &'a Pacer,
     /// The main stream is under `None`.
     streams: HashMap<Option<u64>, SendStream>,
     /// Where the frame that is being written goes, and how much of it is left.
@@ -30,14 +32,14 @@ pub(super) struct StreamMux<'a> {
 }
 
 impl<'a> StreamMux<'a> {
-    pub(super) fn new(connection: &'a Connection, main: SendStream) -> Self {
-        Self { connection, streams: HashMap::from([(None, main)]), stream_index: None, frame_bytes_left: 0 }
+    pub(super) fn new(connection: &'a Connection, pacer: &'a Pacer, main: SendStream) -> Self {
+        Self { connection, pacer, streams: HashMap::from([(None, main)]), stream_index: None, frame_bytes_left: 0 }
     }
 }
 
 impl AsyncWrite for StreamMux<'_> {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let Self { connection, streams, stream_index, frame_bytes_left } = self.get_mut();
+        let Self { connection, pacer, streams, stream_index, frame_bytes_left } = self.get_mut();
         if *frame_bytes_left == 0 {
             let (length, sender) = first_frame(bytes).unwrap_or((bytes.len(), None));
             (*frame_bytes_left, *stream_index) = (length, sender.map(|handle| handle % u64::from(SENDER_STREAMS_MAX)));
@@ -52,11 +54,12 @@ impl AsyncWrite for StreamMux<'_> {
         };
         let written = ready!(Pin::new(stream).poll_write(cx, &bytes[..bytes.len().min(*frame_bytes_left)]))?;
         *frame_bytes_left -= written;
+        pacer.note_written();
         Poll::Ready(Ok(written))
     }
 
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        self.pacer.poll_drained(cx).map(Ok)
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
@@ -70,7 +73,7 @@ pub(super) async fn demux(connection: &Connection, main: RecvStream, sink: Duple
     readers.spawn(pass_frames(main, sink.clone()));
     loop {
         tokio::select! {
-            Ok(stream_index) = connection.accept_uni() => drop(readers.spawn(pass_frames(stream_index, sink.clone()))),
+            Ok(stream) = connection.accept_uni() => drop(readers.spawn(pass_frames(stream, sink.clone()))),
             _ = readers.join_next() => return,
         }
     }

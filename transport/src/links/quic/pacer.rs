@@ -1,12 +1,9 @@
 //! Holds one connection to its link's rate, and keeps QUIC from buffering bytes that an urgent stream should overtake.
 
-use std::io;
-use std::pin::Pin;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use tokio::io::AsyncWrite;
 use tokio::time::Instant;
 
 /// A little under the rate, so that no queue builds up in the modem.
@@ -57,31 +54,19 @@ impl Pacer {
         state.is_backed_up = false;
         state.writer.take().into_iter().for_each(Waker::wake);
     }
-}
 
-/// A stream whose flush, on a line with a rate, waits until what was written has left.
-pub(super) struct PacedWriter<'a, W> {
-    pub(super) stream: W,
-    pub(super) pacer: &'a Pacer,
-}
-
-impl<W: AsyncWrite + Unpin> AsyncWrite for PacedWriter<'_, W> {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let written = ready!(Pin::new(&mut self.stream).poll_write(cx, bytes));
-        self.pacer.state().is_backed_up = true;
-        Poll::Ready(written)
+    /// Notes that QUIC was given more bytes.
+    pub(super) fn note_written(&self) {
+        self.state().is_backed_up = true;
     }
 
-    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        let mut state = self.pacer.state();
+    /// On a line with a rate, waits until what was written has left.
+    pub(super) fn poll_drained(&self, cx: &Context) -> Poll<()> {
+        let mut state = self.state();
         if state.bits_per_second.is_none() || !state.is_backed_up {
-            return Poll::Ready(Ok(()));
+            return Poll::Ready(());
         }
         state.writer = Some(cx.waker().clone());
         Poll::Pending
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }

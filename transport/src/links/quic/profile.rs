@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use redoferry_common::config::LinkKind;
 
-use crate::setup::Setup;
+use crate::Setup;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct LinkProfile {

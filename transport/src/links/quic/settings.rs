@@ -14,10 +14,9 @@ use super::mux::SENDER_STREAMS_MAX;
 use super::profile::LinkProfile;
 use super::socket::Socket;
 use super::window::{PACED_ACK_DELAY, WindowFactory};
+use crate::PeerVerifier;
+use crate::connection::HubHandle;
 use crate::links::handshakes::HANDSHAKES_MAX;
-use crate::setup::Setup;
-use crate::tls::PeerVerifier;
-use crate::traffic::Traffic;
 
 /// QUIC's usual 30 seconds would end a radio link at every fade.
 const IDLE_TIMEOUT_MILLISECONDS: u32 = 300_000;
@@ -28,13 +27,12 @@ const CONNECTION_ID_BYTES: usize = 6;
 
 pub(super) fn open_endpoint(
     socket: Arc<dyn AsyncUdpSocket>,
-    setup: &Setup,
+    hub: &HubHandle,
     server: Option<ServerConfig>,
-    traffic: &Traffic,
 ) -> std::io::Result<(Arc<Socket>, Endpoint)> {
-    let socket = Socket::new(socket, traffic.clone());
+    let socket = Socket::new(socket, hub.status.traffic.clone());
     // The reset key outlives the process, so that after a crash this node can tell a peer that the connection is gone.
-    let mut config = EndpointConfig::new(Arc::new(setup.key.derive("quic stateless reset")));
+    let mut config = EndpointConfig::new(Arc::new(hub.current_setup().key.derive("quic stateless reset")));
     config.cid_generator(|| Box::new(RandomIds));
     Ok((socket.clone(), Endpoint::new_with_abstract_socket(config, server, socket, Arc::new(TokioRuntime))?))
 }
@@ -109,7 +107,7 @@ pub(super) fn fit_send_buffer(connection: &Connection, profile: LinkProfile, pee
     if let Some(bits_per_second) = profile.bits_per_second {
         /// The payload of one datagram. Writes are a multiple of it, so that each ends with a full datagram.
         const PAYLOAD_BYTES: u64 = 1160;
-        // `PacedWriter` keeps the buffer short. An urgent stream waits at most a tenth of a second for each write.
+        // The pacer keeps the buffer short. An urgent stream waits at most a tenth of a second for each write.
         connection.set_send_window(WINDOW_BYTES_MAX.into());
         return ((bits_per_second / 80 / PAYLOAD_BYTES).clamp(1, 200) * PAYLOAD_BYTES) as usize;
     }

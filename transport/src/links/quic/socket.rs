@@ -2,19 +2,19 @@
 
 use std::collections::HashMap;
 use std::io::{self, IoSliceMut};
-use std::net::{SocketAddr, UdpSocket};
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::{Context, Poll, ready};
 
 use quinn::udp::{RecvMeta, Transmit};
-use quinn::{AsyncUdpSocket, Runtime, TokioRuntime, UdpPoller};
+use quinn::{AsyncUdpSocket, UdpPoller};
 use tokio::sync::Notify;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::pacer::Pacer;
+use crate::Traffic;
 use crate::links::udp::header_bytes;
-use crate::traffic::Traffic;
 
 /// A knock tells a peer that cannot be dialled of a restart. It is not authenticated, so it only prompts a probe.
 const KNOCK: &[u8] = b"\0knock";
@@ -33,11 +33,6 @@ pub(super) struct Socket {
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Must be called within the runtime.
-pub(super) fn wrap(socket: UdpSocket) -> io::Result<Arc<dyn AsyncUdpSocket>> {
-    TokioRuntime.wrap_udp_socket(socket)
 }
 
 #[derive(Debug)]

@@ -8,11 +8,10 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{ChildStderr, Command};
 use tokio::time::timeout;
 
-use super::attempt::Attempt;
+use super::attempt::{Attempt, accept};
 use super::meter::Metered;
 use super::preamble;
-use super::tls_session::{TlsSession, accept};
-use crate::tls::PeerVerifier;
+use crate::PeerVerifier;
 
 const LINE_BYTES_MAX: u64 = 500;
 /// The time that the program gets to pass on its last bytes once its input has ended.
@@ -33,9 +32,8 @@ pub(super) async fn run(attempt: &Attempt<'_>, program: &[String]) -> Result<()>
         return Ok(());
     };
     let last_error_line = tokio::spawn(pass_on(name.clone(), errors));
-    let advice = format!("check {name}, and its other end at {}", attempt.peer);
-    let pipes = tokio::io::join(output, input);
-    let mut stream = BufReader::new(Metered::new(pipes, attempt.traffic, 0, attempt.link.rate_bits_per_second));
+    let (pipes, traffic) = (tokio::io::join(output, input), &attempt.hub.status.traffic);
+    let mut stream = BufReader::new(Metered::new(pipes, traffic, 0, attempt.link.rate_bits_per_second));
     // Neither end is the dialler, so the node with the lower name speaks first.
     let (calls, first_number) = (setup.config.node.as_str() < attempt.peer, random_id()? % 1_000_000);
     let syncing = async {
@@ -47,24 +45,23 @@ pub(super) async fn run(attempt: &Attempt<'_>, program: &[String]) -> Result<()>
     let Some(synced) = attempt.unless_connected(syncing).await else { return Ok(()) };
     // The keys may have been edited while the other end was away.
     let verifier = PeerVerifier::new(attempt.hub.current_setup(), Some(attempt.peer));
-    let tls = TlsSession { attempt, verifier: &verifier, advice: &advice };
     let handshake = async {
         match synced {
-            Ok(()) if calls => tls.connect(stream).await,
-            Ok(()) => accept(&verifier, stream, tls.handshake_timeout()).await,
+            Ok(()) if calls => attempt.connect(&verifier, stream).await,
+            Ok(()) => accept(&verifier, stream, attempt.handshake_timeout()).await,
             Err(cause) => Ok(Err(cause)),
         }
     };
     let Some(handshake) = attempt.unless_connected(handshake).await else { return Ok(()) };
     let outcome = match handshake? {
-        Ok(secured) => tls.serve(secured).await,
-        Err(cause) => Err(tls.explain(&cause)),
+        Ok(secured) => attempt.serve(&verifier, secured).await,
+        Err(cause) => Err(attempt.explain(&verifier, &cause)),
     };
     let Ok(Ok(status)) = timeout(EXIT_TIMEOUT, child.wait()).await else { return outcome };
     match outcome {
         Err(error) if !status.success() && error.class() == Class::Transient => {
             let said = timeout(EXIT_TIMEOUT, last_error_line).await.ok().and_then(Result::ok).unwrap_or_default();
-            Err(Error::transient(format!("{name} ended with {status}: {said}")).fix(advice))
+            Err(Error::transient(format!("{name} ended with {status}: {said}")).fix(attempt.advice()))
         }
         other => other,
     }

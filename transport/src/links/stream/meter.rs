@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
 
-use crate::traffic::Traffic;
+use crate::Traffic;
 
 const SEGMENT_BYTES: usize = 1400;
 /// Timers are no finer than a millisecond, so a fast line must be given several segments at once.
@@ -25,13 +25,8 @@ pub(super) struct Metered<S> {
 
 impl<S> Metered<S> {
     pub(super) fn new(inner: S, traffic: &Traffic, header_bytes: usize, bits_per_second: Option<u64>) -> Self {
-        Self {
-            inner,
-            traffic: traffic.clone(),
-            header_bytes,
-            bits_per_second,
-            next_write_at: Box::pin(sleep(Duration::ZERO)),
-        }
+        let next_write_at = Box::pin(sleep(Duration::ZERO));
+        Self { inner, traffic: traffic.clone(), header_bytes, bits_per_second, next_write_at }
     }
 
     fn wire_bytes(&self, length: usize) -> usize {

@@ -9,42 +9,35 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::sleep;
 use tokio_rustls::TlsStream;
 
-use super::attempt::{Attempt, is_tcp, link_to};
+use super::attempt::{Attempt, accept, is_own_key_refused, is_tcp, link_to, within};
 use super::meter::Metered;
-use super::tls_session::{TlsSession, accept, is_own_key_refused, within};
 use crate::connection::{HubHandle, KeyRejection, LinkEvent};
 use crate::links::handshakes::{ACCEPT_TIMEOUT, Handshakes};
-use crate::setup::Setup;
-use crate::tls::PeerVerifier;
-use crate::traffic::Traffic;
+use crate::{PeerVerifier, Setup};
 
 /// The headers of IPv4 and TCP, with timestamps.
 const HEADER_BYTES: usize = 52;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-fn metered(stream: TcpStream, traffic: &Traffic, bits_per_second: Option<u64>) -> Metered<TcpStream> {
+fn metered(stream: TcpStream, hub: &HubHandle, bits_per_second: Option<u64>) -> Metered<TcpStream> {
     // Errors are ignored, since both options only tune. The second keeps the system from queueing megabytes.
     let _ = stream.set_nodelay(true);
     #[cfg(target_os = "linux")]
     let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(16 << 10);
-    Metered::new(stream, traffic, HEADER_BYTES, bits_per_second)
-}
-
-fn advice(peer: &str) -> String {
-    format!("check the link, that transport runs at {peer} with the same [[link]], and that TCP passes")
+    Metered::new(stream, &hub.status.traffic, HEADER_BYTES, bits_per_second)
 }
 
 pub(super) async fn dial(attempt: &Attempt<'_>, address: &str) -> Result<()> {
-    let (verifier, advice) = (PeerVerifier::new(attempt.hub.current_setup(), Some(attempt.peer)), advice(attempt.peer));
-    let tls = TlsSession { attempt, verifier: &verifier, advice: &advice };
-    let explain = |cause| tls.explain(&cause).within(format!("TCP to {address}"));
+    let verifier = PeerVerifier::new(attempt.hub.current_setup(), Some(attempt.peer));
+    let explain = |cause| attempt.explain(&verifier, &cause).within(format!("TCP to {address}"));
     let handshake = async {
         let stream = within(CONNECT_TIMEOUT, TcpStream::connect(address)).await.map_err(explain)?;
-        tls.connect(metered(stream, attempt.traffic, attempt.link.rate_bits_per_second)).await?.map_err(explain)
+        let stream = metered(stream, attempt.hub, attempt.link.rate_bits_per_second);
+        attempt.connect(&verifier, stream).await?.map_err(explain)
     };
     let Some(secured) = attempt.unless_connected(handshake).await else { return Ok(()) };
-    tls.serve(secured?).await
+    attempt.serve(&verifier, secured?).await
 }
 
 fn tcp_peers(setup: &Setup) -> Vec<String> {
@@ -52,7 +45,7 @@ fn tcp_peers(setup: &Setup) -> Vec<String> {
 }
 
 /// Accepts connections. The port is open only while a `tcp` link is configured.
-pub(super) async fn listen(mut hub: HubHandle, address: SocketAddr, traffic: Traffic) {
+pub(super) async fn listen(mut hub: HubHandle, address: SocketAddr) {
     let mut handshakes = Handshakes::new();
     while hub.setup.wait_for(|setup| !tcp_peers(setup).is_empty()).await.is_ok() {
         let mut edits = hub.setup.clone();
@@ -66,7 +59,7 @@ pub(super) async fn listen(mut hub: HubHandle, address: SocketAddr, traffic: Tra
                     continue;
                 };
                 if let Some(permit) = handshakes.admit(from) {
-                    tokio::spawn(answer(hub.clone(), stream, from, permit, traffic.clone()));
+                    tokio::spawn(answer(hub.clone(), stream, from, permit));
                 }
             }
         };
@@ -87,12 +80,10 @@ pub(super) async fn listen(mut hub: HubHandle, address: SocketAddr, traffic: Tra
     }
 }
 
-async fn answer(hub: HubHandle, stream: TcpStream, from: SocketAddr, permit: OwnedSemaphorePermit, traffic: Traffic) {
+async fn answer(hub: HubHandle, stream: TcpStream, from: SocketAddr, permit: OwnedSemaphorePermit) {
     let setup = hub.current_setup();
     let verifier = PeerVerifier::new(setup.clone(), None);
-    let Ok(handshake) = accept(&verifier, metered(stream, &traffic, None), ACCEPT_TIMEOUT).await else {
-        return;
-    };
+    let Ok(handshake) = accept(&verifier, metered(stream, &hub, None), ACCEPT_TIMEOUT).await else { return };
     drop(permit);
     match (handshake, verifier.accepted_peer(), verifier.refused_key()) {
         (Ok(mut secured), Some((peer, _)), _) => {
@@ -100,9 +91,8 @@ async fn answer(hub: HubHandle, stream: TcpStream, from: SocketAddr, permit: Own
             if let TlsStream::Server(server) = &mut secured {
                 server.get_mut().0.bits_per_second = link.rate_bits_per_second;
             }
-            let attempt = Attempt { hub: &hub, traffic: &traffic, peer, link: &link };
-            let tls = TlsSession { attempt: &attempt, verifier: &verifier, advice: &advice(peer) };
-            if let Err(error) = tls.serve(secured).await {
+            let attempt = Attempt { hub: &hub, peer, link: &link };
+            if let Err(error) = attempt.serve(&verifier, secured).await {
                 hub.report(LinkEvent::Failed(peer.to_owned(), error));
             }
         }

@@ -3,7 +3,7 @@
 use redoferry_common::Entry;
 use redoferry_common::config::Mode;
 
-use super::world::{HQ, Stream, World, write};
+use super::world::{HQ, Stream, World};
 use crate::tests::entries::load_chunk;
 
 fn write_load(stream: &mut Stream) {
@@ -21,21 +21,19 @@ fn stuck(world: &mut World) {
 #[test]
 fn small_batches_are_merged_but_not_with_large_ones_or_loads() {
     let mut world = World::new(Mode::Async, &[("a", 5)]);
-    write(&mut world, "a", 3, 10);
+    world.write("a", 3, 10);
     world.change("a", |stream| (0..2).for_each(|_| write_load(stream)));
-    write(&mut world, "a", 2, 10);
-    write(&mut world, "a", 2, 50_000);
-    world.run_until_quiet();
+    world.write("a", 2, 10);
+    world.send("a", 2, 50_000);
     assert_eq!(world.stream("a").spans_arrived, [(1, 3), (4, 5), (6, 7), (8, 8), (9, 9)]);
 }
 
 #[test]
 fn a_merged_batch_is_resumed_though_the_backlog_has_grown() {
     let mut world = World::new(Mode::Async, &[("a", 5)]);
-    write(&mut world, "a", 30, 1000);
+    world.write("a", 30, 1000);
     stuck(&mut world);
-    write(&mut world, "a", 2, 10);
-    world.run_until_quiet();
+    world.send("a", 2, 10);
     assert_eq!(world.stream("a").spans_arrived, [(1, 30), (31, 32)]);
     assert!(world.sent_bytes[HQ] < 15_000);
 }
@@ -43,10 +41,9 @@ fn a_merged_batch_is_resumed_though_the_backlog_has_grown() {
 #[test]
 fn kept_bytes_that_differ_from_the_senders_are_not_built_on() {
     let mut world = World::new(Mode::Async, &[("a", 5)]);
-    write(&mut world, "a", 1, 40_000);
+    world.write("a", 1, 40_000);
     stuck(&mut world);
-    world.change("a", |stream| stream.partial.as_mut().unwrap().bytes[500] ^= 1);
-    world.run_until_quiet();
+    world.run_after("a", |stream| stream.partial.as_mut().unwrap().bytes[500] ^= 1);
     assert!(world.stream("a").inbox[&1] == world.stream("a").written[0] && world.sent_bytes[HQ] > 40_000);
 }
 
@@ -55,10 +52,9 @@ fn a_batch_past_the_sessions_memory_is_read_in_stretches_and_missed_if_it_leaves
     for is_removed in [false, true] {
         let mut world = World::new(Mode::Async, &[("a", 5)]);
         world.sessions[HQ].memory_bytes = 0;
-        write(&mut world, "a", 1, 1_000_000);
+        world.write("a", 1, 1_000_000);
         (0..4).for_each(|step| _ = world.step(step % 2, 100_000));
-        world.change("a", |stream| stream.written.retain(|_| !is_removed));
-        world.run_until_quiet();
+        world.run_after("a", |stream| stream.written.retain(|_| !is_removed));
         assert_eq!(world.sessions[HQ].needs_restart(), is_removed);
         assert!(world.stream("a").inbox.values().eq(&world.stream("a").written));
     }
@@ -67,10 +63,10 @@ fn a_batch_past_the_sessions_memory_is_read_in_stretches_and_missed_if_it_leaves
 #[test]
 fn equal_ranks_share_by_bytes_and_not_by_batches() {
     let mut world = World::new(Mode::Async, &[("large", 5), ("small", 5)]);
-    write(&mut world, "large", 100, 40_000);
+    world.write("large", 100, 40_000);
     // Loads between them keep the small ones from being merged.
     for _ in 0..1000 {
-        write(&mut world, "small", 1, 1000);
+        world.write("small", 1, 1000);
         world.change("small", write_load);
     }
     (0..30).for_each(|step| _ = world.step(step % 2, 100_000));
@@ -87,8 +83,7 @@ fn loads_are_left_to_a_folder_and_the_rest_goes_once_past_the_hole() {
         world.change("a", |stream| stream.room = room);
         for _ in 0..2 {
             world.change("a", write_load);
-            write(&mut world, "a", 1, 10);
-            world.run_until_quiet();
+            world.send("a", 1, 10);
         }
         assert_eq!(world.stream("a").spans_arrived, [(2, 2), (4, 4)]);
         assert_eq!(world.alerts(HQ), "");

@@ -6,9 +6,8 @@ mod world;
 
 use redoferry_common::config::Mode;
 
-use world::{HQ, SHIP, Stream, World, give_order, write};
-
-use super::limits::WINDOW_BYTES;
+use super::frame::WINDOW_BYTES;
+use world::{HQ, SHIP, Stream, World, give_order};
 
 #[test]
 fn everything_arrives_through_cuts_restores_and_full_disks() {
@@ -29,17 +28,16 @@ fn everything_arrives_through_cuts_restores_and_full_disks() {
                     orders_given += 1;
                     world.change("a", |stream| give_order(stream, orders_given));
                 }
-                11..25 => write(&mut world, policy, 1, 1 << random.u32(..16)),
+                11..25 => world.write(policy, 1, 1 << random.u32(..16)),
                 25..40 => world.change(policy, Stream::apply),
                 _ => _ = world.step(random.usize(..2), 1 << random.u32(..17)),
             }
         }
         for policy in ["a", "b", "c"] {
-            write(&mut world, policy, 1, 1);
+            world.write(policy, 1, 1);
             world.change(policy, |stream| stream.is_disk_full = false);
             for _ in 0..100 {
-                world.change(policy, Stream::apply);
-                world.run_until_quiet();
+                world.run_after(policy, Stream::apply);
                 if world.stream(policy).applied.len() == world.stream(policy).written.len() {
                     break;
                 }
@@ -57,22 +55,20 @@ fn everything_arrives_through_cuts_restores_and_full_disks() {
 #[test]
 fn a_tiny_batch_costs_three_bytes_and_its_receipt_seven() {
     let mut world = World::new(Mode::Async, &[("a", 5)]);
-    write(&mut world, "a", 1, 1);
-    world.run_until_quiet();
+    world.send("a", 1, 1);
     world.sent_bytes = [0; 2];
-    write(&mut world, "a", 1, 1);
-    world.run_until_quiet();
+    world.send("a", 1, 1);
     assert_eq!(world.sent_bytes, [world.stream("a").written[1].payload().len() + 3, 7]);
 }
 
 #[test]
 fn an_urgent_stream_overtakes_within_a_batch_and_equals_take_turns() {
     let mut world = World::new(Mode::Async, &[("bulk", 9), ("peer", 9), ("urgent", 1)]);
-    write(&mut world, "bulk", 1, 500_000);
-    write(&mut world, "peer", 1, 30_000);
+    world.write("bulk", 1, 500_000);
+    world.write("peer", 1, 30_000);
     let run = |world: &mut World, steps| (0..steps).for_each(|step| _ = world.step(step % 2, 10_000));
     run(&mut world, 6);
-    write(&mut world, "urgent", 1, 100);
+    world.write("urgent", 1, 100);
     run(&mut world, 4);
     assert_eq!(["urgent", "peer", "bulk"].map(|policy| world.stored(policy)), [1, 0, 0]);
     run(&mut world, 20);
@@ -83,15 +79,12 @@ fn an_urgent_stream_overtakes_within_a_batch_and_equals_take_turns() {
 fn a_full_inbox_holds_one_stream_and_nothing_is_sent_twice() {
     let mut world = World::new(Mode::Async, &[("full", 1), ("free", 9)]);
     world.change("full", |stream| stream.room = 0);
-    write(&mut world, "full", 30, 200_000);
-    world.run_until_quiet();
+    world.send("full", 30, 200_000);
     assert!(world.sent_bytes[HQ] < WINDOW_BYTES);
-    write(&mut world, "free", 1, 10);
-    world.change("full", |stream| give_order(stream, 1));
-    world.run_until_quiet();
+    world.write("free", 1, 10);
+    world.run_after("full", |stream| give_order(stream, 1));
     assert_eq!([world.stored("full"), world.stored("free"), world.stream("full").heard.last_order], [1, 1, 1]);
-    world.change("full", |stream| stream.room = usize::MAX);
-    world.run_until_quiet();
+    world.run_after("full", |stream| stream.room = usize::MAX);
     assert_eq!(world.stored("full"), 30);
     assert!(world.sent_bytes[HQ] < 31 * 200_000);
 }
@@ -99,14 +92,11 @@ fn a_full_inbox_holds_one_stream_and_nothing_is_sent_twice() {
 #[test]
 fn a_restored_target_is_refilled_even_when_the_window_is_shut() {
     let mut world = World::new(Mode::Async, &[("a", 5)]);
-    write(&mut world, "a", 2, 10);
-    world.run_until_quiet();
+    world.send("a", 2, 10);
     world.change("a", Stream::apply);
     world.change("a", |stream| stream.room = 0);
-    write(&mut world, "a", 7, 1 << 20);
-    world.run_until_quiet();
-    world.change("a", |stream| stream.applied.clear());
-    world.run_until_quiet();
+    world.send("a", 7, 1 << 20);
+    world.run_after("a", |stream| stream.applied.clear());
     assert_eq!(world.stored("a"), 3);
 }
 
@@ -114,8 +104,7 @@ fn a_restored_target_is_refilled_even_when_the_window_is_shut() {
 fn sync_waits_for_whole_transactions_to_be_applied_and_for_nothing_else() {
     let mut world = World::new(Mode::Sync, &[("a", 5)]);
     let write_and_run = |world: &mut World, parts: &[bool]| {
-        world.change("a", |stream| parts.iter().for_each(|continues| stream.write(1, *continues)));
-        world.run_until_quiet();
+        world.run_after("a", |stream| parts.iter().for_each(|continues| stream.write(1, *continues)));
         world.stored("a")
     };
     assert_eq!(write_and_run(&mut world, &[false, false, true, true]), 4);
@@ -132,20 +121,17 @@ fn sync_waits_for_whole_transactions_to_be_applied_and_for_nothing_else() {
 fn a_fork_stops_the_stream_at_both_ends_until_the_inbox_moves() {
     let mut world = World::new(Mode::Async, &[("a", 5)]);
     world.change("a", |stream| stream.is_forked = true);
-    write(&mut world, "a", 3, 10);
-    world.run_until_quiet();
+    world.send("a", 3, 10);
     assert!(world.alerts(HQ).contains("A fork") && world.alerts(SHIP).contains("A fork"));
-    world.change("a", |stream| (stream.is_forked, stream.applied) = (false, stream.written[..1].to_vec()));
-    world.run_until_quiet();
+    world.run_after("a", |stream| (stream.is_forked, stream.applied) = (false, stream.written[..1].to_vec()));
     assert_eq!((world.stored("a"), world.alerts(HQ) + &world.alerts(SHIP)), (3, String::new()));
 }
 
 #[test]
 fn entries_that_are_cleaned_up_are_missed_at_both_ends() {
     let mut world = World::new(Mode::Async, &[("a", 5)]);
-    write(&mut world, "a", 3, 10);
-    world.change("a", |stream| stream.purged = 2);
-    world.run_until_quiet();
+    world.write("a", 3, 10);
+    world.run_after("a", |stream| stream.purged = 2);
     assert!(world.stream("a").inbox.is_empty());
     assert!([HQ, SHIP].iter().all(|end| world.alerts(*end).contains("entries 1 to 2")));
 }
@@ -157,9 +143,8 @@ fn a_route_that_one_end_lacks_carries_nothing_and_shows_at_both() {
         world.plans[end].sends.truncate(1);
         world.plans[end].receives.truncate(1);
         world.reconnect();
-        write(&mut world, "agreed", 1, 10);
-        write(&mut world, "secret", 1, 10);
-        world.run_until_quiet();
+        world.write("agreed", 1, 10);
+        world.send("secret", 1, 10);
         assert_eq!([world.stored("agreed"), world.stored("secret")], [1, 0]);
         let expected = format!("{lacking} has no route for hq/secret to ship");
         assert!(world.alerts(HQ).contains(&expected) && world.alerts(SHIP).contains(&expected));
@@ -170,8 +155,7 @@ fn a_route_that_one_end_lacks_carries_nothing_and_shows_at_both() {
 fn a_fork_is_no_longer_refused_if_the_reset_comes_in_the_same_instant() {
     let mut world = World::new(Mode::Async, &[("a", 5)]);
     world.change("a", |stream| (stream.is_forked, stream.jumps_next) = (true, true));
-    write(&mut world, "a", 3, 10);
-    world.run_until_quiet();
+    world.send("a", 3, 10);
     assert_eq!(world.stored("a"), 3);
 }
 
@@ -179,10 +163,8 @@ fn a_fork_is_no_longer_refused_if_the_reset_comes_in_the_same_instant() {
 fn a_session_ends_once_what_was_refused_has_left_the_queue() {
     let mut world = World::new(Mode::Async, &[("a", 5)]);
     world.change("a", |stream| stream.is_forked = true);
-    write(&mut world, "a", 3, 10);
-    world.run_until_quiet();
+    world.send("a", 3, 10);
     assert!(!world.sessions[HQ].needs_restart());
-    world.change("a", |stream| stream.written.truncate(1));
-    world.run_until_quiet();
+    world.run_after("a", |stream| stream.written.truncate(1));
     assert!(world.sessions[HQ].needs_restart());
 }

@@ -3,13 +3,12 @@
 use redoferry_common::config::Mode;
 use redoferry_common::{Receipt, StreamPosition};
 
-use super::world::{HQ, SHIP, World, give_order, write};
+use super::world::{HQ, SHIP, World, give_order};
 use crate::session::frame::{Frame, FromReceiver, FromSender};
 
 fn reached() -> World {
     let mut world = World::new(Mode::Async, &[("a", 5)]);
-    write(&mut world, "a", 1, 10);
-    world.run_until_quiet();
+    world.send("a", 1, 10);
     world
 }
 
@@ -59,7 +58,7 @@ fn limits_and_routes_are_enforced() {
 #[test]
 fn an_unreadable_batch_is_refused_once_and_shows_at_both_ends() {
     let mut world = reached();
-    write(&mut world, "a", 1, 10);
+    world.write("a", 1, 10);
     world.step(HQ, 1000);
     *world.lines[HQ].back_mut().unwrap() ^= 1;
     world.run_until_quiet();
@@ -72,7 +71,7 @@ fn garbled_bytes_never_cause_a_panic_or_alter_a_payload() {
     for seed in 0..2000 {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut world = World::new(Mode::Async, &[("a", 5)]);
-        write(&mut world, "a", 3, 10);
+        world.write("a", 3, 10);
         world.change("a", |stream| give_order(stream, 1));
         let steps = random.usize(1..6);
         (0..steps).for_each(|step| _ = world.step(step % 2, 1000));

@@ -7,10 +7,7 @@ use redoferry_common::config::Mode;
 use redoferry_common::{Batch, Entry, Error, Instruction, Order, Receipt, Result, StreamName, StreamPosition};
 use redoferry_queue::{Arrival, Delivery, OutStream, Partial};
 
-use crate::session::machine::Session;
-use crate::session::plan::{OutboundStream, RoutePlan};
-use crate::session::resume::KeepPartials;
-use crate::session::store::SessionStore;
+use crate::session::{KeepPartials, OutboundStream, RoutePlan, Session, SessionStore};
 use crate::tests::entries::{stream_name, transaction};
 
 const IDENTITY: u64 = 0x1234_5678_9abc_def0;
@@ -184,10 +181,8 @@ impl World {
     /// Streams from hq to ship, each with its rank.
     pub(super) fn new(mode: Mode, streams: &[(&str, u8)]) -> Self {
         let name = |policy: &str| stream_name("hq", policy);
-        let sends = streams
-            .iter()
-            .map(|&(policy, rank)| OutboundStream { name: name(policy), rank, mode, skips_loads: false })
-            .collect();
+        let outbound = |&(policy, rank)| OutboundStream { name: name(policy), rank, mode, skips_loads: false };
+        let sends = streams.iter().map(outbound).collect();
         let receives = streams.iter().map(|(policy, _)| name(policy)).collect();
         let plans = [
             RoutePlan { node: "hq".into(), peer: "ship".into(), sends, receives: vec![] },
@@ -205,6 +200,22 @@ impl World {
             session.outbox_changed();
             session.inbox_changed();
         }
+    }
+
+    /// Makes a change, and runs until the link is quiet.
+    pub(super) fn run_after(&mut self, policy: &str, change: impl FnOnce(&mut Stream)) {
+        self.change(policy, change);
+        self.run_until_quiet();
+    }
+
+    pub(super) fn write(&mut self, policy: &str, batches: usize, bytes: usize) {
+        self.change(policy, |stream| (0..batches).for_each(|_| stream.write(bytes, false)));
+    }
+
+    /// Writes batches, and runs until the link is quiet.
+    pub(super) fn send(&mut self, policy: &str, batches: usize, bytes: usize) {
+        self.write(policy, batches, bytes);
+        self.run_until_quiet();
     }
 
     pub(super) fn stream(&self, policy: &str) -> std::cell::Ref<'_, Stream> {
@@ -246,8 +257,4 @@ impl World {
 
 pub(super) fn give_order(stream: &mut Stream, id: u64) {
     stream.orders.push(Order { id, identity: 1, instruction: Instruction::Retry, given_by: "dba@hq".into() });
-}
-
-pub(super) fn write(world: &mut World, policy: &str, batches: usize, bytes: usize) {
-    world.change(policy, |stream| (0..batches).for_each(|_| stream.write(bytes, false)));
 }

@@ -5,9 +5,9 @@ use std::fs;
 use redoferry_common::{Chunk, ChunkPurpose, ControlEvent, Entry, Instruction, Order};
 
 use super::pair::{Kind, Pair};
-use crate::keys::{generate_key, next_key_file};
 use crate::tests::entries::{changes, commit, load_chunk, stock, stream_name};
 use crate::tests::site::{Site, wait_until};
+use crate::{generate_key, next_key_file};
 
 /// Edits the site's `nodes.toml`, and returns once that is in force.
 ///
@@ -78,12 +78,8 @@ pub(crate) fn rows_for_another_destination_are_not_sent(kind: Kind) {
     let pair = Pair::started(kind);
     let chunk = |audience: &str, continues| {
         let rows = load_chunk(changes(1, if audience == "ship" { 10 } else { 500_000 }));
-        Entry::Chunk(Box::new(Chunk {
-            purpose: ChunkPurpose::Repair,
-            audience: Some(audience.into()),
-            continues,
-            ..rows
-        }))
+        let audience = Some(audience.into());
+        Entry::Chunk(Box::new(Chunk { purpose: ChunkPurpose::Repair, audience, continues, ..rows }))
     };
     let beat = |scn| Entry::from(ControlEvent::Heartbeat { through: redoferry_common::LogPosition(scn) });
     commit(&pair.hq.outbox, "stock", 3, |first| match first {

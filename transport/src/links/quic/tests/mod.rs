@@ -10,11 +10,10 @@ use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::{ClientConfig, Endpoint, ServerConfig, TokioRuntime, TransportConfig};
 use tokio::time::{Instant, timeout_at};
 
+use crate::PeerVerifier;
+use crate::tests::entries::stream_name;
 use network::SimPath;
 use pair::{ADDRESS, HQ, Pair, SHIP, stated};
-
-use crate::tests::entries::stream_name;
-use crate::tls::PeerVerifier;
 
 const RADIO: SimPath = SimPath::new(64_000, 1000, 0.05);
 /// Long enough for chance to even out.

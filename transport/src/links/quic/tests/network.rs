@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep_until};
 const HEADER_BYTES: usize = 28;
 
 /// The same in each direction.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct SimPath {
     pub(super) bits_per_second: u64,
     pub(super) round_trip: Duration,
@@ -35,9 +35,10 @@ impl SimPath {
 
 type Datagram = (SocketAddr, Vec<u8>);
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(super) struct SimNetwork(Arc<Mutex<State>>);
 
+#[derive(Debug)]
 pub(super) struct State {
     path: SimPath,
     random: fastrand::Rng,
@@ -80,17 +81,12 @@ impl SimNetwork {
     }
 }
 
+#[derive(Debug)]
 struct Socket {
     network: SimNetwork,
     address: SocketAddr,
     own: UnboundedSender<Datagram>,
     arrivals: Mutex<UnboundedReceiver<Datagram>>,
-}
-
-impl std::fmt::Debug for Socket {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.address.fmt(out)
-    }
 }
 
 #[derive(Debug)]

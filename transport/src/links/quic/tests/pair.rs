@@ -1,7 +1,6 @@
 //! Two nodes on a simulated line, with real queues, hubs, sessions and QUIC. The test's task stands in for the hubs'
 //! threads.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,12 +10,9 @@ use tokio::time::{Instant, sleep};
 
 use super::network::{SimNetwork, SimPath};
 use crate::hub::Hub;
-use crate::links::quic::dial::Network;
-use crate::links::quic::link::run_on;
-use crate::links::quic::listener::Listener;
+use crate::links::quic::{Listener, run_on};
 use crate::tests::entries::stream_name;
 use crate::tests::site::Site;
-use crate::traffic::Traffic;
 
 /// hq sends `urgent`, of rank 1, and `bulk`, of rank 9, to ship.
 pub(super) const HQ: usize = 0;
@@ -46,13 +42,8 @@ impl Pair {
             site.write_policy("urgent", "hq", &["ship"], "rank = 1");
             site.write_policy("bulk", "hq", &["ship"], "rank = 9");
         }
-        Self {
-            network: SimNetwork::new(path),
-            step_every: path.time_for(1200).clamp(Duration::from_millis(20), Duration::from_millis(500)),
-            listening_end,
-            hubs: [None, None],
-            sites,
-        }
+        let step_every = path.time_for(1200).clamp(Duration::from_millis(20), Duration::from_millis(500));
+        Self { network: SimNetwork::new(path), step_every, listening_end, hubs: [None, None], sites }
     }
 
     pub(super) fn started(mut self) -> Self {
@@ -64,15 +55,13 @@ impl Pair {
     pub(super) fn restart(&mut self, end: usize) {
         self.network.unplug(end);
         let setup = self.sites[end].setup();
-        let traffic = Traffic::default();
         let (hub, handle) = Hub::open(LiveConfig::fixed((*setup.config).clone()), setup).unwrap();
         let listener = (end == self.listening_end).then(|| {
             let socket = self.network.socket(end, ADDRESS.parse().ok());
-            Listener::over(socket, &handle.current_setup(), &traffic).unwrap()
+            Listener::over(socket, &handle).unwrap()
         });
         let network = self.network.clone();
-        let bind_towards = Arc::new(move |_: SocketAddr| Ok(network.socket(end, None)));
-        tokio::spawn(run_on(handle, listener, Network { bind_towards, traffic }));
+        tokio::spawn(run_on(handle, listener, Arc::new(move |_| Ok(network.socket(end, None)))));
         self.hubs[end] = Some(hub);
     }
 

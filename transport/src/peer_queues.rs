@@ -1,18 +1,20 @@
-//! What this node has to send to one peer: its own streams from the outbox, and relayed streams from the inbox.
+//! The queues as the links to one peer use them. Own streams are sent from the outbox, and relayed ones from the inbox.
 //!
 //! Every kind of link reads its batches here, so no link can send a destination the rows that are addressed to another.
 
 use redoferry_common::config::Route;
 use redoferry_common::{Batch, Error, Order, Receipt, ReceiptVersion, Result, StreamName};
-use redoferry_queue::{Delivery, Inbox, OutStream, Outbox, WriteOutcome};
+use redoferry_queue::{Arrival, Delivery, Inbox, OutStream, Outbox, Partial, WriteOutcome};
 
-use crate::setup::Setup;
+use crate::session::SessionStore;
+use crate::{LinkStatus, Setup};
 
 #[derive(Clone, Copy)]
-pub(crate) struct SendSource<'a> {
+pub(crate) struct PeerQueues<'a> {
     pub(crate) setup: &'a Setup,
     pub(crate) outbox: &'a Outbox,
     pub(crate) inbox: &'a Inbox,
+    pub(crate) status: &'a LinkStatus,
     pub(crate) peer: &'a str,
 }
 
@@ -23,15 +25,7 @@ enum Location {
     Inbox(StreamName),
 }
 
-impl SendSource<'_> {
-    /// Finds a stream that the plan sends to the peer. A relayed stream has a negative id.
-    pub(crate) fn stream(&self, name: &StreamName) -> Result<Option<OutStream>> {
-        let Some((id, route)) = self.setup.relayed_route_sent_as(name, self.peer) else {
-            return self.outbox.stream(&name.policy);
-        };
-        self.relayed_stream(id, route)
-    }
-
+impl PeerQueues<'_> {
     /// Reads the stream's head and purge position again.
     pub(crate) fn refreshed(&self, stream: &OutStream) -> Result<Option<OutStream>> {
         match self.setup.relayed_route(stream.id) {
@@ -64,40 +58,10 @@ impl SendSource<'_> {
         Ok((location, &route.to))
     }
 
-    pub(crate) fn batch_holding(&self, stream: &OutStream, entry: u64) -> Result<Option<Batch>> {
-        match self.location(stream)? {
-            (Location::Outbox(id), to) => {
-                self.outbox.batch_holding(id, entry)?.map(|batch| batch.only_for(to)).transpose()
-            }
-            (Location::Inbox(lane), _) => self.inbox.batch_holding(&lane, entry),
-        }
-    }
-
-    /// Whether an operator has paused the stream. A pause stops entries, but not orders and receipts.
-    pub(crate) fn is_paused(&self, stream: &OutStream) -> Result<bool> {
-        let (Location::Outbox(_), to) = self.location(stream)? else { return Ok(false) };
-        let name = StreamName { origin: self.setup.config.node.clone(), policy: stream.policy.clone() };
-        Ok(self.outbox.pause_of(&name, to)?.is_some())
-    }
-
-    pub(crate) fn orders(&self, stream: &OutStream) -> Result<Vec<Order>> {
-        match self.location(stream)? {
-            (Location::Outbox(id), to) => self.outbox.orders(id, to),
-            (Location::Inbox(lane), _) => self.inbox.relayed_orders(&lane),
-        }
-    }
-
     pub(crate) fn delivery(&self, stream: &OutStream) -> Result<Delivery> {
         match self.location(stream)? {
             (Location::Outbox(id), to) => self.outbox.delivery(id, to),
             (Location::Inbox(lane), _) => self.inbox.onward(&lane),
-        }
-    }
-
-    pub(crate) fn record_receipt(&self, stream: &OutStream, receipt: &Receipt) -> Result<Delivery> {
-        match self.location(stream)? {
-            (Location::Outbox(id), to) => self.outbox.record_receipt(id, to, receipt),
-            (Location::Inbox(lane), _) => self.inbox.record_onward_receipt(&lane, receipt),
         }
     }
 
@@ -112,12 +76,79 @@ impl SendSource<'_> {
             (Location::Inbox(lane), _) => self.inbox.record_carried_onward_receipt(&lane, receipt, follows),
         }
     }
+}
+
+impl SessionStore for PeerQueues<'_> {
+    /// Finds a stream that the plan sends to the peer. A relayed stream has a negative id.
+    fn out_stream(&self, name: &StreamName) -> Result<Option<OutStream>> {
+        let Some((id, route)) = self.setup.relayed_route_sent_as(name, self.peer) else {
+            return self.outbox.stream(&name.policy);
+        };
+        self.relayed_stream(id, route)
+    }
+
+    fn batch_holding(&self, stream: &OutStream, entry: u64) -> Result<Option<Batch>> {
+        match self.location(stream)? {
+            (Location::Outbox(id), to) => {
+                self.outbox.batch_holding(id, entry)?.map(|batch| batch.only_for(to)).transpose()
+            }
+            (Location::Inbox(lane), _) => self.inbox.batch_holding(&lane, entry),
+        }
+    }
+
+    /// Whether an operator has paused the stream. A pause stops entries, but not orders and receipts.
+    fn is_paused(&self, stream: &OutStream) -> Result<bool> {
+        let (Location::Outbox(_), to) = self.location(stream)? else { return Ok(false) };
+        let name = StreamName { origin: self.setup.config.node.clone(), policy: stream.policy.clone() };
+        Ok(self.outbox.pause_of(&name, to)?.is_some())
+    }
+
+    fn orders(&self, stream: &OutStream) -> Result<Vec<Order>> {
+        match self.location(stream)? {
+            (Location::Outbox(id), to) => self.outbox.orders(id, to),
+            (Location::Inbox(lane), _) => self.inbox.relayed_orders(&lane),
+        }
+    }
+
+    fn record_receipt(&self, stream: &OutStream, receipt: &Receipt) -> Result<Delivery> {
+        self.status.purge_wanted.raise();
+        let recorded = match self.location(stream)? {
+            (Location::Outbox(id), to) => self.outbox.record_receipt(id, to, receipt),
+            (Location::Inbox(lane), _) => self.inbox.record_onward_receipt(&lane, receipt),
+        };
+        recorded.inspect(|_| self.status.stored.raise())
+    }
+
+    fn receipt(&self, name: &StreamName) -> Result<Receipt> {
+        self.inbox.receipt(name)
+    }
+
+    fn store(&self, name: &StreamName, batches: &[Batch]) -> Result<Vec<Arrival>> {
+        let arrivals = self.inbox.store(name, batches, self.setup.config.queue.inbox_limit_bytes)?;
+        if arrivals.contains(&Arrival::Stored) {
+            self.status.stored.raise();
+        }
+        Ok(arrivals)
+    }
 
     /// Stores an order from the peer, either for apply or for the next hop.
-    pub(crate) fn store_order(&self, name: &StreamName, order: &Order) -> Result<()> {
-        match self.setup.config.routes_through().any(|route| route.lane() == *name) {
+    fn store_order(&self, name: &StreamName, order: &Order) -> Result<()> {
+        let stored = match self.setup.config.routes_through().any(|route| route.lane() == *name) {
             true => self.inbox.store_relayed_order(name, order),
             false => self.inbox.store_order(name, order),
-        }
+        };
+        stored.inspect(|()| self.status.stored.raise())
+    }
+
+    fn partial(&self, name: &StreamName) -> Result<Option<Partial>> {
+        self.inbox.partial(name)
+    }
+
+    fn keep_partial(&self, name: &StreamName, partial: &Partial, start: usize) -> Result<()> {
+        self.inbox.keep_partial(name, partial, start)
+    }
+
+    fn drop_partial(&self, name: &StreamName) -> Result<()> {
+        self.inbox.drop_partial(name)
     }
 }

@@ -1,7 +1,26 @@
-//! What a session needs from the queues.
+//! What a session is given: the routes between the two nodes, and access to this node's queues.
 
+use redoferry_common::config::Mode;
 use redoferry_common::{Batch, Order, Receipt, Result, StreamName};
 use redoferry_queue::{Arrival, Delivery, OutStream, Partial};
+
+/// The streams that this node routes to and from one peer. The plan is fixed for a whole session.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RoutePlan {
+    pub node: String,
+    pub peer: String,
+    pub sends: Vec<OutboundStream>,
+    pub receives: Vec<StreamName>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct OutboundStream {
+    pub name: StreamName,
+    pub rank: u8,
+    pub mode: Mode,
+    /// Whether sessions leave the batches of loads to a folder link.
+    pub skips_loads: bool,
+}
 
 /// The queues, as one session sees them.
 pub trait SessionStore {
