@@ -2,14 +2,17 @@
 
 use foldhash::HashMap;
 use memchr::memmem;
-use redoferry_capture::source::{RowAction, RowChange, RowId, RowOp, TableView, overlaid};
+use redoferry_capture::source::{LiveTables, RowAction, RowChange, RowId, RowOp, overlaid};
 use redoferry_common::{Cell, DataType, Error, LOB_PIECE_BYTES, Op, Result, TableId, Value};
 use redoferry_oracle::{Flow, Select, Session, values};
 
 use crate::buffer::{Action, Linkage, OpenTransaction, Record};
 use crate::reader::RedoReader;
 
+#[derive(Default)]
 pub(crate) struct LobCoalescer {
+    /// The finished changes, which the caller takes.
+    pub changes: Vec<RowChange>,
     /// The newest change. The statement's next records may still be merged into it.
     pending: Option<RowChange>,
     /// The compared columns of the row after the statement. Worked out when a LOB record first needs them.
@@ -23,38 +26,26 @@ pub(crate) struct LobCoalescer {
 
 impl LobCoalescer {
     pub(crate) fn new(transaction: &mut OpenTransaction) -> Self {
-        let whole_runs = std::mem::take(&mut transaction.whole_runs);
-        let by_rowid = transaction.needs_rowids.then(HashMap::default);
-        Self {
-            pending: None,
-            identity: None,
-            lengths: Vec::new(),
-            by_rowid,
-            whole_runs: whole_runs.into_iter().collect(),
-        }
+        let whole_runs = transaction.whole_runs.drain(..).collect();
+        Self { by_rowid: transaction.needs_rowids.then(HashMap::default), whole_runs, ..Self::default() }
     }
 
-    pub(crate) fn finish(&mut self, out: &mut Vec<RowChange>) {
-        out.extend(self.pending.take());
+    pub(crate) fn finish(&mut self) {
+        self.changes.extend(self.pending.take());
     }
 
-    pub(crate) fn add<'a>(
-        &mut self,
-        mut record: Record,
-        views: impl Iterator<Item = &'a TableView> + Clone,
-        reader: &mut dyn RedoReader,
-        out: &mut Vec<RowChange>,
-    ) -> Result<()> {
+    pub(crate) fn add(&mut self, mut record: Record, live: &LiveTables, reader: &mut dyn RedoReader) -> Result<()> {
         if let Action::Unreadable { cause } = record.action {
             return Err(Error::failed(cause));
         }
         if matches!(record.action, Action::Unpublished(_) | Action::End) {
             if record.link == Linkage::StartsStatement {
-                self.finish(out);
+                self.finish();
             }
             return Ok(());
         }
-        let compared = || views.clone().flat_map(|view| &view.compared);
+        let table = record.table;
+        let compared = || live.views_of(table).flat_map(|view| &view.compared);
         let identity = |before: &[Cell], set: &[Cell]| {
             let value = |id: u16| Cell::find(set, id).or(Cell::find(before, id)).cloned().unwrap_or(Value::Null);
             compared().map(|id| Cell::new(*id, value(*id))).collect::<Vec<_>>()
@@ -68,54 +59,44 @@ impl LobCoalescer {
                 record.before = self.identity.clone().unwrap_or_default();
             }
             _ => {
-                self.finish(out);
+                self.finish();
                 self.identity = None;
                 self.lengths.clear();
                 let lacks_key = |before: &[Cell]| compared().any(|id| Cell::find(before, *id).is_none());
                 if record.action != Action::Row(RowOp::Insert) && lacks_key(&record.before) {
-                    record.before = overlaid(
-                        &self.identify(&record, views.clone(), reader.session().map(|(session, _)| session))?,
-                        &record.before,
-                    );
+                    record.before = overlaid(&self.identify(&record, live, reader)?, &record.before);
                 }
                 if let (Some(by_rowid), Some(rowid)) = (&mut self.by_rowid, record.rowid) {
                     by_rowid.insert((record.table, rowid), identity(&record.before, &record.set));
                 }
             }
         }
-        self.merge(record, out);
+        self.merge(record);
         Ok(())
     }
 
     /// Finds the key of a change whose WHERE clause lacks it: in an earlier change of the transaction, or in the table.
-    fn identify<'a>(
-        &self,
-        record: &Record,
-        views: impl Iterator<Item = &'a TableView>,
-        session: Option<&mut dyn Session>,
-    ) -> Result<Vec<Cell>> {
+    fn identify(&self, record: &Record, live: &LiveTables, reader: &mut dyn RedoReader) -> Result<Vec<Cell>> {
         let known = record.rowid.and_then(|rowid| self.by_rowid.as_ref()?.get(&(record.table, rowid)));
-        match (known, record.rowid, session) {
+        match (known, record.rowid, reader.session()) {
             (Some(cells), ..) => Ok(cells.clone()),
-            (None, Some(rowid), Some(session)) => read_by_rowid(session, views, rowid, record.scn),
+            (None, Some(rowid), Some((session, _))) => read_by_rowid(session, live, record, rowid),
             _ => Err(Error::failed(
                 "redo doesn't say which row changed, because the old values of the key were not logged",
             )),
         }
     }
 
-    fn merge(&mut self, record: Record, out: &mut Vec<RowChange>) {
+    fn merge(&mut self, record: Record) {
         let Record { table, rowid, statement_op, action, before, mut set, .. } = record;
         let statement_op = statement_op.unwrap_or(RowOp::Update);
         let column = set.first().map_or(0, |cell| cell.column);
         let known_length = self.lengths.iter().find(|(id, _)| *id == column).map(|(_, length)| *length);
         // LogMiner does not double the quotes of a 32K string. In case some release does, a value with two quotes in a
         // row is checked against the table.
+        let has_two_quotes = |cell: &Cell| cell.value.content().is_some_and(|text| memmem::find(text, b"''").is_some());
         let may_be_escaped = matches!(action, Action::Document { kind: DataType::Varchar | DataType::NVarchar })
-            && set
-                .first()
-                .and_then(|cell| cell.value.content())
-                .is_some_and(|text| memmem::find(text, b"''").is_some());
+            && set.first().is_some_and(has_two_quotes);
         let action = match action {
             Action::Row(RowOp::Insert) => RowAction::Apply(Op::Insert),
             Action::Row(RowOp::Delete) => RowAction::Apply(Op::Delete),
@@ -151,9 +132,9 @@ impl LobCoalescer {
         let check =
             may_be_escaped.then(|| RowChange { action, before: change.before.clone(), set: Vec::new(), ..change });
         if !self.pending.as_mut().is_some_and(|pending| try_merge(pending, &change)) {
-            out.extend(self.pending.replace(change));
+            self.changes.extend(self.pending.replace(change));
         }
-        out.extend(check.and_then(|check| self.pending.replace(check)));
+        self.changes.extend(check.and_then(|check| self.pending.replace(check)));
     }
 }
 
@@ -198,17 +179,13 @@ fn try_merge(pending: &mut RowChange, change: &RowChange) -> bool {
 }
 
 /// Reads the compared columns of a row as it was when a transaction first changed it.
-fn read_by_rowid<'a>(
-    session: &mut dyn Session,
-    views: impl Iterator<Item = &'a TableView>,
-    rowid: RowId,
-    scn: u64,
-) -> Result<Vec<Cell>> {
+fn read_by_rowid(session: &mut dyn Session, live: &LiveTables, record: &Record, rowid: RowId) -> Result<Vec<Cell>> {
     let mut cells = Vec::new();
-    for view in views {
+    for view in live.views_of(record.table) {
         let columns: Vec<_> = view.compared.iter().filter_map(|id| view.schema.column(*id)).collect();
-        let (mut select, mut row) = (Select::new(columns.iter().copied(), &view.schema.name.quoted(), Some(scn)), None);
+        let mut select = Select::new(columns.iter().copied(), &view.schema.name.quoted(), Some(record.scn));
         select.clauses.push(" WHERE ROWID = ").bind(str::from_utf8(&rowid.0).unwrap_or_default());
+        let mut row = None;
         session.select(&select, &mut |found| {
             row = Some(found);
             Ok(Flow::Continue)

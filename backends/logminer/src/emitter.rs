@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 
 use redoferry_capture::source::{Author, Doubt, Event, LiveTables, SchemaChange, Store, log_lost, restart_fix};
-use redoferry_common::config::CaptureSettings;
 use redoferry_common::{Class, Commit, Error, LogPosition, Result, TableId, TableName};
 use redoferry_oracle::Session;
 
@@ -21,6 +20,15 @@ struct Yielding {
     coalescer: LobCoalescer,
     /// The tables that this transaction's DDL changed. Their rows are Oracle's internal work, and are skipped.
     under_ddl: Vec<TableId>,
+}
+
+/// The other parts of the source, and the tables that the streams publish.
+pub(crate) struct Context<'a> {
+    pub buffer: &'a mut TransactionBuffer,
+    pub tables: &'a mut TableRegistry,
+    pub reader: &'a mut dyn RedoReader,
+    pub live: &'a LiveTables<'a>,
+    pub store: &'a mut Store,
 }
 
 #[derive(Default)]
@@ -46,30 +54,27 @@ impl Emitter {
         self.pass = Some((through, result));
     }
 
-    pub(crate) fn next_event(
-        &mut self,
-        buffer: &mut TransactionBuffer,
-        tables: &mut TableRegistry,
-        reader: &mut dyn RedoReader,
-        live: &LiveTables,
-        store: &mut Store,
-    ) -> Result<Option<Event>> {
+    pub(crate) fn next_event(&mut self, context: &mut Context) -> Result<Option<Event>> {
         while self.ready.is_empty() {
             let Some((through, result)) = &mut self.pass else { return Ok(None) };
             if let Some(mut yielding) = self.yielding.take() {
-                match yielding.transaction.take_oldest(store)? {
-                    Some(records) => self.yield_changes(yielding, records, reader, live)?,
-                    None => self.yield_commit(yielding, tables, reader, live)?,
+                match yielding.transaction.take_oldest(context.store)? {
+                    Some(records) => self.yield_changes(yielding, records, context)?,
+                    None => {
+                        let Yielding { transaction: OpenTransaction { tables, effects, .. }, commit, .. } = yielding;
+                        let schema_changes = self.schema_changes(effects, Some(commit.position), context)?;
+                        self.ready.push_back(Ok(Event::Commit { tables, schema_changes }));
+                    }
                 }
-            } else if let Some((transaction, ending)) = buffer.take_ended(through.0) {
-                self.open(transaction, ending, tables, reader, store);
+            } else if let Some((transaction, ending)) = context.buffer.take_ended(through.0) {
+                self.open(transaction, ending, context);
             } else if !result.effects.is_empty() {
                 let effects = std::mem::take(&mut result.effects);
-                let changes = self.schema_changes(effects, None, tables, reader, live)?;
+                let changes = self.schema_changes(effects, None, context)?;
                 self.ready.push_back(Ok(Event::SchemaChanges(changes)));
             } else {
                 let names = Vec::from_iter(result.new_tables.iter().map(|table| table.layout.name.clone()));
-                result.new_tables.drain(..).for_each(|table| _ = tables.register(table));
+                result.new_tables.drain(..).for_each(|table| _ = context.tables.register(table));
                 self.ready.extend((!names.is_empty()).then_some(Ok(Event::TablesAppeared(names))));
                 self.pass = None;
             }
@@ -77,27 +82,20 @@ impl Emitter {
         self.ready.pop_front().transpose()
     }
 
-    fn open(
-        &mut self,
-        mut transaction: OpenTransaction,
-        ending: TransactionEnd,
-        tables: &TableRegistry,
-        reader: &dyn RedoReader,
-        store: &mut Store,
-    ) {
+    fn open(&mut self, mut transaction: OpenTransaction, ending: TransactionEnd, context: &mut Context) {
         let commit = ending.commit;
         let begin =
             Event::Begin { commit, author: if transaction.is_applied() { Author::Apply } else { Author::Application } };
-        match self.should_yield(&transaction, ending, reader, &tables.config().capture) {
+        match self.should_yield(&transaction, ending, context) {
             // The error follows a `Begin`, so that the engine still publishes the earlier transactions.
             Err(error) => self.ready.extend([Ok(begin), Err(error)]),
-            Ok(false) => transaction.discard_records(store),
+            Ok(false) => transaction.discard_records(context.store),
             Ok(true) if transaction.tables.is_empty() && transaction.effects.is_empty() => {}
             Ok(true) if ending.is_rolled_back => {
                 self.ready.extend([Ok(begin), Ok(Event::Rollback { tables: transaction.tables })]);
             }
             Ok(true) => {
-                let under_ddl = transaction.effects.iter().filter_map(|effect| effect.table(tables)).collect();
+                let under_ddl = transaction.effects.iter().filter_map(|effect| effect.table(context.tables)).collect();
                 let coalescer = LobCoalescer::new(&mut transaction);
                 self.yielding = Some(Yielding { transaction, commit, coalescer, under_ddl });
                 self.ready.push_back(Ok(begin));
@@ -106,19 +104,14 @@ impl Emitter {
     }
 
     /// Checks a transaction's START and commit order. The checks do not use the redo position, so they catch its bugs.
-    fn should_yield(
-        &mut self,
-        transaction: &OpenTransaction,
-        ending: TransactionEnd,
-        reader: &dyn RedoReader,
-        settings: &CaptureSettings,
-    ) -> Result<bool> {
-        let (start_bounds, scn) = (reader.start_bounds(), ending.commit.position);
+    fn should_yield(&mut self, transaction: &OpenTransaction, end: TransactionEnd, context: &Context) -> Result<bool> {
+        let (reader, settings) = (&context.reader, &context.tables.config().capture);
+        let (start_bounds, scn) = (reader.start_bounds(), end.commit.position);
         let has_work = transaction.has_records() || !transaction.effects.is_empty();
         if scn <= start_bounds.skip_through_scn && start_bounds.skip_through_scn > LogPosition::ZERO {
             return Ok(false);
         }
-        if ending.is_rolled_back {
+        if end.is_rolled_back {
             return Ok(true);
         }
         if transaction.start_scn.is_none() {
@@ -136,15 +129,9 @@ impl Emitter {
             }
             return Ok(false);
         }
-        if has_work
-            && scn < self.newest_commit
-            && reader.needs_strict_order()
-            && settings.accept_late_commit != Some(scn.0)
-        {
-            let message = format!(
-                "it commits below SCN {}, which is already published: a redo thread was late",
-                self.newest_commit
-            );
+        let newest = self.newest_commit;
+        if has_work && scn < newest && reader.needs_strict_order() && settings.accept_late_commit != Some(scn.0) {
+            let message = format!("it commits below SCN {newest}, which is already published: a redo thread was late");
             return Err(Error::failed(message).fix(format!(
                 "nothing is lost; set `accept_late_commit = {scn}` under [capture] and restart to send it out of order, \
                  and `strict_commit_order = true` to rule this out"
@@ -156,18 +143,13 @@ impl Emitter {
         Ok(true)
     }
 
-    fn yield_changes(
-        &mut self,
-        mut yielding: Yielding,
-        records: Vec<Record>,
-        reader: &mut dyn RedoReader,
-        live: &LiveTables,
-    ) -> Result<()> {
-        let mut changes = Vec::with_capacity(records.len());
+    fn yield_changes(&mut self, mut yielding: Yielding, records: Vec<Record>, context: &mut Context) -> Result<()> {
+        yielding.coalescer.changes.reserve(records.len());
         for record in records.into_iter().filter(|record| !yielding.under_ddl.contains(&record.table)) {
-            let (views, scn) = (live.views_of(record.table), record.scn);
-            let Some(table) = views.clone().next().map(|view| &view.schema.name) else { continue };
-            let added = yielding.coalescer.add(record, views, reader, &mut changes);
+            let Some(table) = context.live.views_of(record.table).next().map(|view| &view.schema.name) else {
+                continue;
+            };
+            let (scn, added) = (record.scn, yielding.coalescer.add(record, context.live, context.reader));
             match added.map_err(|error| error.within(format!("the change at SCN {scn}"))) {
                 Ok(()) => {}
                 Err(error) if error.class() == Class::Transient => return Err(error.within(table)),
@@ -178,23 +160,10 @@ impl Emitter {
             }
         }
         if !yielding.transaction.has_records() {
-            yielding.coalescer.finish(&mut changes);
+            yielding.coalescer.finish();
         }
-        self.ready.push_front(Ok(Event::Changes(changes)));
+        self.ready.push_front(Ok(Event::Changes(std::mem::take(&mut yielding.coalescer.changes))));
         self.yielding = Some(yielding);
-        Ok(())
-    }
-
-    fn yield_commit(
-        &mut self,
-        yielding: Yielding,
-        tables: &TableRegistry,
-        reader: &mut dyn RedoReader,
-        live: &LiveTables,
-    ) -> Result<()> {
-        let Yielding { transaction, commit, .. } = yielding;
-        let schema_changes = self.schema_changes(transaction.effects, Some(commit.position), tables, reader, live)?;
-        self.ready.push_back(Ok(Event::Commit { tables: transaction.tables, schema_changes }));
         Ok(())
     }
 
@@ -203,13 +172,12 @@ impl Emitter {
         &mut self,
         effects: Vec<DdlEffect>,
         commit_scn: Option<LogPosition>,
-        tables: &TableRegistry,
-        reader: &mut dyn RedoReader,
-        live: &LiveTables,
+        context: &mut Context,
     ) -> Result<Vec<SchemaChange>> {
+        let Context { tables, reader, live, .. } = context;
         // A table that will be reloaded from a later catalog is not harmed by earlier DDL.
         let is_superseded = |name: &TableName| {
-            let known = tables.named(&name.owner, &name.name).map(|id| tables.get(id)).zip(commit_scn);
+            let known = tables.find(name).zip(commit_scn);
             known.is_some_and(|(table, scn)| scn.0 <= table.known_from_scn && live.views_of(table.id).next().is_none())
         };
         let (mut changes, mut doubt) = (Vec::new(), None);

@@ -10,7 +10,6 @@ mod emitter;
 mod export;
 mod live;
 mod reader;
-mod replay;
 mod row;
 mod source;
 pub mod sql;
@@ -22,5 +21,4 @@ pub use export::{ExportCommit, ExportSummary, export_tables, read_facts, read_ta
 pub use live::{
     CATALOG_VIEWS, MINING_VIEWS, PDB_VIEW, SourceCheck, check_source, logging_level, record, unminable_pdb,
 };
-pub use replay::capture_export;
-pub use source::LogMinerSource;
+pub use source::{LogMinerSource, capture_export};

@@ -7,7 +7,7 @@ use redoferry_oracle::Session;
 use serde::{Deserialize, Serialize};
 
 use crate::buffer::Assembler;
-use crate::tables::{DdlEffect, Encodings, Table, TableRegistry};
+use crate::tables::{DdlEffect, Encodings, Table};
 
 /// What one pass found, besides the rows that went into the transaction buffer.
 #[derive(Debug, Default)]
@@ -79,9 +79,4 @@ pub(crate) trait RedoReader {
 
     /// Makes the next pass compare the captured tables with the catalog, however recent the last comparison is.
     fn recheck(&mut self) {}
-
-    /// Brings the tables' object ids up to date before a pass.
-    fn refresh(&mut self, _tables: &mut TableRegistry) -> Result<()> {
-        Ok(())
-    }
 }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use redoferry_capture::source::RowOp;
 use redoferry_common::{Error, Result, Timestamp, Xid};
 
 pub(crate) use redoferry_capture::source::RowId;
@@ -86,6 +87,15 @@ pub(crate) struct RedoRow<'a> {
 }
 
 impl RedoRow<'_> {
+    pub(crate) fn op(&self) -> Option<RowOp> {
+        match self.code {
+            code::INSERT => Some(RowOp::Insert),
+            code::UPDATE => Some(RowOp::Update),
+            code::DELETE => Some(RowOp::Delete),
+            _ => None,
+        }
+    }
+
     /// Whether the row proves that apply wrote its transaction.
     pub(crate) fn is_checkpoint(&self) -> bool {
         self.table == CHECKPOINT_TABLE && matches!(self.code, code::INSERT | code::UPDATE)

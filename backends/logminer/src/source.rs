@@ -1,20 +1,24 @@
 //! Combines a redo reader, the transaction buffer and the table registry into a [`Source`].
 
+use std::cell::RefCell;
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 
+use redoferry_capture::Engine;
 use redoferry_capture::source::{
     Catalog, Event, FeedbackRow, Holdings, JoinPoint, LiveTables, ReadProgress, RereadTable, SnapshotReader, Source,
     SourceTable, Store,
 };
-use redoferry_common::config::{Config, OracleLogin, Start, TableRule};
-use redoferry_common::{Error, LogPosition, Result, TableId, TableName};
+use redoferry_common::config::{Config, Database, LiveConfig, OracleLogin, Start, TableRule};
+use redoferry_common::{Error, LogPosition, Result, Shutdown, TableId, TableName, random_id};
 use redoferry_oracle::{FlashbackReader, Session};
+use redoferry_queue::Outbox;
 
 use crate::buffer::{Assembler, TransactionBuffer};
-use crate::emitter::Emitter;
-use crate::export::ExportReader;
-use crate::live::{LiveReader, Sessions};
+use crate::emitter::{Context, Emitter};
+use crate::export::{ExportProgress, ExportReader, ExportSummary};
+use crate::live::{LiveReader, LogMiner};
 use crate::reader::RedoReader;
 use crate::tables::{CharacterSet, TableRegistry};
 
@@ -29,7 +33,7 @@ pub struct LogMinerSource {
 
 impl LogMinerSource {
     pub fn connect(login: &OracleLogin, config: &Arc<Config>) -> Result<Self> {
-        Ok(Self::new(LiveReader::new(Sessions::connect(login, &config.capture)?, &config.capture), config))
+        Ok(Self::new(LiveReader::new(LogMiner::connect(login, &config.capture)?, &config.capture), config))
     }
 
     /// Mines through the caller's sessions. `in_container` sees the tables, when mining from a CDB's root.
@@ -38,8 +42,8 @@ impl LogMinerSource {
         in_container: Option<Box<dyn Session>>,
         config: &Arc<Config>,
     ) -> Result<Self> {
-        let sessions = Sessions::new(Box::new(connect), in_container, &config.capture)?;
-        Ok(Self::new(LiveReader::new(sessions, &config.capture), config))
+        let logminer = LogMiner::new(Box::new(connect), in_container, &config.capture)?;
+        Ok(Self::new(LiveReader::new(logminer, &config.capture), config))
     }
 
     /// Reads an export that may still grow.
@@ -70,7 +74,6 @@ impl Source for LogMinerSource {
     }
 
     fn read(&mut self, below: LogPosition, store: &mut Store) -> Result<Option<ReadProgress>> {
-        self.reader.refresh(&mut self.tables)?;
         let (adoptable, start_scn) = (self.reader.adoptable(), self.reader.start_bounds().skip_through_scn);
         // DDL from before the start adds no table, because a DROP from that time would reach no stream.
         let may_adopt =
@@ -96,7 +99,8 @@ impl Source for LogMinerSource {
     }
 
     fn next_event(&mut self, live: &LiveTables, store: &mut Store) -> Result<Option<Event>> {
-        self.emitter.next_event(&mut self.buffer, &mut self.tables, &mut *self.reader, live, store)
+        let Self { reader, tables, buffer, emitter, .. } = self;
+        emitter.next_event(&mut Context { buffer, tables, reader: &mut **reader, live, store })
     }
 
     fn save(&mut self, store: &mut Store) -> Result<()> {
@@ -143,8 +147,8 @@ impl Catalog for LogMinerSource {
         for rule in new_rules {
             for mut table in self.reader.find_tables(rule, self.tables.config())? {
                 let name = &table.layout.name;
-                let known = self.tables.named(&name.owner, &name.name).or(self.tables.with_same_object(&table));
-                if known.is_none() && self.tables.is_wanted(name) {
+                let is_known = self.tables.find(name).is_some() || self.tables.with_same_object(&table).is_some();
+                if !is_known && self.tables.is_wanted(name) {
                     table.is_backdated &= !self.has_saved_position;
                     self.tables.register(table);
                 }
@@ -186,5 +190,33 @@ impl Catalog for LogMinerSource {
 
     fn recheck(&mut self) {
         self.reader.recheck();
+    }
+}
+
+/// Reads the configured export to its end, for `redoferry replay`. `progress` receives the bytes read and the total.
+pub fn capture_export(
+    config: &LiveConfig,
+    shutdown: &Shutdown,
+    progress: &mut dyn FnMut(u64, u64),
+) -> Result<ExportSummary> {
+    let config = config.current();
+    let Some(Database::Export(folder)) = &config.capture.database else {
+        return Err(Error::usage("capture has no export to read").fix("give `export` under [database]"));
+    };
+    let report = Rc::new(RefCell::new(ExportProgress::default()));
+    let source = LogMinerSource::new(ExportReader::complete(folder, report.clone())?, &config);
+    let mut engine = Engine::new(Box::new(source), Outbox::open(&config.state_folder)?, config.clone(), random_id()?)?;
+    loop {
+        let is_finished = engine.pass()?;
+        let (read_bytes, total_bytes) = report.borrow().bytes;
+        progress(read_bytes, total_bytes);
+        if is_finished {
+            let mut summary = report.take().summary;
+            (summary.transactions, summary.changes) = (engine.captured.transactions, engine.captured.changes);
+            return Ok(summary);
+        }
+        if shutdown.is_requested() {
+            return Err(Error::failed("stopped before the end of the export").fix("run it again"));
+        }
     }
 }

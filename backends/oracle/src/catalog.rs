@@ -75,13 +75,8 @@ pub fn table(session: &mut dyn Session, name: &TableName) -> Result<Option<Catal
     );
     let columns: Vec<_> = session.rows(&query, &binds(name))?.iter().map(column).collect();
     let (key, has_primary_key) = key(session, name, &columns)?;
-    Ok(Some(CatalogTable {
-        name: name.clone(),
-        columns,
-        key,
-        has_primary_key,
-        is_index_organized: table.text(0) == "IOT",
-    }))
+    let is_index_organized = table.text(0) == "IOT";
+    Ok(Some(CatalogTable { name: name.clone(), columns, key, has_primary_key, is_index_organized }))
 }
 
 fn column(row: &Row) -> CatalogColumn {
@@ -97,17 +92,13 @@ fn column(row: &Row) -> CatalogColumn {
         _ => {}
     }
     // An XMLTYPE is listed as virtual, over a hidden column that stores it.
-    let stored_at = match (row.text(9), column_type.kind) {
-        ("YES", DataType::Xml | DataType::Unsupported) => Some(row.optional(8).unwrap_or(0)),
-        ("YES", _) => None,
-        _ => Some(row.optional(8).unwrap_or(0)),
-    };
+    let is_stored = row.text(9) != "YES" || matches!(column_type.kind, DataType::Xml | DataType::Unsupported);
     CatalogColumn {
         name: row.text(0).to_owned(),
         column_type,
         type_name: row.text(1).to_owned(),
         nullable: row.text(7) != "N",
-        stored_at,
+        stored_at: is_stored.then(|| row.optional(8).unwrap_or(0)),
         is_system: row.text(10) == "NO",
         is_identity: row.text(11) == "YES",
     }
@@ -123,13 +114,8 @@ fn key(session: &mut dyn Session, table: &TableName, columns: &[CatalogColumn]) 
         JOIN ALL_IND_COLUMNS k ON k.INDEX_OWNER = i.OWNER AND k.INDEX_NAME = i.INDEX_NAME \
         WHERE i.TABLE_OWNER = :1 AND i.TABLE_NAME = :2 AND i.UNIQUENESS = 'UNIQUE' ORDER BY i.INDEX_NAME, k.COLUMN_POSITION";
     let is_usable = |name: &String, must_be_filled: bool| {
-        let column = columns.iter().find(|column| column.name == *name);
-        column.is_some_and(|it| {
-            it.stored_at.is_some()
-                && !it.is_system
-                && it.column_type.is_comparable()
-                && !(must_be_filled && it.nullable)
-        })
+        let column = columns.iter().find(|column| column.name == *name && !(must_be_filled && column.nullable));
+        column.is_some_and(|it| it.stored_at.is_some() && !it.is_system && it.column_type.is_comparable())
     };
     for (query, is_primary) in [(constraints, true), (indexes, false)] {
         let rows = session.rows(query, &binds(table))?;

@@ -10,8 +10,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use crate::codes::{RECONNECT_FIX, invalid_text, ora_error, ora_error_in};
 use crate::deadline::{self, Abandonable};
-use crate::lob::Lob;
-use crate::{Bind, Field, Flow, Row, Select, Session, Version};
+use crate::{Bind, Field, Flow, Lob, Row, Select, Session, Version};
 
 const FETCH_ROWS: u32 = 500;
 

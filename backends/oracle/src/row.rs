@@ -63,11 +63,8 @@ impl Row {
 
     pub fn number<T: FromStr>(&self, index: usize) -> Result<T> {
         self.optional(index).ok_or_else(|| {
-            Error::failed(format!(
-                "the database gave \"{}\" in column {}, which is not a number",
-                self.text(index),
-                index + 1
-            ))
+            let (text, column) = (self.text(index), index + 1);
+            Error::failed(format!("the database gave \"{text}\" in column {column}, which is not a number"))
         })
     }
 }

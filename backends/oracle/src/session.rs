@@ -2,9 +2,7 @@
 
 use redoferry_common::{Error, Result};
 
-use crate::row::{Bind, Row};
-use crate::select::Select;
-use crate::version::Version;
+use crate::{Bind, Row, Select, Version};
 
 pub use redoferry_capture::source::Flow;
 

@@ -193,10 +193,8 @@ pub fn read(column: &Column, field: Field) -> Result<Value> {
         Field::Null => Ok(Value::Null),
         Field::Bytes(bytes) => Ok(Value::Bytes(bytes.into())),
         Field::Text(text) => Value::parse(kind, &text).ok_or_else(|| {
-            Error::failed(format!(
-                "column {} holds \"{text:.60}\", which is not a valid {}",
-                column.name, column.column_type
-            ))
+            let Column { name, column_type, .. } = column;
+            Error::failed(format!("column {name} holds \"{text:.60}\", which is not a valid {column_type}"))
         }),
         Field::Lob(lob) => LobPieces::new(kind, lob).whole(),
     }

@@ -3,12 +3,7 @@
 use redoferry_capture::source::{Store, log_lost, restart_fix};
 use redoferry_common::{Commit, LogPosition, Result, TableId, TableName, Xid};
 
-use super::changes;
-use super::context::RowContext;
-use super::ddl::affected_tables;
-use super::record::Record;
-use super::transaction::Serial;
-use super::transaction_buffer::TransactionBuffer;
+use super::{ChangeRow, Record, RowContext, Serial, TransactionBuffer, affected_tables};
 use crate::row::{CsfJoiner, RedoRow, STATUS_CORRUPT, code, operation, real_rowid};
 use crate::sql::RowOp;
 use crate::sql::ddl::Ddl;
@@ -104,9 +99,9 @@ impl Assembler<'_> {
     fn commit(&mut self, row: &RedoRow, known: Option<Serial>) {
         let serial = self.serial_for(row, known);
         let transaction = self.buffer.edit(serial);
-        if let Some(table) = transaction.lobs.take_early_table() {
+        if let Some(early) = transaction.lobs.early_writes.take() {
             let cause = "redo has LOB data without the row that it belongs to".to_owned();
-            transaction.push(Record::unreadable(table, row.scn, cause));
+            transaction.push(Record::unreadable(early.table, row.scn, cause));
         }
         for statement in std::mem::take(&mut transaction.ddl) {
             let moves_rows = statement.ddl == Ddl::Repartition;
@@ -114,8 +109,8 @@ impl Assembler<'_> {
             self.stats.repartitioned.extend(moves_rows.then(|| (statement.table.clone(), row.scn)));
             let effects = follow_ddl(self.tables, statement, row.scn, &|name| (self.may_adopt)(name, row.scn));
             if moves_rows || effects.iter().any(DdlEffect::changes_layout) {
-                self.stats.first_layout_change_scn =
-                    self.stats.first_layout_change_scn.into_iter().chain([row.scn]).min();
+                let first_scn = self.stats.first_layout_change_scn.get_or_insert(row.scn);
+                *first_scn = row.scn.min(*first_scn);
             }
             transaction.effects.extend(effects);
         }
@@ -140,22 +135,16 @@ impl Assembler<'_> {
         let context = RowContext { table, scn: row.scn, rowid, decoder: &decoder };
         let transaction = self.buffer.edit(serial);
         let bytes_before = transaction.top_bytes;
-        let op = match row.code {
-            code::INSERT => Some(RowOp::Insert),
-            code::UPDATE => Some(RowOp::Update),
-            code::DELETE => Some(RowOp::Delete),
-            _ => None,
-        };
-        let text = self.text_encoding.decode(&row.sql);
+        let (op, text) = (row.op(), self.text_encoding.decode(&row.sql));
+        let change = ChangeRow { transaction, redo: row, row: context, store: self.store };
         if row.is_undo {
-            let text = text.unwrap_or_default();
-            return changes::add_undo(transaction, context, row.code, op, &text, self.store);
+            return change.add_undo(&text.unwrap_or_default());
         }
         if op == Some(RowOp::Insert) {
-            transaction.observations.note_insert(row, table);
+            change.transaction.observations.note_insert(row, table);
         }
         let outcome = match text {
-            Some(text) => changes::add_change(transaction, context, row, op, &text, self.store)?,
+            Some(text) => change.add_change(&text)?,
             None => Err(format!("its redo is not valid {} text", self.text_encoding.0)),
         };
         if let Err(cause) = outcome {

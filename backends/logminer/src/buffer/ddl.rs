@@ -38,10 +38,8 @@ pub(super) fn affected_tables(tables: &TableRegistry, row: &RedoRow, text: &str)
             && changes.iter().any(|(name, ddl)| changes_table(ddl) && !name.name.starts_with(BIN_PREFIX))
     };
     if let Some(table) = own.filter(is_misread) {
-        changes.push((
-            table.layout.name.clone(),
-            Ddl::doubt("a DDL row has this table's object id, but its text names another table"),
-        ));
+        let ddl = Ddl::doubt("a DDL row has this table's object id, but its text names another table");
+        changes.push((table.layout.name.clone(), ddl));
     }
     changes
 }
@@ -80,11 +78,8 @@ fn resolve(tables: &TableRegistry, row: &RedoRow, scope: Scope, ddl: Ddl) -> Vec
             };
             let names: Vec<_> = tables.captured().filter(is_covered).map(|table| &table.layout.name).collect();
             let is_ambiguous = matches!(scope, Scope::Table(_) | Scope::AbsentTable(_)) && names.len() > 1;
-            let ddl = if is_ambiguous {
-                Ddl::doubt("DDL names it without an owner, and several captured tables have that name")
-            } else {
-                ddl
-            };
+            let cause = "DDL names it without an owner, and several captured tables have that name";
+            let ddl = if is_ambiguous { Ddl::doubt(cause) } else { ddl };
             names.into_iter().map(|name| (name.clone(), ddl.clone())).collect()
         }
     }

@@ -5,17 +5,25 @@
 
 mod assembler;
 mod changes;
-mod context;
 mod ddl;
-mod lob_rows;
+mod early_writes;
+mod lob_data;
 mod lob_state;
-mod observations;
 mod record;
 mod transaction;
 mod transaction_buffer;
 mod undo;
+mod undo_row;
 
 pub(crate) use assembler::Assembler;
+use changes::ChangeRow;
+use ddl::affected_tables;
+use early_writes::{EarlyWrites, VALUE_BYTES_MAX, add_early_write, attach_early_writes};
+use lob_data::DataRow;
+use lob_state::{LobState, LobStatement, LobTarget, NewLocator};
+use record::RowContext;
 pub(crate) use record::{Action, Linkage, Record};
+use transaction::Serial;
 pub(crate) use transaction::{OpenTransaction, TransactionEnd};
 pub(crate) use transaction_buffer::TransactionBuffer;
+use undo_row::{EarlierUpdate, StatementPart, UndoPlan, UndoRow};

@@ -1,4 +1,4 @@
-//! The record that the transaction buffer keeps for one redo row.
+//! The record that the transaction buffer keeps for one redo row, and the facts from which it is made.
 
 use redoferry_common::codec::frame;
 use redoferry_common::{Cell, DataType, TableId};
@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::row::RowId;
 use crate::sql::RowOp;
+use crate::tables::Decoder;
 
 /// A record's place in its statement. One statement can have many records, and one undo row cancels them all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,9 +69,14 @@ pub(crate) struct Record {
 }
 
 impl Record {
-    pub(super) fn unreadable(table: TableId, scn: u64, cause: String) -> Self {
-        let (link, action) = (Linkage::StartsStatement, Action::Unreadable { cause });
+    /// A record that no undo row can match.
+    pub(super) fn marker(table: TableId, scn: u64, action: Action) -> Self {
+        let link = Linkage::StartsStatement;
         Self { table, scn, rowid: None, statement_op: None, link, action, before: Vec::new(), set: Vec::new() }
+    }
+
+    pub(super) fn unreadable(table: TableId, scn: u64, cause: String) -> Self {
+        Self::marker(table, scn, Action::Unreadable { cause })
     }
 
     pub(crate) fn weight(&self) -> usize {
@@ -90,5 +96,21 @@ impl Record {
             self.source_action(),
             Action::Write { .. } | Action::Trim { .. } | Action::Erase { .. } | Action::Document { .. }
         )
+    }
+}
+
+/// What is known about a redo row of a captured table, with the decoder for that table.
+#[derive(Clone, Copy)]
+pub(crate) struct RowContext<'a> {
+    pub table: TableId,
+    pub scn: u64,
+    pub rowid: Option<RowId>,
+    pub decoder: &'a Decoder,
+}
+
+impl RowContext<'_> {
+    pub(super) fn record(&self, op: RowOp, link: Linkage, action: Action, before: Vec<Cell>, set: Vec<Cell>) -> Record {
+        let Self { table, scn, rowid, .. } = *self;
+        Record { table, scn, rowid, statement_op: Some(op), link, action, before, set }
     }
 }

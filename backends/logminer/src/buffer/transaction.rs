@@ -6,9 +6,8 @@ use redoferry_common::{Commit, Result, TableId, Xid};
 use redoferry_queue::SegmentId;
 use serde::{Deserialize, Serialize};
 
-use super::lob_state::LobState;
-use super::observations::Observations;
-use super::record::Record;
+use super::{LobState, Record};
+use crate::row::{RedoRow, operation};
 use crate::tables::{DdlEffect, DdlRow};
 
 const SEGMENT_BYTES: usize = 1 << 20;
@@ -40,6 +39,25 @@ pub(crate) struct TransactionEnd {
     pub commit: Commit,
     pub is_rolled_back: bool,
     pub(super) order: (u64, u64),
+}
+
+/// What a transaction's rows reveal about how Oracle logged the transaction.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Observations {
+    /// An INTERNAL row has ended a LOB statement, so the reader delivers such rows. An export may omit them.
+    pub has_internal_rows: bool,
+    pub has_direct_savepoint: bool,
+    /// The tables that the transaction may have inserted into by direct path.
+    pub direct_tables: Vec<TableId>,
+}
+
+impl Observations {
+    pub(super) fn note_insert(&mut self, row: &RedoRow, table: TableId) {
+        let may_be_direct = self.has_direct_savepoint || row.operation == operation::DIRECT_INSERT;
+        if may_be_direct && !self.direct_tables.contains(&table) {
+            self.direct_tables.push(table);
+        }
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -91,7 +109,7 @@ impl OpenTransaction {
 
     /// The SCN of a LOB statement that may have further rows.
     pub(crate) fn unfinished_statement_scn(&self) -> Option<u64> {
-        self.lobs.statement_scn().filter(|_| self.ending.is_none())
+        self.lobs.statement.as_ref().filter(|_| self.ending.is_none()).map(|statement| statement.scn)
     }
 
     pub(super) fn push(&mut self, record: Record) {

@@ -57,8 +57,8 @@ enum KnownFile {
 
 #[derive(Default)]
 pub(super) struct ExportFiles {
-    folder: PathBuf,
-    end: Completeness,
+    pub folder: PathBuf,
+    pub end: Completeness,
     records: BTreeMap<u64, FileProgress>,
     numbers: HashMap<FirstRow, u64>,
     unsaved: BTreeSet<u64>,
@@ -163,11 +163,9 @@ impl ExportFiles {
             } else if open_inode != Some(entry.stamp.inode) {
                 let key = (entry.path.clone(), entry.stamp);
                 let content = match self.contents.get(&key) {
-                    Some(FileContent::NoRowYet | FileContent::HalfRow) if entry.stamp.is_abandoned() => {
-                        self.content_of(&entry)?
-                    }
-                    Some(content) => *content,
-                    None => self.content_of(&entry)?,
+                    Some(content @ (FileContent::NoRedo | FileContent::Rows(_))) => *content,
+                    Some(unfinished) if !entry.stamp.is_abandoned() => *unfinished,
+                    _ => self.content_of(&entry)?,
                 };
                 contents.insert(key, content);
                 match content {
@@ -225,11 +223,7 @@ impl ExportFiles {
                 }
                 Some(_) => {}
                 // The open file may have gained its last rows just before the next file was created.
-                None if self
-                    .reader
-                    .as_mut()
-                    .map_or(Ok(false), |(_, open)| open.spool.peek(Completeness::Growing))? =>
-                {
+                None if self.reader.as_mut().map_or(Ok(false), |(_, open)| open.has_row_now())? => {
                     self.waiting.push((first_row, entry));
                     return Ok(Next::Row);
                 }
@@ -255,12 +249,9 @@ impl ExportFiles {
         let record = self.records.get_mut(&number).expect("each number has its record");
         reader.skip_to(record.prefix.rows)?;
         let (FileProgress { name, prefix, .. }, path) = (&*record, reader.entry.path.display().to_string());
-        let as_what = if *name == reader.entry.name() {
-            "it".to_owned()
-        } else {
-            format!("{name}, which has the same first row")
-        };
-        let has_more = reader.prefix == *prefix && reader.spool.peek(Completeness::Growing)?;
+        let is_renamed = *name != reader.entry.name();
+        let as_what = if is_renamed { format!("{name}, which has the same first row") } else { "it".to_owned() };
+        let has_more = reader.prefix == *prefix && reader.has_row_now()?;
         let fault = if reader.prefix.rows < prefix.rows {
             format!("{path} is shorter than the {} rows already read from {as_what}", prefix.rows)
         } else if reader.prefix != *prefix {
@@ -303,12 +294,9 @@ impl ExportFiles {
             (Some((_, reader)), _) if next.is_some() => reader.spool.peek(Completeness::Complete).map(drop),
             (None, Some(FileProgress { name, prefix, is_finished: false, .. })) => {
                 let path = self.folder.join(name);
-                Err(Error::failed(format!(
-                    "{} was removed or replaced with only {} rows read",
-                    path.display(),
-                    prefix.rows
-                ))
-                .fix(format!("put it back, under any name; if it is lost, {START_AGAIN_FIX}")))
+                let message = format!("{} was removed or replaced with only {} rows read", path.display(), prefix.rows);
+                Err(Error::failed(message)
+                    .fix(format!("put it back, under any name; if it is lost, {START_AGAIN_FIX}")))
             }
             _ => Ok(()),
         }
@@ -338,7 +326,7 @@ impl ExportFiles {
     pub(super) fn update_progress(&mut self) {
         let Some((first_row, reader)) = self.reader.as_mut().filter(|(_, it)| it.prefix.rows > 0) else { return };
         // An error is ignored here, because it comes again when that row is read.
-        let is_finished = matches!(reader.spool.peek(Completeness::Growing), Ok(false)) && !reader.spool.is_midway();
+        let is_finished = matches!(reader.has_row_now(), Ok(false)) && !reader.spool.is_midway();
         let (first_row, name, prefix, stamp) = (*first_row, reader.entry.name(), reader.prefix, reader.entry.stamp);
         self.note(FileProgress { number: 0, first_row, name, prefix, stamp, is_finished });
     }

@@ -109,13 +109,8 @@ impl TableEntry {
             type_name: entry.declared,
         };
         let columns = self.columns.into_iter().zip(1..).map(column).collect();
-        let table = CatalogTable {
-            name,
-            columns,
-            has_primary_key: !key.is_empty(),
-            key,
-            is_index_organized: self.index_organized,
-        };
+        let (has_primary_key, is_index_organized) = (!key.is_empty(), self.index_organized);
+        let table = CatalogTable { name, columns, key, has_primary_key, is_index_organized };
         Ok(Table::new(Layout::from_catalog(table), self.object_ids, 0))
     }
 }
@@ -144,10 +139,7 @@ pub fn read_tables(folder: &Path) -> Result<Vec<Table>> {
         return Err(Error::newer(format!("format version {newer}")).within(folder.join(FACTS_FILE).display()));
     }
     let path = folder.join(TABLES_FILE);
-    let tables = read_objects::<TableEntry>(&path, TABLES_MIB_MAX)?
-        .into_iter()
-        .map(TableEntry::into_table)
-        .collect::<Result<Vec<_>>>();
+    let tables: Result<Vec<_>> = read_objects(&path, TABLES_MIB_MAX)?.into_iter().map(TableEntry::into_table).collect();
     let tables = tables.map_err(|error| in_file(&path, error))?;
     let mut names: Vec<_> = tables.iter().map(|table| &table.layout.name).collect();
     names.sort();

@@ -49,11 +49,8 @@ impl OpenFile {
         let Some(file) = entry.open()? else { return Ok(None) };
         let reading = || format!("cannot read {}", entry.path.display());
         let stamp = FileStamp::of(&file.metadata().context(reading)?);
-        let spool = SpoolParser::new(
-            decoded(file.try_clone().context(reading)?),
-            entry.path.display().to_string(),
-            Content::Rows,
-        );
+        let text = decoded(file.try_clone().context(reading)?);
+        let spool = SpoolParser::new(text, entry.path.display().to_string(), Content::Rows);
         let seen = (stamp, tail_checksum(&file, stamp.bytes));
         Ok(Some(Self { entry: FileEntry { stamp, ..entry.clone() }, spool, prefix: ReadPrefix::default(), file, seen }))
     }
@@ -73,9 +70,14 @@ impl OpenFile {
         self.spool.consume();
     }
 
+    /// Whether a whole further row has been written so far.
+    pub(super) fn has_row_now(&mut self) -> Result<bool> {
+        self.spool.peek(Completeness::Growing)
+    }
+
     /// Skips rows until this many have been read, or the file ends.
     pub(super) fn skip_to(&mut self, rows: u64) -> Result<()> {
-        while self.prefix.rows < rows && self.spool.peek(Completeness::Growing)? {
+        while self.prefix.rows < rows && self.has_row_now()? {
             self.consume();
         }
         Ok(())

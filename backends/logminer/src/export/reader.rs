@@ -1,7 +1,7 @@
 //! Reads an export in passes, and checks each row before the assembler gets it.
 
 use std::cell::RefCell;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 
 use foldhash::HashMap;
@@ -49,6 +49,9 @@ struct PassLimit {
 
 #[derive(Default)]
 struct Pass {
+    /// The pass ends before this SCN.
+    below_scn: u64,
+    limit: Option<PassLimit>,
     result: PassResult,
     rows: usize,
     /// The row count at the last point where the pass could have ended, and at the last such point that ended a file.
@@ -65,9 +68,8 @@ enum RowOutcome {
     WaitsForNextPass,
 }
 
+#[derive(Default)]
 pub(crate) struct ExportReader {
-    folder: PathBuf,
-    end: Completeness,
     table_list: TableList,
     files: ExportFiles,
     order: OrderCheck,
@@ -87,30 +89,15 @@ impl ExportReader {
     }
 
     fn open(folder: &Path, end: Completeness) -> Result<Self> {
-        let (table_list, files) = (TableList::read(folder)?, ExportFiles::new(folder, end));
-        Ok(Self {
-            folder: folder.to_owned(),
-            end,
-            table_list,
-            files,
-            order: OrderCheck::default(),
-            limit: None,
-            report: None,
-        })
+        Ok(Self { table_list: TableList::read(folder, end)?, files: ExportFiles::new(folder, end), ..Self::default() })
     }
 
-    fn read_rows(
-        &mut self,
-        pass: &mut Pass,
-        assembler: &mut Assembler,
-        below_scn: u64,
-        limit: Option<PassLimit>,
-    ) -> Result<()> {
+    fn read_rows(&mut self, pass: &mut Pass, assembler: &mut Assembler) -> Result<()> {
         loop {
             let is_whole = !assembler.joiner.is_midway() && pass.unstarted.is_empty();
             if is_whole {
                 pass.whole_rows = pass.rows;
-                if let Some(limit) = limit.filter(|limit| pass.rows >= limit.rows) {
+                if let Some(limit) = pass.limit.filter(|limit| pass.rows >= limit.rows) {
                     pass.result.progress.is_current = limit.is_current;
                     return Ok(());
                 }
@@ -127,8 +114,7 @@ impl ExportReader {
                 pass.result.progress.is_current = true;
                 return Ok(());
             }
-            let outcome =
-                self.take(next, pass, assembler, below_scn).map_err(|error| error.within(self.files.place()))?;
+            let outcome = self.take(next, pass, assembler).map_err(|error| error.within(self.files.place()))?;
             if outcome == RowOutcome::WaitsForNextPass {
                 return Ok(());
             }
@@ -138,10 +124,10 @@ impl ExportReader {
     }
 
     /// Hands the row that the last peek found to the assembler.
-    fn take(&mut self, next: Next, pass: &mut Pass, assembler: &mut Assembler, below_scn: u64) -> Result<RowOutcome> {
+    fn take(&mut self, next: Next, pass: &mut Pass, assembler: &mut Assembler) -> Result<RowOutcome> {
         let parsed = ExportRow::parse(self.files.row())?;
         let row = parsed.as_redo()?;
-        if row.scn >= below_scn {
+        if row.scn >= pass.below_scn {
             return Ok(RowOutcome::WaitsForNextPass);
         }
         let digest = order::digest_of(&row);
@@ -150,7 +136,7 @@ impl ExportReader {
         }
         let mut table = assembler.tables.of_row(&row);
         if table.is_none() && row.is_change() {
-            match self.table_list.decide(&row, assembler.tables, self.end)? {
+            match self.table_list.decide(&row, assembler.tables)? {
                 UncapturedRow::Skipped => self.report.iter().for_each(|it| it.borrow_mut().summary.note_unlisted(&row)),
                 UncapturedRow::Irrelevant => {}
                 UncapturedRow::Taken => table = assembler.tables.of_row(&row),
@@ -236,26 +222,26 @@ impl RedoReader for ExportReader {
     }
 
     fn find_tables(&mut self, rule: &TableRule, _: &Config) -> Result<Vec<Table>> {
-        self.table_list.refresh(&self.folder)?;
+        self.table_list.refresh(&self.files.folder)?;
         let found: Vec<_> =
             self.table_list.tables.iter().filter(|table| rule.pattern.matches(&table.layout.name)).cloned().collect();
         if found.is_empty() && !rule.pattern.is_wildcard() {
-            let message = format!("{} has no table {}", self.folder.join("tables.json").display(), rule.pattern);
-            return Err(Error::usage(message)
-                .within(&rule.place)
-                .fix("correct the name; it folds to upper case unless quoted"));
+            let message = format!("{} has no table {}", self.files.folder.join("tables.json").display(), rule.pattern);
+            let fix = "correct the name; it folds to upper case unless quoted";
+            return Err(Error::usage(message).within(&rule.place).fix(fix));
         }
         Ok(found)
     }
 
     fn read_pass(&mut self, assembler: &mut Assembler, below_scn: u64) -> Result<Option<PassResult>> {
-        let (mut pass, limit) = (Pass::default(), self.limit.take());
+        let mut pass = Pass { below_scn, limit: self.limit.take(), ..Pass::default() };
         self.files.scan_folder()?;
-        let read =
-            self.read_rows(&mut pass, assembler, below_scn, limit).and_then(|()| self.check_end(&pass, assembler));
+        let read = self.read_rows(&mut pass, assembler).and_then(|()| self.check_end(&pass, assembler));
         self.limit = match read {
             // The pass is read again up to the faulty file, so that the good files before it are published.
-            Err(_) if self.end == Completeness::Growing && limit.is_none() && pass.rows_of_whole_files > 0 => {
+            Err(_)
+                if self.files.end == Completeness::Growing && pass.limit.is_none() && pass.rows_of_whole_files > 0 =>
+            {
                 Some(PassLimit { rows: pass.rows_of_whole_files, is_current: false })
             }
             Err(error) => return Err(error),
@@ -279,10 +265,8 @@ impl RedoReader for ExportReader {
     fn save(&mut self, store: &mut Store) {
         let (file, file_scn, rows) = self.files.current().unwrap_or_default();
         let skipped_tables = self.table_list.skipped_tables.clone();
-        store.save(
-            POSITION_STATE,
-            &ExportPosition { file: file.to_owned(), rows, scn: self.order.scn(), file_scn, skipped_tables },
-        );
+        let position = ExportPosition { file: file.to_owned(), rows, scn: self.order.scn(), file_scn, skipped_tables };
+        store.save(POSITION_STATE, &position);
         self.files.save(store);
         self.order.save(store);
     }

@@ -56,11 +56,9 @@ impl ExportSummary {
         if matches!(row.code, code::COMMIT | code::ROLLBACK) {
             self.ends += 1;
             let ended = self.open.remove(&slot).filter(|it| it.first_change.is_some() && row.code == code::COMMIT);
-            self.commits.extend(ended.map(|OpenSummary { digest, has_keyless_table, .. }| ExportCommit {
-                scn: row.scn,
-                digest: mix(digest, row.scn),
-                has_keyless_table,
-            }));
+            if let Some(OpenSummary { digest, has_keyless_table, .. }) = ended {
+                self.commits.push(ExportCommit { scn: row.scn, digest: mix(digest, row.scn), has_keyless_table });
+            }
         } else if row.code == code::START {
             self.open.insert(slot, OpenSummary::default());
         } else if let Some(open) = self.open.get_mut(&slot).filter(|_| row.is_change() || row.code == code::DDL) {

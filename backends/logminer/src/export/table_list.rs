@@ -30,6 +30,7 @@ pub(super) enum UncapturedRow {
     AwaitsTable(DdlEffect),
 }
 
+#[derive(Default)]
 pub(super) struct TableList {
     pub tables: Vec<Table>,
     pub facts: SourceFacts,
@@ -38,6 +39,7 @@ pub(super) struct TableList {
     pub skipped_tables: SkippedTables,
     skipped_count: usize,
     stamp: Option<FileStamp>,
+    end: Completeness,
 }
 
 fn folded(owner: &str, name: &str) -> TableName {
@@ -50,7 +52,7 @@ fn stamp_of(folder: &Path) -> Option<FileStamp> {
 }
 
 impl TableList {
-    pub(super) fn read(folder: &Path) -> Result<Self> {
+    pub(super) fn read(folder: &Path, end: Completeness) -> Result<Self> {
         let stamp = stamp_of(folder);
         let (mut tables, facts) = (format::read_tables(folder)?, format::read_facts(folder)?);
         for table in &mut tables {
@@ -59,21 +61,13 @@ impl TableList {
         let names = || tables.iter().map(|table| &table.layout.name);
         let by_name = names().cloned().zip(0..).collect();
         let by_folded_name = names().map(|it| folded(&it.owner, &it.name)).zip(0..).collect();
-        Ok(Self {
-            tables,
-            facts,
-            by_name,
-            by_folded_name,
-            skipped_tables: SkippedTables::new(),
-            skipped_count: 0,
-            stamp,
-        })
+        Ok(Self { tables, facts, by_name, by_folded_name, stamp, end, ..Self::default() })
     }
 
     /// Reads `tables.json` again if it has changed.
     pub(super) fn refresh(&mut self, folder: &Path) -> Result<()> {
         if stamp_of(folder) != self.stamp {
-            let skipped_tables = std::mem::replace(self, Self::read(folder)?).skipped_tables;
+            let skipped_tables = std::mem::replace(self, Self::read(folder, self.end)?).skipped_tables;
             self.restore(skipped_tables);
         }
         Ok(())
@@ -85,19 +79,14 @@ impl TableList {
     }
 
     /// Decides on a change that matches no captured table. Fails if the change may still belong to a captured table.
-    pub(super) fn decide(
-        &mut self,
-        row: &RedoRow,
-        tables: &mut TableRegistry,
-        end: Completeness,
-    ) -> Result<UncapturedRow> {
+    pub(super) fn decide(&mut self, row: &RedoRow, tables: &mut TableRegistry) -> Result<UncapturedRow> {
         if row.sql.starts_with(b"/* No SQL_REDO for temporary") {
             return Ok(UncapturedRow::Irrelevant);
         }
         if row.owner.is_empty() || row.table.is_empty() || row.table.starts_with("OBJ# ") {
             return self.check_unnamed(row).map(|()| UncapturedRow::Irrelevant);
         }
-        if end == Completeness::Complete && self.was_skipped(row.owner, row.table) {
+        if self.end == Completeness::Complete && self.was_skipped(row.owner, row.table) {
             return Ok(UncapturedRow::Skipped);
         }
         let name = TableName::new(row.owner, row.table);
@@ -112,7 +101,7 @@ impl TableList {
         }
         match (listed, tables.is_wanted(&name)) {
             (Some(_), false) => Ok(UncapturedRow::Irrelevant),
-            (Some(table), true) if end == Completeness::Growing && !tables.was_ever_captured(&name) => {
+            (Some(table), true) if self.end == Completeness::Growing && !tables.was_ever_captured(&name) => {
                 self.skipped_tables.get_mut(row.owner).map(|names| names.remove(row.table));
                 let id = tables.register(table.clone());
                 Ok(UncapturedRow::AwaitsTable(DdlEffect::Created(id, tables.get(id).layout.clone())))
@@ -123,7 +112,7 @@ impl TableList {
             }
             (None, is_wanted) => {
                 self.check_spelling(row)?;
-                if is_wanted && end == Completeness::Growing && !row.table.starts_with("SYS_IOT_OVER_") {
+                if is_wanted && self.end == Completeness::Growing && !row.table.starts_with("SYS_IOT_OVER_") {
                     return Err(Error::failed(format!("a policy names {name}, and tables.json doesn't list it"))
                         .fix("add it to tables.json, or name the tables one by one in the policy"));
                 }
@@ -155,10 +144,9 @@ impl TableList {
         }
         if self.skipped_count >= SKIPPED_TABLES_MAX || owner.len().max(table.len()) > NAME_BYTES_MAX {
             let limit = format!("{SKIPPED_TABLES_MAX} tables, with names of up to {NAME_BYTES_MAX} bytes");
-            return Err(Error::failed(format!(
-                "the changes to tables that tables.json doesn't list are limited to {limit}"
-            ))
-            .fix("leave the rows of other tables out of the export, as `redoferry-capture record` does"));
+            let message = format!("the changes to tables that tables.json doesn't list are limited to {limit}");
+            return Err(Error::failed(message)
+                .fix("leave the rows of other tables out of the export, as `redoferry-capture record` does"));
         }
         self.skipped_count += 1;
         self.skipped_tables.entry((*owner).to_owned()).or_default().insert((*table).to_owned());
@@ -182,9 +170,9 @@ impl TableList {
         if row.object_id != 0 && self.tables.iter().all(|table| !table.object_ids.is_empty()) {
             return Ok(());
         }
+        let scn = row.scn;
         Err(Error::failed(format!(
-            "the change at SCN {} names no table: SEG_OWNER or TABLE_NAME is missing or unknown",
-            row.scn
+            "the change at SCN {scn} names no table: SEG_OWNER or TABLE_NAME is missing or unknown"
         ))
         .fix("mine with DICT_FROM_ONLINE_CATALOG and keep both columns, or use `redoferry-capture record`"))
     }

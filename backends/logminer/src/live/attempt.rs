@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use redoferry_capture::source::{doubt, log_lost, restart_fix};
 use redoferry_common::{Error, Result, TableName};
+use redoferry_oracle::values::Sql;
 
-use super::filter::Filter;
-use super::hints::{CreatedTable, DdlBoundary, Lookahead};
-use super::logminer::MinedRow;
-use super::plan::PassPlan;
-use super::position::{AddresslessKey, RedoPosition};
-use super::{dictionary, disabled_logging};
+use super::{
+    AddresslessKey, CreatedTable, DdlBoundary, Filter, Log, Lookahead, MinedRow, PassPlan, RedoPosition, ZERO_ADDRESS,
+    dictionary, disabled_logging, push_object_ids,
+};
 use crate::buffer::Assembler;
 use crate::row::{RedoRow, code};
 
@@ -39,11 +38,19 @@ impl<'a, 'i> PassAttempt<'a, 'i> {
         plan: &PassPlan,
         lookahead: Lookahead,
     ) -> Self {
-        let mut attempt = Self {
+        let mut next = previous.clone();
+        // Partly read logs are not audited if the object ids have changed, because their counts mix two filters.
+        if next.counted_ids != filter.object_ids {
+            next.counted_ids.clone_from(&filter.object_ids);
+            for log in plan.logs.iter().flatten().filter(|log| log.first_scn <= previous.end_scn) {
+                next.threads.entry(log.thread).and_modify(|own| own.uncounted_through = log.sequence);
+            }
+        }
+        Self {
             assembler,
             filter,
             previous,
-            next: previous.clone(),
+            next,
             end_scn: plan.end_scn,
             rows: 0,
             addressless: BTreeMap::new(),
@@ -51,26 +58,38 @@ impl<'a, 'i> PassAttempt<'a, 'i> {
             lookahead,
             is_outdated: false,
             unassigned_row: None,
-        };
-        attempt.begin_counts(plan);
-        attempt
+        }
     }
 
-    /// Exempts partly read logs from the audit if the object ids have changed, because their counts mix two filters.
-    fn begin_counts(&mut self, plan: &PassPlan) {
-        if self.next.counted_ids == self.filter.object_ids {
-            return;
+    /// The condition for the unread rows of these threads, up to `end_scn`.
+    ///
+    /// A LOB's locator row has its statement's address, so it can appear below the mark. The locators of unfinished
+    /// statements are therefore fetched again. So is every row of a created table, which no earlier pass asked for.
+    pub(super) fn unread_condition(&self, threads: &[Vec<&Log>]) -> Sql {
+        let mut sql = Sql::default();
+        sql.push("SCN <= ").bind(self.end_scn).push(" AND (SCN > ").bind(self.previous.end_scn);
+        for thread in threads.iter().map(|logs| logs[0].thread) {
+            sql.push(&format!(" OR (THREAD# = {thread}"));
+            if let Some(mark) = self.previous.threads.get(&thread).and_then(|own| own.mark.as_deref()) {
+                sql.push(" AND RS_ID > ").bind(mark);
+            }
+            sql.push(")");
         }
-        self.next.counted_ids.clone_from(&self.filter.object_ids);
-        for log in plan.logs.iter().flatten().filter(|log| log.first_scn <= self.previous.end_scn) {
-            self.next.threads.entry(log.thread).and_modify(|own| own.uncounted_through = log.sequence);
+        sql.push(&format!(" OR RS_ID LIKE '%{ZERO_ADDRESS}%' OR THREAD# = 0"));
+        if let Some(scn) = self.assembler.buffer.iter().filter_map(|it| it.unfinished_statement_scn()).min() {
+            let [lob, xml, string] = code::LOCATORS;
+            sql.push(&format!(" OR (OPERATION_CODE IN ({lob}, {xml}, {string}) AND SCN >= ")).bind(scn).push(")");
         }
+        let new_objects = self.lookahead.created.iter().flat_map(|table| &table.object_ids).copied();
+        push_object_ids(&mut sql, &Vec::from_iter(new_objects));
+        sql.push(")");
+        sql
     }
 
     pub(super) fn take(&mut self, mut mined: MinedRow, session_key: u32) -> Result<()> {
         self.rows += 1;
         let row = &mined.row;
-        let is_change = matches!(row.code, code::INSERT | code::UPDATE | code::DELETE);
+        let is_change = row.op().is_some();
         let is_filtered_id = self.filter.object_ids.binary_search(&row.object_id).is_ok();
         if !mined.has_address() {
             return self.take_addressless(mined, session_key);
@@ -123,7 +142,7 @@ impl<'a, 'i> PassAttempt<'a, 'i> {
     /// Gives a table that the last commit created all of its object ids, or makes the next attempt fetch them.
     fn note_creation(&mut self, name: TableName, scn: u64) {
         let tables = &mut *self.assembler.tables;
-        let Some(table) = tables.named(&name.owner, &name.name).map(|id| tables.get(id)) else { return };
+        let Some(table) = tables.find(&name) else { return };
         let (id, own_id, is_index_organized) =
             (table.id, table.object_ids.first().copied(), table.layout.is_index_organized);
         let created = &mut self.lookahead.created;
@@ -133,13 +152,8 @@ impl<'a, 'i> PassAttempt<'a, 'i> {
                 tables.edit(id, |table| table.object_ids.clone_from(&created[place].object_ids));
             }
             None if own_id.is_none_or(|own| self.filter.object_ids.binary_search(&own).is_err()) => {
-                created.push(CreatedTable {
-                    name,
-                    own_id,
-                    object_ids: Vec::from_iter(own_id),
-                    is_index_organized,
-                    scn,
-                });
+                let object_ids = Vec::from_iter(own_id);
+                created.push(CreatedTable { name, own_id, object_ids, is_index_organized, scn });
                 self.is_outdated = true;
             }
             None => {}
@@ -166,7 +180,7 @@ impl<'a, 'i> PassAttempt<'a, 'i> {
         } else if self.lookahead.looked_up_ids.insert(row.object_id) {
             // The next attempt reads the object ids again, and so finds this id if it belongs to a new partition.
             self.is_outdated = true;
-        } else if tables.named(row.owner, row.table).is_none_or(|id| tables.get(id).known_from_scn < row.scn) {
+        } else if tables.find(&name).is_none_or(|table| table.known_from_scn < row.scn) {
             self.unassigned_row.get_or_insert_with(|| dictionary::other_object(&name, row.object_id));
         }
     }
@@ -184,11 +198,9 @@ impl<'a, 'i> PassAttempt<'a, 'i> {
         self.next.addressless.insert(key, *met);
         let is_captured = self.assembler.tables.of_row(&row).is_some() && row.code != code::INTERNAL;
         if is_captured || row.code == code::DDL {
-            return Err(log_lost(format!(
-                "a change to {}.{} at SCN {} has no log address (RS_ID)",
-                row.owner, row.table, row.scn
-            ))
-            .fix(restart_fix("")));
+            let RedoRow { owner, table, scn, .. } = row;
+            let message = format!("a change to {owner}.{table} at SCN {scn} has no log address (RS_ID)");
+            return Err(log_lost(message).fix(restart_fix("")));
         }
         // An empty commit on thread 0 has no START, and is skipped.
         if mined.thread == 0 && row.code == code::COMMIT && !self.assembler.buffer.knows(row.container, row.xid) {
@@ -201,7 +213,7 @@ impl<'a, 'i> PassAttempt<'a, 'i> {
     pub(super) fn check_partitions(&self) -> Result<()> {
         let tables = &self.assembler.tables;
         for (name, scn) in self.assembler.stats.repartitioned.iter().filter(|_| self.next.skipped_dropped_segment) {
-            if tables.named(&name.owner, &name.name).is_some_and(|id| tables.get(id).known_from_scn < *scn) {
+            if tables.find(name).is_some_and(|table| table.known_from_scn < *scn) {
                 let cause = format!(
                     "it was repartitioned at SCN {scn}, and earlier changes may have been to a partition that is gone"
                 );

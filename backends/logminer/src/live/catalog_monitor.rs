@@ -7,12 +7,9 @@ use std::time::Duration;
 use redoferry_capture::source::{log_lost, restart_fix, rules_for};
 use redoferry_common::config::Config;
 use redoferry_common::{Class, Error, Instant, Result, Shutdown, TableId, TableName};
-use redoferry_oracle::{Session, catalog};
+use redoferry_oracle::catalog;
 
-use super::database::DatabaseInfo;
-use super::hints::PassOutcome;
-use super::sessions::Sessions;
-use super::{dictionary, disabled_logging};
+use super::{Dictionary, LogMiner, PassOutcome, dictionary, disabled_logging};
 use crate::buffer::Assembler;
 use crate::reader::{PassResult, StartBounds};
 use crate::tables::{Layout, Table, TableRegistry, confirm_layout};
@@ -51,7 +48,7 @@ impl CatalogMonitor {
     /// Reads the catalog if a comparison is due. Only a pass that has caught up with the redo can be compared.
     pub(super) fn snapshot(
         &mut self,
-        sessions: &mut Sessions,
+        dictionary: Dictionary,
         tables: &TableRegistry,
         start_bounds: StartBounds,
     ) -> Result<Option<CatalogSnapshot>> {
@@ -60,11 +57,9 @@ impl CatalogMonitor {
         if !self.is_due() || is_listed && !self.was_current {
             return Ok(None);
         }
-        let (session, database) = sessions.tables();
-        disabled_logging::check_datafiles(session, start_bounds)?;
-        let (visible, hidden) = dictionary::named_tables(session, tables.config())?;
-        let snapshot =
-            self.was_current.then(|| CatalogSnapshot::read(session, database, tables, visible)).transpose()?;
+        disabled_logging::check_datafiles(dictionary.session, start_bounds)?;
+        let (visible, hidden) = dictionary::named_tables(dictionary.session, tables.config())?;
+        let snapshot = self.was_current.then(|| CatalogSnapshot::read(dictionary, tables, visible)).transpose()?;
         (self.hidden, self.listed_at) = (hidden, Some(Instant::now()));
         Ok(snapshot)
     }
@@ -72,7 +67,7 @@ impl CatalogMonitor {
     /// Compares a pass with the snapshot, and adds the findings to the pass's `result`.
     pub(super) fn compare(
         &mut self,
-        sessions: &mut Sessions,
+        logminer: &mut LogMiner,
         snapshot: Option<CatalogSnapshot>,
         assembler: &mut Assembler,
         result: &mut PassResult,
@@ -91,10 +86,10 @@ impl CatalogMonitor {
                 Shutdown::default().wait(REDO_DELAY_MAX);
                 return Ok(PassOutcome::Discard);
             }
-            self.accept_snapshot(sessions, snapshot, with_ddl, assembler.tables, result)?;
+            self.accept_snapshot(logminer, snapshot, with_ddl, assembler.tables, result)?;
             self.next_at = Some(Instant::now() + COMPARISON_INTERVAL);
         }
-        if with_ddl.iter().any(|name| rules_for(assembler.tables.config(), name).next().is_some()) {
+        if with_ddl.iter().any(|name| assembler.tables.is_wanted(name)) {
             self.make_due();
         }
         result.progress.fault = combined(self.hidden.iter().chain(&self.faults));
@@ -105,7 +100,7 @@ impl CatalogMonitor {
     /// Accepts the catalog's view, now that no unread DDL can explain a difference.
     fn accept_snapshot(
         &mut self,
-        sessions: &mut Sessions,
+        logminer: &mut LogMiner,
         mut snapshot: CatalogSnapshot,
         with_ddl: &[TableName],
         tables: &mut TableRegistry,
@@ -120,7 +115,7 @@ impl CatalogMonitor {
             }
         }
         for name in snapshot.uncaptured(tables).filter(|name| !with_ddl.contains(name)) {
-            match self.read_new_table(sessions, name, tables.config()) {
+            match self.read_new_table(logminer, name, tables.config()) {
                 Ok(table) if table.object_ids.iter().all(|id| tables.with_object_id(*id).is_none()) => {
                     result.new_tables.push(table)
                 }
@@ -141,10 +136,9 @@ impl CatalogMonitor {
         Ok(())
     }
 
-    fn read_new_table(&mut self, sessions: &mut Sessions, name: &TableName, config: &Config) -> Result<Table> {
-        let (session, database) = sessions.tables();
-        let mut table = dictionary::find_table(session, database, name, config)?;
-        sessions.set_known_from(std::slice::from_mut(&mut table))?;
+    fn read_new_table(&mut self, logminer: &mut LogMiner, name: &TableName, config: &Config) -> Result<Table> {
+        let mut table = logminer.dictionary().find_table(name, config)?;
+        logminer.set_known_from(std::slice::from_mut(&mut table))?;
         self.make_due();
         Ok(table)
     }
@@ -163,12 +157,8 @@ pub(super) struct CatalogSnapshot {
 }
 
 impl CatalogSnapshot {
-    fn read(
-        session: &mut dyn Session,
-        database: &DatabaseInfo,
-        tables: &TableRegistry,
-        visible: Vec<TableName>,
-    ) -> Result<Self> {
+    fn read(dictionary: Dictionary, tables: &TableRegistry, visible: Vec<TableName>) -> Result<Self> {
+        let Dictionary { session, database } = dictionary;
         let mut snapshot = Self { visible, ..Self::default() };
         for owner in dictionary::owners(tables.config()) {
             snapshot.own_ids.extend(dictionary::query_granted(session, |session| catalog::table_ids(session, owner))?);
@@ -179,14 +169,12 @@ impl CatalogSnapshot {
             for rule in rules_for(tables.config(), &found.name) {
                 snapshot.faults.extend(dictionary::unminable(database, rule, &found));
                 // This is only a warning, because an update without its key is looked up, or stops capture.
-                let level = dictionary::missing_logging(session, &database.logging(), rule, &found)?;
-                snapshot
-                    .warnings
-                    .extend(level.map(|level| dictionary::missing_logging_warning(rule, &found.name, level)));
+                let level = dictionary::missing_logging(session, &database.logging, rule, &found)?;
+                let warning = level.map(|level| dictionary::missing_logging_warning(rule, &found.name, level));
+                snapshot.warnings.extend(warning);
             }
-            snapshot
-                .with_problems
-                .extend((snapshot.faults.len() + snapshot.warnings.len() > problems_before).then_some(table.id));
+            let has_problems = snapshot.faults.len() + snapshot.warnings.len() > problems_before;
+            snapshot.with_problems.extend(has_problems.then_some(table.id));
             snapshot.layouts.push((table.id, Layout::from_catalog(found)));
         }
         Ok(snapshot)
@@ -197,7 +185,7 @@ impl CatalogSnapshot {
     }
 
     fn uncaptured<'a>(&'a self, tables: &'a TableRegistry) -> impl Iterator<Item = &'a TableName> {
-        self.visible.iter().filter(|name| tables.named(&name.owner, &name.name).is_none())
+        self.visible.iter().filter(|name| tables.find(name).is_none())
     }
 
     /// The tables on which the catalog and the redo disagree.

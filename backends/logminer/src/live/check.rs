@@ -9,9 +9,7 @@ use redoferry_oracle::catalog::{self, CatalogTable, Logging};
 use redoferry_oracle::{Session, privileges};
 use redoferry_queue::Severity;
 
-use super::database::{DatabaseInfo, read_incarnation};
-use super::dictionary;
-use super::disabled_logging::DisabledLogging;
+use super::{DatabaseInfo, DisabledLogging, dictionary, read_incarnation};
 use crate::tables::{CharacterSet, Layout};
 
 /// The views that capture reads, by the names under which they are granted.
@@ -126,7 +124,7 @@ impl SourceChecker<'_> {
         self.found.archives_logs = database.archives_logs;
         self.found.forces_logging = database.forces_logging;
         self.found.logs_minimally = database.logs_minimally;
-        self.logging = Some(database.logging());
+        self.logging = Some(database.logging);
         (_, self.scn) = read_incarnation(mining)?;
         Ok(())
     }
@@ -163,10 +161,8 @@ impl SourceChecker<'_> {
     fn table_logging(&mut self, session: &mut dyn Session, rule: &TableRule, table: &CatalogTable) -> Result<()> {
         let level = dictionary::missing_logging(session, &self.logging.clone().unwrap_or_default(), rule, table)?;
         self.found.missing_logging.entry(table.name.clone()).or_default().extend(level);
-        let is_certain = self.logging.is_some();
-        self.errors(
-            level.filter(|_| is_certain).map(|level| dictionary::missing_logging_error(rule, &table.name, level)),
-        );
+        let certain_level = level.filter(|_| self.logging.is_some());
+        self.errors(certain_level.map(|level| dictionary::missing_logging_error(rule, &table.name, level)));
         Ok(())
     }
 

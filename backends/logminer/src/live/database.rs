@@ -38,8 +38,7 @@ pub(super) struct DatabaseInfo {
     pub encodings: Encodings,
     pub archives_logs: bool,
     pub logs_minimally: bool,
-    pub logs_all_columns: bool,
-    pub logs_primary_keys: bool,
+    pub logging: Logging,
     pub forces_logging: bool,
 }
 
@@ -57,19 +56,15 @@ impl DatabaseInfo {
     /// Reads the logging settings again, which a DBA may have changed. Returns the incarnation and the current SCN.
     pub(super) fn refresh(&mut self, mining: &mut dyn Session) -> Result<(Incarnation, u64)> {
         let database = database_row(mining)?;
-        [self.logs_minimally, self.logs_primary_keys, self.logs_all_columns, self.forces_logging] = flags(&database);
+        (self.logs_minimally, self.logging, self.forces_logging) = logging_settings(&database);
         Ok((Incarnation { dbid: database.number(5)?, resetlogs_scn: database.number(6)? }, database.number(7)?))
-    }
-
-    pub(super) fn logging(&self) -> Logging {
-        Logging { all_columns: self.logs_all_columns, primary_key: self.logs_primary_keys }
     }
 
     /// `tables` is the session inside the tables' container, if that differs from the mining session's container.
     pub(super) fn read(mining: &mut dyn Session, tables: Option<&mut dyn Session>) -> Result<Self> {
         let version = mining.version();
         let database = database_row(mining)?;
-        let [logs_minimally, logs_primary_keys, logs_all_columns, forces_logging] = flags(&database);
+        let (logs_minimally, logging, forces_logging) = logging_settings(&database);
         let own_container = container_id(mining)?;
         let tables: &mut dyn Session = match tables {
             Some(tables) => tables,
@@ -103,8 +98,7 @@ impl DatabaseInfo {
             },
             archives_logs: matches!(database.text(0), "ARCHIVELOG" | "MANUAL"),
             logs_minimally,
-            logs_primary_keys,
-            logs_all_columns,
+            logging,
             forces_logging,
         })
     }
@@ -116,9 +110,10 @@ fn database_row(mining: &mut dyn Session) -> Result<Row> {
     mining.one_row(query, &[]).map_err(|error| explain_grants(error, mining.version()))
 }
 
-/// Reads the four logging settings. STANDBY NOLOGGING does not count as force logging, because loads bypass redo.
-fn flags(database: &Row) -> [bool; 4] {
-    [database.text(1) != "NO", database.text(2) == "YES", database.text(3) == "YES", database.text(4) == "YES"]
+/// Reads minimal, key and force logging. STANDBY NOLOGGING does not count as force logging, because loads bypass redo.
+fn logging_settings(database: &Row) -> (bool, Logging, bool) {
+    let logging = Logging { primary_key: database.text(2) == "YES", all_columns: database.text(3) == "YES" };
+    (database.text(1) != "NO", logging, database.text(4) == "YES")
 }
 
 pub fn unminable_pdb() -> Error {

@@ -8,8 +8,7 @@ use redoferry_common::{Error, Result, TableName, quoted};
 use redoferry_oracle::catalog::{self, CatalogTable, Logging};
 use redoferry_oracle::{Session, privileges};
 
-use super::database::DatabaseInfo;
-use super::hints::CreatedTable;
+use super::{CreatedTable, DatabaseInfo};
 use crate::tables::{CharacterSet, Layout, Table, TableRegistry};
 
 /// LogMiner gives only UNSUPPORTED rows for a table with a longer name, or a longer column name.
@@ -34,6 +33,71 @@ const WORK_TABLE_PREFIXES: [&str; 11] = [
     "SYS_JOURNAL_",
     "SYS_FBA_",
 ];
+
+/// The session that sees the tables, and the facts about their database.
+pub(super) struct Dictionary<'a> {
+    pub session: &'a mut dyn Session,
+    pub database: &'a DatabaseInfo,
+}
+
+impl Dictionary<'_> {
+    /// Reads and checks the tables of a rule. The caller must set `known_from_scn` afterwards.
+    pub(super) fn find_tables(&mut self, rule: &TableRule, config: &Config) -> Result<Vec<Table>> {
+        let names = candidates(self.session, rule)?;
+        // A table that has a more specific rule is checked under that rule.
+        let has_this_rule =
+            |name: &TableName| config.captured_policies().any(|policy| rule_in(policy, name) == Some(rule));
+        let mut ids = query_granted(self.session, |session| catalog::object_ids(session, &rule.pattern.name.owner))?;
+        let names = names.iter().filter(|name| has_this_rule(name));
+        let found = names.map(|name| self.checked_table(rule, name, ids.remove(name))).collect::<Result<Vec<_>>>()?;
+        if found.is_empty() {
+            tracing::warn!("{}: no table matches {} yet", rule.place, rule.pattern);
+        }
+        Ok(found)
+    }
+
+    /// Like [`Self::find_tables`], for one table under every rule that names it.
+    pub(super) fn find_table(&mut self, name: &TableName, config: &Config) -> Result<Table> {
+        let ids = query_granted(self.session, |session| catalog::object_ids(session, &name.owner))?.remove(name);
+        let found = rules_for(config, name).map(|rule| self.checked_table(rule, name, ids.clone()));
+        found.reduce(Result::and).expect("only tables that a rule names are looked for")
+    }
+
+    /// Adds the object ids of partitions and top indexes, also for the tables that the next pass will see `created`.
+    ///
+    /// A table is matched by its own id, because names may have changed. The name is used only if the DDL gave no id.
+    pub(super) fn refresh_object_ids(self, tables: &mut TableRegistry, created: &mut [CreatedTable]) -> Result<()> {
+        for owner in owners(tables.config()).into_iter().map(str::to_owned).collect::<Vec<_>>() {
+            for (name, ids) in query_granted(self.session, |session| catalog::object_ids(session, &owner))? {
+                let is_same_table =
+                    |it: &&mut CreatedTable| it.own_id.map_or(it.name == name, |own| ids.first() == Some(&own));
+                created.iter_mut().filter(is_same_table).for_each(|it| it.object_ids.clone_from(&ids));
+                let Some(id) = ids.first().and_then(|own| tables.with_object_id(*own)) else { continue };
+                let new: Vec<_> = ids.into_iter().filter(|object| tables.with_object_id(*object).is_none()).collect();
+                if !new.is_empty() {
+                    tables.edit(id, |table| table.object_ids.extend(new));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn checked_table(&mut self, rule: &TableRule, name: &TableName, object_ids: Option<Vec<u64>>) -> Result<Table> {
+        let (session, database) = (&mut *self.session, self.database);
+        let (Some(table), Some(object_ids)) = (catalog::table(session, name)?, object_ids) else {
+            return Err(no_such_table(rule, name));
+        };
+        if privileges::filtered_tables(session, &name.owner)?.contains(name) {
+            return Err(partly_hidden(session, name)?);
+        }
+        Layout::from_catalog(table.clone()).type_problems(rule)?.into_iter().try_for_each(Err)?;
+        long_names(&database.encodings.character_set, rule, &table).into_iter().try_for_each(Err)?;
+        match missing_logging(session, &database.logging, rule, &table)? {
+            Some(level) => Err(missing_logging_error(rule, name, level)),
+            None => Ok(Table::new(Layout::from_catalog(table), object_ids, 0)),
+        }
+    }
+}
 
 /// The views of [`CATALOG_VIEWS`] and [`PDB_VIEW`] that this login needs and can't read.
 pub(super) fn ungranted_views(session: &mut dyn Session) -> Result<Vec<&'static str>> {
@@ -106,39 +170,6 @@ fn partly_hidden(session: &mut dyn Session, table: &TableName) -> Result<Error> 
     )))
 }
 
-/// Reads and checks the tables of a rule. The caller must set `known_from_scn` afterwards.
-pub(super) fn find_tables(
-    session: &mut dyn Session,
-    database: &DatabaseInfo,
-    rule: &TableRule,
-    config: &Config,
-) -> Result<Vec<Table>> {
-    let names = candidates(session, rule)?;
-    // A table that has a more specific rule is checked under that rule.
-    let has_this_rule = |name: &TableName| config.captured_policies().any(|policy| rule_in(policy, name) == Some(rule));
-    let mut ids = query_granted(session, |session| catalog::object_ids(session, &rule.pattern.name.owner))?;
-    let mut found = Vec::new();
-    for name in names.iter().filter(|name| has_this_rule(name)) {
-        found.push(checked_table(session, database, rule, name, ids.remove(name))?);
-    }
-    if found.is_empty() {
-        tracing::warn!("{}: no table matches {} yet", rule.place, rule.pattern);
-    }
-    Ok(found)
-}
-
-/// Like [`find_tables`], for one table under every rule that names it.
-pub(super) fn find_table(
-    session: &mut dyn Session,
-    database: &DatabaseInfo,
-    name: &TableName,
-    config: &Config,
-) -> Result<Table> {
-    let ids = query_granted(session, |session| catalog::object_ids(session, &name.owner))?.remove(name);
-    let found = rules_for(config, name).map(|rule| checked_table(session, database, rule, name, ids.clone()));
-    found.reduce(Result::and).expect("only tables that a rule names are looked for")
-}
-
 /// The tables that a rule may mean.
 pub(super) fn candidates(session: &mut dyn Session, rule: &TableRule) -> Result<Vec<TableName>> {
     match rule.pattern.is_wildcard() {
@@ -151,27 +182,6 @@ pub(super) fn no_such_table(rule: &TableRule, name: &TableName) -> Error {
     Error::usage(format!("the source has no table {name} that this user can see"))
         .within(&rule.place)
         .fix("correct the name, which folds to upper case unless quoted, or GRANT SELECT, FLASHBACK on the table")
-}
-
-fn checked_table(
-    session: &mut dyn Session,
-    database: &DatabaseInfo,
-    rule: &TableRule,
-    name: &TableName,
-    object_ids: Option<Vec<u64>>,
-) -> Result<Table> {
-    let (Some(table), Some(object_ids)) = (catalog::table(session, name)?, object_ids) else {
-        return Err(no_such_table(rule, name));
-    };
-    if privileges::filtered_tables(session, &name.owner)?.contains(name) {
-        return Err(partly_hidden(session, name)?);
-    }
-    Layout::from_catalog(table.clone()).type_problems(rule)?.into_iter().try_for_each(Err)?;
-    long_names(&database.encodings.character_set, rule, &table).into_iter().try_for_each(Err)?;
-    match missing_logging(session, &database.logging(), rule, &table)? {
-        Some(level) => Err(missing_logging_error(rule, name, level)),
-        None => Ok(Table::new(Layout::from_catalog(table), object_ids, 0)),
-    }
 }
 
 /// The errors for unsupported types and long names, which DDL may give a table after capture began.
@@ -236,29 +246,6 @@ fn logging_fix(message: String, rule: &TableRule, table: &TableName, level: &str
     Error::usage(message)
         .within(&rule.place)
         .fix(format!("ALTER TABLE {} ADD SUPPLEMENTAL LOG DATA ({level}) COLUMNS;", table.quoted()))
-}
-
-/// Adds the object ids of partitions and top indexes, also for the tables that the next pass will see `created`.
-///
-/// A table is matched by its own id, because names may have changed. The name is used only if the DDL gave no id.
-pub(super) fn refresh_object_ids(
-    session: &mut dyn Session,
-    tables: &mut TableRegistry,
-    created: &mut [CreatedTable],
-) -> Result<()> {
-    for owner in owners(tables.config()).into_iter().map(str::to_owned).collect::<Vec<_>>() {
-        for (name, ids) in query_granted(session, |session| catalog::object_ids(session, &owner))? {
-            let is_same_table =
-                |it: &&mut CreatedTable| it.own_id.map_or(it.name == name, |own| ids.first() == Some(&own));
-            created.iter_mut().filter(is_same_table).for_each(|it| it.object_ids.clone_from(&ids));
-            let Some(id) = ids.first().and_then(|own| tables.with_object_id(*own)) else { continue };
-            let new: Vec<_> = ids.into_iter().filter(|object| tables.with_object_id(*object).is_none()).collect();
-            if !new.is_empty() {
-                tables.edit(id, |table| table.object_ids.extend(new));
-            }
-        }
-    }
-    Ok(())
 }
 
 pub(super) fn other_object(table: &TableName, object_id: u64) -> Error {

@@ -7,8 +7,7 @@ use redoferry_common::{Error, Result};
 use redoferry_oracle::Session;
 use serde::{Deserialize, Serialize};
 
-use super::database::DatabaseInfo;
-use super::dictionary;
+use super::{DatabaseInfo, dictionary};
 use crate::reader::StartBounds;
 use crate::row::RedoRow;
 
@@ -50,11 +49,8 @@ impl DisabledLogging {
             Self::ForceLogging => "force logging",
             Self::SupplementalLogging => "supplemental logging",
         };
-        log_lost(format!("{setting} was switched off at the source, so redo may lack changes")).fix(format!(
-            "run {} unless it is on again; then {}",
-            self.statement(),
-            restart_fix("")
-        ))
+        let fix = format!("run {} unless it is on again; then {}", self.statement(), restart_fix(""));
+        log_lost(format!("{setting} was switched off at the source, so redo may lack changes")).fix(fix)
     }
 }
 

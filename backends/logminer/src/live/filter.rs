@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use redoferry_common::TableName;
 use redoferry_oracle::values::Sql;
 
-use super::database::{DatabaseInfo, MiningMode};
-use super::hints::CreatedTable;
+use super::{CreatedTable, DatabaseInfo, MiningMode};
 use crate::row::{CHECKPOINT_TABLE, STATUS_CORRUPT, code, operation};
 use crate::tables::TableRegistry;
 
@@ -28,7 +27,7 @@ pub(super) struct Filter {
 impl Filter {
     /// The filter for the captured tables, and for the tables that the pass will see `created`.
     pub(super) fn of(tables: &TableRegistry, created: &[CreatedTable]) -> Self {
-        let mut filter = Self { wants_checkpoints: tables.has_inbound_routes(), ..Self::default() };
+        let mut filter = Self { wants_checkpoints: tables.config().routes_in().next().is_some(), ..Self::default() };
         let captured = tables.captured().map(|it| (&it.layout.name, &it.object_ids, it.layout.is_index_organized));
         let created = created.iter().map(|it| (&it.name, &it.object_ids, it.is_index_organized));
         for (name, object_ids, is_index_organized) in captured.chain(created) {
@@ -46,10 +45,8 @@ impl Filter {
     /// table can affect another.
     pub(super) fn push(&self, sql: &mut Sql, database: &DatabaseInfo) {
         use code::{COMMIT, DDL, MISSING_SCN, REPLICATION_MARKER, ROLLBACK, START};
-        sql.push(&format!(
-            "(OPERATION_CODE = {MISSING_SCN} OR STATUS = {STATUS_CORRUPT} OR ({}",
-            in_container(database)
-        ));
+        sql.push(&format!("(OPERATION_CODE = {MISSING_SCN} OR STATUS = {STATUS_CORRUPT} OR ("));
+        sql.push(&in_container(database));
         sql.push(&format!("(OPERATION_CODE IN ({DDL}, {START}, {COMMIT}, {REPLICATION_MARKER}, {ROLLBACK})"));
         // The direct-path rows name no table, and Oracle documents no code for them.
         sql.push(" OR OPERATION IN (").bind(operation::DIRECT_SAVEPOINT).push(", ");

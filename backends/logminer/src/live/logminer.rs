@@ -3,13 +3,16 @@
 use std::borrow::Cow;
 
 use redoferry_capture::source::{log_lost, restart_fix};
+use redoferry_common::config::{CaptureSettings, OracleLogin};
 use redoferry_common::{Class, Error, ErrorKind, Result, Timestamp, Xid};
 use redoferry_oracle::values::Sql;
 use redoferry_oracle::{Flow, Row, Session};
 
-use super::database::{DatabaseInfo, MiningMode, explain_grants};
-use super::logs::{Log, LogCopy, missing_log_fix};
+use super::{
+    DatabaseInfo, Dictionary, Log, LogCopy, Logs, MiningMode, explain_grants, missing_log_fix, read_incarnation,
+};
 use crate::row::RedoRow;
+use crate::tables::Table;
 
 /// The RS_ID of a row that has no address, in any padding.
 pub(super) const ZERO_ADDRESS: &str = "0x000000.00000000.0000";
@@ -52,49 +55,96 @@ pub(super) enum FetchEnd {
     CutCharacter,
 }
 
-/// A LogMiner session. Its state lives in one database session, which is never shared.
-pub(super) struct LogMiner {
-    pub session: Box<dyn Session>,
+pub(crate) type Connect = Box<dyn Fn() -> Result<Box<dyn Session>>>;
+type EachRow<'a> = &'a mut dyn FnMut(MinedRow) -> Result<Flow>;
+
+/// The database sessions of live capture.
+pub(crate) struct LogMiner {
+    connect: Connect,
+    /// The session that mines. LogMiner's state lives in this session, so it is never shared.
+    pub(super) session: Box<dyn Session>,
+    /// The session inside the tables' container, when mining from a CDB's root.
+    in_container: Option<Box<dyn Session>>,
+    pub(super) database: DatabaseInfo,
     /// The thread, the sequence number and the chosen copy of each added log.
     added: Vec<(u32, u64, LogCopy)>,
 }
 
 impl LogMiner {
-    pub(super) fn new(session: Box<dyn Session>) -> Self {
-        Self { session, added: Vec::new() }
+    pub(crate) fn connect(login: &OracleLogin, settings: &CaptureSettings) -> Result<Self> {
+        let in_container = login.container.as_ref().map(|_| redoferry_oracle::connect_to_tables(login)).transpose()?;
+        let login = login.clone();
+        Self::new(Box::new(move || redoferry_oracle::connect(&login)), in_container, settings)
     }
 
-    /// The added logs that are online, and so could be overwritten.
-    pub(super) fn online_logs(&self) -> impl Iterator<Item = (u32, u64)> {
-        self.added.iter().filter(|(.., copy)| copy.is_online).map(|(thread, sequence, _)| (*thread, *sequence))
+    pub(crate) fn new(
+        connect: Connect,
+        mut in_container: Option<Box<dyn Session>>,
+        settings: &CaptureSettings,
+    ) -> Result<Self> {
+        let mut session = connect()?;
+        let tables = in_container.as_mut().map(|it| it.as_mut() as &mut dyn Session);
+        let database = DatabaseInfo::read(session.as_mut(), tables)?;
+        database.problems(settings).into_iter().try_for_each(Err)?;
+        if !database.archives_logs {
+            tracing::warn!("the database is in NOARCHIVELOG mode: redo that is overwritten before it is read is lost");
+        }
+        Ok(Self { connect, session, in_container, database, added: Vec::new() })
     }
 
-    pub(super) fn start(&mut self, database: &DatabaseInfo, logs: &[&Log], start_scn: u64, end_scn: u64) -> Result<()> {
+    /// Sets `known_from_scn` on tables that were just read from the catalog.
+    pub(super) fn set_known_from(&mut self, tables: &mut [Table]) -> Result<()> {
+        let (_, scn) = read_incarnation(self.session.as_mut())?;
+        for table in tables {
+            // DDL may have committed between reading the catalog and reading the SCN, so the layout is checked again.
+            (table.known_from_scn, table.needs_check) = (scn, true);
+        }
+        Ok(())
+    }
+
+    pub(super) fn dictionary(&mut self) -> Dictionary<'_> {
+        let session = self.in_container.as_mut().unwrap_or(&mut self.session).as_mut();
+        Dictionary { session, database: &self.database }
+    }
+
+    pub(super) fn reconnect(&mut self) -> Result<()> {
+        (self.session, self.added) = ((self.connect)()?, Vec::new());
+        Ok(())
+    }
+
+    /// Whether every online log that was added is still there, and so was not overwritten during the fetch.
+    pub(super) fn are_logs_intact(&mut self) -> Result<bool> {
+        let mut online = self.added.iter().filter(|(.., copy)| copy.is_online).peekable();
+        if online.peek().is_none() {
+            return Ok(true);
+        }
+        let now = Logs::online(self.session.as_mut())?;
+        Ok(online.all(|(thread, sequence, _)| now.get(*thread, *sequence).is_some()))
+    }
+
+    pub(super) fn start(&mut self, logs: &[&Log], start_scn: u64, end_scn: u64) -> Result<()> {
         let is_added = |(log, (thread, sequence, copy)): (&&Log, &(u32, u64, LogCopy))| {
             (log.thread, log.sequence) == (*thread, *sequence) && log.copies.contains(copy)
         };
         if logs.len() != self.added.len() || !logs.iter().zip(&self.added).all(is_added) {
             self.added.clear();
-            logs.iter().try_for_each(|log| self.add(log, database))?;
+            logs.iter().try_for_each(|log| self.add(log))?;
         }
         let start = "BEGIN DBMS_LOGMNR.START_LOGMNR(STARTSCN => :1, ENDSCN => :2, OPTIONS => \
                      DBMS_LOGMNR.DICT_FROM_ONLINE_CATALOG + DBMS_LOGMNR.NO_SQL_DELIMITER + DBMS_LOGMNR.NO_ROWID_IN_STMT); END;";
         self.session
             .execute(start, &[start_scn.into(), end_scn.into()])
-            .map(drop)
-            .map_err(|error| explain(error, database))
+            .map_err(|error| explain(error, &self.database))?;
+        Ok(())
     }
 
-    fn add(&mut self, log: &Log, database: &DatabaseInfo) -> Result<()> {
+    fn add(&mut self, log: &Log) -> Result<()> {
         let option = if self.added.is_empty() { "NEW" } else { "ADDFILE" };
         let add = format!("BEGIN DBMS_LOGMNR.ADD_LOGFILE(LOGFILENAME => :1, OPTIONS => DBMS_LOGMNR.{option}); END;");
         let mut causes = Vec::new();
         for copy in &log.copies {
-            let added = if database.mining == MiningMode::Pluggable {
-                Ok(0)
-            } else {
-                self.session.execute(&add, &[copy.path.as_str().into()])
-            };
+            let adds_files = self.database.mining != MiningMode::Pluggable;
+            let added = if adds_files { self.session.execute(&add, &[copy.path.as_str().into()]) } else { Ok(0) };
             match added {
                 Ok(_) => {
                     self.added.push((log.thread, log.sequence, copy.clone()));
@@ -102,7 +152,7 @@ impl LogMiner {
                 }
                 // The next copy is tried, because Oracle still lists an archive that was deleted outside RMAN.
                 Err(error) if matches!(error.ora(), Some(308 | 1284 | 1285)) => causes.push(error.message().to_owned()),
-                Err(error) => return Err(explain(error, database)),
+                Err(error) => return Err(explain(error, &self.database)),
             }
         }
         let Log { thread, sequence, first_scn, .. } = log;
@@ -115,25 +165,16 @@ impl LogMiner {
     }
 
     /// Gives the rows that meet `condition`, in LogMiner's own order.
-    pub(super) fn fetch(
-        &mut self,
-        database: &DatabaseInfo,
-        condition: &Sql,
-        form: TextForm,
-        each: &mut dyn FnMut(MinedRow) -> Result<Flow>,
-    ) -> Result<FetchEnd> {
+    pub(super) fn fetch(&mut self, condition: &Sql, form: TextForm, each: EachRow) -> Result<FetchEnd> {
         let slice = |before: usize| {
             let raw = format!("UTL_RAW.CAST_TO_RAW(SUBSTR(SQL_REDO, {}, {SLICE_CHARACTERS}))", before + 1);
             format!("CASE WHEN LENGTHB(SQL_REDO) > {before} THEN {raw} END")
         };
         let as_bytes = form == TextForm::DatabaseBytes;
-        let text = if as_bytes {
-            (0..4000).step_by(SLICE_CHARACTERS).map(slice).collect::<Vec<_>>().join(", ")
-        } else {
-            "SQL_REDO".to_owned()
-        };
+        let slices = || (0..4000).step_by(SLICE_CHARACTERS).map(slice).collect::<Vec<_>>().join(", ");
+        let text = if as_bytes { slices() } else { "SQL_REDO".to_owned() };
         let query = format!("SELECT {COLUMNS}, {text} FROM V$LOGMNR_CONTENTS WHERE {}", condition.text);
-        let may_be_cut = !as_bytes && database.encodings.character_set.is_utf8();
+        let may_be_cut = !as_bytes && self.database.encodings.character_set.is_utf8();
         let (mut fetched, mut own_error) = (FetchEnd::Complete, None);
         let outcome = self.session.query(&query, &condition.binds, &mut |row| {
             let mined = read(&row)?;
@@ -168,7 +209,7 @@ impl LogMiner {
             {
                 Ok(FetchEnd::CutCharacter)
             }
-            (_, outcome) => outcome.map(|()| fetched).map_err(|error| explain(error, database)),
+            (_, outcome) => outcome.map(|()| fetched).map_err(|error| explain(error, &self.database)),
         }
     }
 }
@@ -202,16 +243,11 @@ fn read(row: &Row) -> Result<MinedRow<'_>> {
 
 /// Adds a class and a next step to an error with one of LogMiner's own ORA codes.
 pub(super) fn explain(error: Error, database: &DatabaseInfo) -> Error {
+    let transient = |error: Error, fix: &str| error.with_class(Class::Transient).fix(fix);
     let error = match error.ora() {
-        Some(310 | 334 | 1289 | 1292 | 1306 | 1327 | 1333 | 1368) => {
-            error.with_class(Class::Transient).fix("it is tried again by itself")
-        }
-        Some(600) if error.message().contains("krvrd") => {
-            error.with_class(Class::Transient).fix("it is tried again by itself")
-        }
-        Some(16331) => error
-            .with_class(Class::Transient)
-            .fix("open the pluggable database; LogMiner needs it even if it isn't captured"),
+        Some(310 | 334 | 1289 | 1292 | 1306 | 1327 | 1333 | 1368) => transient(error, "it is tried again by itself"),
+        Some(600) if error.message().contains("krvrd") => transient(error, "it is tried again by itself"),
+        Some(16331) => transient(error, "open the pluggable database; LogMiner needs it even if it isn't captured"),
         Some(1300) => error.fix("connect to the primary database; LogMiner needs one that is open for writing"),
         Some(1291 | 353 | 368 | 1343) => {
             error.with_kind(ErrorKind::LogLost).fix(restart_fix("restore a good copy of the log with RMAN, or "))

@@ -5,43 +5,33 @@ use redoferry_common::Result;
 use redoferry_oracle::Flow;
 use redoferry_oracle::values::Sql;
 
-use super::attempt::PassAttempt;
-use super::database::MiningMode;
-use super::filter::{Filter, in_container, push_object_ids};
-use super::hints::{MiningHints, PASS_ROWS_MAX, PassOutcome, SPAN_MIN};
-use super::logminer::{FetchEnd, TextForm, explain};
-use super::logs::{Log, Logs};
-use super::plan::push_unread;
-use super::sessions::Sessions;
+use super::{
+    FetchEnd, Filter, Log, LogMiner, Logs, MiningHints, MiningMode, PASS_ROWS_MAX, PassAttempt, PassOutcome, SPAN_MIN,
+    TextForm, explain, in_container, push_object_ids,
+};
 use crate::row::CsfJoiner;
 
 /// Mines these threads in one LogMiner session.
 pub(super) fn mine(
-    sessions: &mut Sessions,
+    logminer: &mut LogMiner,
     hints: &mut MiningHints,
     attempt: &mut PassAttempt,
     threads: &[Vec<&Log>],
     all: &Logs,
 ) -> Result<PassOutcome> {
-    let numbers: Vec<_> = threads.iter().map(|logs| logs[0].thread).collect();
-    let earlier = threads
-        .iter()
-        .filter(|_| hints.starts_one_log_earlier)
-        .filter_map(|logs| all.get(logs[0].thread, logs[0].sequence.checked_sub(1)?));
+    let log_before = |logs: &Vec<&Log>| all.get(logs[0].thread, logs[0].sequence.checked_sub(1)?);
+    let earlier = threads.iter().filter(|_| hints.starts_one_log_earlier).filter_map(log_before);
     let logs: Vec<_> = earlier.chain(threads.iter().flatten().copied()).collect();
     // Mining starts at the log's first SCN. A log switch flushes every strand, so late redo is never older than that.
     let first_scn = |logs: &mut dyn Iterator<Item = &&Log>| logs.map(|log| log.first_scn).min().unwrap_or(0);
     let usual_start_scn = first_scn(&mut threads.iter().flatten());
     // LogMiner refuses an empty range, so the end may be raised. The condition still excludes rows beyond the pass.
     let start_scn = first_scn(&mut logs.iter());
-    sessions.logminer.start(&sessions.database, &logs, start_scn, attempt.end_scn.max(start_scn + 1))?;
+    logminer.start(&logs, start_scn, attempt.end_scn.max(start_scn + 1))?;
 
-    let mut condition = Sql::default();
-    let statement_scn = attempt.assembler.buffer.iter().filter_map(|it| it.unfinished_statement_scn()).min();
-    let new_objects: Vec<_> = attempt.lookahead.created.iter().flat_map(|it| &it.object_ids).copied().collect();
-    push_unread(&mut condition, attempt.previous, &numbers, attempt.end_scn, statement_scn, &new_objects);
-    attempt.filter.push(condition.push(" AND "), &sessions.database);
-    let character_set = &sessions.database.encodings.character_set;
+    let mut condition = attempt.unread_condition(threads);
+    attempt.filter.push(condition.push(" AND "), &logminer.database);
+    let character_set = &logminer.database.encodings.character_set;
     // Other multibyte sets are always fetched as bytes, because Oracle silently converts half of a cut character.
     let as_bytes = hints.cuts_characters
         || attempt.previous.cuts_characters
@@ -51,8 +41,8 @@ pub(super) fn mine(
     }
     let form = if as_bytes { TextForm::DatabaseBytes } else { TextForm::Utf8 };
     let has_budget = attempt.end_scn - attempt.previous.end_scn > SPAN_MIN;
-    let session_key = if sessions.database.mining == MiningMode::Pluggable { 0 } else { numbers[0] };
-    let fetched = sessions.logminer.fetch(&sessions.database, &condition, form, &mut |mined| {
+    let session_key = if logminer.database.mining == MiningMode::Pluggable { 0 } else { threads[0][0].thread };
+    let fetched = logminer.fetch(&condition, form, &mut |mined| {
         if mined.has_address() || mined.row.scn >= usual_start_scn {
             attempt.take(mined, session_key)?;
         }
@@ -60,7 +50,7 @@ pub(super) fn mine(
         Ok(if must_stop { Flow::Stop } else { Flow::Continue })
     });
     // An overwritten log gives unpredictable rows, so the pass is discarded together with any error.
-    let is_intact = if matches!(fetched, Ok(FetchEnd::CutCharacter)) { Ok(true) } else { sessions.are_logs_intact() };
+    let is_intact = if matches!(fetched, Ok(FetchEnd::CutCharacter)) { Ok(true) } else { logminer.are_logs_intact() };
     match (is_intact, &fetched) {
         (Ok(false), _) => return Ok(PassOutcome::Discard),
         // An ORA error during the fetch ends the session. That error is reported, and not the lost session.
@@ -69,9 +59,9 @@ pub(super) fn mine(
     }
     match fetched? {
         FetchEnd::Complete if attempt.assembler.joiner.is_midway() => return Err(CsfJoiner::incomplete()),
-        FetchEnd::Complete => return finish_logs(sessions, attempt, threads, session_key),
+        FetchEnd::Complete => return finish_logs(logminer, attempt, threads, session_key),
         FetchEnd::CutCharacter => {
-            sessions.reconnect()?;
+            logminer.reconnect()?;
             hints.cuts_characters = true;
         }
         FetchEnd::Stopped if attempt.is_outdated => hints.lookahead = std::mem::take(&mut attempt.lookahead),
@@ -82,7 +72,7 @@ pub(super) fn mine(
 
 /// Moves the position past the closed logs that the pass read to their end, and audits the row count of each.
 fn finish_logs(
-    sessions: &mut Sessions,
+    logminer: &mut LogMiner,
     attempt: &mut PassAttempt,
     threads: &[Vec<&Log>],
     session_key: u32,
@@ -95,9 +85,9 @@ fn finish_logs(
         if log.sequence <= own.uncounted_through {
             continue;
         }
-        let counted = count_rows(sessions, log, attempt.filter);
+        let counted = count_rows(logminer, log, attempt.filter);
         if counted.as_ref().ok() != Some(&fetched) {
-            if !sessions.are_logs_intact()? {
+            if !logminer.are_logs_intact()? {
                 return Ok(PassOutcome::Discard);
             }
             let Log { thread, sequence, first_scn, .. } = log;
@@ -116,16 +106,13 @@ fn finish_logs(
 }
 
 /// Counts a log's changes and commits. This audit is the only check that detects a row lost in mid-transaction.
-fn count_rows(sessions: &mut Sessions, log: &Log, filter: &Filter) -> Result<u64> {
-    let mut sql = Sql::new(format!(
-        "SELECT COUNT(*) FROM V$LOGMNR_CONTENTS WHERE {}THREAD# = {} AND RS_ID LIKE ",
-        in_container(&sessions.database),
-        log.thread
-    ));
-    sql.bind(format!("%0x{:06x}.%", log.sequence).as_str());
+fn count_rows(logminer: &mut LogMiner, log: &Log, filter: &Filter) -> Result<u64> {
+    let (container, thread) = (in_container(&logminer.database), log.thread);
+    let mut sql = Sql::new(format!("SELECT COUNT(*) FROM V$LOGMNR_CONTENTS WHERE {container}THREAD# = {thread}"));
+    sql.push(" AND RS_ID LIKE ").bind(format!("%0x{:06x}.%", log.sequence).as_str());
     sql.push(" AND CSF = 0 AND OPERATION_CODE IN (1, 2, 3, 7) AND (OPERATION_CODE = 7");
     push_object_ids(&mut sql, &filter.object_ids);
     sql.push(")");
-    let counted = sessions.logminer.session.one_row(&sql.text, &sql.binds);
-    counted.map_err(|error| explain(error, &sessions.database))?.number(0)
+    let counted = logminer.session.one_row(&sql.text, &sql.binds);
+    counted.map_err(|error| explain(error, &logminer.database))?.number(0)
 }

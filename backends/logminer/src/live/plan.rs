@@ -1,13 +1,8 @@
-//! Plans a pass: where it ends, which logs it needs, and the condition that selects the unread rows.
+//! Plans a pass: where it ends, and which logs it needs.
 
 use redoferry_common::{Error, Result};
-use redoferry_oracle::values::Sql;
 
-use super::filter::push_object_ids;
-use super::logminer::ZERO_ADDRESS;
-use super::logs::{Log, Logs, Thread};
-use super::position::{RedoPosition, ThreadPosition};
-use crate::row::code;
+use super::{Log, Logs, RedoPosition, Thread, ThreadPosition};
 
 /// The most logs of one thread in a pass, which keeps passes short while catching up.
 const LOGS_PER_PASS_MAX: usize = 4;
@@ -21,28 +16,26 @@ pub(super) struct PassPlan<'a> {
     pub logs: Vec<Vec<&'a Log>>,
 }
 
-pub(super) struct PlanSettings {
+/// What the database shows before a pass.
+pub(super) struct Planner<'a> {
+    pub threads: &'a [Thread],
+    pub logs: &'a Logs,
+    pub current_scn: u64,
     pub archives_logs: bool,
     pub strict_commit_order: bool,
 }
 
-impl<'a> PassPlan<'a> {
+impl<'a> Planner<'a> {
     /// Lowers `end_scn` to what the logs cover. Fails if a thread's next log is missing.
-    pub(super) fn new(
-        position: &mut RedoPosition,
-        threads: &[Thread],
-        logs: &'a Logs,
-        mut end_scn: u64,
-        current_scn: u64,
-        settings: &PlanSettings,
-    ) -> Result<Self> {
+    pub(super) fn plan(&self, position: &mut RedoPosition, mut end_scn: u64) -> Result<PassPlan<'a>> {
+        let Self { threads, logs, current_scn, archives_logs, strict_commit_order } = *self;
         let mut gap = None;
         for thread in threads {
-            let Some(own) = Self::position_of(position, thread, logs, settings)? else { continue };
+            let Some(own) = self.position_of(position, thread)? else { continue };
             let unbroken = logs.unbroken(thread.number, own.sequence, end_scn);
             let Some(last) = unbroken.iter().take(LOGS_PER_PASS_MAX).next_back() else {
                 if thread.is_open || own.sequence <= thread.sequence && own.first_scn < thread.checkpoint_scn {
-                    gap = Some(logs.gap(thread.number, own.sequence, own.first_scn, settings.archives_logs));
+                    gap = Some(logs.gap(thread.number, own.sequence, own.first_scn, archives_logs));
                 }
                 continue;
             };
@@ -55,12 +48,12 @@ impl<'a> PassPlan<'a> {
             return Err(gap);
         }
         let end_scn = end_scn.max(position.end_scn);
-        let mut plan = Self { end_scn, safe_scn: end_scn, logs: Vec::new() };
+        let mut plan = PassPlan { end_scn, safe_scn: end_scn, logs: Vec::new() };
         for (thread, own) in threads.iter().filter_map(|thread| Some((thread, position.threads.get(&thread.number)?))) {
             let needed = logs.unbroken(thread.number, own.sequence, end_scn);
             if threads.len() > 1 && thread.is_open {
                 let current_log_scn = logs.of_thread(thread.number).next_back().map_or(0, |log| log.first_scn);
-                let barrier = thread.last_redo_scn.filter(|_| !settings.strict_commit_order).unwrap_or(current_log_scn);
+                let barrier = thread.last_redo_scn.filter(|_| !strict_commit_order).unwrap_or(current_log_scn);
                 plan.safe_scn = plan.safe_scn.min(barrier.saturating_sub(1));
             }
             match needed.first() {
@@ -74,12 +67,8 @@ impl<'a> PassPlan<'a> {
     }
 
     /// A thread's position. A thread that came up after capture began starts at its first log beyond the position.
-    fn position_of<'p>(
-        position: &'p mut RedoPosition,
-        thread: &Thread,
-        logs: &Logs,
-        settings: &PlanSettings,
-    ) -> Result<Option<&'p ThreadPosition>> {
+    fn position_of<'p>(&self, position: &'p mut RedoPosition, thread: &Thread) -> Result<Option<&'p ThreadPosition>> {
+        let Self { logs, archives_logs, .. } = *self;
         let read_scn = position.end_scn.max(position.start_bounds.skip_through_scn.0);
         if !position.threads.contains_key(&thread.number) && (thread.is_open || thread.checkpoint_scn > read_scn) {
             let from_scn = read_scn.max(thread.enabled_at_scn);
@@ -88,40 +77,11 @@ impl<'a> PassPlan<'a> {
                 log.first_scn <= from_scn || log.sequence == 1 || logs.get(log.thread, log.sequence - 1).is_some()
             };
             let missing = first.map_or(thread.sequence, |log| log.sequence.saturating_sub(1));
-            let gap = || logs.gap(thread.number, missing, from_scn, settings.archives_logs);
+            let gap = || logs.gap(thread.number, missing, from_scn, archives_logs);
             position.threads.insert(thread.number, ThreadPosition::at(first.filter(is_complete).ok_or_else(gap)?));
         }
         Ok(position.threads.get(&thread.number))
     }
-}
-
-/// Adds the condition for the unread rows of these threads, up to `end_scn`.
-///
-/// A LOB's locator row has its statement's address, so it can appear below the mark. Locators from `statement_scn` on
-/// are therefore fetched again. So is every row of `new_objects`, which no earlier pass asked for.
-pub(super) fn push_unread(
-    sql: &mut Sql,
-    position: &RedoPosition,
-    threads: &[u32],
-    end_scn: u64,
-    statement_scn: Option<u64>,
-    new_objects: &[u64],
-) {
-    sql.push("SCN <= ").bind(end_scn).push(" AND (SCN > ").bind(position.end_scn);
-    for thread in threads {
-        sql.push(&format!(" OR (THREAD# = {thread}"));
-        if let Some(mark) = position.threads.get(thread).and_then(|own| own.mark.as_deref()) {
-            sql.push(" AND RS_ID > ").bind(mark);
-        }
-        sql.push(")");
-    }
-    sql.push(&format!(" OR RS_ID LIKE '%{ZERO_ADDRESS}%' OR THREAD# = 0"));
-    if let Some(scn) = statement_scn {
-        let [lob, xml, string] = code::LOCATORS;
-        sql.push(&format!(" OR (OPERATION_CODE IN ({lob}, {xml}, {string}) AND SCN >= ")).bind(scn).push(")");
-    }
-    push_object_ids(sql, new_objects);
-    sql.push(")");
 }
 
 /// In NOARCHIVELOG mode, the warning that a thread's next log switch would overwrite unread redo.

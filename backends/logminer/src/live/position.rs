@@ -13,9 +13,7 @@ use redoferry_oracle::Session;
 use redoferry_oracle::values::Sql;
 use serde::{Deserialize, Serialize};
 
-use super::database::{DatabaseInfo, Incarnation, read_incarnation};
-use super::dictionary;
-use super::logs::{self, Log, Logs};
+use super::{DatabaseInfo, Incarnation, Log, Logs, Thread, dictionary, logs, read_incarnation};
 use crate::reader::StartBounds;
 
 /// How many logs before a past starting point are read, to find the starts of the transactions that were open then.
@@ -96,9 +94,8 @@ impl RedoPosition {
         let partial_through_scn = LogPosition(if start == Start::Earliest { now_scn } else { 0 });
         let start_bounds = StartBounds { skip_through_scn: LogPosition(skip_through_scn), partial_through_scn };
         let mut position = Self { incarnation, start_bounds, ..Self::default() };
-        for thread in
-            threads.iter().filter(|thread| thread.is_open || needed_scn.is_none_or(|scn| thread.checkpoint_scn > scn))
-        {
+        let is_needed = |thread: &&Thread| thread.is_open || needed_scn.is_none_or(|scn| thread.checkpoint_scn > scn);
+        for thread in threads.iter().filter(is_needed) {
             let newest_first: Vec<_> = logs.of_thread(thread.number).rev().collect();
             let unbroken =
                 newest_first.chunk_by(|newer, older| newer.sequence == older.sequence + 1).next().unwrap_or_default();
@@ -112,9 +109,8 @@ impl RedoPosition {
                 }
                 None => usize::MAX,
             };
-            position
-                .threads
-                .extend(unbroken.get(index).or(unbroken.last()).map(|log| (thread.number, ThreadPosition::at(log))));
+            let first = unbroken.get(index).or(unbroken.last());
+            position.threads.extend(first.map(|log| (thread.number, ThreadPosition::at(log))));
         }
         let firsts = position.threads.values().map(|thread| thread.first_scn);
         position.end_scn = firsts.clone().min().unwrap_or(now_scn).saturating_sub(1);

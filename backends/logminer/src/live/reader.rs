@@ -5,28 +5,20 @@ use redoferry_common::config::{CaptureSettings, Config, Start, TableRule};
 use redoferry_common::{LogPosition, Result};
 use redoferry_oracle::Session;
 
-use super::attempt::PassAttempt;
-use super::catalog_monitor::CatalogMonitor;
-use super::database::MiningMode;
-use super::dictionary;
-use super::disabled_logging::DisabledLogging;
-use super::filter::Filter;
-use super::hints::{MiningHints, PASS_ROWS_MAX, PassOutcome, SPAN_MAX};
-use super::logs::{self, Logs};
-use super::mine::mine;
-use super::plan::{PassPlan, PlanSettings, overrun_alarm};
-use super::position::{self, RedoPosition};
-use super::sessions::Sessions;
+use super::{
+    CatalogMonitor, Dictionary, DisabledLogging, Filter, LogMiner, Logs, MiningHints, MiningMode, PASS_ROWS_MAX,
+    PassAttempt, PassOutcome, Planner, RedoPosition, SPAN_MAX, logs, mine, overrun_alarm, position,
+};
 use crate::buffer::Assembler;
 use crate::reader::{PassResult, RedoReader, StartBounds};
-use crate::tables::{Encodings, Table, TableRegistry};
+use crate::tables::{Encodings, Table};
 
 const POSITION_STATE: &str = "redo position";
 const DISABLED_LOGGING_STATE: &str = "logging lapse";
 
 pub(crate) struct LiveReader {
-    sessions: Sessions,
-    settings: CaptureSettings,
+    logminer: LogMiner,
+    strict_commit_order: bool,
     position: RedoPosition,
     hints: MiningHints,
     monitor: CatalogMonitor,
@@ -35,14 +27,14 @@ pub(crate) struct LiveReader {
 }
 
 impl LiveReader {
-    pub(crate) fn new(sessions: Sessions, settings: &CaptureSettings) -> Self {
+    pub(crate) fn new(logminer: LogMiner, settings: &CaptureSettings) -> Self {
         let (position, hints, monitor, disabled) = Default::default();
-        Self { sessions, settings: settings.clone(), position, hints, monitor, disabled }
+        Self { logminer, strict_commit_order: settings.strict_commit_order, position, hints, monitor, disabled }
     }
 
     /// Fails if the database was replaced or went back in time. Returns the current SCN.
     fn check_incarnation(&mut self) -> Result<u64> {
-        let (found, current_scn) = self.sessions.database.refresh(self.sessions.logminer.session.as_mut())?;
+        let (found, current_scn) = self.logminer.database.refresh(self.logminer.session.as_mut())?;
         let (own, end_scn) = (self.position.incarnation, self.position.end_scn);
         let change = match () {
             () if found.dbid != own.dbid => {
@@ -57,7 +49,7 @@ impl LiveReader {
             }
             () => {
                 let start_bounds = self.position.start_bounds;
-                let (session, database) = self.sessions.tables();
+                let Dictionary { session, database } = self.logminer.dictionary();
                 database.pdb.map_or(Ok(()), |pdb| position::check_pdb_incarnation(session, pdb, start_bounds))?;
                 return Ok(current_scn);
             }
@@ -66,14 +58,14 @@ impl LiveReader {
     }
 
     fn list_logs(&mut self, threads: &[logs::Thread]) -> Result<Logs> {
-        let session = self.sessions.logminer.session.as_mut();
+        let session = self.logminer.session.as_mut();
         let mut logs = Logs::online(session)?;
         let is_in_current_log = |thread: &logs::Thread| {
             let own = self.position.threads.get(&thread.number);
             own.and_then(|own| logs.get(thread.number, own.sequence))
                 .is_some_and(|log| log.next_scn.is_none() && thread.is_open)
         };
-        if self.sessions.database.archives_logs
+        if self.logminer.database.archives_logs
             && (self.hints.starts_one_log_earlier || !threads.iter().all(is_in_current_log))
         {
             let firsts = self.position.threads.values().map(|own| own.first_scn);
@@ -84,11 +76,10 @@ impl LiveReader {
 
     /// Stops capture if logging is or was off. The finding is saved at once, because a failed pass saves nothing.
     fn check_logging(&mut self, store: &Store) -> Result<()> {
-        if let Some(disabled) =
-            DisabledLogging::all_in(&self.sessions.database).next().filter(|_| self.disabled.is_none())
-        {
-            store.save_at_once(DISABLED_LOGGING_STATE, &Some(disabled))?;
-            self.disabled = Some(disabled);
+        let found = DisabledLogging::all_in(&self.logminer.database).next();
+        if found.is_some() && self.disabled.is_none() {
+            store.save_at_once(DISABLED_LOGGING_STATE, &found)?;
+            self.disabled = found;
         }
         self.disabled.map_or(Ok(()), |disabled| Err(disabled.stop()))
     }
@@ -96,7 +87,7 @@ impl LiveReader {
 
 impl RedoReader for LiveReader {
     fn encodings(&self) -> Encodings {
-        self.sessions.database.encodings.clone()
+        self.logminer.database.encodings.clone()
     }
 
     fn restore(&mut self, store: &Store) -> Result<bool> {
@@ -107,9 +98,9 @@ impl RedoReader for LiveReader {
     }
 
     fn begin(&mut self, start: Start) -> Result<()> {
-        self.sessions.database.refresh(self.sessions.logminer.session.as_mut())?;
-        DisabledLogging::all_in(&self.sessions.database).map(DisabledLogging::refusal).try_for_each(Err)?;
-        self.position = RedoPosition::first(self.sessions.logminer.session.as_mut(), &self.sessions.database, start)?;
+        self.logminer.database.refresh(self.logminer.session.as_mut())?;
+        DisabledLogging::all_in(&self.logminer.database).map(DisabledLogging::refusal).try_for_each(Err)?;
+        self.position = RedoPosition::first(self.logminer.session.as_mut(), &self.logminer.database, start)?;
         (self.hints, self.monitor, self.disabled) = Default::default();
         Ok(())
     }
@@ -119,21 +110,11 @@ impl RedoReader for LiveReader {
     }
 
     fn find_tables(&mut self, rule: &TableRule, config: &Config) -> Result<Vec<Table>> {
-        let (session, database) = self.sessions.tables();
-        let mut tables = dictionary::find_tables(session, database, rule, config)?;
-        self.sessions.set_known_from(&mut tables)?;
+        let mut tables = self.logminer.dictionary().find_tables(rule, config)?;
+        self.logminer.set_known_from(&mut tables)?;
         self.monitor.make_due();
         tables.iter_mut().for_each(|table| table.is_backdated = config.capture.start != Start::Now);
         Ok(tables)
-    }
-
-    fn refresh(&mut self, tables: &mut TableRegistry) -> Result<()> {
-        if !self.hints.has_fresh_ids {
-            let session = self.sessions.tables().0;
-            dictionary::refresh_object_ids(session, tables, &mut self.hints.lookahead.created)?;
-            self.hints.has_fresh_ids = true;
-        }
-        Ok(())
     }
 
     fn recheck(&mut self) {
@@ -141,10 +122,15 @@ impl RedoReader for LiveReader {
     }
 
     fn read_pass(&mut self, assembler: &mut Assembler, below_scn: u64) -> Result<Option<PassResult>> {
-        let snapshot = self.monitor.snapshot(&mut self.sessions, assembler.tables, self.position.start_bounds)?;
+        if !self.hints.has_fresh_ids {
+            self.logminer.dictionary().refresh_object_ids(assembler.tables, &mut self.hints.lookahead.created)?;
+            self.hints.has_fresh_ids = true;
+        }
+        let snapshot =
+            self.monitor.snapshot(self.logminer.dictionary(), assembler.tables, self.position.start_bounds)?;
         let current_scn = self.check_incarnation()?;
         self.check_logging(assembler.store)?;
-        let threads = logs::threads(self.sessions.logminer.session.as_mut())?;
+        let threads = logs::threads(self.logminer.session.as_mut())?;
         let logs = self.list_logs(&threads)?;
         // On RAC the pass ends below the current SCN. DDL and rows may still come at that SCN, on different threads.
         let last_scn = current_scn - u64::from(threads.len() > 1).min(current_scn);
@@ -154,12 +140,9 @@ impl RedoReader for LiveReader {
             below_scn.saturating_sub(1),
             boundary.map_or(u64::MAX, |boundary| boundary.scn),
         ];
-        let settings = PlanSettings {
-            archives_logs: self.sessions.database.archives_logs,
-            strict_commit_order: self.settings.strict_commit_order,
-        };
-        let end_scn = limits.into_iter().fold(last_scn, u64::min);
-        let mut plan = PassPlan::new(&mut self.position, &threads, &logs, end_scn, current_scn, &settings)?;
+        let (archives_logs, strict_commit_order) = (self.logminer.database.archives_logs, self.strict_commit_order);
+        let planner = Planner { threads: &threads, logs: &logs, current_scn, archives_logs, strict_commit_order };
+        let mut plan = planner.plan(&mut self.position, limits.into_iter().fold(last_scn, u64::min))?;
         plan.logs.sort_by_key(|logs| boundary.is_none_or(|boundary| boundary.thread != logs[0].thread));
         let is_current = plan.end_scn >= last_scn;
         // A pass that catches up answers `redoferry wait`, so it is read again with the catalog snapshot that is due.
@@ -171,13 +154,13 @@ impl RedoReader for LiveReader {
         let filter = Filter::of(assembler.tables, &self.hints.lookahead.created);
         let previous = self.position.clone();
         let mut attempt = PassAttempt::begin(assembler, &filter, &previous, &plan, self.hints.lookahead.clone());
-        let groups: Vec<_> = match self.sessions.database.mining {
+        let groups: Vec<_> = match self.logminer.database.mining {
             MiningMode::Pluggable => vec![&plan.logs[..]],
             // Each thread has its own LogMiner session, so that the old log of a quiet thread does not slow the others.
             MiningMode::Files(_) => plan.logs.chunks(1).collect(),
         };
         for threads in groups.into_iter().filter(|threads| !threads.is_empty()) {
-            if mine(&mut self.sessions, &mut self.hints, &mut attempt, threads, &logs)? == PassOutcome::Discard {
+            if mine(&mut self.logminer, &mut self.hints, &mut attempt, threads, &logs)? == PassOutcome::Discard {
                 return Ok(None);
             }
         }
@@ -193,11 +176,11 @@ impl RedoReader for LiveReader {
             log_end: Some(LogPosition(current_scn)),
             is_current,
             has_moved: true,
-            warning: overrun_alarm(&previous, &logs).filter(|_| !self.sessions.database.archives_logs),
+            warning: overrun_alarm(&previous, &logs).filter(|_| !archives_logs),
             ..ReadProgress::default()
         };
         let mut result = PassResult { progress, ..PassResult::default() };
-        if self.monitor.compare(&mut self.sessions, snapshot, assembler, &mut result)? == PassOutcome::Discard {
+        if self.monitor.compare(&mut self.logminer, snapshot, assembler, &mut result)? == PassOutcome::Discard {
             return Ok(None);
         }
         (next.end_scn, next.cuts_characters) = (plan.end_scn, next.cuts_characters || self.hints.cuts_characters);
@@ -224,7 +207,7 @@ impl RedoReader for LiveReader {
     }
 
     fn session(&mut self) -> Option<(&mut dyn Session, &str)> {
-        let (session, database) = self.sessions.tables();
+        let Dictionary { session, database } = self.logminer.dictionary();
         Some((session, &database.encodings.character_set.0))
     }
 

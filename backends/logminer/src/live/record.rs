@@ -12,15 +12,10 @@ use redoferry_common::{Context, Error, Result};
 use redoferry_oracle::Flow;
 use redoferry_oracle::values::Sql;
 
-use super::database::read_incarnation;
-use super::dictionary;
-use super::filter::Filter;
-use super::logminer::TextForm;
-use super::logs::{self, Log, Logs};
-use super::sessions::Sessions;
+use super::{Filter, Log, LogMiner, Logs, TextForm, logs, read_incarnation};
 use crate::export::format::{FACTS_FILE, SourceFacts, TABLES_FILE, TableEntry, row_json};
 use crate::row::{CsfJoiner, code};
-use crate::sql::ddl;
+use crate::sql::ddl::{self, Scope};
 use crate::tables::CharacterSet;
 
 const ROWS_FILE: &str = "0001.jsonl";
@@ -39,24 +34,23 @@ pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path) -> Resu
     if folder.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(Error::usage(format!("{} is not empty", folder.display())).fix("name a new folder"));
     }
-    let mut sessions = Sessions::connect(login, &config.capture)?;
+    let mut logminer = LogMiner::connect(login, &config.capture)?;
     let mut tables = Vec::new();
     for rule in config.captured_policies().flat_map(|policy| &policy.tables) {
-        let (session, database) = sessions.tables();
-        tables.extend(dictionary::find_tables(session, database, rule, config)?);
+        tables.extend(logminer.dictionary().find_tables(rule, config)?);
     }
     tables.sort_by(|a, b| a.layout.name.cmp(&b.layout.name));
     tables.dedup_by(|a, b| a.layout.name == b.layout.name);
-    let (_, current_scn) = read_incarnation(sessions.logminer.session.as_mut())?;
+    let (_, current_scn) = read_incarnation(logminer.session.as_mut())?;
     let (first_scn, last_scn) = (*scns.start(), current_scn.min(*scns.end()));
     if first_scn >= last_scn {
         return Err(Error::usage(format!("there is no redo from SCN {first_scn} to {last_scn}")).fix("check the range"));
     }
-    start(&mut sessions, first_scn, last_scn)?;
+    start(&mut logminer, first_scn, last_scn)?;
 
     let writing = || format!("cannot write to {}", folder.display());
     let entries: Vec<_> = tables.iter().map(TableEntry::of).collect();
-    let facts = SourceFacts { encodings: sessions.database.encodings.clone(), tables_as_of_scn: current_scn };
+    let facts = SourceFacts { encodings: logminer.database.encodings.clone(), tables_as_of_scn: current_scn };
     DirBuilder::new().recursive(true).mode(0o700).create(folder).context(writing)?;
     fs::set_permissions(folder, Permissions::from_mode(0o700)).context(writing)?;
     let create =
@@ -67,13 +61,13 @@ pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path) -> Resu
 
     let mut condition = Sql::default();
     Filter { object_ids: tables.iter().flat_map(|table| table.object_ids.clone()).collect(), ..Filter::default() }
-        .push(&mut condition, &sessions.database);
-    let as_bytes = sessions.database.encodings.character_set.is_multibyte()
-        && sessions.database.encodings.character_set.is_known();
-    let character_set = if as_bytes { sessions.database.encodings.character_set.clone() } else { CharacterSet::utf8() };
-    let form = if as_bytes { TextForm::DatabaseBytes } else { TextForm::Utf8 };
+        .push(&mut condition, &logminer.database);
+    let (form, character_set) = match facts.encodings.character_set {
+        own if own.is_multibyte() && own.is_known() => (TextForm::DatabaseBytes, own),
+        _ => (TextForm::Utf8, CharacterSet::utf8()),
+    };
     let (mut joiner, mut begun_slots, mut written, mut left_out) = (CsfJoiner::default(), BTreeSet::new(), 0, 0);
-    sessions.logminer.fetch(&sessions.database, &condition, form, &mut |mined| {
+    logminer.fetch(&condition, form, &mut |mined| {
         let Some(mut row) = joiner.join(mined.row)? else { return Ok(Flow::Continue) };
         let slot = (row.xid.segment, row.xid.slot);
         begun_slots.extend((row.code == code::START).then_some(slot));
@@ -84,10 +78,8 @@ pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path) -> Resu
         }
         let text = text.unwrap_or_else(|| String::from_utf8_lossy(&row.sql));
         // DDL on other objects is left out, because it may hold passwords.
-        let is_foreign_ddl = row.code == code::DDL
-            && !ddl::parse(&text, row.owner)
-                .iter()
-                .any(|(scope, _)| tables.iter().any(|it| scope.may_cover(&it.layout.name)));
+        let is_recorded = |scope: &Scope| tables.iter().any(|table| scope.may_cover(&table.layout.name));
+        let is_foreign_ddl = row.code == code::DDL && !ddl::parse(&text, row.owner).iter().any(|it| is_recorded(&it.0));
         if !begun_slots.contains(&slot) && row.code != code::MISSING_SCN {
             left_out += u64::from(row.code == code::COMMIT);
         } else if !is_foreign_ddl {
@@ -102,7 +94,7 @@ pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path) -> Resu
             "{left_out} transactions began before SCN {first_scn} and were left out; give an earlier `--from` to include them"
         );
     }
-    if !sessions.are_logs_intact()? {
+    if !logminer.are_logs_intact()? {
         return Err(Error::failed("a log was overwritten while it was read").fix("remove the folder, and record again"));
     }
     fs::rename(folder.join(UNFINISHED_FILE), folder.join(ROWS_FILE)).context(writing)?;
@@ -110,8 +102,8 @@ pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path) -> Resu
 }
 
 /// Starts LogMiner on all threads in one session, which merges the threads by SCN.
-fn start(sessions: &mut Sessions, first_scn: u64, last_scn: u64) -> Result<()> {
-    let session = sessions.logminer.session.as_mut();
+fn start(logminer: &mut LogMiner, first_scn: u64, last_scn: u64) -> Result<()> {
+    let session = logminer.session.as_mut();
     let threads = logs::threads(session)?;
     let mut all = Logs::online(session)?;
     all.add_archived(session, first_scn)?;
@@ -121,13 +113,10 @@ fn start(sessions: &mut Sessions, first_scn: u64, last_scn: u64) -> Result<()> {
             all.reaching(thread.number, first_scn).filter(|log| log.first_scn <= first_scn.max(thread.enabled_at_scn));
         let logs = first.map(|log| all.unbroken(thread.number, log.sequence, last_scn)).unwrap_or_default();
         if logs.last().is_none_or(|log| thread.is_open && log.next_scn.is_some_and(|next| next <= last_scn)) {
-            return Err(Error::failed(format!(
-                "the logs of thread {} don't cover SCN {first_scn} to {last_scn}",
-                thread.number
-            ))
-            .fix("restore the archived logs with RMAN, or record a later range"));
+            let message = format!("the logs of thread {} don't cover SCN {first_scn} to {last_scn}", thread.number);
+            return Err(Error::failed(message).fix("restore the archived logs with RMAN, or record a later range"));
         }
         needed.extend(logs);
     }
-    sessions.logminer.start(&sessions.database, &needed, first_scn, last_scn)
+    logminer.start(&needed, first_scn, last_scn)
 }

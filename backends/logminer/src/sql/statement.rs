@@ -138,17 +138,10 @@ pub(super) fn value<'a>(input: &mut Scanner<'a>, may_have_bare_quotes: bool) -> 
     }
     let mut first = operand(input)?;
     while input.symbol("||") {
-        first = match (first, operand(input)?) {
-            (Operand::Units(mut units), Operand::Units(more)) => {
-                units.extend(more);
-                Operand::Units(units)
-            }
-            (left, right) => {
-                let mut units = left.into_units(input)?;
-                units.extend(right.into_units(input)?);
-                Operand::Units(units)
-            }
-        };
+        let next = operand(input)?;
+        let mut units = first.into_units(input)?;
+        units.extend(next.into_units(input)?);
+        first = Operand::Units(units);
     }
     match first {
         Operand::Literal(literal) => Ok(literal),
@@ -160,23 +153,12 @@ pub(super) fn value<'a>(input: &mut Scanner<'a>, may_have_bare_quotes: bool) -> 
 }
 
 fn skip_bare_string<'a>(input: &mut Scanner<'a>) -> Parsed<Literal<'a>> {
-    const SEQUELS: [&str; 12] = [
-        ",'",
-        ",NULL",
-        ",TO_",
-        ",HEXTORAW(",
-        ",UNISTR(",
-        ",EMPTY_",
-        ",LM_",
-        ",Unsupported",
-        ", \"",
-        " where \"",
-        " and \"",
-        " and ROWID",
-    ];
+    const NEXT_VALUES: [&str; 8] = [",'", ",NULL", ",TO_", ",HEXTORAW(", ",UNISTR(", ",EMPTY_", ",LM_", ",Unsupported"];
+    const NEXT_TERMS: [&str; 4] = [", \"", " where \"", " and \"", " and ROWID"];
     let rest = input.rest();
     let ends_here = |after: &str| {
-        SEQUELS.iter().any(|sequel| after.starts_with(sequel)) || matches!(after, "" | ";" | ")" | ");" | " where")
+        NEXT_VALUES.iter().chain(&NEXT_TERMS).any(|next| after.starts_with(next))
+            || matches!(after, "" | ";" | ")" | ");" | " where")
     };
     match rest.match_indices('\'').skip(1).find(|(at, _)| ends_here(&rest[at + 1..])) {
         Some((at, _)) => input.take(at + 1),

@@ -3,9 +3,8 @@
 use redoferry_common::{Cell, ColumnType, DataType, TableId, TableName, Value};
 use serde::{Deserialize, Serialize};
 
-use super::layout::Layout;
-use super::registry::TableRegistry;
-use super::table::Table;
+use super::decode::is_time;
+use super::{Layout, Table, TableRegistry};
 use crate::sql::Parsed;
 use crate::sql::ddl::{Alteration, ColumnDefault, ColumnDefinition, Ddl};
 
@@ -172,12 +171,11 @@ fn row_changes(before: Option<&Layout>, layout: &Layout, id: TableId, parts: &[A
         let name = &column.name;
         if matches!(part, Alteration::Modify(_)) {
             let old = before.and_then(|before| before.column(before.id_of(name)?));
-            if old.is_none_or(|old| old.stored_at.is_some())
-                && converts_values(old.map(|old| old.column_type), column_type)
-            {
-                return Err(format!(
-                    "ALTER TABLE padded or converted the values of {name} without writing them to redo"
-                ));
+            let is_stored = old.is_none_or(|old| old.stored_at.is_some());
+            if is_stored && converts_values(old.map(|old| old.column_type), column_type) {
+                let cause =
+                    format!("ALTER TABLE padded or converted the values of {name} without writing them to redo");
+                return Err(cause);
             }
         } else if let Some(column_id) = layout.id_of(name) {
             let value = default_value(&column.default, column_type)
@@ -190,9 +188,6 @@ fn row_changes(before: Option<&Layout>, layout: &Layout, id: TableId, parts: &[A
 
 /// Whether a change of type may alter values. Oracle allows other changes only if they keep every value.
 fn converts_values(old: Option<ColumnType>, new: ColumnType) -> bool {
-    let is_time = |kind| {
-        matches!(kind, DataType::Date | DataType::Timestamp | DataType::TimestampLocal | DataType::TimestampZoned)
-    };
     match (old, new.kind) {
         (None, DataType::Char | DataType::NChar) => new.size != Some(1),
         (None, kind) => matches!(kind, DataType::Date | DataType::TimestampLocal),

@@ -176,8 +176,6 @@ impl Decoder {
     /// Decodes one literal. `None` if the value is valid, but the text does not contain it.
     fn value(&self, column: &DecodedColumn, literal: Literal, form: ValueForm) -> Parsed<Option<Value>> {
         let kind = column.column_type.kind;
-        let is_time =
-            matches!(kind, DataType::Date | DataType::Timestamp | DataType::TimestampLocal | DataType::TimestampZoned);
         let value = match literal {
             Literal::Null => Some(Value::Null),
             _ if kind == DataType::Unsupported => {
@@ -199,17 +197,20 @@ impl Decoder {
                 }
                 bytes => bytes.and_then(|bytes| stored::decode(kind, &bytes, &self.encodings)),
             },
-            Literal::Date(text, mask) | Literal::Timestamp(text, mask) | Literal::Zoned(text, mask) if is_time => {
+            Literal::Date(text, mask) | Literal::Timestamp(text, mask) | Literal::Zoned(text, mask)
+                if is_time(kind) =>
+            {
                 with_year_first(text, mask.as_deref()).and_then(|text| Value::parse(kind, &text))
             }
             Literal::YearToMonth(text) if kind == DataType::YearToMonth => Value::parse(kind, &text),
             Literal::DayToSecond(text) if kind == DataType::DayToSecond => Value::parse(kind, &text),
             _ => None,
         };
-        let hint = if is_time { "; times must be mined with a four-digit year, as YYYY-MM-DD HH24:MI:SS" } else { "" };
-        value
-            .map(Some)
-            .ok_or_else(|| format!("the value of column {} is not an exact {}{hint}", column.name, column.column_type))
+        value.map(Some).ok_or_else(|| {
+            let hint =
+                is_time(kind).then_some("; times must be mined with a four-digit year, as YYYY-MM-DD HH24:MI:SS");
+            format!("the value of column {} is not an exact {}{}", column.name, column.column_type, hint.unwrap_or(""))
+        })
     }
 
     /// The data of a LOB write, which must be `amount` characters or bytes long.
@@ -241,6 +242,10 @@ impl Decoder {
             _ => None,
         }
     }
+}
+
+pub(super) fn is_time(kind: DataType) -> bool {
+    matches!(kind, DataType::Date | DataType::Timestamp | DataType::TimestampLocal | DataType::TimestampZoned)
 }
 
 /// Accepts both ways of counting: LogMiner counts code points, and the drivers count UTF-16 units.

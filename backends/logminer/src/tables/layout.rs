@@ -1,8 +1,8 @@
-//! A source table's columns as Oracle stores them, and the schema that a policy makes of them.
+//! A source table: its columns as Oracle stores them, and the schema that a policy makes of them.
 
-use redoferry_capture::source::TableView;
+use redoferry_capture::source::{SourceTable, TableView};
 use redoferry_common::config::TableRule;
-use redoferry_common::{Column, ColumnType, DataType, Error, Result, TableId, TableName, TableSchema};
+use redoferry_common::{Column, ColumnType, DataType, Error, LogPosition, Result, TableId, TableName, TableSchema};
 use redoferry_oracle::catalog::{CatalogColumn, CatalogTable};
 use serde::{Deserialize, Serialize};
 
@@ -137,9 +137,8 @@ impl Layout {
                 }
             }
             Alteration::DropUnused => {
-                while let Some(at) =
-                    self.columns.iter().position(|(_, it)| it.is_system && it.name.starts_with("SYS_C"))
-                {
+                let is_unused = |column: &CatalogColumn| column.is_system && column.name.starts_with("SYS_C");
+                while let Some(at) = self.columns.iter().position(|(_, column)| is_unused(column)) {
                     self.remove(at);
                 }
             }
@@ -161,11 +160,10 @@ impl Layout {
     }
 
     fn add(&mut self, definition: &ColumnDefinition) -> Parsed<()> {
-        let column_type = definition.column_type.unwrap_or(ColumnType::parse(""));
-        if self.id_of(&definition.name).is_some() || self.columns.len() >= TableSchema::COLUMNS_MAX {
+        let (name, column_type) = (&definition.name, definition.column_type.unwrap_or(ColumnType::parse("")));
+        if self.id_of(name).is_some() || self.columns.len() >= TableSchema::COLUMNS_MAX {
             return Err(format!(
-                "its DDL adds the column {}, which exists already or exceeds the limit on columns",
-                definition.name
+                "its DDL adds the column {name}, which exists already or exceeds the limit on columns"
             ));
         }
         let place = self.next_place();
@@ -176,13 +174,12 @@ impl Layout {
         if has_companions || nullable && definition.default != ColumnDefault::Null {
             self.uncertain_from_place.get_or_insert(place);
         }
-        if let Some((_, long)) =
-            self.columns.iter().find(|(_, it)| matches!(it.column_type.kind, DataType::Long | DataType::LongRaw))
-        {
+        let is_long = |column: &CatalogColumn| matches!(column.column_type.kind, DataType::Long | DataType::LongRaw);
+        if let Some((_, long)) = self.columns.iter().find(|(_, column)| is_long(column)) {
             self.uncertain_from_place = self.uncertain_from_place.into_iter().chain(long.stored_at).min();
         }
         let column = CatalogColumn {
-            name: definition.name.clone(),
+            name: name.clone(),
             column_type,
             type_name: column_type.to_string(),
             nullable,
@@ -201,14 +198,41 @@ impl Layout {
             self.key.clear();
         }
         let Some(freed) = removed.stored_at else { return };
-        let later = self
-            .columns
-            .iter_mut()
-            .filter_map(|(_, column)| column.stored_at.as_mut())
-            .chain(&mut self.uncertain_from_place);
-        later.filter(|place| **place > freed).for_each(|place| *place -= 1);
+        let places = self.columns.iter_mut().filter_map(|(_, column)| column.stored_at.as_mut());
+        places.chain(&mut self.uncertain_from_place).filter(|place| **place > freed).for_each(|place| *place -= 1);
         if matches!(removed.column_type.kind, DataType::Xml | DataType::Unsupported) {
             self.uncertain_from_place = self.uncertain_from_place.into_iter().chain([freed]).min();
         }
+    }
+}
+
+/// One captured table, as it is saved.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Table {
+    pub id: TableId,
+    /// The layout as of the last redo row read.
+    pub layout: Layout,
+    /// The previous layout, which holds below this SCN. On RAC, another thread's older rows are read after the DDL.
+    pub(super) earlier: Option<(u64, Layout)>,
+    /// The SCN at which the layout was read from the catalog. The layout includes all DDL up to this SCN.
+    pub known_from_scn: u64,
+    /// Capture starts below `known_from_scn`, so the stored columns of older rows may differ from the layout.
+    pub is_backdated: bool,
+    /// The `DATA_OBJ#` values, the table's own first. Former ids are kept, because old redo still uses them.
+    pub object_ids: Vec<u64>,
+    /// DDL changed the layout, and the catalog has not confirmed the result yet.
+    pub needs_check: bool,
+    /// The table was dropped at the source, or removed from every policy.
+    pub is_dropped: bool,
+}
+
+impl Table {
+    pub(crate) fn new(layout: Layout, object_ids: Vec<u64>, known_from_scn: u64) -> Self {
+        let (earlier, is_backdated, needs_check, is_dropped) = (None, false, false, false);
+        Self { id: TableId(0), layout, earlier, known_from_scn, is_backdated, object_ids, needs_check, is_dropped }
+    }
+
+    pub(crate) fn to_source_table(&self) -> SourceTable {
+        SourceTable { id: self.id, schema: self.layout.schema(), known_from: LogPosition(self.known_from_scn) }
     }
 }

@@ -7,11 +7,9 @@ mod former_names;
 mod layout;
 mod registry;
 mod stored;
-mod table;
 
 pub use charset::{CharacterSet, Encodings};
 pub(crate) use ddl_effects::{DdlEffect, DdlRow, confirm_layout, follow_ddl};
 pub use decode::{Decoded, Decoder, bytes_of};
-pub use layout::Layout;
+pub use layout::{Layout, Table};
 pub(crate) use registry::TableRegistry;
-pub use table::Table;

@@ -8,10 +8,8 @@ use redoferry_capture::source::{Store, rules_for};
 use redoferry_common::config::Config;
 use redoferry_common::{Result, TableId, TableName};
 
-use super::charset::Encodings;
-use super::decode::Decoder;
 use super::former_names::FormerNames;
-use super::table::Table;
+use super::{Decoder, Encodings, Table};
 use crate::row::RedoRow;
 
 pub(crate) struct TableRegistry {
@@ -50,7 +48,7 @@ impl TableRegistry {
 
     fn index(&mut self, id: TableId) {
         let table = &self.all[&id];
-        if !table.is_dropped && rules_for(&self.config, &table.layout.name).next().is_some() {
+        if !table.is_dropped && self.is_wanted(&table.layout.name) {
             let TableName { owner, name } = table.layout.name.clone();
             self.by_name.entry(owner).or_default().insert(name, id);
             self.by_object.extend(table.object_ids.iter().map(|object| (*object, id)));
@@ -60,10 +58,9 @@ impl TableRegistry {
     /// Changes a table, and updates the indexes.
     pub(crate) fn edit<T>(&mut self, id: TableId, edit: impl FnOnce(&mut Table) -> T) -> T {
         let table = self.all.get_mut(&id).expect("tables are never removed");
-        if let Some(names) =
-            self.by_name.get_mut(&table.layout.name.owner).filter(|it| it.get(&table.layout.name.name) == Some(&id))
-        {
-            names.remove(&table.layout.name.name);
+        let TableName { owner, name } = &table.layout.name;
+        if let Some(names) = self.by_name.get_mut(owner).filter(|names| names.get(name) == Some(&id)) {
+            names.remove(name);
         }
         let before = table.layout.clone();
         let result = edit(table);
@@ -96,25 +93,18 @@ impl TableRegistry {
         &self.config
     }
 
-    pub(crate) fn has_inbound_routes(&self) -> bool {
-        self.config.routes_in().next().is_some()
-    }
-
     pub(crate) fn get(&self, id: TableId) -> &Table {
         &self.all[&id]
     }
 
     /// The tables that some policy captures now.
     pub(crate) fn captured(&self) -> impl Iterator<Item = &Table> {
-        self.all
-            .values()
-            .filter(|table| self.named(&table.layout.name.owner, &table.layout.name.name) == Some(table.id))
+        self.all.values().filter(|table| self.find(&table.layout.name).is_some_and(|found| found.id == table.id))
     }
 
     /// Drops the tables that no policy captures. They miss their DDL, so the catalog is read again if they return.
     pub(crate) fn retire_uncaptured(&mut self) {
-        let is_uncaptured =
-            |table: &&Table| !table.is_dropped && rules_for(&self.config, &table.layout.name).next().is_none();
+        let is_uncaptured = |table: &&Table| !table.is_dropped && !self.is_wanted(&table.layout.name);
         for id in self.all.values().filter(is_uncaptured).map(|table| table.id).collect::<Vec<_>>() {
             self.edit(id, |table| table.is_dropped = true);
         }
@@ -128,6 +118,11 @@ impl TableRegistry {
 
     pub(crate) fn named(&self, owner: &str, name: &str) -> Option<TableId> {
         self.by_name.get(owner)?.get(name).copied()
+    }
+
+    /// The captured table of this name.
+    pub(crate) fn find(&self, name: &TableName) -> Option<&Table> {
+        self.named(&name.owner, &name.name).map(|id| self.get(id))
     }
 
     /// Whether some policy names a table of this name.
@@ -164,9 +159,8 @@ impl TableRegistry {
             return decoder.clone();
         }
         let layout = earlier.unwrap_or(&table.layout);
-        let rules = Vec::from_iter(
-            rules_for(&self.config, &layout.name).map(|rule| self.former_names.rule_as_of(id, layout, rule)),
-        );
+        let rule_as_of = |rule| self.former_names.rule_as_of(id, layout, rule);
+        let rules = Vec::from_iter(rules_for(&self.config, &layout.name).map(rule_as_of));
         let trusted_from_scn = if table.is_backdated { table.known_from_scn } else { 0 };
         let decoder = Arc::new(Decoder::new(layout, rules.iter(), self.encodings.clone(), trusted_from_scn));
         self.decoders.entry(place).or_insert(decoder).clone()

@@ -52,10 +52,8 @@ fn number(bytes: &[u8]) -> Option<Value> {
             ("-", 62 - i32::from(*head), rest.iter().map(|byte| 101 - i32::from(*byte)).collect())
         }
     };
-    let decimals = digits
-        .iter()
-        .map(|digit| (0..100).contains(digit).then(|| format!("{digit:02}")))
-        .collect::<Option<String>>()?;
+    let as_decimals = |digit: &i32| (0..100).contains(digit).then(|| format!("{digit:02}"));
+    let decimals = digits.iter().map(as_decimals).collect::<Option<String>>()?;
     Value::parse(DataType::Number, &format!("{sign}.{decimals}e{}", 2 * exponent + 2))
 }
 

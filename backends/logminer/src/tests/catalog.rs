@@ -2,7 +2,7 @@
 
 use redoferry_capture::Request;
 use redoferry_queue::Severity;
-use redoferry_testbed::{Ddl, FIXED_TABLES, OBJECT_ID, Server, Shared, Storage};
+use redoferry_testbed::{Ddl, FIXED_TABLES, OBJECT_ID, Server, Storage};
 
 use super::rig::{BEGIN, COMMIT, INSERT_1, INSERT_2, Rig};
 use super::{Node, TABLE_T};
@@ -10,16 +10,10 @@ use crate::row::code;
 
 const EVERY_TABLE: &str = "[[table]]\nname = 'APP.*'";
 
-fn running(policy: &str, prepare: impl FnOnce(&mut Server)) -> Rig {
-    let mut rig = Rig::of(Node::new("", policy), 1, |shared| prepare(&mut shared.server())).unwrap();
-    rig.catch_up().unwrap();
-    rig
-}
-
 #[test]
 fn a_redefined_table_stops_capture_with_or_without_rows_until_it_is_reloaded() {
     for has_rows in [false, true] {
-        let mut rig = running(TABLE_T, |_| {});
+        let mut rig = Rig::running(1, TABLE_T, |_| {});
         rig.shared.server().object_ids = vec![700];
         if has_rows {
             rig.commit(0, code::INSERT, 700, INSERT_1);
@@ -27,7 +21,7 @@ fn a_redefined_table_stops_capture_with_or_without_rows_until_it_is_reloaded() {
         }
         rig.assert_stays_stopped("cannot capture APP.T exactly: its name now belongs to another object (700)");
         let (tables, given_by) = (vec!["APP.T".to_owned()], "dba".to_owned());
-        rig.ask(&Request::Reload { policy: None, tables, to: None, from_now: false, given_by });
+        rig.submit(&Request::Reload { policy: None, tables, to: None, from_now: false, given_by });
         assert!(rig.answers_mark());
         rig.commit(0, code::INSERT, 700, INSERT_2);
         assert!(rig.catch_up().unwrap().contains(&"Insert [] ID = 2, V = b".to_owned()));
@@ -36,7 +30,7 @@ fn a_redefined_table_stops_capture_with_or_without_rows_until_it_is_reloaded() {
 
 #[test]
 fn a_table_that_is_gone_with_no_ddl_is_a_fault() {
-    let mut rig = running(EVERY_TABLE, |server| server.database.tables = 3);
+    let mut rig = Rig::running(1, EVERY_TABLE, |server| server.database.tables = 3);
     rig.shared.server().database.tables = 2;
     assert!(!rig.answers_mark());
     assert!(rig.conditions(Severity::Error).contains("APP.U is gone from the source"));
@@ -44,7 +38,7 @@ fn a_table_that_is_gone_with_no_ddl_is_a_fault() {
 
 #[test]
 fn a_table_that_the_login_cannot_see_is_a_fault_and_is_loaded_once_granted() {
-    let mut rig = running(&format!("initial_sync = true\n{EVERY_TABLE}"), |server| {
+    let mut rig = Rig::running(1, &format!("initial_sync = true\n{EVERY_TABLE}"), |server| {
         (server.database.tables, server.ungranted) = (3, vec!["U"]);
     });
     rig.shared.server().database.commit_on(0, &[2]);
@@ -56,14 +50,14 @@ fn a_table_that_the_login_cannot_see_is_a_fault_and_is_loaded_once_granted() {
     rig.shared.server().ungranted.clear();
     assert!(rig.answers_mark());
     assert_eq!(rig.conditions(Severity::Error), "");
-    let loads = redoferry_capture::loads(&rig.node.outbox(), "p").unwrap();
+    let loads = redoferry_capture::loads(&rig.outbox, "p").unwrap();
     assert!(loads.iter().any(|load| load.current_table == "APP.U"), "{loads:?}");
 }
 
 #[test]
 fn a_table_that_came_and_went_before_the_start_stays_out_despite_a_restart_in_between() {
-    let create_and_drop = |shared: &Shared| {
-        let database = &mut shared.server().database;
+    let create_and_drop = |server: &mut Server| {
+        let database = &mut server.database;
         database.run_ddl(0, FIXED_TABLES, Ddl::Create(Storage::Heap));
         database.run_ddl(0, FIXED_TABLES, Ddl::Drop);
         database.write_buffers();
@@ -78,7 +72,7 @@ fn a_table_that_came_and_went_before_the_start_stays_out_despite_a_restart_in_be
 
 #[test]
 fn a_table_that_ddl_brings_in_is_checked_as_at_the_start_and_its_rows_still_travel() {
-    let mut rig = running(EVERY_TABLE, |server| server.ungranted = vec!["DA"]);
+    let mut rig = Rig::running(1, EVERY_TABLE, |server| server.ungranted = vec!["DA"]);
     {
         let mut server = rig.shared.server();
         server.logs_primary_keys = false;
@@ -106,7 +100,7 @@ fn a_column_that_logminer_cannot_show_is_a_fault_before_any_row_has_it() {
         (["A_NAME_THAT_IS_OVER_THIRTY_BYTES", "NUMBER"], "is longer than 30 bytes"),
         (["PLACE", "SDO_GEOMETRY"], "which can't be replicated"),
     ] {
-        let mut rig = running(TABLE_T, |_| {});
+        let mut rig = Rig::running(1, TABLE_T, |_| {});
         rig.shared.server().columns.push(column);
         rig.commit(0, code::DDL, OBJECT_ID, &format!("alter table t add {}", column.join(" ")));
         rig.catch_up().unwrap();
@@ -121,9 +115,9 @@ fn a_column_that_logminer_cannot_show_is_a_fault_before_any_row_has_it() {
 #[test]
 fn a_table_whose_rows_a_policy_may_hide_is_refused_or_a_fault() {
     let grant = r#"GRANT EXEMPT ACCESS POLICY TO "FERRY";"#;
-    let refusal = Rig::start(1, "", |shared| shared.server().filtered = vec!["T"]).err().unwrap();
+    let refusal = Rig::start(1, "", |server| server.filtered = vec!["T"]).err().unwrap();
     assert!(refusal.to_string().contains(grant), "{refusal}");
-    let mut rig = running(TABLE_T, |server| server.filtered = vec!["OTHER"]);
+    let mut rig = Rig::running(1, TABLE_T, |server| server.filtered = vec!["OTHER"]);
     rig.shared.server().filtered.push("T");
     assert!(!rig.answers_mark() && rig.conditions(Severity::Error).contains(grant));
     rig.shared.server().privileges = vec!["EXEMPT ACCESS POLICY"];
@@ -132,7 +126,7 @@ fn a_table_whose_rows_a_policy_may_hide_is_refused_or_a_fault() {
 
 #[test]
 fn a_login_without_the_dba_views_is_given_each_grant() {
-    let mut rig = running(TABLE_T, |_| {});
+    let mut rig = Rig::running(1, TABLE_T, |_| {});
     rig.shared.server().ungranted = vec!["DBA_OBJECTS", "DBA_TABLES"];
     rig.restart();
     let grants = r#"GRANT SELECT ON SYS.DBA_OBJECTS TO "FERRY"; GRANT SELECT ON SYS.DBA_TABLES TO "FERRY";"#;
@@ -147,10 +141,10 @@ fn logging_that_was_off_for_one_pass_stops_capture_until_it_begins_again() {
     let settings: [(Setting, _); 2] =
         [(|it| &mut it.forces_logging, "force logging"), (|it| &mut it.logs_minimally, "supplemental logging")];
     for (setting, name) in settings {
-        let refusal = Rig::start(1, "", |shared| *setting(&mut shared.server()) = false).err().unwrap();
+        let refusal = Rig::start(1, "", |server| *setting(server) = false).err().unwrap();
         assert!(refusal.to_string().contains(name) && refusal.to_string().contains("ALTER DATABASE"), "{refusal}");
 
-        let mut rig = running(TABLE_T, |_| {});
+        let mut rig = Rig::running(1, TABLE_T, |_| {});
         *setting(&mut rig.shared.server()) = false;
         assert!(rig.stop().contains("mend --from-now"));
         rig.begin_again();
@@ -173,13 +167,13 @@ fn disabled_logging_that_capture_never_saw_is_found_by_its_ddl_or_its_harm() {
         (&|server| server.unrecoverable_scn = 111, "a NOLOGGING operation at SCN 111"),
     ];
     for (disable, cause) in cases {
-        let mut rig = running(TABLE_T, |_| {});
+        let mut rig = Rig::running(1, TABLE_T, |_| {});
         disable(&mut rig.shared.server());
         rig.assert_stays_stopped(cause);
         rig.begin_again();
         assert!(rig.answers_mark());
     }
-    let mut rig = running(TABLE_T, |_| {});
+    let mut rig = Rig::running(1, TABLE_T, |_| {});
     ddl("alter database drop supplemental log data (all) columns")(&mut rig.shared.server());
     assert!(rig.answers_mark());
 }
@@ -187,10 +181,7 @@ fn disabled_logging_that_capture_never_saw_is_found_by_its_ddl_or_its_harm() {
 #[test]
 fn a_pluggable_database_that_was_taken_back_stops_capture() {
     for container in [1, 3] {
-        let earlier = |shared: &Shared| {
-            let mut server = shared.server();
-            (server.container, server.pdb_resetlogs_scn) = (container, Some(105));
-        };
+        let earlier = |server: &mut Server| (server.container, server.pdb_resetlogs_scn) = (container, Some(105));
         let mut rig = Rig::start(1, "", earlier).unwrap();
         assert!(rig.answers_mark());
         rig.shared.server().pdb_resetlogs_scn = Some(111);

@@ -3,7 +3,7 @@
 use redoferry_common::{Error, LogPosition, Result, TableName};
 use redoferry_oracle::{Bind, Row};
 
-use super::{Node, Scripted, TABLE_T, committed};
+use super::{Node, Scripted, TABLE_T, assert_fails, committed};
 
 const COLUMNS: &str = "ID NUMBER, V VARCHAR2(9), C CHAR(2), D DATE, L TIMESTAMP(6) WITH LOCAL TIME ZONE";
 
@@ -83,15 +83,16 @@ fn stored_bytes_behind_a_hidden_column_are_not_taken_for_a_later_one() {
     let insert = r#"1 A insert into T("COL 1","COL 2") values (HEXTORAW('c102'),HEXTORAW('01'))"#;
     let rows =
         ["6", "5 - alter table t row archival", "7", "6", "5 - alter table t add r raw(1)", "7", "6", insert, "7"];
-    assert!(node.capture("ID NUMBER", &rows).unwrap_err().message().contains("\"COL 2\""));
+    assert_fails(node.capture("ID NUMBER", &rows), "\"COL 2\"");
 }
 
 #[test]
 fn a_row_of_an_unknown_kind_is_never_passed_over() {
-    let error = committed(COLUMNS, &["77 A", "3 A! update T set V = 'a'"]).unwrap_err();
-    assert!(error.message().contains("unknown operation code 77"), "{error}");
-    let error = committed(COLUMNS, &["1 A insert into T(ID) values ('1')", "78:UNHEARD_OF"]).unwrap_err();
-    assert!(error.message().contains("unknown operation code 78"), "{error}");
+    assert_fails(committed(COLUMNS, &["77 A", "3 A! update T set V = 'a'"]), "unknown operation code 77");
+    assert_fails(
+        committed(COLUMNS, &["1 A insert into T(ID) values ('1')", "78:UNHEARD_OF"]),
+        "unknown operation code 78",
+    );
     assert_eq!(committed(COLUMNS, &["78:UNHEARD_OF"]).unwrap(), [""; 0]);
 }
 
@@ -122,8 +123,10 @@ fn a_table_that_is_renamed_to_under_a_wider_block_stops_capture() {
     for held_back in ["exclude_columns = ['PAY']", "rows = { ID = ['1'] }"] {
         let blocks = format!("{TABLE_T}\n{held_back}\n[[table]]\nname = 'APP.*'");
         let node = Node::new("", &blocks);
-        let error = node.capture("ID NUMBER, PAY NUMBER", &["6", "5 - alter table t rename to u", "7"]).unwrap_err();
-        assert!(error.message().contains("renamed to APP.U, and would now send"), "{error}");
+        assert_fails(
+            node.capture("ID NUMBER, PAY NUMBER", &["6", "5 - alter table t rename to u", "7"]),
+            "renamed to APP.U, and would now send",
+        );
     }
 }
 

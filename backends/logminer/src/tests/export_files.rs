@@ -53,8 +53,7 @@ fn both_ways(test: impl Fn(&mut Growing)) {
 
 impl Growing {
     fn write(&mut self, name: &str, text: impl AsRef<[u8]>) -> &mut Self {
-        let path = self.node.path().join(name);
-        fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, text)).unwrap();
+        self.node.write(name, text);
         self
     }
 
@@ -150,10 +149,8 @@ fn a_file_that_comes_late_or_overlaps_stops_capture_until_it_is_gone() {
             export.write("2.jsonl", rows).stops("come twice, or late").remove("2.jsonl").sends([1, 3, 4]);
         }
         export.write("5.jsonl", lines(&rows_of(5)[..2])).write("6.jsonl", lines(&rows_of(5)[1..]));
-        export
-            .stops("6.jsonl:1: this file begins at SCN 51")
-            .write("6.jsonl", lines(&rows_of(5)[2..]))
-            .sends([1, 3, 4, 5]);
+        export.stops("6.jsonl:1: this file begins at SCN 51");
+        export.write("6.jsonl", lines(&rows_of(5)[2..])).sends([1, 3, 4, 5]);
         export.append("6.jsonl", redo(5..=5)).stops("6.jsonl:2: transaction").has_sent([1, 3, 4, 5]);
     });
 }
@@ -278,11 +275,8 @@ fn a_position_in_name_order_goes_on_with_the_files_that_it_skipped() {
         export.write("11.jsonl", redo(5..=5)).stops("no longer has the 3 rows").write("10.jsonl", "").sends(1..=5);
     });
     both_ways(|export| {
-        export
-            .write("9.jsonl", redo(1..=1))
-            .write("90.jsonl", redo(3..=3))
-            .sends([1, 3])
-            .forget_all_but_the_last_file();
+        export.write("9.jsonl", redo(1..=1)).write("90.jsonl", redo(3..=3)).sends([1, 3]);
+        export.forget_all_but_the_last_file();
         export.write("10.jsonl", redo(2..=2)).stops("10.jsonl:1: this file begins at SCN 20");
     });
 }

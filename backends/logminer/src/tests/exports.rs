@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::{Node, TABLE_T, committed};
+use super::{Node, TABLE_T, assert_fails, committed};
 
 const COLUMNS: &str = "ID NUMBER, V VARCHAR2(20)";
 
@@ -17,15 +17,8 @@ fn ddl(node: &Node, text: &str) -> redoferry_common::Result<Vec<String>> {
 #[test]
 fn only_what_commits_comes_out_in_commit_order_across_restarts() {
     let node = Node::new("", TABLE_T);
-    let rows = [
-        "@1 6",
-        &format!("@1 {}", insert('A', 1, "long")),
-        "@2 6",
-        &format!("@2 {}", insert('B', 2, "never")),
-        "6",
-        &insert('C', 3, "short"),
-        "7",
-    ];
+    let (long, never) = (format!("@1 {}", insert('A', 1, "long")), format!("@2 {}", insert('B', 2, "never")));
+    let rows = ["@1 6", &long, "@2 6", &never, "6", &insert('C', 3, "short"), "7"];
     assert_eq!(node.capture(COLUMNS, &rows).unwrap(), ["Insert [] ID = 3, V = short"]);
     assert_eq!(node.capture(COLUMNS, &["@2 36", "@1 7"]).unwrap()[1..], ["Insert [] ID = 1, V = long"]);
 }
@@ -45,10 +38,8 @@ fn unreadable_redo_stops_only_if_it_commits_and_what_came_before_is_delivered() 
     let bad = "1 B insert into T(ID,V) values ('1x','a')";
     let rows = ["6", bad, "36", "6", bad, "2 B! delete from T", &insert('A', 1, "a"), "7", "6", bad, "7"];
     let error = node.capture(COLUMNS, &rows).unwrap_err().to_string();
-    assert!(
-        error.contains("APP.T") && error.contains("SCN 10: the value of column ID is not an exact NUMBER"),
-        "{error}"
-    );
+    assert!(error.contains("APP.T"), "{error}");
+    assert!(error.contains("SCN 10: the value of column ID is not an exact NUMBER"), "{error}");
     assert_eq!(node.lines(), ["Insert [] ID = 1, V = a"]);
 }
 
@@ -64,8 +55,8 @@ fn each_safety_net_stops_capture() {
     let node = Node::new("", TABLE_T);
     node.capture(COLUMNS, &["6", &insert('A', 1, "a")]).unwrap();
     let reuse = r#"{"SCN": 9, "XID": "0100000002000000", "OPERATION_CODE": 6}"#;
-    fs::write(node.path().join("2.jsonl"), reuse).unwrap();
-    assert!(node.capture(COLUMNS, &[]).unwrap_err().message().contains("its undo slot was reused at SCN 9"));
+    node.write("2.jsonl", reuse);
+    assert_fails(node.capture(COLUMNS, &[]), "its undo slot was reused at SCN 9");
 }
 
 #[test]
@@ -105,12 +96,8 @@ fn stored_bytes_are_decoded_by_the_schema_of_their_time() {
     let stored =
         |values: &str| format!("1 A insert into T(\"COL 1\",\"COL 2\") values (HEXTORAW('c102'),HEXTORAW('{values}'))");
     node.capture(COLUMNS, &["6", &stored("61"), "7"]).unwrap();
-    for text in [
-        "alter table t add n number default 7 not null",
-        "alter table t drop column v",
-        "alter table t rename column n to m",
-    ] {
-        ddl(&node, text).unwrap();
+    for clause in ["add n number default 7 not null", "drop column v", "rename column n to m"] {
+        ddl(&node, &format!("alter table t {clause}")).unwrap();
     }
     node.capture(COLUMNS, &["6", &stored("c229"), "7"]).unwrap();
     ddl(&node, "truncate table t").unwrap();
@@ -142,10 +129,8 @@ fn ddl_that_changes_rows_unseen_is_never_passed_over() {
         "rename t to u",
     ] {
         let error = ddl(&Node::new("", TABLE_T), text).unwrap_err();
-        assert!(
-            error.message().contains("APP.T") && error.message().contains("SCN 3") && error.next_step().is_some(),
-            "{error}"
-        );
+        assert!(error.message().contains("APP.T") && error.message().contains("SCN 3"), "{error}");
+        assert!(error.next_step().is_some(), "{error}");
     }
 }
 
@@ -157,7 +142,7 @@ fn times_are_read_by_their_mask_unless_it_loses_the_century() {
         dated("TO_DATE('21-11-2016 11:34:09', 'DD-MM-YYYY HH24:MI:SS')").unwrap(),
         ["Insert [] ID = 1, D = 2016-11-21T11:34:09"]
     );
-    assert!(dated("TO_DATE('23-01-01', 'RR-MM-DD')").unwrap_err().message().contains("four-digit year"));
+    assert_fails(dated("TO_DATE('23-01-01', 'RR-MM-DD')"), "four-digit year");
 }
 
 #[test]
@@ -178,18 +163,18 @@ fn an_export_saved_on_windows_or_cut_inside_a_character_reads_the_same() {
         [b"\xef\xbb\xbf".to_vec(), row(6, 0, b""), row(1, 1, first), row(1, 0, second), row(7, 0, b"")].concat(),
     ] {
         let node = Node::new("", TABLE_T);
-        fs::write(node.path().join("2.JSONL"), saved).unwrap();
+        node.write("2.JSONL", saved);
         assert_eq!(node.capture(COLUMNS, &[]).unwrap(), ["Insert [] ID = 1, V = 补"]);
     }
     for encode in [u16::to_le_bytes, u16::to_be_bytes] {
         let node = Node::new("", TABLE_T);
         let unmarked = Vec::from_iter(str::from_utf8(&whole).unwrap().encode_utf16().flat_map(encode));
-        fs::write(node.path().join("2.jsonl"), unmarked).unwrap();
-        assert!(node.capture(COLUMNS, &[]).unwrap_err().message().contains("the text is not UTF-8"));
+        node.write("2.jsonl", unmarked);
+        assert_fails(node.capture(COLUMNS, &[]), "the text is not UTF-8");
     }
     let node = Node::new("", TABLE_T);
-    fs::write(node.path().join("2.jsonl"), [row(6, 0, b""), row(1, 1, first)].concat()).unwrap();
-    assert!(node.capture(COLUMNS, &[]).unwrap_err().message().contains("lacks its last piece"));
+    node.write("2.jsonl", [row(6, 0, b""), row(1, 1, first)].concat());
+    assert_fails(node.capture(COLUMNS, &[]), "lacks its last piece");
 }
 
 /// Captures files of one transaction each, given by the JSON fields of its one change.
@@ -198,7 +183,7 @@ fn capture_files(files: &[(&str, u64, &str)]) -> redoferry_common::Result<Vec<St
     for (name, scn, fields) in files {
         let row = |fields: &str| format!("{{\"SCN\": \"{scn}\", \"XID\": \"0100000001000000\", {fields}}}\n");
         let text = [r#""OPERATION_CODE": 6.0"#, fields, r#""OPERATION_CODE": 7"#].map(row).concat();
-        fs::write(node.path().join(name), text).unwrap();
+        node.write(name, text);
     }
     node.capture(COLUMNS, &[])
 }

@@ -1,16 +1,17 @@
-//! Loads, verifications and the other things that an operator asks for.
+//! Loads, verifications, feedback and the other things that an operator asks for.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use redoferry_common::{ControlEvent, Entry, Failure, Instruction, LogPosition, StreamPosition, TableId, Value};
-use redoferry_queue::{Attachment, Outbox, Severity};
-use redoferry_testbed::{OBJECT_ID, Shared};
+use redoferry_capture::{Answer, Feedback, Request, loads};
+use redoferry_common::{ControlEvent, Error, Failure, Instruction, LogPosition, StreamPosition, TableId, Value};
+use redoferry_oracle::{Bind, write_feedback};
+use redoferry_queue::{Attachment, Severity};
+use redoferry_testbed::OBJECT_ID;
 
 use super::replica::{Replica, key};
-use super::{Node, TABLE_T, committed};
+use super::rig::{BEGIN, COMMIT, Rig};
+use super::{Node, Scripted, TABLE_T, committed};
 use crate::row::code;
-use redoferry_capture::Engine;
-use redoferry_capture::{Answer, Request, Verification};
 
 const UNLOADED_T: &str = "initial_sync = false\n[[table]]\nname = 'APP.T'";
 const LOADED_T: &str = "initial_sync = true\n[[table]]\nname = 'APP.T'";
@@ -19,124 +20,55 @@ fn reload(to: Option<&str>, from_now: bool) -> Request {
     Request::Reload { policy: None, tables: Vec::new(), to: to.map(Into::into), from_now, given_by: "dba@a".into() }
 }
 
-struct Rig {
-    node: Node,
-    outbox: Outbox,
-    shared: Shared,
-    engine: Engine,
-    replica: Replica,
+fn mend_b() -> Request {
+    Request::Mend { policy: None, to: Some("b".into()), from_now: false, given_by: "dba@a".into() }
 }
 
-impl Rig {
-    /// The source has rows with the even ids up to twice `rows`.
-    fn new(machine: &str, policy: &str, rows: u64) -> Self {
-        let (node, shared, mut rng) = (Node::new(machine, policy), Shared::new(0, 1), fastrand::Rng::with_seed(1));
-        shared.server().rows = (1..=rows).map(|id| (2 * id, rng.u64(..).to_string())).collect();
-        let engine = node.engine(&shared).unwrap();
-        Self { outbox: node.outbox(), node, shared, engine, replica: Replica::default() }
-    }
+/// The source has rows with the even ids up to twice `rows`.
+fn with_rows(machine: &str, policy: &str, rows: u64) -> Rig {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let rows = (1..=rows).map(|id| (2 * id, rng.u64(..).to_string())).collect();
+    Rig::of(Node::new(machine, policy), 1, |server| server.rows = rows).unwrap()
+}
 
-    fn loaded(rows: u64) -> Self {
-        let mut rig = Self::new("", LOADED_T, rows);
-        rig.settle();
-        rig
-    }
+fn route_to_c(rig: &mut Rig) {
+    let mut config = rig.node.config();
+    config.routes.iter_mut().for_each(|route| route.to = "c".into());
+    rig.engine.adopt(config.into()).unwrap();
+}
 
-    /// Goes on for as long as capture can without a receipt.
-    fn work(&mut self) {
-        loop {
-            self.engine.take_requests().unwrap();
-            while !self.engine.pass().unwrap() {}
-            self.engine.run_jobs().unwrap();
-            if !self.engine.has_work().unwrap() {
-                return;
-            }
-        }
-    }
-
-    fn settle(&mut self) {
-        self.work();
-        while self.replica.catch_up(&self.outbox) {
-            self.work();
-        }
-    }
-
-    fn ask(&mut self, request: &Request) -> Answer {
-        let id = self.outbox.add_request(request).unwrap();
-        self.engine.take_requests().unwrap();
-        redoferry_capture::answer(&self.outbox, id).unwrap().unwrap()
-    }
-
-    fn refusal(&mut self, request: &Request) -> String {
-        let Answer::Refused { message, fix } = self.ask(request) else { panic!("{request:?} was accepted") };
-        format!("{message}; {fix}")
-    }
-
-    fn verify(&mut self, repair: bool) -> Verification {
-        self.ask(&Request::Verify { policy: None, tables: Vec::new(), to: None, repair });
-        self.settle();
-        let verification = redoferry_capture::verifications(&self.outbox, "p").unwrap().remove(0);
-        assert!(verification.is_finished);
-        verification
-    }
-
-    fn commit(&self, code: u16, sql: &str) {
-        let records = [(code::START, 0, ""), (code, OBJECT_ID, sql), (code::COMMIT, 0, "")];
-        self.shared.server().database.script(0, &records);
-    }
-
-    fn is_equal(&self) -> bool {
-        self.replica.rows
-            == self.shared.server().rows.iter().map(|(id, it)| (key(*id), Value::text(it.as_str()))).collect()
-    }
-
-    fn count(&self, is_same_table: impl Fn(&Entry) -> bool) -> usize {
-        self.node.entries().iter().filter(|entry| is_same_table(entry)).count()
-    }
-
-    fn chunks(&self) -> usize {
-        self.count(|entry| matches!(entry, Entry::Chunk(chunk) if !chunk.continues))
-    }
-
-    fn loads_given_up(&self) -> usize {
-        self.count(
-            |entry| matches!(entry, Entry::ControlEvent(note) if matches!(**note, ControlEvent::LoadAborted { .. })),
-        )
-    }
-
-    fn load_beginnings(&self) -> usize {
-        self.count(
-            |entry| matches!(entry, Entry::ControlEvent(note) if matches!(**note, ControlEvent::LoadBegins { .. })),
-        )
-    }
+fn loaded(rows: u64) -> Rig {
+    let mut rig = with_rows("", LOADED_T, rows);
+    rig.settle();
+    rig
 }
 
 #[test]
 fn a_load_waits_for_receipts_and_resumes_where_it_stopped() {
-    let mut rig = Rig::new("", LOADED_T, 20_000);
+    let mut rig = with_rows("", LOADED_T, 20_000);
     rig.work();
-    let progress = redoferry_capture::loads(&rig.outbox, "p").unwrap().remove(0);
+    let progress = loads(&rig.outbox, "p").unwrap().remove(0);
     assert_eq!((rig.chunks(), progress.rows_estimated, progress.current_table.as_str()), (2, 20_000, "APP.T"));
-    rig.engine = rig.node.engine(&rig.shared).unwrap();
+    rig.restart();
     rig.work();
     assert_eq!(rig.chunks(), 2);
     rig.settle();
-    assert!(rig.is_equal() && redoferry_capture::loads(&rig.outbox, "p").unwrap().is_empty());
+    assert!(rig.is_equal() && loads(&rig.outbox, "p").unwrap().is_empty());
     assert_eq!(rig.node.entries().iter().map(|entry| entry.changes().len()).sum::<usize>(), 20_000);
 }
 
 #[test]
 fn a_copy_of_a_given_scn_is_not_loaded() {
-    let mut rig = Rig::new("[capture]\nstart = 105", LOADED_T, 10);
+    let mut rig = with_rows("[capture]\nstart = 105", LOADED_T, 10);
     rig.settle();
     assert_eq!((rig.load_beginnings(), rig.chunks()), (0, 0));
 }
 
 #[test]
 fn a_chunk_that_cannot_be_read_is_a_warning_and_changes_still_flow() {
-    let mut rig = Rig::new("", LOADED_T, 10);
+    let mut rig = with_rows("", LOADED_T, 10);
     rig.shared.server().scan_error = Some(1555);
-    rig.commit(code::DELETE, "delete from T where ID = '1'");
+    rig.commit(0, code::DELETE, OBJECT_ID, "delete from T where ID = '1'");
     rig.work();
     let condition = rig.outbox.alerts().unwrap().remove(0);
     assert!(condition.severity == Severity::Warning && condition.fix.unwrap().contains("UNDO_RETENTION"));
@@ -150,7 +82,7 @@ fn a_chunk_that_cannot_be_read_is_a_warning_and_changes_still_flow() {
 
 #[test]
 fn a_load_waits_if_its_key_is_far_from_unique() {
-    let mut rig = Rig::new("", &format!("{LOADED_T}\nkey = ['V']\noperations = ['insert', 'delete']"), 0);
+    let mut rig = with_rows("", &format!("{LOADED_T}\nkey = ['V']\noperations = ['insert', 'delete']"), 0);
     rig.shared.server().rows = (1..20_000).map(|id| (id, "same".to_owned())).collect();
     rig.work();
     let condition = rig.outbox.alerts().unwrap().remove(0);
@@ -161,36 +93,36 @@ fn a_load_waits_if_its_key_is_far_from_unique() {
 
 #[test]
 fn a_job_that_costs_the_session_is_put_off_like_any_other() {
-    let mut rig = Rig::new("", LOADED_T, 10);
+    let mut rig = with_rows("", LOADED_T, 10);
     rig.shared.server().scan_error = Some(3113);
-    while !rig.engine.pass().unwrap() {}
+    rig.catch_up().unwrap();
     assert_eq!(rig.engine.run_jobs().unwrap_err().ora(), Some(3113));
     assert!(rig.outbox.alerts().unwrap()[0].message.starts_with("loading p"));
 }
 
 #[test]
 fn a_row_that_moves_during_a_load_travels_whole() {
-    let mut rig = Rig::new("", LOADED_T, 2000);
+    let mut rig = with_rows("", LOADED_T, 2000);
     rig.work();
     rig.shared.server().table_rows = vec![vec!["1", "moved"]];
-    rig.commit(code::UPDATE, "update T set ID = '1' where ID = '4000'");
+    rig.commit(0, code::UPDATE, OBJECT_ID, "update T set ID = '1' where ID = '4000'");
     rig.work();
     assert!(
         rig.node.lines().ends_with(&["Update [ID = 4000] ID = 1".into(), "Update [ID = 1] ID = 1, V = moved".into()])
     );
     rig.settle();
-    rig.commit(code::UPDATE, "update T set ID = '3' where ID = '1'");
+    rig.commit(0, code::UPDATE, OBJECT_ID, "update T set ID = '3' where ID = '1'");
     rig.work();
     assert_eq!(rig.node.lines().last().unwrap(), "Update [ID = 1] ID = 3");
 }
 
 #[test]
 fn a_new_key_restarts_the_table_that_is_being_loaded() {
-    let mut rig = Rig::new("", LOADED_T, 2000);
+    let mut rig = with_rows("", LOADED_T, 2000);
     rig.work();
-    rig.commit(code::DDL, "alter table t add primary key (v)");
+    rig.commit(0, code::DDL, OBJECT_ID, "alter table t add primary key (v)");
     rig.engine.pass().unwrap();
-    assert_eq!((rig.load_beginnings(), redoferry_capture::loads(&rig.outbox, "p").unwrap()[0].rows_sent), (2, 0));
+    assert_eq!((rig.load_beginnings(), loads(&rig.outbox, "p").unwrap()[0].rows_sent), (2, 0));
 }
 
 #[test]
@@ -214,7 +146,7 @@ fn a_row_that_has_moved_is_touched_before_it_moves_again_or_goes() {
 
 #[test]
 fn three_wrong_rows_in_a_hundred_thousand_are_repaired_for_a_fiftieth_of_a_load() {
-    let mut rig = Rig::loaded(100_000);
+    let mut rig = loaded(100_000);
     let load_bytes = std::mem::take(&mut rig.replica.bytes_received);
     rig.replica.rows.insert(key(20), Value::text("altered"));
     rig.replica.rows.remove(&key(100_000));
@@ -235,7 +167,7 @@ fn any_damage_is_found_and_only_a_repair_changes_it() {
     for seed in 0..20 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let rows = [0, 1, 17, 5000][seed as usize % 4];
-        let mut rig = Rig::loaded(rows);
+        let mut rig = loaded(rows);
         assert_eq!(rig.verify(false).differing_count, 0, "seed {seed}");
         let kept_one_in = rng.u32(1..4);
         rig.replica.rows.retain(|_, _| rng.u32(..kept_one_in) == 0);
@@ -248,7 +180,7 @@ fn any_damage_is_found_and_only_a_repair_changes_it() {
 #[test]
 fn a_repair_is_tried_three_times() {
     for (failures, unrepaired) in [(2, 0), (3, 1)] {
-        let mut rig = Rig::loaded(10);
+        let mut rig = loaded(10);
         rig.replica.rows.remove(&key(4));
         rig.replica.chunks_to_fail = failures;
         assert_eq!((rig.verify(true).unrepaired_count, rig.chunks()), (unrepaired, 4));
@@ -257,7 +189,7 @@ fn a_repair_is_tried_three_times() {
 
 #[test]
 fn a_table_that_is_no_mirror_is_not_compared_and_a_reload_cancels_a_verification() {
-    let mut rig = Rig::new("", &format!("operations = ['insert']\n{TABLE_T}"), 10);
+    let mut rig = with_rows("", &format!("operations = ['insert']\n{TABLE_T}"), 10);
     assert!(rig.verify(true).not_compared[0].1.contains("`operations`"));
     rig.ask(&Request::Verify { policy: None, tables: Vec::new(), to: None, repair: false });
     rig.ask(&reload(None, false));
@@ -266,7 +198,7 @@ fn a_table_that_is_no_mirror_is_not_compared_and_a_reload_cancels_a_verification
 
 #[test]
 fn wanted_rows_are_sent_once() {
-    let mut rig = Rig::loaded(10);
+    let mut rig = loaded(10);
     rig.replica.rows.remove(&key(4));
     rig.replica.report.wanted = vec![(TableId(0), key(4)), (TableId(9), key(1))];
     rig.replica.confirm(&rig.outbox);
@@ -277,7 +209,7 @@ fn wanted_rows_are_sent_once() {
 #[test]
 fn a_reload_resets_only_a_destination_that_is_stuck() {
     for (is_held, is_fork) in [(false, false), (true, false), (false, true)] {
-        let mut rig = Rig::loaded(10);
+        let mut rig = loaded(10);
         let stream = rig.outbox.stream("p").unwrap().unwrap();
         rig.replica.report.failure = is_held.then(|| Failure { entry: 1, ..Failure::default() });
         if is_fork {
@@ -297,21 +229,21 @@ fn a_reload_resets_only_a_destination_that_is_stuck() {
 
 #[test]
 fn a_reload_gets_capture_past_ddl_that_it_cannot_follow() {
-    let mut rig = Rig::new("", TABLE_T, 10);
-    rig.commit(code::DDL, "alter table t truncate partition a");
+    let mut rig = with_rows("", TABLE_T, 10);
+    rig.commit(0, code::DDL, OBJECT_ID, "alter table t truncate partition a");
     assert!(rig.engine.pass().unwrap_err().to_string().contains("redoferry reload --table"));
-    rig.engine = rig.node.engine(&rig.shared).unwrap();
+    rig.restart();
     assert!(rig.refusal(&reload(Some("b"), false)).contains("leave out --to"));
     rig.ask(&reload(None, false));
-    assert!(redoferry_capture::loads(&rig.outbox, "p").unwrap()[0].is_waiting);
+    assert!(loads(&rig.outbox, "p").unwrap()[0].is_waiting);
     rig.settle();
     assert!(rig.is_equal());
 }
 
 #[test]
 fn only_a_reload_from_now_gets_capture_past_resetlogs() {
-    let mut rig = Rig::new("", TABLE_T, 10);
-    let unfinished = [(code::START, 0, ""), (code::DELETE, OBJECT_ID, "delete from T where ID = '1'")];
+    let mut rig = with_rows("", TABLE_T, 10);
+    let unfinished = [BEGIN, (code::DELETE, OBJECT_ID, "delete from T where ID = '1'")];
     rig.shared.server().database.script(0, &unfinished);
     rig.shared.server().database.scn = 5000;
     rig.work();
@@ -321,7 +253,7 @@ fn only_a_reload_from_now_gets_capture_past_resetlogs() {
     assert!(rig.refusal(&reload(None, false)).contains("--from-now"));
     rig.ask(&reload(None, true));
     rig.settle();
-    rig.commit(code::DELETE, "delete from T where ID = '3'");
+    rig.commit(0, code::DELETE, OBJECT_ID, "delete from T where ID = '3'");
     rig.work();
     assert!(rig.is_equal() && redoferry_capture::progress(&rig.outbox).unwrap().unwrap().open_transactions == 0);
     assert_eq!(rig.node.lines().last().unwrap(), "Delete [ID = 3]");
@@ -329,38 +261,34 @@ fn only_a_reload_from_now_gets_capture_past_resetlogs() {
 
 #[test]
 fn a_policy_that_is_enabled_again_is_loaded_once_open_transactions_have_ended() {
-    let mut rig = Rig::new("", TABLE_T, 10);
-    rig.shared.server().database.script(0, &[(code::START, 0, "")]);
+    let mut rig = with_rows("", TABLE_T, 10);
+    rig.shared.server().database.script(0, &[BEGIN]);
     rig.work();
     for enabled in [false, true] {
         rig.node.set_policy(&format!("enabled = {enabled}\n{TABLE_T}"));
-        rig.engine.adopt(rig.node.config().into()).unwrap();
+        rig.adopt();
     }
     rig.settle();
-    assert_eq!(
-        (rig.load_beginnings(), rig.chunks(), redoferry_capture::loads(&rig.outbox, "p").unwrap().len()),
-        (1, 0, 1)
-    );
-    rig.shared.server().database.script(0, &[(code::COMMIT, 0, "")]);
+    assert_eq!((rig.load_beginnings(), rig.chunks(), loads(&rig.outbox, "p").unwrap().len()), (1, 0, 1));
+    rig.shared.server().database.script(0, &[COMMIT]);
     rig.settle();
     assert!(rig.is_equal());
 }
 
 #[test]
 fn a_policy_that_is_disabled_gives_up_its_load() {
-    let mut rig = Rig::new("", LOADED_T, 20_000);
+    let mut rig = with_rows("", LOADED_T, 20_000);
     rig.work();
-    assert_eq!(redoferry_capture::loads(&rig.outbox, "p").unwrap().len(), 1);
+    assert_eq!(loads(&rig.outbox, "p").unwrap().len(), 1);
     rig.node.set_policy(&format!("enabled = false\n{LOADED_T}"));
-    rig.engine.adopt(rig.node.config().into()).unwrap();
-    assert_eq!(redoferry_capture::loads(&rig.outbox, "p").unwrap(), []);
+    rig.adopt();
+    assert_eq!(loads(&rig.outbox, "p").unwrap(), []);
 }
 
 #[test]
 fn a_load_for_all_that_gives_way_to_the_only_destination_says_so_to_later_ones() {
-    let mend = Request::Mend { policy: None, to: Some("b".into()), from_now: false, given_by: "dba@a".into() };
-    for (request, expected) in [(reload(Some("b"), false), 1), (mend, 1), (reload(None, false), 0)] {
-        let mut rig = Rig::new("", LOADED_T, 20_000);
+    for (request, expected) in [(reload(Some("b"), false), 1), (mend_b(), 1), (reload(None, false), 0)] {
+        let mut rig = with_rows("", LOADED_T, 20_000);
         rig.work();
         rig.ask(&request);
         assert_eq!(rig.loads_given_up(), expected, "{request:?}");
@@ -369,14 +297,12 @@ fn a_load_for_all_that_gives_way_to_the_only_destination_says_so_to_later_ones()
 
 #[test]
 fn a_route_that_was_out_while_its_load_was_given_up_is_loaded_again() {
-    let mut rig = Rig::loaded(20_000);
+    let mut rig = loaded(20_000);
     rig.ask(&reload(Some("b"), false));
-    let mut config = rig.node.config();
-    config.routes.iter_mut().for_each(|route| route.to = "c".into());
-    rig.engine.adopt(config.into()).unwrap();
+    route_to_c(&mut rig);
     rig.work();
     assert_eq!(rig.loads_given_up(), 1);
-    rig.engine.adopt(rig.node.config().into()).unwrap();
+    rig.adopt();
     rig.work();
     let stream = rig.outbox.stream("p").unwrap().unwrap();
     assert!(matches!(rig.outbox.delivery(stream.id, "b").unwrap().attachment, Attachment::Resetting { .. }));
@@ -384,15 +310,13 @@ fn a_route_that_was_out_while_its_load_was_given_up_is_loaded_again() {
 
 #[test]
 fn a_reload_takes_a_newcomer_past_a_load_that_was_given_up_before_it_came() {
-    let mut rig = Rig::new("", UNLOADED_T, 20_000);
-    let mut config = rig.node.config();
-    config.routes.iter_mut().for_each(|route| route.to = "c".into());
-    rig.engine.adopt(config.into()).unwrap();
+    let mut rig = with_rows("", UNLOADED_T, 20_000);
+    route_to_c(&mut rig);
     for audience in [None, Some("c"), Some("c")] {
         rig.work();
         rig.ask(&reload(audience, false));
     }
-    rig.engine.adopt(rig.node.config().into()).unwrap();
+    rig.adopt();
     rig.work();
     rig.ask(&reload(Some("b"), false));
     let stream = rig.outbox.stream("p").unwrap().unwrap();
@@ -401,11 +325,9 @@ fn a_reload_takes_a_newcomer_past_a_load_that_was_given_up_before_it_came() {
 
 #[test]
 fn a_load_ends_although_repairs_never_pause() {
-    let mut rig = Rig::loaded(10);
-    let is_heartbeat =
-        |entry: &Entry| matches!(entry, Entry::ControlEvent(note) if matches!(**note, ControlEvent::Heartbeat { .. }));
+    let mut rig = loaded(10);
     for _ in 0..600 {
-        if rig.count(is_heartbeat) > 0 {
+        if rig.events(|event| matches!(event, ControlEvent::Heartbeat { .. })) > 0 {
             return;
         }
         rig.replica.rows.remove(&key(4));
@@ -417,10 +339,9 @@ fn a_load_ends_although_repairs_never_pause() {
 
 #[test]
 fn a_mark_names_the_head_behind_what_committed_before_it() {
-    let mut rig = Rig::new("", UNLOADED_T, 0);
-    rig.commit(code::DELETE, "delete from T where ID = '1'");
-    let id = rig.outbox.add_request(&Request::Mark).unwrap();
-    rig.engine.take_requests().unwrap();
+    let mut rig = with_rows("", UNLOADED_T, 0);
+    rig.commit(0, code::DELETE, OBJECT_ID, "delete from T where ID = '1'");
+    let id = rig.submit(&Request::Mark);
     assert_eq!(redoferry_capture::answer(&rig.outbox, id).unwrap(), None);
     rig.work();
     let marked = Answer::Marked { scn: LogPosition(rig.shared.server().database.scn), heads: vec![("p".into(), 2)] };
@@ -429,7 +350,7 @@ fn a_mark_names_the_head_behind_what_committed_before_it() {
 
 #[test]
 fn what_cannot_be_done_is_refused_with_the_reason() {
-    let mut rig = Rig::new("", TABLE_T, 0);
+    let mut rig = with_rows("", TABLE_T, 0);
     let unknown = Request::Verify { policy: None, tables: vec!["app.u".into()], to: None, repair: false };
     assert!(rig.refusal(&unknown).contains("no table matches APP.U in policy p"));
     assert!(rig.refusal(&reload(Some("c"), false)).contains("no policy with a route to c"));
@@ -468,16 +389,42 @@ fn a_table_passes_through_the_states_of_the_diagram() {
         states.dedup();
         states
     };
-    assert_eq!(states_after(&mut Rig::new("", TABLE_T, 10), None), [CompareDue, Comparing, Live]);
+    assert_eq!(states_after(&mut with_rows("", TABLE_T, 10), None), [CompareDue, Comparing, Live]);
 
-    let mut rig = Rig::new("", LOADED_T, 10);
+    let mut rig = with_rows("", LOADED_T, 10);
     assert_eq!(states_after(&mut rig, None), [Loading, Live]);
     rig.replica.rows.remove(&key(4));
     let repair = Request::Verify { policy: None, tables: Vec::new(), to: None, repair: true };
     assert_eq!(states_after(&mut rig, Some(repair)), [Comparing, Repairing, Live]);
-    let mend = Request::Mend { policy: None, to: Some("b".into()), from_now: false, given_by: "dba@a".into() };
-    assert_eq!(states_after(&mut rig, Some(mend)), [Mending, Live]);
-    rig.commit(code::DDL, "alter table t truncate partition a");
+    assert_eq!(states_after(&mut rig, Some(mend_b())), [Mending, Live]);
+    rig.commit(0, code::DDL, OBJECT_ID, "alter table t truncate partition a");
     rig.engine.pass().unwrap_err();
     assert_eq!(states_after(&mut rig, Some(reload(None, false))), [Waiting, Loading, Live]);
+}
+
+#[test]
+fn the_feedback_table_is_a_warning_until_it_can_be_created_and_then_shows_the_failure() {
+    let node = Node::new("[capture]\nfeedback_table = 'APP.REDOFERRY_FEEDBACK'", TABLE_T);
+    let (config, outbox, mut replica) = (node.config(), node.outbox(), Replica::default());
+    outbox.open_stream("p").unwrap();
+    replica.report.failure =
+        Some(Failure { entry: 7, ora: Some(2291), message: "no parent".into(), ..Failure::default() });
+    replica.confirm(&outbox);
+    let inserted = Mutex::new(Vec::new());
+    let update = |may_create: bool| {
+        let mut has_table = false;
+        let mut source = Scripted(|sql: &str, binds: &[Bind]| {
+            has_table |= may_create && sql.starts_with("CREATE TABLE");
+            inserted.lock().unwrap().extend((has_table && sql.starts_with("INSERT")).then(|| binds.to_vec()));
+            if has_table { Ok(Vec::new()) } else { Err(Error::failed("ORA-00942").with_ora(942)) }
+        });
+        Feedback::default().update(&config, &outbox, |table, rows| write_feedback(&mut source, table, rows)).unwrap();
+    };
+    update(false);
+    assert_eq!(outbox.alerts().unwrap()[0].severity, Severity::Warning);
+
+    update(true);
+    let [row] = &inserted.lock().unwrap()[..] else { panic!("not one row was inserted") };
+    assert_eq!([0, 1, 6, 10, 11].map(|at| row[at].clone()), ["p", "b", "7", "2291", "no parent"].map(Bind::from));
+    assert_eq!(outbox.alerts().unwrap(), []);
 }

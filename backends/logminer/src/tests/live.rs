@@ -1,10 +1,10 @@
 //! Live capture when the logs, the threads or the catalog misbehave.
 
 use redoferry_common::{LogPosition, Result};
-use redoferry_testbed::{OBJECT_ID, Shared};
+use redoferry_testbed::{OBJECT_ID, Server};
 
-use super::TABLE_T;
 use super::rig::{BEGIN, COMMIT, INSERT_1, INSERT_2, Rig};
+use super::{TABLE_T, assert_fails};
 use crate::row::code;
 
 #[test]
@@ -16,10 +16,8 @@ fn a_purged_log_stops_capture_at_the_gap_until_it_is_restored() {
     rig.switch(4);
     rig.shared.server().database.threads[0].logs[1].is_purged = true;
     let stop = rig.stop();
-    assert!(
-        stop.contains("thread 1 is missing (sequences 2 to 2, SCN 115 to 119)") && stop.contains("RESTORE ARCHIVELOG"),
-        "{stop}"
-    );
+    assert!(stop.contains("thread 1 is missing (sequences 2 to 2, SCN 115 to 119)"), "{stop}");
+    assert!(stop.contains("RESTORE ARCHIVELOG"), "{stop}");
     assert_eq!(rig.node.lines().len(), 1);
     rig.shared.server().database.threads[0].logs[1].is_purged = false;
     rig.shared.server().database.threads[0].logs[1].is_lost = true;
@@ -37,13 +35,13 @@ fn resetlogs_stops_capture() {
 
 #[test]
 fn noarchivelog_is_an_opt_in_that_warns_and_then_notices_an_overrun() {
-    let without_archives = |shared: &Shared| shared.server().archives_logs = false;
+    let without_archives = |server: &mut Server| server.archives_logs = false;
     assert!(Rig::start(1, "", without_archives).err().unwrap().to_string().contains("allow_noarchivelog"));
     let mut rig = Rig::start(1, "[capture]\nallow_noarchivelog = true", without_archives).unwrap();
     rig.insert(INSERT_1);
     rig.switch(2);
     assert_eq!(rig.catch_up().unwrap().len(), 1);
-    assert!(rig.node.outbox().alerts().unwrap()[0].message.contains("one more log switch"));
+    assert!(rig.outbox.alerts().unwrap()[0].message.contains("one more log switch"));
     rig.switch(3);
     assert!(rig.stop().contains("overrun: redo of thread 1"));
 }
@@ -71,14 +69,14 @@ fn the_audit_finds_a_row_that_no_fetch_returned() {
 
 #[test]
 fn a_late_commit_on_another_thread_stops_capture_until_it_is_accepted() {
-    let mut rig = Rig::start(2, "", |shared| shared.server().last_redo_lies = true).unwrap();
+    let mut rig = Rig::start(2, "", |server| server.last_redo_lies = true).unwrap();
     rig.commit(1, code::INSERT, OBJECT_ID, INSERT_1);
     let late = std::mem::take(&mut rig.shared.server().database.threads[1].logs[0].rows);
     rig.insert(INSERT_2);
     rig.catch_up().unwrap();
     rig.shared.server().database.threads[1].logs[0].rows = late;
     assert!(rig.stop().contains("set `accept_late_commit = 113`"));
-    std::fs::write(rig.node.path().join("redoferry.toml"), "node = 'a'\n[capture]\naccept_late_commit = 113").unwrap();
+    rig.node.write("redoferry.toml", "node = 'a'\n[capture]\naccept_late_commit = 113");
     rig.restart();
     assert_eq!(rig.catch_up().unwrap(), ["Insert [] ID = 2, V = b", "Insert [] ID = 1, V = a"]);
 }
@@ -109,7 +107,7 @@ fn ddl_on_one_thread_is_known_before_anothers_rows_behind_it() {
 
 #[test]
 fn a_new_partition_is_captured_and_one_that_came_and_went_stops_capture() {
-    let mut rig = Rig::start(1, "", |shared| shared.server().object_ids.push(600)).unwrap();
+    let mut rig = Rig::start(1, "", |server| server.object_ids.push(600)).unwrap();
     rig.catch_up().unwrap();
     rig.shared.server().object_ids.push(601);
     rig.commit(0, code::INSERT, 601, INSERT_1);
@@ -122,12 +120,10 @@ fn a_new_partition_is_captured_and_one_that_came_and_went_stops_capture() {
 #[test]
 fn each_starting_point_takes_the_commits_after_it() {
     let from = |start: &str| {
-        let history = |shared: &Shared| {
-            let database = &mut shared.server().database;
-            database.script(
-                0,
-                &[BEGIN, (code::INSERT, OBJECT_ID, INSERT_1), COMMIT, BEGIN, (code::INSERT, OBJECT_ID, INSERT_2)],
-            );
+        let history = |server: &mut Server| {
+            let database = &mut server.database;
+            let [first, second] = [INSERT_1, INSERT_2].map(|sql| (code::INSERT, OBJECT_ID, sql));
+            database.script(0, &[BEGIN, first, COMMIT, BEGIN, second]);
             (0..4).for_each(|_| database.switch(0));
             database.script(0, &[COMMIT]);
         };
@@ -138,18 +134,18 @@ fn each_starting_point_takes_the_commits_after_it() {
 
 #[test]
 fn a_starting_point_before_the_oldest_log_is_refused() {
-    let purge_first_log = |shared: &Shared| {
-        let database = &mut shared.server().database;
+    let purge_first_log = |server: &mut Server| {
+        let database = &mut server.database;
         (0..4).for_each(|_| database.switch(0));
         database.threads[0].logs[0].is_purged = true;
     };
-    let refusal = Rig::start(1, "[capture]\nstart = 101", purge_first_log).err().unwrap();
-    assert!(refusal.message().contains("must begin at SCN 101, but the oldest unbroken redo"), "{refusal}");
+    let started = Rig::start(1, "[capture]\nstart = 101", purge_first_log);
+    assert_fails(started, "must begin at SCN 101, but the oldest unbroken redo");
 }
 
 #[test]
 fn what_redo_lacks_is_read_as_of_the_commit_and_never_taken_for_null() {
-    let mut rig = Rig::start(1, "", |shared| shared.server().columns[1] = ["V", "LONG"]).unwrap();
+    let mut rig = Rig::start(1, "", |server| server.columns[1] = ["V", "LONG"]).unwrap();
     let changes = [
         (code::UPDATE, OBJECT_ID, "update T set V = Unsupported Type where ID = '1'"),
         (code::UPDATE, OBJECT_ID, "update T set ID = '2' where ID = '1'"),
@@ -162,9 +158,8 @@ fn what_redo_lacks_is_read_as_of_the_commit_and_never_taken_for_null() {
 
 #[test]
 fn a_locator_that_surfaces_behind_the_mark_still_steers_its_writes() {
-    let mut rig =
-        Rig::start(1, "", |shared| shared.server().columns = vec![["ID", "NUMBER"], ["C", "CLOB"], ["D", "CLOB"]])
-            .unwrap();
+    let columns = vec![["ID", "NUMBER"], ["C", "CLOB"], ["D", "CLOB"]];
+    let mut rig = Rig::start(1, "", |server| server.columns = columns).unwrap();
     let locator = |column: &str| {
         format!("DECLARE loc_c CLOB; BEGIN select {column} into loc_c from T where ID = '1' for update;")
     };
@@ -194,20 +189,20 @@ fn an_idle_cycle_moves_the_position_with_six_statements_and_adds_no_log_again() 
     rig.shared.server().statements.clear();
     rig.shared.server().database.scn = 5000;
     rig.catch_up().unwrap();
-    assert_eq!(redoferry_capture::progress(&rig.node.outbox()).unwrap().unwrap().scn, LogPosition(5000));
+    assert_eq!(redoferry_capture::progress(&rig.outbox).unwrap().unwrap().scn, LogPosition(5000));
     let statements = &rig.shared.server().statements;
     assert!(statements.len() == 6 && !statements.iter().any(|sql| sql.contains("ADD_LOGFILE")), "{statements:#?}");
 }
 
 #[test]
 fn a_table_that_comes_in_does_not_revive_a_transaction_that_was_rolled_back() {
-    let mut rig = Rig::start(1, "", |shared| shared.server().database.tables = 3).unwrap();
+    let mut rig = Rig::start(1, "", |server| server.database.tables = 3).unwrap();
     let insert = (code::INSERT, OBJECT_ID + 2, "insert into U(ID,V) values ('1','a')");
     rig.shared.server().database.script(0, &[BEGIN, insert, (code::ROLLBACK, 0, "")]);
     rig.shared.server().database.threads[0].logs[0].rows[2].address = " 0x000000.00000000.0000 ".to_owned();
     rig.catch_up().unwrap();
     rig.node.set_policy(&format!("{TABLE_T}\n[[table]]\nname = 'APP.U'"));
-    rig.engine.adopt(rig.node.config().into()).unwrap();
+    rig.adopt();
     rig.insert(INSERT_2);
     assert_eq!(rig.catch_up().unwrap(), ["Insert [] ID = 2, V = b"]);
 }

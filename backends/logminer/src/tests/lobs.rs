@@ -2,7 +2,7 @@
 
 use redoferry_common::Op;
 
-use super::{Node, TABLE_T, committed};
+use super::{Node, TABLE_T, assert_fails, committed};
 
 const COLUMNS: &str = "ID NUMBER, C CLOB, B BLOB";
 const INSERT: &str = "1 - insert into T(ID,C,B) values ('1',EMPTY_CLOB(),EMPTY_BLOB())";
@@ -49,50 +49,36 @@ fn a_large_lob_travels_in_pieces() {
     let piece = "é".repeat(1000);
     let writes: Vec<_> = (0..1000).map(|index| write(1 + index * 1000, &piece)).collect();
     let (node, start) = (Node::new("", TABLE_T), locator('-', "C"));
-    node.capture(
-        COLUMNS,
-        &[&["6", INSERT, &start], &writes.iter().map(String::as_str).collect::<Vec<_>>()[..500]].concat(),
-    )
-    .unwrap();
-    node.capture(COLUMNS, &[&writes.iter().map(String::as_str).collect::<Vec<_>>()[500..], &["7"]].concat()).unwrap();
+    let writes: Vec<_> = writes.iter().map(String::as_str).collect();
+    node.capture(COLUMNS, &[&["6", INSERT, &start], &writes[..500]].concat()).unwrap();
+    node.capture(COLUMNS, &[&writes[500..], &["7"]].concat()).unwrap();
     let changes: Vec<_> = node.entries().iter().flat_map(|entry| entry.changes().to_vec()).collect();
-    assert!(
-        changes[1..].iter().all(|change| change.op == Op::LobAppend && change.weight() < 600 << 10)
-            && changes.len() > 3
-    );
-    let texts = changes
-        .iter()
-        .flat_map(|change| &change.set)
-        .filter(|cell| cell.column == 1)
-        .map(|cell| cell.value.to_string());
-    assert!(texts.collect::<String>() == piece.repeat(1000));
+    assert!(changes.len() > 3);
+    assert!(changes[1..].iter().all(|change| change.op == Op::LobAppend && change.weight() < 600 << 10));
+    let cells = changes.iter().flat_map(|change| &change.set).filter(|cell| cell.column == 1);
+    assert!(cells.map(|cell| cell.value.to_string()).collect::<String>() == piece.repeat(1000));
 }
 
 #[test]
 fn a_basicfile_may_write_before_its_row() {
     let rows = [&write(1, "ab"), &write(3, "c"), "1 A insert into T(ID,C,B) values ('1',EMPTY_CLOB(),NULL)"];
     assert_eq!(committed(COLUMNS, &rows).unwrap(), ["Insert [] ID = 1, C = abc, B = NULL"]);
-    assert!(committed(COLUMNS, &rows[..2]).unwrap_err().message().contains("without the row that it belongs to"));
+    assert_fails(committed(COLUMNS, &rows[..2]), "without the row that it belongs to");
 }
 
 #[test]
 fn an_undo_cancels_one_statement_however_its_rows_were_grouped() {
     let (c, b) = (locator('-', "C"), locator('-', "B"));
     let undo = |set: &str| format!("3 A! update T set {set}");
-    let separate_update = [
-        INSERT,
-        &c,
-        &write(1, "kept"),
-        "3 A update T set B = HEXTORAW('01') where ID = '1'",
-        &undo("B = EMPTY_BLOB()"),
-    ];
+    let update = "3 A update T set B = HEXTORAW('01') where ID = '1'";
+    let separate_update = [INSERT, &c, &write(1, "kept"), update, &undo("B = EMPTY_BLOB()")];
     assert_eq!(committed(COLUMNS, &separate_update).unwrap(), ["Insert [] ID = 1, C = kept, B ="]);
 
     let both = [&c[..], &write(1, "x"), &b, WRITE_BYTES];
     let undone = |undos: &[&str]| committed(COLUMNS, &[&both, undos].concat());
     assert_eq!(undone(&[&undo("C = EMPTY_CLOB(), B = EMPTY_BLOB()")]).unwrap(), [""; 0]);
     assert_eq!(undone(&[&undo("B = EMPTY_BLOB()"), &undo("C = EMPTY_CLOB()")]).unwrap(), [""; 0]);
-    assert!(undone(&[&undo("B = EMPTY_BLOB()")]).unwrap_err().message().contains("can only be read from the table"));
+    assert_fails(undone(&[&undo("B = EMPTY_BLOB()")]), "can only be read from the table");
 }
 
 #[test]
@@ -119,12 +105,7 @@ fn xml_and_32k_strings_are_put_together() {
     ];
     assert_eq!(committed(columns, &rows).unwrap(), expected);
     let binary = [rows[1], "70 - XML_REDO := HEXTORAW('9f0163'):3", "71 -"];
-    assert!(
-        committed(columns, &binary)
-            .unwrap_err()
-            .message()
-            .contains("column X of row (ID = 1) can only be read from the table")
-    );
+    assert_fails(committed(columns, &binary), "column X of row (ID = 1) can only be read from the table");
 }
 
 /// Rows on `T (ID, N, C, D)` in brief: `C` is a locator, `C@` one with a ROWID, `=text` and `2=text` are writes, a number
@@ -164,8 +145,7 @@ fn an_undo_takes_all_of_its_statement_and_none_of_the_one_before() {
     ] {
         assert_eq!(in_brief(rows).unwrap(), expected, "{rows}");
     }
-    let two_calls = in_brief("C@; =x; 2=y; undo C = <>").unwrap_err();
-    assert!(two_calls.message().contains("can only be read from the table"), "{two_calls}");
+    assert_fails(in_brief("C@; =x; 2=y; undo C = <>"), "can only be read from the table");
 }
 
 #[test]
@@ -181,8 +161,10 @@ fn lob_rows_never_go_to_the_row_of_the_statement_before() {
         assert_eq!(in_brief(rows).unwrap(), expected, "{rows}");
     }
     assert!(in_brief("1 A insert into T(ID) values (1); 3 B ").is_err());
-    let hidden = committed("ID NUMBER, X XMLTYPE", &[&locator('-', "SYS_NC00003$"), &write(1, "<b/>")]).unwrap_err();
-    assert!(hidden.message().contains("column X of row (ID = 1) can only be read from the table"), "{hidden}");
+    assert_fails(
+        committed("ID NUMBER, X XMLTYPE", &[&locator('-', "SYS_NC00003$"), &write(1, "<b/>")]),
+        "column X of row (ID = 1) can only be read from the table",
+    );
 }
 
 #[test]
@@ -215,7 +197,7 @@ fn text_in_hex_is_taken_only_if_it_has_one_reading() {
         ("WE8ISO8859P1", "N", "61e9", 2, None),
     ] {
         let node = Node::new("", TABLE_T);
-        std::fs::write(node.path().join("source.json"), format!(r#"{{"character_set": "{character_set}"}}"#)).unwrap();
+        node.write("source.json", format!(r#"{{"character_set": "{character_set}"}}"#));
         let write = format!("10 - buf_c := HEXTORAW('{hex}'); dbms_lob.write(loc_c, {amount}, 1, buf_c);");
         let lines = node.capture("ID NUMBER, C CLOB, N NCLOB", &["6", &locator('A', column), &write, "7"]);
         let expected = expected.map(|text| vec![format!("LobWrite {{ offset: 0 }} [ID = 1] {column} = {text}")]);

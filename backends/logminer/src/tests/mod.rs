@@ -4,7 +4,6 @@ mod catalog;
 mod ddl;
 mod export_files;
 mod exports;
-mod feedback;
 mod histories;
 mod jobs;
 mod live;
@@ -14,8 +13,7 @@ mod node;
 mod replica;
 mod rig;
 mod savepoints;
-mod scripted;
 mod tables;
 
-use node::{Node, TABLE_T, committed};
-pub(crate) use scripted::Scripted;
+pub(crate) use node::Scripted;
+use node::{Node, TABLE_T, assert_fails, committed};

@@ -1,4 +1,4 @@
-//! A node folder for tests, with the means to feed its capture and to read its outbox.
+//! A node folder for tests, with the means to feed its capture and to read its outbox, and a scripted session.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -8,6 +8,7 @@ use std::sync::Arc;
 use redoferry_capture::Engine;
 use redoferry_common::config::{Config, LiveConfig};
 use redoferry_common::{Cell, ControlEvent, Entry, Result, Shutdown, TableId, TableSchema};
+use redoferry_oracle::{Bind, Flow, Row, Session, Version};
 use redoferry_queue::Outbox;
 use redoferry_testbed::Shared;
 use serde_json::json;
@@ -24,17 +25,19 @@ impl Node {
         // A thousand histories commit often, and no test here depends on a real disk.
         let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
         let node = Self { folder };
-        fs::create_dir(node.path().join("policies")).unwrap();
-        fs::write(node.path().join("redoferry.toml"), format!("node = 'a'\n[database]\nexport = '.'\n{machine}"))
-            .unwrap();
-        fs::write(node.path().join("policies/nodes.toml"), "[[node]]\nname = 'a'\n[[node]]\nname = 'b'\n").unwrap();
+        node.write("redoferry.toml", format!("node = 'a'\n[database]\nexport = '.'\n{machine}"));
+        node.write("policies/nodes.toml", "[[node]]\nname = 'a'\n[[node]]\nname = 'b'\n");
         node.set_policy(tables);
         node
     }
 
     pub(crate) fn set_policy(&self, tables: &str) {
-        let policy = format!("name = 'p'\n{tables}\n[[route]]\nfrom = 'a'\nto = 'b'\n");
-        fs::write(self.path().join("policies/p.toml"), policy).unwrap();
+        self.write("policies/p.toml", format!("name = 'p'\n{tables}\n[[route]]\nfrom = 'a'\nto = 'b'\n"));
+    }
+
+    pub(crate) fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        let path = self.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, content)).unwrap();
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -73,9 +76,8 @@ impl Node {
         for entry in self.entries() {
             for change in entry.changes() {
                 let describe = |cells: &[Cell]| schemas[&change.table].describe(cells);
-                lines.push(
-                    format!("{:?} [{}] {}", change.op, describe(&change.key), describe(&change.set)).trim().to_owned(),
-                );
+                let line = format!("{:?} [{}] {}", change.op, describe(&change.key), describe(&change.set));
+                lines.push(line.trim().to_owned());
             }
             match entry {
                 Entry::Transaction(_) => {}
@@ -110,7 +112,7 @@ impl Node {
         let key: Vec<_> = columns.starts_with("ID ").then_some("ID").into_iter().collect();
         let columns: Vec<_> = columns.split(", ").map(column).collect();
         let tables = json!([{"owner": "APP", "name": "T", "columns": columns, "key": key}]);
-        fs::write(self.path().join("tables.json"), tables.to_string()).unwrap();
+        self.write("tables.json", tables.to_string());
         let mut text = fs::read_to_string(self.path().join("1.jsonl")).unwrap_or_default();
         for (row, scn) in rows.iter().zip(text.lines().count() + 1..) {
             let (slot, row) = row.strip_prefix('@').and_then(|row| row.split_once(' ')).unwrap_or(("0", row));
@@ -126,7 +128,7 @@ impl Node {
             });
             text += &format!("{row}\n");
         }
-        fs::write(self.path().join("1.jsonl"), text).unwrap();
+        self.write("1.jsonl", text);
         crate::capture_export(&LiveConfig::fixed(self.config()), &Shutdown::default(), &mut |_, _| {})?;
         Ok(self.lines())
     }
@@ -137,4 +139,40 @@ pub(crate) const TABLE_T: &str = "[[table]]\nname = 'APP.T'";
 /// What one committed transaction of these rows becomes.
 pub(crate) fn committed(columns: &str, rows: &[&str]) -> Result<Vec<String>> {
     Node::new("", TABLE_T).capture(columns, &[&["6"], rows, &["7"]].concat())
+}
+
+/// Asserts that the outcome is an error whose message has this text.
+#[track_caller]
+pub(crate) fn assert_fails<T>(outcome: Result<T>, cause: &str) {
+    let Err(error) = outcome else { panic!("nothing failed with `{cause}`") };
+    assert!(error.message().contains(cause), "{error}");
+}
+
+/// A session that answers every statement with the rows that a function gives.
+pub(crate) struct Scripted<F>(pub F);
+
+impl<F: FnMut(&str, &[Bind]) -> Result<Vec<Row>> + Send> Session for Scripted<F> {
+    fn version(&self) -> Version {
+        Version { major: 19, minor: 20 }
+    }
+
+    fn execute(&mut self, sql: &str, binds: &[Bind]) -> Result<u64> {
+        self.0(sql, binds).map(|_| 1)
+    }
+
+    fn execute_many(&mut self, sql: &str, _: &[Vec<Bind>]) -> Result<u64> {
+        panic!("unexpected `{sql}`")
+    }
+
+    fn query(&mut self, sql: &str, binds: &[Bind], each: &mut dyn FnMut(Row) -> Result<Flow>) -> Result<()> {
+        self.0(sql, binds)?.into_iter().try_for_each(|row| each(row).map(drop))
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn rollback(&mut self) -> Result<()> {
+        Ok(())
+    }
 }

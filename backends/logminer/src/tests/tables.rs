@@ -59,12 +59,6 @@ fn committed(database: &Database, after_scn: u64) -> Changes {
     changes
 }
 
-fn rig(threads: usize, prepare: impl FnOnce(&mut Database)) -> Rig {
-    let mut rig = Rig::of(Node::new("", POLICY), threads, |shared| prepare(&mut shared.server().database)).unwrap();
-    rig.catch_up().unwrap();
-    rig
-}
-
 /// Runs each statement on the last thread. A transaction on the first follows at the same SCN, and changes `T` too.
 fn run(database: &mut Database, statements: &[(usize, Ddl)]) {
     for (table, ddl) in statements {
@@ -97,7 +91,7 @@ fn rows_that_share_the_scn_of_their_tables_ddl_arrive() {
     ];
     for (history, threads) in histories.into_iter().flat_map(|history| [(history, 1), (history, 2)]) {
         println!("{history:?} on {threads} threads");
-        let mut rig = rig(threads, |_| {});
+        let mut rig = Rig::running(threads, POLICY, |_| {});
         run(&mut rig.shared.server().database, history);
         // As when capture was down meanwhile.
         rig.restart();
@@ -108,7 +102,7 @@ fn rows_that_share_the_scn_of_their_tables_ddl_arrive() {
 #[test]
 fn ddl_may_lie_at_the_very_end_of_a_pass_or_reach_the_log_after_it() {
     for is_late in [false, true] {
-        let mut rig = rig(1, |_| {});
+        let mut rig = Rig::running(1, POLICY, |_| {});
         run(&mut rig.shared.server().database, &[(DA, CREATE)]);
         if !is_late {
             rig.shared.server().database.write_buffers();
@@ -120,7 +114,7 @@ fn ddl_may_lie_at_the_very_end_of_a_pass_or_reach_the_log_after_it() {
 
 #[test]
 fn ddl_at_the_first_scn_of_a_log_is_read() {
-    let mut rig = rig(1, |_| {});
+    let mut rig = Rig::running(1, POLICY, |_| {});
     {
         let database = &mut rig.shared.server().database;
         database.switch(0);
@@ -132,9 +126,9 @@ fn ddl_at_the_first_scn_of_a_log_is_read() {
 
 #[test]
 fn a_table_that_was_made_and_renamed_just_before_the_start_keeps_its_rows() {
-    let mut rig = rig(1, |database| {
-        run(database, &[(DA, CREATE), (DA, Ddl::Rename(DB))]);
-        database.settle();
+    let mut rig = Rig::running(1, POLICY, |server| {
+        run(&mut server.database, &[(DA, CREATE), (DA, Ddl::Rename(DB))]);
+        server.database.settle();
     });
     let began_at_scn = rig.shared.server().database.scn;
     rig.shared.server().database.scn += 1;
@@ -144,7 +138,7 @@ fn a_table_that_was_made_and_renamed_just_before_the_start_keeps_its_rows() {
 
 #[test]
 fn a_row_that_was_passed_before_another_threads_ddl_showed_stops_capture() {
-    let mut rig = rig(2, |_| {});
+    let mut rig = Rig::running(2, POLICY, |_| {});
     let (late, objects) = {
         let database = &mut rig.shared.server().database;
         run(database, &[(DA, CREATE)]);

@@ -8,8 +8,7 @@ use redoferry_common::{Error, Result};
 use super::relay::Relay;
 use crate::codes::{RECONNECT_FIX, invalid_text, ora_error};
 use crate::deadline::Abandonable;
-use crate::row::{Bind, Field, Row};
-use crate::session::Flow;
+use crate::{Bind, Field, Flow, Row};
 
 /// The connection, which a session shares with the LOBs that it has fetched.
 pub(super) struct Driver {

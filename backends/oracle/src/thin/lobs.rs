@@ -13,10 +13,8 @@ use redoferry_common::{Column, DataType, Error, LOB_PIECE_BYTES, Result};
 use super::driver::{Driver, to_driver};
 use crate::codes::{invalid_text, ora_error_in};
 use crate::lob::{Lob, LobPieces, units, wrong_length};
-use crate::row::{Bind, Field, Row};
-use crate::select::Select;
-use crate::session::Flow;
 use crate::values::{self, Sql};
+use crate::{Bind, Field, Flow, Row, Select};
 
 /// The longest value that is fetched without a locator, in bytes or UTF-16 units.
 const INLINE_LENGTH_MAX: u64 = 16 << 10;

@@ -89,16 +89,9 @@ impl Statement<'_> {
         whole.accept_listed(&[STATEMENTS]) || has_verb && object.accept_listed(&[OBJECTS])
     }
 
-    fn name_at(&self, input: &mut Tokens) -> Parsed<TableName> {
-        let (owner, name) = input.qualified()?;
-        Ok(TableName::new(owner.as_deref().unwrap_or(self.owner), name))
-    }
-
     fn name(&mut self) -> Parsed<TableName> {
-        let mut input = self.input;
-        let name = self.name_at(&mut input);
-        self.input = input;
-        name
+        let (owner, name) = self.input.qualified()?;
+        Ok(TableName::new(owner.as_deref().unwrap_or(self.owner), name))
     }
 
     fn table(&mut self) -> Parsed<Scope> {
@@ -122,8 +115,8 @@ impl Statement<'_> {
         let ddl = table::alter(&mut self.input, further_clauses).unwrap_or_else(|cause| Ddl::unreadable(&cause));
         let mut affected = vec![(table, ddl.clone())];
         if matches!(ddl, Ddl::Opaque { .. }) {
-            if let Some(mut other) = clauses.find("with table") {
-                affected.push((Scope::Table(self.name_at(&mut other)?), ddl));
+            if let Some(input) = clauses.find("with table") {
+                affected.push((Statement { input, owner: self.owner }.table()?, ddl));
             }
             // CASCADE also affects the partitions of child tables that are partitioned by reference.
             if clauses.sees("truncate|exchange") && clauses.find("cascade").is_some() {

@@ -5,13 +5,12 @@ fn outline(text: &str) -> String {
         Alteration::Add(it) | Alteration::Modify(it) => {
             let verb = if matches!(part, Alteration::Add(_)) { "add" } else { "modify" };
             let default = if it.default == ColumnDefault::Null { String::new() } else { format!(" {:?}", it.default) };
-            let marks = [(it.nullable == Some(false), " !"), (it.is_virtual, " virtual")]
-                .map(|(is, mark)| if is { mark } else { "" });
+            let column_type = it.column_type.map_or("-".to_owned(), |it| it.to_string());
+            let not_null = if it.nullable == Some(false) { " !" } else { "" };
             format!(
-                "{verb} {} {}{default}{}",
+                "{verb} {} {column_type}{default}{not_null}{}",
                 it.name,
-                it.column_type.map_or("-".to_owned(), |it| it.to_string()),
-                marks.concat()
+                if it.is_virtual { " virtual" } else { "" }
             )
         }
         other => format!("{other:?}"),
@@ -31,48 +30,33 @@ fn outline(text: &str) -> String {
 
 #[test]
 fn ddl_is_read_as_dbas_type_it() {
-    for (text, expected) in [
-        ("\n  alter table t add ( country VARCHAR(50) );", "APP.T: add COUNTRY VARCHAR2(50)"),
-        ("ALTER TABLE hr.\"t\" ADD n NUMBER(5, 2) DEFAULT -1.5 NOT NULL", "HR.t: add N NUMBER(5,2) Number(\"-1.5\") !"),
-        (
-            "alter table t add (a date default sysdate, b as (x + 1), c char default 'y')",
-            "APP.T: add A DATE Computed; add B - virtual; add C CHAR(1) Text(\"y\")",
-        ),
-        (
-            "alter table t add (n number default 1 + 1) modify (b not null)",
-            "APP.T: add N NUMBER Computed; modify B - !",
-        ),
-        ("alter table t modify at timestamp with time zone", "APP.T: modify AT TIMESTAMP(6) WITH TIME ZONE"),
-        ("alter table t add p references o (id) on delete set null", "APP.T: add P -"),
-        (
-            "alter table t drop (a, b) cascade constraints",
-            "APP.T: DropUnused; Drop { column: \"A\" }; Drop { column: \"B\" }",
-        ),
-        ("alter table t set unused column a", "APP.T: SetUnused { column: \"A\" }"),
-        ("alter table t rename column a to \"b\"", "APP.T: Rename { column: \"A\", to: \"b\" }"),
-        ("alter table t add constraint k primary key (a, b) using index", "APP.T: PrimaryKey([\"A\", \"B\"])"),
-        ("alter table t add supplemental log data (primary key) columns", "APP.T: "),
-        ("alter table t drop supplemental log data (all) columns", "APP.T: "),
-        ("alter table t modify lob (c) (cache)", "APP.T: "),
-        ("alter table t drop constraint k", "APP.T: "),
-        (
-            "create table t (id int primary key, -- key\n v clob) tablespace x",
-            "APP.T: add ID NUMBER(*,0); add V CLOB; PrimaryKey([\"ID\"])",
-        ),
-        ("create table t as select * from o", "APP.T: opaque"),
-        ("create table t (a, b) as (select 1, 2 from dual)", "APP.T: opaque"),
-        ("rename t to u", "APP.T: Rename { to: \"U\" }"),
-        ("drop table t AS \"BIN$x==$0\"", "APP.T: Drop"),
-        ("truncate table t reuse storage", "APP.T: Truncate { cascades: false }"),
-        ("truncate table t cascade", "APP.T: Truncate { cascades: false } | all tables: may be emptied"),
-        ("alter table t truncate partition p1", "APP.T: opaque"),
-        ("alter table t drop subpartitions a, b", "APP.T: opaque"),
-        ("alter table t exchange partition p with table hr.o", "APP.T: opaque | HR.O: opaque"),
-        ("alter table t split partition p at (5) into (partition a, partition b)", "APP.T: Repartition"),
-        ("create index i on t (a)", ""),
-    ] {
-        assert_eq!(outline(text), expected, "{text}");
-    }
+    assert_outlines(
+        r#"
+        ALTER TABLE hr."t" ADD n NUMBER(5, 2) DEFAULT -1.5 NOT NULL => HR.t: add N NUMBER(5,2) Number("-1.5") !
+        alter table t add (a date default sysdate, b as (x + 1), c char default 'y') => APP.T: add A DATE Computed; add B - virtual; add C CHAR(1) Text("y")
+        alter table t add (n number default 1 + 1) modify (b not null) => APP.T: add N NUMBER Computed; modify B - !
+        alter table t modify at timestamp with time zone => APP.T: modify AT TIMESTAMP(6) WITH TIME ZONE
+        alter table t add p references o (id) on delete set null => APP.T: add P -
+        alter table t drop (a, b) cascade constraints => APP.T: DropUnused; Drop { column: "A" }; Drop { column: "B" }
+        alter table t set unused column a => APP.T: SetUnused { column: "A" }
+        alter table t rename column a to "b" => APP.T: Rename { column: "A", to: "b" }
+        alter table t add constraint k primary key (a, b) using index => APP.T: PrimaryKey(["A", "B"])
+        create table t as select * from o => APP.T: opaque
+        create table t (a, b) as (select 1, 2 from dual) => APP.T: opaque
+        rename t to u => APP.T: Rename { to: "U" }
+        drop table t AS "BIN$x==$0" => APP.T: Drop
+        truncate table t reuse storage => APP.T: Truncate { cascades: false }
+        truncate table t cascade => APP.T: Truncate { cascades: false } | all tables: may be emptied
+        alter table t truncate partition p1 => APP.T: opaque
+        alter table t drop subpartitions a, b => APP.T: opaque
+        alter table t exchange partition p with table hr.o => APP.T: opaque | HR.O: opaque
+        alter table t split partition p at (5) into (partition a, partition b) => APP.T: Repartition
+        "#,
+    );
+    let text = "\n  alter table t add ( country VARCHAR(50) );";
+    assert_eq!(outline(text), "APP.T: add COUNTRY VARCHAR2(50)");
+    let text = "create table t (id int primary key, -- key\n v clob) tablespace x";
+    assert_eq!(outline(text), "APP.T: add ID NUMBER(*,0); add V CLOB; PrimaryKey([\"ID\"])");
 }
 
 /// Each line is a statement, then ` => ` and its outline.
@@ -166,6 +150,7 @@ fn statements_on_other_objects_touch_no_table() {
         revoke all on t from u
         comment on table t is 'truncate table t'
         analyze table t compute statistics
+        create index i on t (a)
         create unique index i on t (a)
         alter index i rebuild online
         drop index i
@@ -198,6 +183,10 @@ fn housekeeping_changes_no_column() {
     let clauses = "
         add clustering by linear order (a) yes on load yes on data movement
         drop clustering
+        add supplemental log data (primary key) columns
+        drop supplemental log data (all) columns
+        modify lob (c) (cache)
+        drop constraint k
         add overflow tablespace x
         move online tablespace x compress for oltp parallel 4 update indexes
         move lob (c) store as securefile tablespace x

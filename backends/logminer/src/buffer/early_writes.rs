@@ -3,7 +3,7 @@
 use redoferry_common::{Cell, DataType, TableId, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::buffer::context::RowContext;
+use super::record::RowContext;
 use crate::sql::Literal;
 use crate::sql::lob::Call;
 use crate::tables::Decoded;
@@ -23,17 +23,14 @@ pub(crate) struct EarlyWrites {
 pub(crate) fn attach_early_writes(pending: &mut Option<EarlyWrites>, row: RowContext, new: &mut Decoded) {
     let Some(early) = pending.take_if(|early| early.table == row.table) else { return };
     let value = if early.trimmed_to.is_none_or(|length| length == early.written) { early.value } else { Value::Null };
-    let lob_count = row.decoder.published().filter(|column| column.column_type.kind.is_lob()).count();
+    let lobs = row.decoder.published().filter(|column| column.column_type.kind.is_lob());
     let is_empty_like = |cell: &&mut Cell| {
         cell.value.content().is_some_and(<[u8]>::is_empty)
             && std::mem::discriminant(&cell.value) == std::mem::discriminant(&value)
     };
     match &mut new.cells.iter_mut().filter(is_empty_like).collect::<Vec<_>>()[..] {
         [only] if row.decoder.publishes_every_lob() => only.value = value,
-        _ if lob_count == 0 => {}
-        _ => new
-            .missing
-            .extend(row.decoder.published().filter(|it| it.column_type.kind.is_lob()).map(|column| column.id)),
+        _ => new.missing.extend(lobs.map(|column| column.id)),
     }
 }
 
@@ -46,11 +43,9 @@ pub(crate) fn add_early_write(pending: &mut Option<EarlyWrites>, row: RowContext
         (Call::Trim { length }, early) => return early.get_or_insert(blank).trimmed_to = Some(length),
         (Call::Erase { .. }, early) => return *early = Some(EarlyWrites { written: u64::MAX >> 1, ..blank }),
     };
-    let has_text_lob =
-        row.decoder.published().any(|it| matches!(it.column_type.kind, DataType::Clob | DataType::NClob));
-    let has_blob = row.decoder.published().any(|it| it.column_type.kind == DataType::Blob);
-    let kind =
-        if matches!(data, Literal::Hex(_)) && (has_blob || !has_text_lob) { DataType::Blob } else { DataType::Clob };
+    let publishes = |kind| row.decoder.published().any(|column| column.column_type.kind == kind);
+    let may_be_blob = publishes(DataType::Blob) || !publishes(DataType::Clob) && !publishes(DataType::NClob);
+    let kind = if matches!(data, Literal::Hex(_)) && may_be_blob { DataType::Blob } else { DataType::Clob };
     let EarlyWrites { table, value, written, .. } = pending.get_or_insert(blank);
     if *written == 0 && offset == 1 {
         *value = kind.empty_value();

@@ -1,12 +1,10 @@
-//! Finds the statement that an undo row matches, and removes the cancelled records from the transaction.
+//! Cancels the records that an undo row takes back. Undo rows come from a savepoint rollback or a failed statement, in
+//! a transaction that may still commit.
 
 use redoferry_capture::source::Store;
 use redoferry_common::Result;
 
-use super::part::StatementPart;
-use super::row::{EarlierUpdate, UndoPlan, UndoRow};
-use crate::buffer::record::{Action, Linkage, Record};
-use crate::buffer::transaction::OpenTransaction;
+use super::{Action, EarlierUpdate, Linkage, OpenTransaction, Record, StatementPart, UndoPlan, UndoRow};
 use crate::sql::RowOp;
 
 /// How far back the record for an undo row is searched. Undo rows come newest first, except within one array operation
@@ -28,7 +26,7 @@ pub(crate) fn apply(transaction: &mut OpenTransaction, undo: &UndoRow, store: &m
         spare_undos > 0 && undo.cancels == RowOp::Update && undo.restored.is_empty() && is_plain
     };
     match found.filter(|last| !is_spare(last)) {
-        Some(last) => cancel(transaction, last, undo, store),
+        Some(last) => cancel(transaction, last, undo, store)?,
         // The cancelled statement on several LOBs was really several statements, which are all cancelled already.
         None if spare_undos > 0 && undo.cancels == RowOp::Update => {
             transaction.lobs.spare_undos = spare_undos - 1;
@@ -37,7 +35,6 @@ pub(crate) fn apply(transaction: &mut OpenTransaction, undo: &UndoRow, store: &m
                 // This re-select reads no column. It only keeps the row on top for the next spare undo row.
                 transaction.push(undo.marker(Action::Reselect { columns: Vec::new(), is_required: false }, Vec::new()));
             }
-            Ok(())
         }
         None => {
             transaction.unmatched_tables.push(undo.table);
@@ -47,9 +44,9 @@ pub(crate) fn apply(transaction: &mut OpenTransaction, undo: &UndoRow, store: &m
                 format!("an undo row matches no change in the last {} MiB", SEARCH_BYTES_MAX >> 20)
             };
             transaction.push(undo.marker(Action::Unreadable { cause }, Vec::new()));
-            Ok(())
         }
     }
+    Ok(())
 }
 
 /// Finds the newest statement that the undo row matches, and returns the index of its last record.
@@ -109,7 +106,8 @@ fn cancel(transaction: &mut OpenTransaction, last: usize, undo: &UndoRow, store:
     plan.is_doubtful |= transaction.top[index..].iter().any(|it| undo.left_reselect(it) && is_required(it));
     let had_reselect = take_reselects(transaction, index, undo);
     if undo.cancels == RowOp::Insert {
-        cancel_later_changes(transaction, index, undo);
+        // The later updates of the row are cancelled with its insert.
+        remove_where(transaction, index, |it| it.statement_op == Some(RowOp::Update) && undo.may_be_about(it));
     }
     // The LOBs are re-selected, because redo shows neither where a DBMS_LOB call ends nor which LOBs an undo restores.
     let has_calls = cancelled.iter().any(|part| part.is_calls) || parts.last().is_some_and(|part| part.is_calls);
@@ -149,17 +147,8 @@ fn take_reselects(transaction: &mut OpenTransaction, from: usize, undo: &UndoRow
     remove_where(transaction, from, |it| undo.left_reselect(it))
 }
 
-/// Removes the later updates of a row whose insert is cancelled.
-fn cancel_later_changes(transaction: &mut OpenTransaction, from: usize, undo: &UndoRow) {
-    remove_where(transaction, from, |it| {
-        let same_row = it.rowid == undo.rowid || it.rowid.is_none();
-        it.table == undo.table && same_row && it.statement_op == Some(RowOp::Update)
-    });
-}
-
-fn remove_where(transaction: &mut OpenTransaction, from: usize, mut is_removed: impl FnMut(&Record) -> bool) -> bool {
-    let removed: usize =
-        transaction.top.extract_if(from.., |record| is_removed(record)).map(|record| record.weight()).sum();
+fn remove_where(transaction: &mut OpenTransaction, from: usize, is_removed: impl Fn(&Record) -> bool) -> bool {
+    let removed: usize = transaction.top.extract_if(from.., |it| is_removed(it)).map(|it| it.weight()).sum();
     transaction.top_bytes = transaction.top_bytes.saturating_sub(removed);
     removed > 0
 }

@@ -5,11 +5,43 @@
 
 use redoferry_common::{Cell, DataType, TableId};
 
-use super::part::StatementPart;
-use crate::buffer::record::{Action, Linkage, Record};
+use super::record::{Action, Linkage, Record};
 use crate::row::RowId;
 use crate::sql::RowOp;
 use crate::tables::Decoder;
+
+/// One part of a statement: its first row, its calls on one LOB, or its closing update.
+pub(super) struct StatementPart {
+    pub records: usize,
+    pub is_calls: bool,
+    pub before: Vec<Cell>,
+    pub columns: Vec<u16>,
+    pub emptied: Vec<u16>,
+    /// The part has a trim, which only follows the overwriting of an existing LOB.
+    pub has_trim: bool,
+    pub has_rowid: bool,
+    pub is_ended: bool,
+}
+
+impl StatementPart {
+    pub(super) fn of(records: &[Record]) -> Self {
+        let first = &records[0];
+        let is_emptied = |cell: &&Cell| cell.value.content().is_some_and(<[u8]>::is_empty) && !first.is_lob_call();
+        let cells = || records.iter().flat_map(|record| &record.set);
+        let mut columns: Vec<_> = cells().map(|cell| cell.column).collect();
+        columns.dedup();
+        Self {
+            records: records.len(),
+            is_calls: first.is_lob_call(),
+            before: first.before.clone(),
+            columns,
+            emptied: cells().filter(is_emptied).map(|cell| cell.column).collect(),
+            has_trim: records.iter().any(|record| matches!(record.source_action(), Action::Trim { .. })),
+            has_rowid: first.rowid.is_some(),
+            is_ended: records.iter().any(|record| record.action == Action::End),
+        }
+    }
+}
 
 /// The default cancels the whole statement, without doubt.
 #[derive(Default)]
@@ -81,17 +113,7 @@ impl UndoRow<'_> {
 
     /// Makes a record that no later undo row can match.
     pub(super) fn marker(&self, action: Action, before: Vec<Cell>) -> Record {
-        let Self { table, scn, rowid, .. } = *self;
-        Record {
-            table,
-            scn,
-            rowid,
-            statement_op: None,
-            link: Linkage::StartsStatement,
-            action,
-            before,
-            set: Vec::new(),
-        }
+        Record { rowid: self.rowid, before, ..Record::marker(self.table, self.scn, action) }
     }
 
     fn restores(&self, part: &StatementPart) -> bool {
