@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cell, Key, KeyRange, LogPosition, RowsDigest, TableId, TableSchema, Timestamp};
+use crate::{Cell, Key, KeyRange, RowsDigest, TableId, TableSchema, Timestamp};
 
 /// The size of the pieces in which a large LOB is read and sent.
 pub const LOB_PIECE_BYTES: usize = 256 << 10;
@@ -80,6 +80,25 @@ impl Display for Xid {
     }
 }
 
+/// A place in the source's own log, which orders its commits: an SCN in Oracle, an LSN in PostgreSQL.
+///
+/// Zero is before everything. Users see it as "SCN". It is not a [`crate::StreamPosition`], which numbers the
+/// entries that capture makes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct LogPosition(pub u64);
+
+impl LogPosition {
+    pub const ZERO: Self = Self(0);
+    pub const MAX: Self = Self(u64::MAX);
+}
+
+impl Display for LogPosition {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(out)
+    }
+}
+
 /// How a source transaction ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Commit {
@@ -145,8 +164,7 @@ impl Digests {
 
     /// A digest that no table can match, which tells the destination that the stream lacks changes to the table.
     pub fn gap(table: TableId, audience: &str) -> Self {
-        let mut parts = vec![RowsDigest::default()];
-        parts[0].count = u64::MAX;
+        let parts = vec![RowsDigest { count: u64::MAX, sum: 0 }];
         let runs = vec![DigestRun { range: KeyRange::default(), splits: Vec::new(), parts }];
         Self { table, audience: audience.to_owned(), answered_through: 0, runs }
     }
@@ -296,12 +314,16 @@ impl Entry {
     }
 
     pub fn weight(&self) -> usize {
-        let header = match self {
-            Self::Transaction(_) => 0,
-            Self::Chunk(chunk) => crate::packing::pack(chunk).len(),
-            Self::ControlEvent(event) => crate::packing::pack(event).len(),
-        };
-        size_of::<Self>() + header + self.changes().iter().map(Change::weight).sum::<usize>()
+        size_of::<Self>() + self.header().len() + self.changes().iter().map(Change::weight).sum::<usize>()
+    }
+
+    /// The entry without its changes, packed. It is empty for a transaction, whose commit is stored by column.
+    pub(crate) fn header(&self) -> Vec<u8> {
+        match self {
+            Self::Transaction(_) => Vec::new(),
+            Self::Chunk(chunk) => crate::packing::pack(chunk),
+            Self::ControlEvent(event) => crate::packing::pack(event),
+        }
     }
 }
 

@@ -61,12 +61,6 @@ pub enum Class {
     Transient,
 }
 
-/// A database's own code for an error. Only its backend reads it; everything else just shows it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DatabaseCode {
-    Ora(u32),
-}
-
 #[derive(Clone, thiserror::Error)]
 #[error(transparent)]
 pub struct Error(Box<Detail>);
@@ -78,21 +72,15 @@ struct Detail {
     class: Class,
     message: String,
     fix: Option<String>,
-    code: Option<DatabaseCode>,
+    /// Oracle's own code for the error. Only its backend decides by the code; everything else just shows it.
+    ora: Option<u32>,
     #[source]
     cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Detail {
-            kind,
-            class: kind.class(),
-            message: message.into(),
-            fix: None,
-            code: None,
-            cause: None,
-        }))
+        Self(Box::new(Detail { kind, class: kind.class(), message: message.into(), fix: None, ora: None, cause: None }))
     }
 
     pub fn usage(message: impl Into<String>) -> Self {
@@ -125,7 +113,7 @@ impl Error {
     }
 
     pub fn with_ora(mut self, code: u32) -> Self {
-        self.0.code = Some(DatabaseCode::Ora(code));
+        self.0.ora = Some(code);
         self
     }
 
@@ -163,12 +151,8 @@ impl Error {
         self.0.fix.as_deref()
     }
 
-    pub fn code(&self) -> Option<DatabaseCode> {
-        self.0.code
-    }
-
     pub fn ora(&self) -> Option<u32> {
-        self.code().map(|DatabaseCode::Ora(code)| code)
+        self.0.ora
     }
 }
 

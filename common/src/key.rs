@@ -141,7 +141,7 @@ impl RowHasher {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RowsDigest {
     pub count: u64,
-    sum: u64,
+    pub(crate) sum: u64,
 }
 
 impl RowsDigest {
@@ -176,9 +176,8 @@ mod tests {
     #[test]
     fn numbers_sort_by_value_however_they_are_held() {
         let texts = ["-1e30", "-10", "-9.5", "-9", "-0.001", "0", "0.5", "0.55", "2", "10", "10.1", "1e19", "1e30"];
-        let mut keys: Vec<_> =
-            texts.iter().map(|text| Key(vec![Value::parse(DataType::Number, text).unwrap()])).collect();
-        keys.push(Key(vec![Value::Null]));
+        let numbers = texts.iter().map(|text| Value::parse(DataType::Number, text).unwrap());
+        let keys: Vec<_> = numbers.chain([Value::Null]).map(|value| Key(vec![value])).collect();
         for (at, left) in keys.iter().enumerate() {
             for (other, right) in keys.iter().enumerate() {
                 assert_eq!(left.cmp(right), at.cmp(&other), "{left:?} {right:?}");

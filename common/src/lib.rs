@@ -2,7 +2,6 @@
 //!
 //! Nothing here touches a database or a socket.
 
-mod cell;
 pub mod codec;
 pub mod config;
 mod entry;
@@ -11,7 +10,6 @@ mod error;
 mod key;
 mod order;
 pub mod packing;
-mod position;
 mod process;
 mod receipt;
 mod report;
@@ -22,19 +20,18 @@ mod strategies;
 mod stream;
 mod value;
 
-pub use cell::Cell;
 pub use entry::{
-    Change, Chunk, ChunkPurpose, Commit, ControlEvent, DigestRun, Digests, Entry, LOB_PIECE_BYTES, Op, Transaction, Xid,
+    Change, Chunk, ChunkPurpose, Commit, ControlEvent, DigestRun, Digests, Entry, LOB_PIECE_BYTES, LogPosition, Op,
+    Transaction, Xid,
 };
 pub use environment::{Instant, random_id, unix_millis, unix_seconds};
-pub use error::{Class, Context, DatabaseCode, Error, ErrorKind, Result, printable};
+pub use error::{Class, Context, Error, ErrorKind, Result, printable};
 pub use key::{Key, KeyRange, RowHasher, RowsDigest};
 pub use order::{Instruction, Order};
-pub use position::LogPosition;
 pub use process::{Backoff, Shutdown};
 pub use receipt::{Receipt, ReceiptVersion};
 pub use report::{ApplyReport, DigestResult, Drift, DriftRemedy, Failure};
 pub use schema::{Column, ColumnType, RowFilter, TableId, TableName, TableSchema, admits, is_within, quoted};
 pub use shell::{route_command, shell_word, table_flag};
 pub use stream::{Batch, StreamName, StreamPosition};
-pub use value::{DataType, Timestamp, Value, Zoned};
+pub use value::{Cell, DataType, Timestamp, Value, Zoned};

@@ -1,5 +1,6 @@
 //! The compact binary encoding of wire types, with fields in order and without names. Only this module uses bincode.
 
+use bincode::config::{Configuration, Limit, LittleEndian, Varint};
 use bincode::de::read::{Reader, SliceReader};
 use bincode::de::{BorrowDecode, Decoder, DecoderImpl};
 use bincode::serde::BorrowCompat;
@@ -11,11 +12,7 @@ use crate::{Context, Error, Result};
 /// Keeps a corrupt length field from exhausting memory.
 const PACKED_BYTES_MAX: usize = 256 << 20;
 
-const FORMAT: bincode::config::Configuration<
-    bincode::config::LittleEndian,
-    bincode::config::Varint,
-    bincode::config::Limit<PACKED_BYTES_MAX>,
-> = bincode::config::standard().with_limit();
+const FORMAT: Configuration<LittleEndian, Varint, Limit<PACKED_BYTES_MAX>> = bincode::config::standard().with_limit();
 
 pub fn pack<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
     bincode::serde::encode_to_vec(value, FORMAT).expect("our own types have known lengths, and memory takes any write")

@@ -43,11 +43,7 @@ impl ApplyReport {
     pub const WANTED_MAX: usize = 64;
 
     pub fn add_drift(&mut self, Drift { message, remedy }: Drift) {
-        self.findings.push(DigestResult {
-            entry: TABLE_STATUS_ENTRY,
-            differing: vec![remedy as u16],
-            obstacle: Some(message),
-        });
+        self.add_table_status(vec![remedy as u16], Some(message));
     }
 
     pub fn drifts(&self) -> impl Iterator<Item = Drift> {
@@ -65,11 +61,9 @@ impl ApplyReport {
     /// Each id is sent as two numbers: its high half, then its low half.
     pub fn add_empty_tables(&mut self, tables: impl Iterator<Item = TableId>) {
         let differing: Vec<_> = tables.flat_map(|TableId(id)| [(id >> 16) as u16, id as u16]).collect();
-        self.findings.extend((!differing.is_empty()).then_some(DigestResult {
-            entry: TABLE_STATUS_ENTRY,
-            differing,
-            obstacle: None,
-        }));
+        if !differing.is_empty() {
+            self.add_table_status(differing, None);
+        }
     }
 
     /// The tables that a probe found empty, and that wait for their first load.
@@ -80,7 +74,7 @@ impl ApplyReport {
     }
 
     pub fn add_removals(&mut self, count: u16) {
-        self.findings.push(DigestResult { entry: TABLE_STATUS_ENTRY, differing: vec![count], obstacle: None });
+        self.add_table_status(vec![count], None);
     }
 
     /// A count that changes whenever the destination deletes rows for a load or repair, or skips changes, in a
@@ -88,6 +82,10 @@ impl ApplyReport {
     pub fn removals(&self) -> Option<u16> {
         let status = self.table_statuses().find(|status| status.differing.len() == 1 && status.obstacle.is_none());
         status.map(|status| status.differing[0])
+    }
+
+    fn add_table_status(&mut self, differing: Vec<u16>, obstacle: Option<String>) {
+        self.findings.push(DigestResult { entry: TABLE_STATUS_ENTRY, differing, obstacle });
     }
 
     fn table_statuses(&self) -> impl Iterator<Item = &DigestResult> {
@@ -121,7 +119,7 @@ pub struct Failure {
 /// Users know a duplicate key as ORA-00001, whichever database or check found it.
 impl From<&Error> for Failure {
     fn from(error: &Error) -> Self {
-        let (ora, message) = match (error.code(), error.kind()) {
+        let (ora, message) = match (error.ora(), error.kind()) {
             (None, ErrorKind::DuplicateKey) => (Some(1), format!("ORA-00001: {}", error.message())),
             _ => (error.ora(), error.message().to_owned()),
         };
@@ -166,10 +164,8 @@ mod tests {
     #[test]
     fn table_statuses_are_told_apart_from_findings_and_from_each_other() {
         let findings = vec![DigestResult { entry: 7, differing: vec![1, 2], obstacle: Some("x".into()) }];
-        let (mut report, drift) = (
-            ApplyReport { findings, ..ApplyReport::default() },
-            Drift { message: "T".into(), remedy: DriftRemedy::Repair },
-        );
+        let mut report = ApplyReport { findings, ..ApplyReport::default() };
+        let drift = Drift { message: "T".into(), remedy: DriftRemedy::Repair };
         report.add_drift(drift.clone());
         report.add_empty_tables([0, 70_000].map(TableId).into_iter());
         assert_eq!(report.removals(), None);

@@ -125,17 +125,8 @@ fn encode_headers(out: &mut Writer, entries: &[Entry]) {
     integers::encode(out, &field(|commit| commit.xid.slot.into()), &same_segment);
     integers::encode(out, &field(|commit| commit.xid.sequence.into()), &same_segment);
 
-    entries.iter().filter(|it| !matches!(it, Entry::Transaction(_))).for_each(|entry| out.sized(&header(entry)));
+    entries.iter().filter(|it| !matches!(it, Entry::Transaction(_))).for_each(|entry| out.sized(&entry.header()));
     out.end_block();
-}
-
-/// Empty for a transaction, whose commit is stored by column.
-pub(super) fn header(entry: &Entry) -> Vec<u8> {
-    match entry {
-        Entry::Transaction(_) => Vec::new(),
-        Entry::Chunk(chunk) => packing::pack(chunk),
-        Entry::ControlEvent(event) => packing::pack(event),
-    }
 }
 
 fn encode_changes<'a, I: Iterator<Item = &'a Change>>(out: &mut Writer, changes: impl Fn() -> I) {

@@ -52,8 +52,7 @@ pub fn encode(entries: &[Entry]) -> Result<Vec<u8>> {
         let limit = BATCH_WEIGHT_MAX >> 20;
         return Err(Error::failed(format!("a batch of {weight} bytes is empty or past the limit of {limit} MiB")));
     }
-    let headers = entries.iter().filter(|entry| !matches!(entry, Entry::Transaction(_)));
-    if weight > HEADER_BYTES_MAX && headers.map(|entry| body::header(entry).len()).sum::<usize>() > HEADER_BYTES_MAX {
+    if weight > HEADER_BYTES_MAX && entries.iter().map(|it| it.header().len()).sum::<usize>() > HEADER_BYTES_MAX {
         let message = format!("a batch's table schemas and keys are past the limit of {} MiB", HEADER_BYTES_MAX >> 20);
         return Err(Error::failed(message).fix("divide the policy's tables among several policies"));
     }
@@ -114,16 +113,9 @@ fn open(payload: &[u8]) -> Result<(Summary, [Option<&[u8]>; 3])> {
     let [summary, audience, plain, compressed] =
         frame::decode(payload, VERSION, SECTIONS).map_err(|error| error.within("batch"))?;
     let mut summary = Reader::new(summary.ok_or_else(|| damaged("no summary"))?);
-    let [entries, unfinished, changes, weight] = [(); 4].map(|()| summary.varint());
-    let (weight_kib, is_load) = weight.map(|weight| (weight / 2, weight % 2 == 1))?;
-    let summary = Summary {
-        entries: entries?,
-        unfinished: unfinished?,
-        changes: changes?,
-        weight_kib,
-        is_load,
-        is_addressed: audience.is_some(),
-    };
+    let (entries, unfinished, changes) = (summary.varint()?, summary.varint()?, summary.varint()?);
+    let (weight_kib, is_load) = summary.varint().map(|weight| (weight / 2, weight % 2 == 1))?;
+    let summary = Summary { entries, unfinished, changes, weight_kib, is_load, is_addressed: audience.is_some() };
     let weight_max = BATCH_WEIGHT_MAX as u64;
     let plausible = (1..=weight_max / size_of::<Entry>() as u64).contains(&summary.entries)
         && summary.unfinished <= summary.entries

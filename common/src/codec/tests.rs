@@ -145,7 +145,6 @@ fn a_batch_cannot_grow_past_its_limits_when_decoded() {
     let bytes = |mib: usize| [Value::Bytes(vec![0; mib << 20].into())];
     assert!(refusal(transaction(vec![insert(TableId(0), bytes(64))])).contains("too large"));
     // Control events have a lower limit, because each of their bytes could unpack to a whole value.
-    assert!(
-        refusal(ControlEvent::DefaultFilled { table: TableId(0), set: cells(bytes(17)) }.into()).contains("too large")
-    );
+    let event = ControlEvent::DefaultFilled { table: TableId(0), set: cells(bytes(17)) };
+    assert!(refusal(event.into()).contains("too large"));
 }

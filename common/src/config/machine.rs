@@ -230,10 +230,8 @@ fn parse_database(file: &SourceFile, section: &Spanned<DatabaseSection>, folder:
         _ => return refuse("it isn't clear which database is meant", "give one of `connect`, `sqlite` and `export`"),
     };
     if connect.contains('@') {
-        return refuse(
-            "`connect` seems to hold a login",
-            "write host:port/service there, and use `user` and `password_file`",
-        );
+        let fix = "write host:port/service there, and use `user` and `password_file`";
+        return refuse("`connect` seems to hold a login", fix);
     }
     let Some(user) = raw.user.clone() else { return refuse("`connect` has no `user`", "add the database user") };
     let password = match (&raw.password_file, &raw.password_env) {

@@ -1,8 +1,6 @@
 //! A node's configuration: `redoferry.toml` for the machine, and the `policies/` folder that nodes share.
 
 mod file;
-#[cfg(test)]
-mod fleet_tests;
 mod links;
 mod live;
 mod machine;
@@ -13,7 +11,6 @@ mod policy;
 mod policy_cache;
 mod policy_file;
 mod routes;
-mod slices;
 #[cfg(test)]
 mod tests;
 mod units;

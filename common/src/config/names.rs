@@ -84,13 +84,8 @@ impl TablePattern {
     /// Whether some table could match both. Two wildcards are told apart only by how they begin and end.
     pub(super) fn may_overlap(&self, other: &Self) -> bool {
         let (one, two) = (&self.name.name, &other.name.name);
-        let [starts, ends] = [false, true].map(|from_end| {
-            let fixed = |name: &str| -> Vec<char> {
-                let characters: Vec<_> = if from_end { name.chars().rev().collect() } else { name.chars().collect() };
-                characters.into_iter().take_while(|it| !matches!(it, '*' | '?')).collect()
-            };
-            fixed(one).iter().zip(fixed(two)).all(|(left, right)| *left == right)
-        });
+        let starts = agree_up_to_a_wildcard(one.chars(), two.chars());
+        let ends = agree_up_to_a_wildcard(one.chars().rev(), two.chars().rev());
         match (self.is_wildcard(), other.is_wildcard()) {
             (true, true) => self.name.owner == other.name.owner && starts && ends,
             (true, false) => self.matches(&other.name),
@@ -104,6 +99,10 @@ impl TablePattern {
             None => *table == self.name,
         }
     }
+}
+
+fn agree_up_to_a_wildcard(one: impl Iterator<Item = char>, two: impl Iterator<Item = char>) -> bool {
+    one.zip(two).take_while(|pair| !matches!(pair, ('*' | '?', _) | (_, '*' | '?'))).all(|(left, right)| left == right)
 }
 
 impl Display for TablePattern {

@@ -20,13 +20,9 @@ pub(super) fn check(config: &Config) -> Result<()> {
     }
     for (node, claims) in &written {
         for (place, claim) in claims.iter().enumerate() {
-            if let Some(rival) =
-                claims[..place].iter().find(|rival| rival.stream != claim.stream && rival.overlaps(claim))
-            {
-                let cause = format!(
-                    "{} and {} would both write rows of {} at {node}",
-                    rival.stream, claim.stream, claim.tables
-                );
+            let Claim { stream, tables, .. } = claim;
+            if let Some(rival) = claims[..place].iter().find(|it| it.stream != *stream && it.overlaps(claim)) {
+                let cause = format!("{} and {stream} would both write rows of {tables} at {node}", rival.stream);
                 return Err(refusal(cause, claim, rival, "give one another `target`"));
             }
         }
@@ -43,10 +39,8 @@ pub(super) fn check(config: &Config) -> Result<()> {
     let applied = written.get(config.node.as_str()).filter(|_| is_one_database).map_or(&[][..], Vec::as_slice);
     for captured in config.routes_out().flat_map(|route| claims(config, &route.stream, |rule| rule.pattern.clone())) {
         if let Some(rival) = applied.iter().find(|rival| rival.overlaps(&captured)) {
-            let cause = format!(
-                "{} would capture rows of {} that {} writes here",
-                captured.stream, captured.tables, rival.stream
-            );
+            let Claim { stream, tables, .. } = &captured;
+            let cause = format!("{stream} would capture rows of {tables} that {} writes here", rival.stream);
             return Err(refusal(cause, &captured, rival, "to pass a stream on, use `via` on its route"));
         }
     }

@@ -26,8 +26,8 @@ struct CachedPolicy {
 /// The file of each enabled policy that is in force, by the policy's name.
 pub(super) struct PolicyCache {
     cached: BTreeMap<String, CachedPolicy>,
+    saved: BTreeMap<String, CachedPolicy>,
     path: PathBuf,
-    is_saved: bool,
 }
 
 impl PolicyCache {
@@ -35,19 +35,17 @@ impl PolicyCache {
     pub(super) fn open(state_folder: &Path) -> Self {
         let path = state_folder.join(CACHE_FILE);
         let cached = fs::read(&path).ok().and_then(|framed| frame::decode_tagged(&framed).ok());
-        Self { cached: cached.unwrap_or_default(), path, is_saved: true }
+        Self { saved: cached.clone().unwrap_or_default(), cached: cached.unwrap_or_default(), path }
     }
 
     /// Reads the node's folder, and adds the cached text of each missing policy file.
     pub(super) fn load(&mut self, folder: &Path) -> Result<(Config, PolicyFiles)> {
         let (config, files) = Config::load_with(folder, &[])?;
         let now = unix_seconds();
-        self.edit(|cached| {
-            cached.retain(|name, it| {
-                it.missing_since_unix_seconds =
-                    (!files.contains_key(name)).then(|| it.missing_since_unix_seconds.unwrap_or(now));
-                it.missing_since_unix_seconds.is_none_or(|since| now.abs_diff(since) < MISSING_SECONDS_MAX)
-            });
+        self.cached.retain(|name, it| {
+            let since = &mut it.missing_since_unix_seconds;
+            *since = (!files.contains_key(name)).then(|| since.unwrap_or(now));
+            since.is_none_or(|since| now.abs_diff(since) < MISSING_SECONDS_MAX)
         });
         if self.missing().next().is_none() {
             return Ok((config, files));
@@ -57,7 +55,7 @@ impl PolicyCache {
         with_all_missing(self).or_else(|_| {
             // A missing policy that conflicts with the new files has been replaced, for example under another name.
             let clashes = |it: &CachedPolicy| Config::load_with(folder, &[&it.file]).is_err();
-            self.edit(|cached| cached.retain(|_, it| it.missing_since_unix_seconds.is_none() || !clashes(it)));
+            self.cached.retain(|_, it| it.missing_since_unix_seconds.is_none() || !clashes(it));
             with_all_missing(self)
         })
     }
@@ -66,14 +64,14 @@ impl PolicyCache {
     pub(super) fn remember(&mut self, config: &Config, files: PolicyFiles) {
         let is_enabled =
             |name: &str| config.policies.iter().any(|it| it.enabled && Policy::matches_name(&it.name, name));
-        self.edit(|cached| {
-            let remember = |(name, file): (String, SourceFile)| {
-                let missing_since_unix_seconds = cached.get(&name).and_then(|it| it.missing_since_unix_seconds);
-                (name, CachedPolicy { file, missing_since_unix_seconds })
-            };
-            *cached = files.into_iter().filter(|(name, _)| is_enabled(name)).map(remember).collect();
-        });
-        self.is_saved = self.is_saved || self.save().is_ok();
+        let remember = |(name, file): (String, SourceFile)| {
+            let missing_since_unix_seconds = self.cached.get(&name).and_then(|it| it.missing_since_unix_seconds);
+            (name, CachedPolicy { file, missing_since_unix_seconds })
+        };
+        self.cached = files.into_iter().filter(|(name, _)| is_enabled(name)).map(remember).collect();
+        if self.cached != self.saved && self.save().is_ok() {
+            self.saved = self.cached.clone();
+        }
     }
 
     /// What the operator must know while a file is missing.
@@ -94,12 +92,6 @@ impl PolicyCache {
         self.cached.iter().filter(|(_, it)| it.missing_since_unix_seconds.is_some())
     }
 
-    fn edit(&mut self, edit: impl FnOnce(&mut BTreeMap<String, CachedPolicy>)) {
-        let before = self.cached.clone();
-        edit(&mut self.cached);
-        self.is_saved &= self.cached == before;
-    }
-
     /// Every role's process writes the same content, so the processes need no lock.
     fn save(&self) -> std::io::Result<()> {
         let mut new = tempfile::NamedTempFile::new_in(self.path.parent().unwrap_or(Path::new(".")))?;
@@ -110,57 +102,49 @@ impl PolicyCache {
 
 #[cfg(test)]
 mod tests {
+    use tempfile::TempDir;
+
     use super::*;
+    use crate::config::tests::node_folder;
 
     const STOCK: &str = "name = 'stock'\n[[table]]\nname = 'APP.T'\n[[route]]\nfrom = 'a'\nto = 'b'\n";
 
-    struct Node(tempfile::TempDir);
+    /// A node that has run with this policy file, which has been removed since.
+    fn after_removing(policy: &str) -> TempDir {
+        let node = node_folder("node = 'a'", "[[node]]\nname = 'a'\n[[node]]\nname = 'b'", [("stock.toml", policy)]);
+        fs::create_dir(node.path().join("state")).unwrap();
+        start(&node);
+        fs::remove_file(node.path().join("policies/stock.toml")).unwrap();
+        node
+    }
 
-    impl Node {
-        /// A node that has run with this policy file, which has been removed since.
-        fn after_removing(policy: &str) -> Self {
-            let node = Self(tempfile::tempdir().unwrap());
-            ["policies", "state"].iter().for_each(|name| fs::create_dir(node.0.path().join(name)).unwrap());
-            node.write("redoferry.toml", "node = 'a'");
-            node.write("policies/nodes.toml", "[[node]]\nname = 'a'\n[[node]]\nname = 'b'");
-            node.write("policies/stock.toml", policy);
-            node.start();
-            fs::remove_file(node.0.path().join("policies/stock.toml")).unwrap();
-            node
-        }
-
-        fn write(&self, name: &str, text: &str) {
-            fs::write(self.0.path().join(name), text).unwrap();
-        }
-
-        fn start(&self) -> (Vec<String>, PolicyCache) {
-            let mut cached = PolicyCache::open(&self.0.path().join("state"));
-            let (config, files) = cached.load(self.0.path()).unwrap();
-            cached.remember(&config, files);
-            (config.policies.into_iter().map(|policy| policy.name).collect(), cached)
-        }
+    fn start(node: &TempDir) -> (Vec<String>, PolicyCache) {
+        let mut cached = PolicyCache::open(&node.path().join("state"));
+        let (config, files) = cached.load(node.path()).unwrap();
+        cached.remember(&config, files);
+        (config.policies.into_iter().map(|policy| policy.name).collect(), cached)
     }
 
     #[test]
     fn a_policy_whose_file_is_missing_stays_for_ten_minutes_also_across_restarts() {
-        let node = Node::after_removing(STOCK);
-        let (names, mut cached) = node.start();
+        let node = after_removing(STOCK);
+        let (names, mut cached) = start(&node);
         assert_eq!(names, ["stock"]);
         assert!(cached.problem().unwrap().message().contains("stock.toml is missing"));
 
         *cached.cached.get_mut("stock").unwrap().missing_since_unix_seconds.as_mut().unwrap() -= 600;
         cached.save().unwrap();
-        let (names, cached) = node.start();
+        let (names, cached) = start(&node);
         assert!(names.is_empty() && cached.problem().is_none());
     }
 
     #[test]
     fn a_policy_that_was_disabled_or_replaced_ends_at_once() {
-        assert!(Node::after_removing(&format!("enabled = false\n{STOCK}")).start().0.is_empty());
+        assert!(start(&after_removing(&format!("enabled = false\n{STOCK}"))).0.is_empty());
         for (text, name) in [(STOCK.to_owned(), "stock"), (STOCK.replace("stock", "stores"), "stores")] {
-            let node = Node::after_removing(STOCK);
-            node.write("policies/other.toml", &text);
-            let (names, cached) = node.start();
+            let node = after_removing(STOCK);
+            fs::write(node.path().join("policies/other.toml"), text).unwrap();
+            let (names, cached) = start(&node);
             assert!(names == [name] && cached.problem().is_none(), "{names:?}");
         }
     }

@@ -74,11 +74,8 @@ pub(super) fn parse_into(file: &SourceFile, config: &mut Config) -> Result<Strin
         ddl: file.optional(&raw.ddl, |word| choice(word, &ddl_modes))?.unwrap_or(DdlMode::Hold),
         tables: Vec::new(),
     };
-    if config
-        .policies
-        .iter()
-        .any(|other| Policy::matches_name(&other.name, &policy.name) || other.id.is_some() && other.id == policy.id)
-    {
+    let is_twin = |it: &Policy| Policy::matches_name(&it.name, &policy.name) || it.id.is_some() && it.id == policy.id;
+    if config.policies.iter().any(is_twin) {
         return refuse("another policy file has the same name or id", "give each policy its own, or remove the copy");
     }
     if raw.table.is_empty() || raw.route.is_empty() {
@@ -125,10 +122,8 @@ fn parse_table(file: &SourceFile, block: &TableBlock, inherited: Operations) -> 
     };
     if let Some(target) = &rule.target {
         if target.is_wildcard() && target.name.name != "*" {
-            return refuse(
-                "a `target` can't rename by pattern",
-                "use a table's name, or \"OWNER.*\" to keep the names",
-            );
+            let fix = "use a table's name, or \"OWNER.*\" to keep the names";
+            return refuse("a `target` can't rename by pattern", fix);
         }
         if rule.pattern.is_wildcard() && !target.is_wildcard() {
             return refuse("a wildcard would send many tables to one `target`", "use \"OWNER.*\" as the target");
@@ -177,9 +172,8 @@ fn row_filter(raw: &BTreeMap<String, Vec<toml::Value>>) -> Result<Vec<(String, V
     };
     let term = |(column, values): (&String, &Vec<toml::Value>)| {
         if values.is_empty() || values.len() > 1000 {
-            return Err(
-                Error::usage(format!("`rows` lists {} values for {column}", values.len())).fix("list 1 to 1000")
-            );
+            let message = format!("`rows` lists {} values for {column}", values.len());
+            return Err(Error::usage(message).fix("list 1 to 1000"));
         }
         Ok((identifier(column)?, values.iter().map(value).collect::<Result<_>>()?))
     };

@@ -4,8 +4,8 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::file::{SourceFile, Text, check_count};
-use super::{Config, Link, Policy, slices, units};
-use crate::{Result, StreamName};
+use super::{Config, Link, Policy, units};
+use crate::{Error, Result, StreamName};
 
 const DEFAULT_RANK: u8 = 5;
 const ROUTES_MAX: usize = 100_000;
@@ -89,12 +89,11 @@ pub(super) fn add(
 ) -> Result<()> {
     let refuse = |message: String, fix: &str| Err(file.error(block.span(), message).fix(fix));
     let raw = block.get_ref();
+    let of_type = config.nodes.iter().filter(|node| node_type.is_some() && node.node_type.as_deref() == node_type);
+    let sites: Vec<_> = of_type.map(|node| node.name.clone()).collect();
     let nodes_at = |end: &Text| match (file.optional(end, |name| config.known_node(name))?, node_type) {
         (Some(name), _) => Ok(vec![name]),
-        (None, Some(wanted)) => {
-            let of_type = config.nodes.iter().filter(|node| node.node_type.as_deref() == Some(wanted));
-            Ok(of_type.map(|node| node.name.clone()).collect())
-        }
+        (None, Some(_)) => Ok(sites.clone()),
         (None, None) => Err(file
             .error(block.span(), "this route lacks `from` or `to`")
             .fix("name both ends, or give the policy a `node_type` to stand for the missing one")),
@@ -114,15 +113,10 @@ pub(super) fn add(
     for origin in &origins {
         for to in destinations.iter().filter(|to| *to != origin) {
             // The site is the end that is of the policy's `node_type` if only one is, or else the destination.
-            let is_of_type = |name| {
-                config.node_named(name).is_some_and(|it| node_type.is_some() && it.node_type.as_deref() == node_type)
-            };
-            let site = if is_of_type(origin) && (!is_of_type(to) || raw.from.is_none() && raw.to.is_some()) {
-                origin
-            } else {
-                to
-            };
-            let stream = StreamName { origin: origin.clone(), policy: slices::add(policy, site, config)? };
+            let is_site = |name: &String| sites.contains(name);
+            let is_at_origin = is_site(origin) && (!is_site(to) || raw.from.is_none() && raw.to.is_some());
+            let site = if is_at_origin { origin } else { to };
+            let stream = StreamName { origin: origin.clone(), policy: add_slice(policy, site, config)? };
             if config.route(&stream, to).is_some() {
                 return refuse(format!("a second route from \"{origin}\" to \"{to}\""), "remove one of them");
             }
@@ -145,4 +139,31 @@ pub(super) fn add(
         return refuse("this route leads to no other node".to_owned(), fix);
     }
     Ok(())
+}
+
+/// With `"{node}"` filters, each site's slice of a policy is a policy, and so a stream, of its own.
+///
+/// Adds the policy with its placeholders filled in for `site`, unless it is there already. Returns that policy's name.
+fn add_slice(policy: &Policy, site: &str, config: &mut Config) -> Result<String> {
+    const NAME: &str = "{node}";
+    const ID: &str = "{node_id}";
+    let has_placeholder = |value: &String| [NAME, ID].iter().any(|it| value.to_lowercase().contains(it));
+    let is_sliced =
+        policy.tables.iter().flat_map(|rule| &rule.rows).any(|(_, values)| values.iter().any(has_placeholder));
+    let name = if is_sliced { format!("{}@{site}", policy.name) } else { policy.name.clone() };
+    let (None, Some(node)) = (config.policy_named(&name), config.node_named(site)) else { return Ok(name) };
+    let mut slice = Policy { name: name.clone(), ..policy.clone() };
+    for rule in &mut slice.tables {
+        for value in rule.rows.iter_mut().flat_map(|(_, values)| values) {
+            *value = value.replace(NAME, &node.written_name);
+            *value = node.id.map_or(value.clone(), |id| value.replace(ID, &id.to_string()));
+            if has_placeholder(value) {
+                return Err(Error::usage(format!("{}: \"{value}\" can't be filled in for {site}", rule.place)).fix(
+                    format!("write {NAME} or {ID} in lower case, and for {ID} give the node an `id` in nodes.toml"),
+                ));
+            }
+        }
+    }
+    config.policies.push(slice);
+    Ok(name)
 }

@@ -31,10 +31,8 @@ pub(super) fn bits_per_second(text: &str) -> Result<u64> {
 
 pub fn address(text: &str) -> Result<String> {
     let text = text.trim();
-    match text.rsplit_once(':') {
-        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(text.to_owned()),
-        _ => {
-            Err(Error::usage(format!("\"{text}\" is not an address")).fix("write host:port, like \"hq.example:7840\""))
-        }
+    if text.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok()) {
+        return Ok(text.to_owned());
     }
+    Err(Error::usage(format!("\"{text}\" is not an address")).fix("write host:port, like \"hq.example:7840\""))
 }

@@ -97,18 +97,8 @@ impl Value {
             DataType::TimestampZoned => Zoned::parse(text).map(|zoned| Self::Zoned(Box::new(zoned))),
             DataType::YearToMonth => interval::parse_months(text),
             DataType::DayToSecond => interval::parse_span(text),
-            DataType::Raw | DataType::LongRaw | DataType::Blob => {
-                hex::decode(text).ok().map(|bytes| Self::Bytes(bytes.into()))
-            }
-            DataType::Char
-            | DataType::Varchar
-            | DataType::NChar
-            | DataType::NVarchar
-            | DataType::Long
-            | DataType::Clob
-            | DataType::NClob
-            | DataType::Xml => Some(Self::text(text)),
-            DataType::Unsupported => None,
+            _ if kind.is_binary() => hex::decode(text).ok().map(|bytes| Self::Bytes(bytes.into())),
+            _ => kind.is_text().then(|| Self::text(text)),
         }
     }
 
@@ -192,6 +182,30 @@ impl Display for Value {
             Self::Months(months) => interval::write_months(out, *months),
             Self::Span { seconds, nanos } => interval::write_span(out, *seconds, *nanos),
         }
+    }
+}
+
+/// One column's value in a row.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Cell {
+    /// A [`crate::Column::id`].
+    pub column: u16,
+    pub value: Value,
+}
+
+impl Cell {
+    pub fn new(column: u16, value: Value) -> Self {
+        Self { column, value }
+    }
+
+    pub fn find(cells: &[Self], column: u16) -> Option<&Value> {
+        let at_own_index = cells.get(usize::from(column)).filter(|cell| cell.column == column);
+        at_own_index.or_else(|| cells.iter().find(|cell| cell.column == column)).map(|cell| &cell.value)
+    }
+
+    /// Roughly the memory that these cells take.
+    pub fn weight(cells: &[Self]) -> usize {
+        cells.iter().map(|cell| size_of::<Self>() + cell.value.heap_bytes()).sum()
     }
 }
 
