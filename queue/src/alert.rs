@@ -57,16 +57,16 @@ pub(crate) fn read_all(sql: &Connection, queue: &Path) -> SqlResult<Vec<Alert>> 
         fix: Some(disk_fault::FIX.to_owned()),
         since_unix_seconds: unix_seconds() - since.elapsed().unwrap_or_default().as_secs() as i64,
     });
-    let raised =
-        all(sql, "SELECT role, subject, is_error, message, fix, since FROM conditions ORDER BY 1, 2", [], |row| {
-            Ok(Alert {
-                role: row.get(0)?,
-                subject: row.get(1)?,
-                severity: if row.get(2)? { Severity::Error } else { Severity::Warning },
-                message: row.get(3)?,
-                fix: row.get(4)?,
-                since_unix_seconds: row.get(5)?,
-            })
-        })?;
+    let query = "SELECT role, subject, is_error, message, fix, since FROM conditions ORDER BY 1, 2";
+    let raised = all(sql, query, [], |row| {
+        Ok(Alert {
+            role: row.get(0)?,
+            subject: row.get(1)?,
+            severity: if row.get(2)? { Severity::Error } else { Severity::Warning },
+            message: row.get(3)?,
+            fix: row.get(4)?,
+            since_unix_seconds: row.get(5)?,
+        })
+    })?;
     Ok(of_disk.into_iter().chain(raised).collect())
 }

@@ -31,7 +31,9 @@ pub struct QueueFile {
 }
 
 /// An operator's pause of a route. In the outbox it stops sending, and in the inbox it stops applying.
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// `status --json` prints these field names.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Pause {
     pub by: String,
     pub since_unix_seconds: i64,
@@ -101,9 +103,9 @@ impl QueueFile {
         if version > FORMAT_VERSION {
             // Closing the connection would otherwise write the log into the file.
             self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-            let error = Error::failed(format!("format version {version} is from a newer Redoferry than this one"));
+            let error = Error::newer(format!("format version {version}"));
             let fix = "upgrade Redoferry; the file has not been touched. If no newer one has run here";
-            return Err(error.fix(format!("{fix}, {DAMAGE_ADVICE}")).into());
+            return Err(error.replace_fix(format!("{fix}, {DAMAGE_ADVICE}")).into());
         }
         if version <= 0 && !is_new {
             return Err(Error::failed("it is empty, or its header is overwritten").into());
@@ -136,7 +138,8 @@ impl QueueFile {
 
     /// Runs one statement as a transaction of its own.
     pub(crate) fn execute(&self, statement: &str, params: impl Params) -> Result<WriteOutcome> {
-        self.write(|sql| run(sql, statement, params)).map(WriteOutcome::of_rows)
+        let changed_rows = self.write(|sql| run(sql, statement, params))?;
+        Ok(if changed_rows > 0 { WriteOutcome::Changed } else { WriteOutcome::Unchanged })
     }
 
     fn write_and_mark<T>(&self, work: impl FnOnce(&Connection) -> SqlResult<T>) -> Result<T> {
@@ -155,13 +158,9 @@ impl QueueFile {
         outcome.map_err(|error| explain(&self.path, error))
     }
 
-    fn transact<T>(
-        &self,
-        behavior: TransactionBehavior,
-        work: impl FnOnce(&Connection) -> SqlResult<T>,
-    ) -> SqlResult<T> {
+    fn transact<T>(&self, kind: TransactionBehavior, work: impl FnOnce(&Connection) -> SqlResult<T>) -> SqlResult<T> {
         self.scrub_if_due();
-        let transaction = Transaction::new_unchecked(&self.connection, behavior)?;
+        let transaction = Transaction::new_unchecked(&self.connection, kind)?;
         let result = work(&transaction)?;
         transaction.commit()?;
         Ok(result)

@@ -18,31 +18,18 @@ pub enum WriteOutcome {
 }
 
 impl WriteOutcome {
-    pub(crate) fn of_rows(changed: usize) -> Self {
-        if changed > 0 { Self::Changed } else { Self::Unchanged }
-    }
-
     pub fn is_changed(self) -> bool {
         self == Self::Changed
     }
 }
 
 /// Lets one closure use `?` on both SQLite's errors and ours.
+#[derive(Debug, thiserror::Error)]
 pub(crate) enum SqlError {
-    Sqlite(rusqlite::Error),
-    Own(Error),
-}
-
-impl From<rusqlite::Error> for SqlError {
-    fn from(error: rusqlite::Error) -> Self {
-        Self::Sqlite(error)
-    }
-}
-
-impl From<Error> for SqlError {
-    fn from(error: Error) -> Self {
-        Self::Own(error)
-    }
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Own(#[from] Error),
 }
 
 pub(crate) type SqlResult<T> = Result<T, SqlError>;

@@ -14,7 +14,7 @@ use redoferry_common::{ApplyReport, Batch, Order, Receipt, ReceiptVersion, Resul
 use relay::{drop_orders, onward, replace_receipt};
 use rusqlite::Row;
 pub use streams::Arrival;
-use streams::{advance, find, find_or_create, insert_order, orders, revise, store_one, take_report};
+use streams::{advance, find, find_or_create, insert_order, orders, revise, take_report};
 
 use crate::batches;
 use crate::file::{Opener, QueueFile};
@@ -49,7 +49,7 @@ impl Inbox {
     pub fn store(&self, name: &StreamName, arrived: &[Batch], limit_bytes: u64) -> Result<Vec<Arrival>> {
         self.write(|sql| {
             let mut stream = find_or_create(sql, name)?;
-            arrived.iter().map(|batch| store_one(sql, &mut stream, batch, limit_bytes)).collect()
+            arrived.iter().map(|batch| streams::store(sql, &mut stream, batch, limit_bytes)).collect()
         })
     }
 
@@ -123,9 +123,7 @@ impl Inbox {
     }
 
     pub fn drop_partial(&self, name: &StreamName) -> Result<()> {
-        self.write(|sql| {
-            find(sql, name)?.map_or(Ok(()), |stream| partial::drop_within(sql, stream.id, 0, i64::MAX as u64))
-        })
+        self.write(|sql| find(sql, name)?.map_or(Ok(()), |it| partial::drop_within(sql, it.id, 0, i64::MAX as u64)))
     }
 
     /// Describes a relay's lane like a stream of the outbox. The lane holds the unbroken entries that are not yet applied.

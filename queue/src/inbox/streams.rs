@@ -133,12 +133,7 @@ pub(super) fn insert_order(sql: &Connection, stream: i64, order: &Order) -> SqlR
     run(sql, "INSERT INTO orders (stream, checksum, content) VALUES (?, ?, ?)", values).map(drop)
 }
 
-pub(super) fn store_one(
-    sql: &Connection,
-    stream: &mut InStream,
-    batch: &Batch,
-    limit_bytes: u64,
-) -> SqlResult<Arrival> {
+pub(super) fn store(sql: &Connection, stream: &mut InStream, batch: &Batch, limit_bytes: u64) -> SqlResult<Arrival> {
     let (stored, after, last) = (stream.stored, batch.after.entry, batch.end().entry);
     let touches_stored = (after..=last).contains(&stored.entry);
     if stored.entry > 0 && batch.after.identity != stored.identity || touches_stored && !batch.follows(stored) {

@@ -5,8 +5,7 @@
 //! A command leaves the file alone, and reads it through [`preview`].
 
 pub mod capture;
-mod link_states;
-mod progress;
+mod delivery;
 pub(crate) mod rewrite;
 
 use rusqlite::{Connection, TransactionBehavior};
@@ -15,32 +14,13 @@ use rusqlite_migration::{HookError, M, Migrations};
 use crate::sql::{SqlError, SqlResult};
 
 pub(crate) const FORMAT_VERSION: i64 = 2;
+const PACES: (&str, &str) = ("paces", "content");
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Queue {
     Outbox,
     Inbox,
 }
-
-/// One part of the migration, which re-encodes the rows of some tables.
-struct Step {
-    /// The tables and blob columns that have tagged fields afterwards.
-    tagged: &'static [(&'static str, &'static str)],
-    /// For each other table that the step writes to, its name and an SQL condition for the rows that a preview needs.
-    also_writes: &'static [(&'static str, &'static str)],
-    convert: fn(&Connection) -> SqlResult<()>,
-}
-
-const PROGRESS: Step = Step { tagged: &[("paces", "content")], also_writes: &[], convert: progress::convert };
-const LINK_STATES: Step =
-    Step { tagged: &[("link_states", "content")], also_writes: &[], convert: link_states::convert };
-
-/// A preview leaves out the journal, which may be very large and which only capture reads.
-const CAPTURE: Step = Step {
-    tagged: &[("state", "content"), ("requests", "request")],
-    also_writes: &[("journal_head", "true")],
-    convert: capture::state_and_requests,
-};
 
 impl Queue {
     pub(crate) fn file_name(self) -> &'static str {
@@ -57,12 +37,21 @@ impl Queue {
         }
     }
 
-    /// The steps also run on the empty tables of a new file.
-    fn steps(self) -> &'static [Step] {
+    /// The tables and blob columns that have tagged fields in version 2.
+    fn tagged_columns(self) -> &'static [(&'static str, &'static str)] {
         match self {
-            Self::Outbox => &[CAPTURE, PROGRESS, LINK_STATES],
-            Self::Inbox => &[PROGRESS],
+            Self::Outbox => &[("state", "content"), ("requests", "request"), PACES, ("link_states", "content")],
+            Self::Inbox => &[PACES],
         }
+    }
+
+    /// Re-encodes those columns. This also runs on the empty tables of a new file.
+    fn convert_columns(self, sql: &Connection) -> SqlResult<()> {
+        if self == Self::Outbox {
+            capture::state_and_requests(sql)?;
+            delivery::link_states(sql)?;
+        }
+        delivery::progress(sql)
     }
 }
 
@@ -77,14 +66,12 @@ pub(crate) fn is_pending(sql: &Connection) -> SqlResult<bool> {
 
 /// Brings the file to the current version. The caller must keep other processes from doing so at the same time.
 pub(crate) fn run(connection: &mut Connection, queue: Queue) -> SqlResult<()> {
-    let guards: String = queue.steps().iter().flat_map(|step| step.tagged).map(guard).collect();
+    let guards: String = queue.tagged_columns().iter().map(guard).collect();
     // The library passes on only the text of a hook's error, so the error itself goes through this channel.
     let (keep_error, step_errors) = std::sync::mpsc::channel();
     let to_version_2 = M::up_with_hook(&guards, move |sql: &rusqlite::Transaction| {
-        let journal = matches!(queue, Queue::Outbox).then_some(capture::journal as fn(&Connection) -> _);
-        let converted =
-            queue.steps().iter().map(|step| step.convert).chain(journal).try_for_each(|convert| convert(sql));
-        converted.map_err(|error| {
+        let convert_journal = |()| if queue == Queue::Outbox { capture::journal(sql) } else { Ok(()) };
+        queue.convert_columns(sql).and_then(convert_journal).map_err(|error| {
             let _the_receiver_outlives_the_hook = keep_error.send(error);
             HookError::Hook(String::new())
         })
@@ -114,7 +101,8 @@ fn guard((table, column): &(&str, &str)) -> String {
 
 /// Runs `read` as if the file were migrated, without writing to the file.
 ///
-/// The steps work on temporary copies of their tables, which hide the real tables of the same names.
+/// The conversion works on temporary copies of the tables, which hide the real tables of the same names. It leaves out
+/// the journal, which may be very large and which only capture reads.
 pub(crate) fn preview<T>(
     sql: &Connection,
     queue: Queue,
@@ -124,14 +112,12 @@ pub(crate) fn preview<T>(
         return read(sql);
     }
     sql.execute_batch("SAVEPOINT preview")?;
-    for step in queue.steps() {
-        for (table, rows) in
-            step.tagged.iter().map(|(table, _)| (*table, "true")).chain(step.also_writes.iter().copied())
-        {
-            sql.execute_batch(&format!("CREATE TEMP TABLE {table} AS SELECT * FROM main.{table} WHERE {rows}"))?;
-        }
-        (step.convert)(sql)?;
+    // Converting capture's state also changes the tally in `journal_head`.
+    let tally = (queue == Queue::Outbox).then_some("journal_head");
+    for table in queue.tagged_columns().iter().map(|(table, _)| *table).chain(tally) {
+        sql.execute_batch(&format!("CREATE TEMP TABLE {table} AS SELECT * FROM main.{table}"))?;
     }
+    queue.convert_columns(sql)?;
     let found = read(sql)?;
     sql.execute_batch("ROLLBACK TO preview")?;
     Ok(found)

@@ -1,4 +1,4 @@
-//! The ways in which a step of the migration replaces stored blobs.
+//! The ways in which the migration replaces stored blobs.
 
 use redoferry_common::Result;
 use rusqlite::{Connection, Row, params};
@@ -29,7 +29,6 @@ pub(crate) type StateRows = Vec<(String, Vec<u8>)>;
 /// Replaces all of capture's saved state. `convert` may rename, join, split and drop rows.
 ///
 /// The tally is adjusted by the difference, and not computed anew, so a row that was lost before is still noticed.
-/// A step that calls this must list `journal_head` among the tables that it also writes.
 pub(crate) fn state(sql: &Connection, convert: impl FnOnce(StateRows) -> Result<StateRows>) -> SqlResult<()> {
     let sum = |rows: &StateRows| rows.iter().fold(0, |sum, (name, content)| sum ^ checksum::of_state(name, content));
     let old = all(sql, "SELECT name, content FROM state ORDER BY name", [], |row| Ok((row.get(0)?, row.get(1)?)))?;

@@ -1,13 +1,27 @@
-//! What each destination has confirmed, and the orders that it has yet to confirm.
+//! How far a destination has come in a stream, and what follows from that.
 
-use redoferry_common::codec::frame;
-use redoferry_common::{Error, Instruction, Order, Receipt, ReceiptVersion, route_command, unix_seconds};
-use rusqlite::{Connection, Row, params};
+use redoferry_common::{Error, Receipt, ReceiptVersion, route_command};
 
-use super::attachment::{self, Attachment};
-use super::streams::{OutStream, is_own_position, stream_by_id};
-use crate::sql::{SqlResult, one, record, run, scalar};
-use crate::{checksum, progress};
+use super::streams::OutStream;
+
+/// Whether a destination follows its stream, is detached from it, or is ordered to jump ahead in it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Attachment {
+    #[default]
+    Attached,
+    /// The destination gets nothing, and nothing is kept for it.
+    Detached { by: String },
+    /// The destination is ordered to skip the entries up to `to`, and no receipt has shown the jump yet.
+    Resetting { to: u64 },
+}
+
+/// How far a stream has been sent over a diode, from which no receipt comes back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SendProgress {
+    pub sent: u64,
+    /// Entries up to here were first sent longer ago than the link retains them.
+    pub released: u64,
+}
 
 /// How a receipt arrived. A session brings the newest receipt, but a bundle may be of any age.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -90,52 +104,4 @@ impl Delivery {
         };
         Some(Error::failed(message).fix(fix))
     }
-}
-
-pub(super) fn insert_order(
-    sql: &Connection,
-    stream: i64,
-    destination: &str,
-    instruction: Instruction,
-    given_by: &str,
-) -> SqlResult<()> {
-    attachment::follow_order(sql, stream, destination, &instruction, given_by)?;
-    // An id is never used twice. The receipt alone can't ensure that, because a relay that lost its inbox forgets the ids.
-    let newest = scalar(sql, "SELECT seq FROM sqlite_sequence WHERE name = 'orders'", [])? as u64;
-    let id = newest.max(read(sql, stream, destination)?.receipt.last_order) + 1;
-    let order =
-        Order { id, identity: stream_by_id(sql, stream)?.head.identity, instruction, given_by: given_by.to_owned() };
-    let checksum = checksum::of(&(stream, destination));
-    let values = params![id as i64, stream, destination, checksum, frame::encode_record(&order)];
-    run(sql, "INSERT INTO orders VALUES (?, ?, ?, ?, ?)", values).map(drop)
-}
-
-pub(super) fn read(sql: &Connection, stream: i64, destination: &str) -> SqlResult<Delivery> {
-    let query = "SELECT receipt, is_fork, heard_at FROM deliveries WHERE stream = ? AND destination = ?";
-    let columns = |row: &Row| Ok((record(row, 0)?, row.get(1)?, row.get(2)?));
-    let (receipt, is_fork, heard_at_unix_seconds) =
-        one(sql, query, params![stream, destination], columns)?.unwrap_or_default();
-    let attachment = attachment::read(sql, stream, destination)?;
-    Ok(Delivery { destination: destination.to_owned(), receipt, is_fork, heard_at_unix_seconds, attachment })
-}
-
-pub(super) fn replace_receipt(
-    sql: &Connection,
-    stream: i64,
-    destination: &str,
-    receipt: &Receipt,
-    via: Via,
-) -> SqlResult<Delivery> {
-    let own = stream_by_id(sql, stream)?;
-    let is_fork = !is_own_position(sql, &own, receipt.stored)? || !is_own_position(sql, &own, receipt.report.applied)?;
-    let values =
-        params![stream, destination, frame::encode_record(receipt), is_fork, unix_seconds(), via == Via::Bundle];
-    run(sql, "INSERT OR REPLACE INTO deliveries VALUES (?, ?, ?, ?, ?, ?)", values)?;
-    let delivered = params![stream, destination, receipt.last_order as i64];
-    run(sql, "DELETE FROM orders WHERE stream = ? AND destination = ? AND id <= ?", delivered)?;
-    if !is_fork {
-        attachment::note_applied(sql, stream, destination, receipt.report.applied.entry)?;
-        progress::note(sql, stream, destination, receipt.stored.entry, receipt.report.applied.entry)?;
-    }
-    read(sql, stream, destination)
 }

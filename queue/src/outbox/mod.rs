@@ -1,8 +1,7 @@
 //! The outbox: each stream's batches, stored once for all destinations, and the state of capture and of the links.
 
-mod attachment;
 mod delivery;
-mod one_way;
+mod destination;
 mod pass;
 mod purge;
 mod streams;
@@ -11,10 +10,9 @@ use std::ops::Deref;
 use std::path::Path;
 use std::time::Duration;
 
-pub use attachment::Attachment;
-pub use delivery::Delivery;
 pub(crate) use delivery::Via;
-pub use one_way::SendProgress;
+pub use delivery::{Attachment, Delivery, SendProgress};
+use destination::Destination;
 pub use pass::{PassCommit, SegmentId};
 use redoferry_common::codec::frame;
 use redoferry_common::{Batch, Error, Instruction, Order, Receipt, ReceiptVersion, Result, StreamPosition, random_id};
@@ -162,7 +160,7 @@ impl Outbox {
     }
 
     pub fn delivery(&self, stream: i64, destination: &str) -> Result<Delivery> {
-        self.read(|sql| delivery::read(sql, stream, destination))
+        self.read(|sql| Destination { sql, stream, name: destination }.delivery())
     }
 
     /// The destinations that have ever answered for this stream.
@@ -173,19 +171,7 @@ impl Outbox {
 
     /// Records a receipt from a session, even if it is lower than the last one, unless a bundle has overtaken it.
     pub fn record_receipt(&self, stream: i64, destination: &str, receipt: &Receipt) -> Result<Delivery> {
-        self.write(|sql| {
-            let query = "SELECT receipt FROM deliveries WHERE stream = ? AND destination = ? AND is_carried";
-            let carried: Option<Receipt> = one(sql, query, params![stream, destination], |row| record(row, 0))?;
-            match carried.is_some_and(|carried| receipt.version().precedes(carried.version())) {
-                true => {
-                    // A bundle wins only once. A restored destination would otherwise stay behind that bundle for good.
-                    let update = "UPDATE deliveries SET is_carried = 0 WHERE stream = ? AND destination = ?";
-                    run(sql, update, params![stream, destination])?;
-                    delivery::read(sql, stream, destination)
-                }
-                false => delivery::replace_receipt(sql, stream, destination, receipt, Via::Session),
-            }
-        })
+        self.write(|sql| Destination { sql, stream, name: destination }.record_session_receipt(receipt))
     }
 
     /// Records a receipt from a bundle, unless the receipt that is already here is newer.
@@ -197,21 +183,16 @@ impl Outbox {
         follows: Option<ReceiptVersion>,
     ) -> Result<WriteOutcome> {
         self.write(|sql| {
-            if !delivery::read(sql, stream, destination)?.is_superseded_by(receipt, follows) {
+            let to = Destination { sql, stream, name: destination };
+            if !to.delivery()?.is_superseded_by(receipt, follows) {
                 return Ok(WriteOutcome::Unchanged);
             }
-            delivery::replace_receipt(sql, stream, destination, receipt, Via::Bundle).map(|_| WriteOutcome::Changed)
+            to.replace_receipt(receipt, Via::Bundle).map(|_| WriteOutcome::Changed)
         })
     }
 
-    pub fn add_order(
-        &self,
-        stream: &OutStream,
-        destination: &str,
-        instruction: Instruction,
-        given_by: &str,
-    ) -> Result<()> {
-        self.write(|sql| delivery::insert_order(sql, stream.id, destination, instruction, given_by))
+    pub fn add_order(&self, stream: &OutStream, to: &str, instruction: Instruction, given_by: &str) -> Result<()> {
+        self.write(|sql| Destination { sql, stream: stream.id, name: to }.add_order(instruction, given_by))
     }
 
     /// The orders that no receipt has confirmed, oldest first.
@@ -226,10 +207,11 @@ impl Outbox {
 
     pub fn detach(&self, stream: &OutStream, destination: &str, by: &str) -> Result<WriteOutcome> {
         self.write(|sql| {
-            if matches!(attachment::read(sql, stream.id, destination)?, Attachment::Detached { .. }) {
+            let to = Destination { sql, stream: stream.id, name: destination };
+            if matches!(to.attachment()?, Attachment::Detached { .. }) {
                 return Ok(WriteOutcome::Unchanged);
             }
-            delivery::insert_order(sql, stream.id, destination, Instruction::Detach, by).map(|()| WriteOutcome::Changed)
+            to.add_order(Instruction::Detach, by).map(|()| WriteOutcome::Changed)
         })
     }
 
@@ -242,9 +224,8 @@ impl Outbox {
     }
 
     pub fn link_state<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        self.read_migrated(|sql| {
-            one(sql, "SELECT content FROM link_states WHERE name = ?", [name], |row| tagged(row, 0))
-        })
+        let query = "SELECT content FROM link_states WHERE name = ?";
+        self.read_migrated(|sql| one(sql, query, [name], |row| tagged(row, 0)))
     }
 
     pub fn save_link_state<T: Serialize>(&self, name: &str, state: &T) -> Result<()> {
@@ -274,10 +255,10 @@ impl Outbox {
     }
 
     pub fn send_progress(&self, stream: i64, destination: &str) -> Result<SendProgress> {
-        self.read(|sql| one_way::read(sql, stream, destination))
+        self.read(|sql| Destination { sql, stream, name: destination }.send_progress())
     }
 
     pub fn save_send_progress(&self, stream: i64, destination: &str, reached: SendProgress) -> Result<()> {
-        self.write(|sql| one_way::save(sql, stream, destination, reached))
+        self.write(|sql| Destination { sql, stream, name: destination }.save_send_progress(reached))
     }
 }

@@ -8,7 +8,7 @@ use redoferry_common::{Batch, Error, Instruction, StreamPosition};
 use rusqlite::{Connection, Row, params};
 use serde::Serialize;
 
-use super::delivery;
+use super::destination::Destination;
 use super::streams::{OutStream, save_stream, stream_by_id, streams};
 use crate::sql::{SqlResult, all, one, run};
 use crate::{batches, checksum, scrub};
@@ -99,8 +99,8 @@ pub(super) fn commit(sql: &Connection, pass: &PassCommit) -> SqlResult<()> {
         tally ^= mark_of_head(&stream);
         save_stream(sql, &stream)?;
     }
-    for (stream, destination, instruction, given_by) in &pass.orders {
-        delivery::insert_order(sql, *stream, destination, instruction.clone(), given_by)?;
+    for (stream, name, instruction, given_by) in &pass.orders {
+        Destination { sql, stream: *stream, name }.add_order(instruction.clone(), given_by)?;
     }
     for id in &pass.taken_requests {
         run(sql, "DELETE FROM requests WHERE id = ?", [*id as i64])?;

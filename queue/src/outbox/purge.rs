@@ -5,8 +5,8 @@ use std::time::Duration;
 use redoferry_common::unix_seconds;
 use rusqlite::Connection;
 
+use super::destination::Destination;
 use super::streams::{OutStream, save_stream, stream_by_id};
-use super::{attachment, delivery, one_way};
 use crate::scrub;
 use crate::sql::{SqlResult, WriteOutcome, all, number, run, scalar};
 
@@ -21,17 +21,16 @@ pub(super) fn purge(
     grace: Duration,
 ) -> SqlResult<WriteOutcome> {
     let (stream, now) = (stream_by_id(sql, id)?, unix_seconds());
-    let applied =
-        two_way.iter().map(|to| delivery::read(sql, id, to).map(|it| it.not_needed_through(&stream, it.applied())));
-    let applied = applied.collect::<SqlResult<Vec<_>>>()?.into_iter().min();
+    let deliveries = two_way.iter().map(|name| Destination { sql, stream: id, name }.delivery());
+    let deliveries = deliveries.collect::<SqlResult<Vec<_>>>()?;
+    let applied = deliveries.iter().map(|it| it.not_needed_through(&stream, it.applied())).min();
     let expired = past_grace(sql, id, applied.unwrap_or(0) as i64, now, grace)?;
     let mut limits = Vec::from_iter(applied.map(|_| expired));
-    for to in one_way {
-        let released = one_way::read(sql, id, to)?.released;
-        limits.push(delivery::read(sql, id, to)?.not_needed_through(&stream, released) as i64);
+    for to in one_way.iter().map(|name| Destination { sql, stream: id, name }) {
+        limits.push(to.delivery()?.not_needed_through(&stream, to.send_progress()?.released) as i64);
     }
     let limit = limits.into_iter().min().unwrap_or(0);
-    let limit = limit.min(attachment::newly_reset_to(sql, id, now, &[two_way, one_way].concat())?.unwrap_or(limit));
+    let limit = limit.min(newly_reset_to(sql, id, now, &[two_way, one_way].concat())?.unwrap_or(limit));
 
     let query = "SELECT last, bytes FROM batches WHERE stream = ? AND last <= ? ORDER BY last LIMIT 4096";
     let mut bytes = 0_u64;
@@ -55,4 +54,16 @@ fn past_grace(sql: &Connection, stream: i64, applied: i64, now: i64, grace: Dura
     let expired = scalar(sql, "SELECT max(entry) FROM confirmations WHERE stream = ? AND at <= ?", [stream, due])?;
     run(sql, "DELETE FROM confirmations WHERE stream = ? AND entry < ?", [stream, expired])?;
     Ok(expired)
+}
+
+/// The lowest entry that a destination outside `routed` has just been ordered to jump to.
+///
+/// Capture may follow a new route, and load its destination, a moment before the purge learns of that route.
+fn newly_reset_to(sql: &Connection, stream: i64, now: i64, routed: &[&str]) -> SqlResult<Option<i64>> {
+    const NEW_FOR_SECONDS: i64 = 60;
+    let query = "SELECT destination, reset_to FROM standings
+                 WHERE stream = ? AND detached_by IS NULL AND abs(? - since) <= ?";
+    let resets: Vec<(String, i64)> =
+        all(sql, query, [stream, now, NEW_FOR_SECONDS], |row| Ok((row.get(0)?, row.get(1)?)))?;
+    Ok(resets.into_iter().filter(|(name, _)| !routed.contains(&name.as_str())).map(|(_, entry)| entry).min())
 }

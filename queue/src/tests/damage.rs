@@ -96,8 +96,8 @@ fn no_flipped_bit_in_an_inbox_passes_for_another_value() {
         let (inbox, mut facts) = (Inbox::open(folder)?, Facts::new());
         for name in &names {
             let Receipt { stored, stored_beyond, last_order, report, .. } = inbox.receipt(name)?;
-            let attachment = (stored, stored_beyond, last_order, report, inbox.ready_through(name)?);
-            facts.push(fact(attachment).filter(|_| stored != StreamPosition::default()));
+            let positions = (stored, stored_beyond, last_order, report, inbox.ready_through(name)?);
+            facts.push(fact(positions).filter(|_| stored != StreamPosition::default()));
             for entry in 1..=5 {
                 facts.push(inbox.batch_holding(name, entry)?.and_then(fact));
             }

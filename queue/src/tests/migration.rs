@@ -49,7 +49,7 @@ fn a_preview_needs_no_right_to_write() {
     let reader =
         Connection::open_with_flags(folder.path().join("outbox.db"), OpenFlags::SQLITE_OPEN_READ_ONLY).unwrap();
     let progress = preview(&reader, Queue::Outbox, |sql| progress::read(sql, 1, "ship"));
-    assert_eq!(progress.ok().unwrap().stored_at_unix_seconds, Some(1));
+    assert_eq!(progress.unwrap().stored_at_unix_seconds, Some(1));
 }
 
 #[test]

@@ -9,6 +9,7 @@ use std::time::Duration;
 use redoferry_common::*;
 use tempfile::TempDir;
 
+use crate::Arrival::{Duplicate, Fork, NoRoom, Stored};
 use crate::*;
 
 const NO_LIMIT: u64 = u64::MAX;
@@ -24,18 +25,23 @@ fn at(identity: u64, run: u64, entry: u64) -> StreamPosition {
 /// Entries `after + 1..=last`, of which the last `unfinished` go on in the next batch.
 fn batch(after: StreamPosition, run: u64, last: u64, unfinished: u64) -> Batch {
     let entry = |number| {
-        let continues = number > last - unfinished;
-        Entry::Transaction(Transaction {
-            commit: Commit { position: LogPosition(number), ..Commit::default() },
-            continues,
-            changes: vec![],
-        })
+        let commit = Commit { position: LogPosition(number), ..Commit::default() };
+        Entry::Transaction(Transaction { commit, continues: number > last - unfinished, changes: vec![] })
     };
     Batch::encode(after, run, &(after.entry + 1..=last).map(entry).collect::<Vec<_>>()).unwrap()
 }
 
 fn applied(position: StreamPosition) -> ApplyReport {
     ApplyReport { applied: position, ..ApplyReport::default() }
+}
+
+fn receipt(stored: StreamPosition, checkpoint: StreamPosition) -> Receipt {
+    Receipt { stored, report: applied(checkpoint), ..Receipt::default() }
+}
+
+/// Stores a batch of the stream's usual history.
+fn store(inbox: &Inbox, after: u64, last: u64, unfinished: u64) -> Arrival {
+    inbox.store(&name(), &[batch(at(1, 7, after), 7, last, unfinished)], NO_LIMIT).unwrap()[0]
 }
 
 fn empty_inbox() -> (TempDir, Inbox) {
@@ -79,11 +85,7 @@ fn staged_work_is_unseen_and_gone_after_a_crash() {
 fn entries_stay_until_every_destination_has_applied_them_and_the_grace_is_over() {
     let (_folder, outbox, stream) = outbox_with_two_batches();
     let confirm = |destination, entry| {
-        let receipt = Receipt {
-            stored: stream.head,
-            report: applied(StreamPosition { entry, ..stream.head }),
-            ..Receipt::default()
-        };
+        let receipt = receipt(stream.head, StreamPosition { entry, ..stream.head });
         assert!(!outbox.record_receipt(stream.id, destination, &receipt).unwrap().is_fork);
     };
     let purge = |grace| outbox.purge(stream.id, &["a", "b"], &[], Duration::from_secs(grace)).unwrap().is_changed();
@@ -92,9 +94,7 @@ fn entries_stay_until_every_destination_has_applied_them_and_the_grace_is_over()
     confirm("b", 3);
     assert!(!purge(3600));
     assert!(purge(0));
-    assert!(
-        outbox.batch_holding(stream.id, 2).unwrap().is_none() && outbox.batch_holding(stream.id, 3).unwrap().is_some()
-    );
+    assert_eq!([2, 3].map(|entry| outbox.batch_holding(stream.id, entry).unwrap().is_some()), [false, true]);
     let newcomer = outbox.delivery(stream.id, "c").unwrap();
     assert!(newcomer.obstacle(&outbox.stream("stock").unwrap().unwrap()).unwrap().message().contains("1 to 2"));
 }
@@ -119,8 +119,7 @@ fn a_receipt_from_another_history_is_a_fork_and_frees_nothing() {
     let (_folder, outbox, stream) = outbox_with_two_batches();
     let own = stream.head.identity;
     for foreign in [at(own + 1, 7, 4), at(own, 8, 4), at(own, 7, 5)] {
-        let receipt = Receipt { stored: foreign, report: applied(foreign), ..Receipt::default() };
-        assert!(outbox.record_receipt(stream.id, "a", &receipt).unwrap().is_fork);
+        assert!(outbox.record_receipt(stream.id, "a", &receipt(foreign, foreign)).unwrap().is_fork);
         assert!(!outbox.purge(stream.id, &["a"], &[], Duration::ZERO).unwrap().is_changed());
     }
 }
@@ -128,16 +127,10 @@ fn a_receipt_from_another_history_is_a_fork_and_frees_nothing() {
 #[test]
 fn batches_may_arrive_doubled_reordered_and_cut_differently() {
     let (_folder, inbox) = empty_inbox();
-    let store = |after, last, unfinished| {
-        inbox.store(&name(), &[batch(at(1, 7, after), 7, last, unfinished)], NO_LIMIT).unwrap()[0]
-    };
-    assert_eq!(
-        [store(6, 8, 1), store(0, 2, 0), store(0, 2, 0)],
-        [Arrival::Stored, Arrival::Stored, Arrival::Duplicate]
-    );
+    assert_eq!([store(&inbox, 6, 8, 1), store(&inbox, 0, 2, 0), store(&inbox, 0, 2, 0)], [Stored, Stored, Duplicate]);
     let receipt = inbox.receipt(&name()).unwrap();
     assert_eq!((receipt.stored, receipt.stored_beyond), (at(1, 7, 2), vec![(7, 8)]));
-    assert_eq!(store(1, 7, 0), Arrival::Stored);
+    assert_eq!(store(&inbox, 1, 7, 0), Stored);
     assert_eq!(inbox.receipt(&name()).unwrap().stored, at(1, 7, 8));
     assert_eq!(inbox.ready_through(&name()).unwrap(), 7);
     assert!((1..=8).all(|entry| inbox.batch_holding(&name(), entry).unwrap().is_some()));
@@ -146,32 +139,25 @@ fn batches_may_arrive_doubled_reordered_and_cut_differently() {
 #[test]
 fn the_inbox_refuses_another_history() {
     let (_folder, inbox) = empty_inbox();
-    let batches = [
-        batch(at(1, 7, 0), 7, 4, 0),
-        batch(at(2, 7, 0), 7, 1, 0),
-        batch(at(1, 7, 2), 8, 6, 0),
-        batch(at(1, 8, 4), 8, 6, 0),
-    ];
-    assert_eq!(
-        inbox.store(&name(), &batches, NO_LIMIT).unwrap(),
-        [Arrival::Stored, Arrival::Fork, Arrival::Fork, Arrival::Fork]
-    );
+    assert_eq!(store(&inbox, 0, 4, 0), Stored);
+    let batches = [batch(at(2, 7, 0), 7, 1, 0), batch(at(1, 7, 2), 8, 6, 0), batch(at(1, 8, 4), 8, 6, 0)];
+    assert_eq!(inbox.store(&name(), &batches, NO_LIMIT).unwrap(), [Fork; 3]);
 }
 
 #[test]
 fn a_full_inbox_still_admits_the_head_transaction() {
     let (_folder, inbox) = empty_inbox();
     let batches = [batch(at(1, 7, 0), 7, 2, 2), batch(at(1, 7, 2), 7, 4, 0), batch(at(1, 7, 4), 7, 6, 0)];
-    assert_eq!(inbox.store(&name(), &batches, 0).unwrap(), [Arrival::Stored, Arrival::Stored, Arrival::NoRoom]);
+    assert_eq!(inbox.store(&name(), &batches, 0).unwrap(), [Stored, Stored, NoRoom]);
     inbox.report(&name(), &applied(at(1, 7, 4))).unwrap();
-    assert_eq!(inbox.store(&name(), &batches[2..], 0).unwrap(), [Arrival::Stored]);
+    assert_eq!(inbox.store(&name(), &batches[2..], 0).unwrap(), [Stored]);
 }
 
 #[test]
 fn the_checkpoint_decides_what_is_asked_for() {
     let (_folder, inbox) = empty_inbox();
     inbox.report(&name(), &applied(at(1, 7, 4))).unwrap();
-    inbox.store(&name(), &[batch(at(1, 7, 4), 7, 6, 0)], NO_LIMIT).unwrap();
+    store(&inbox, 4, 6, 0);
     assert_eq!(inbox.ready_through(&name()).unwrap(), 6);
     inbox.report(&name(), &applied(at(1, 7, 2))).unwrap();
     let receipt = inbox.receipt(&name()).unwrap();
@@ -194,9 +180,9 @@ fn apply_is_awaited_only_while_a_whole_transaction_is_stored() {
     let (_folder, inbox) = empty_inbox();
     let is_awaited =
         || inbox.progress(inbox.streams().unwrap()[0].0, "").unwrap().apply_awaited_since_unix_seconds.is_some();
-    inbox.store(&name(), &[batch(at(1, 7, 0), 7, 2, 2)], NO_LIMIT).unwrap();
+    store(&inbox, 0, 2, 2);
     assert!(!is_awaited());
-    inbox.store(&name(), &[batch(at(1, 7, 2), 7, 4, 0)], NO_LIMIT).unwrap();
+    store(&inbox, 2, 4, 0);
     assert!(is_awaited());
     inbox.report(&name(), &applied(at(1, 7, 4))).unwrap();
     assert!(!is_awaited());
@@ -206,10 +192,7 @@ fn apply_is_awaited_only_while_a_whole_transaction_is_stored() {
 fn an_origin_knows_from_receipts_that_apply_is_awaited() {
     let (_folder, outbox, stream) = outbox_with_two_batches();
     for (through, expected) in [(0, true), (2, true), (4, false)] {
-        let report = applied(at(stream.head.identity, 7, through));
-        outbox
-            .record_receipt(stream.id, "ship", &Receipt { stored: stream.head, report, ..Receipt::default() })
-            .unwrap();
+        outbox.record_receipt(stream.id, "ship", &receipt(stream.head, at(stream.head.identity, 7, through))).unwrap();
         assert_eq!(outbox.progress(stream.id, "ship").unwrap().apply_awaited_since_unix_seconds.is_some(), expected);
     }
 }
@@ -244,7 +227,7 @@ fn the_pieces_of_a_partial_batch_add_up_until_another_batch_begins_or_theirs_is_
         assert_eq!(inbox.partial(&name()).unwrap(), Some(partial));
     }
     for (last, is_kept) in [(1, true), (2, false)] {
-        inbox.store(&name(), &[batch(at(1, 7, last - 1), 7, last, 0)], NO_LIMIT).unwrap();
+        store(&inbox, last - 1, last, 0);
         assert_eq!(inbox.partial(&name()).unwrap().is_some(), is_kept);
     }
 }

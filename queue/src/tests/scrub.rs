@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use fastrand::Rng;
 use redoferry_common::*;
 
-use super::{applied, at};
+use super::{applied, at, receipt};
 use crate::*;
 
 const PIECE_BYTES: usize = 16;
@@ -20,14 +20,10 @@ fn secret(random: &mut Rng, bytes: usize) -> Vec<u8> {
 }
 
 fn batch_of(after: StreamPosition, secret: &[u8]) -> Batch {
-    let changes = vec![Change {
-        table: TableId(1),
-        op: Op::Insert,
-        key: vec![],
-        set: vec![Cell::new(0, Value::Bytes(secret.into()))],
-    }];
-    Batch::encode(after, 7, &[Entry::Transaction(Transaction { commit: Commit::default(), continues: false, changes })])
-        .unwrap()
+    let set = vec![Cell::new(0, Value::Bytes(secret.into()))];
+    let changes = vec![Change { table: TableId(1), op: Op::Insert, key: vec![], set }];
+    let transaction = Transaction { commit: Commit::default(), continues: false, changes };
+    Batch::encode(after, 7, &[Entry::Transaction(transaction)]).unwrap()
 }
 
 /// How many pieces of these secrets the folder's files hold.
@@ -104,9 +100,7 @@ fn purged_and_staged_batches_spent_segments_and_old_state_vanish_when_a_writer_s
     pass.spent_segments = vec![1, 2];
     pass.save("open", &"x".repeat(20_000));
     outbox.commit_pass(&pass).unwrap();
-    outbox
-        .record_receipt(stream.id, "ship", &Receipt { stored: head, report: applied(head), ..Receipt::default() })
-        .unwrap();
+    outbox.record_receipt(stream.id, "ship", &receipt(head, head)).unwrap();
     assert!(outbox.purge(stream.id, &["ship"], &[], Duration::ZERO).unwrap().is_changed());
     drop(outbox);
     assert_eq!(pieces_found(folder.path(), &secrets), 0);
@@ -148,10 +142,9 @@ fn other_users_are_shut_out_and_a_group_only_until_the_owner_lets_it_in() {
     let (folder, _) = outbox_with_leftovers(10);
     let paths = [folder.path().to_owned(), folder.path().join("outbox.db")];
     let modes_after = |modes: [u32; 2]| {
-        paths
-            .iter()
-            .zip(modes)
-            .for_each(|(path, mode)| fs::set_permissions(path, Permissions::from_mode(mode)).unwrap());
+        for (path, mode) in paths.iter().zip(modes) {
+            fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
+        }
         drop(Outbox::open(folder.path()).unwrap());
         paths.each_ref().map(|path| path.metadata().unwrap().permissions().mode() & 0o777)
     };

@@ -1,4 +1,5 @@
-//! Migrates the `link_states` table, in which transport keeps what each bundle link has sent and heard.
+//! Migrates `paces`, which holds each stream's progress, and `link_states`, which holds what each bundle link has sent
+//! and heard. The structs here have the fields in the order of version 1, under the names of version 2.
 
 use redoferry_common::Result;
 use redoferry_common::codec::frame;
@@ -9,8 +10,25 @@ use serde::{Deserialize, Serialize};
 use super::rewrite;
 use crate::sql::SqlResult;
 
-/// The state of a folder or NATS link. These structs have the fields in the order of version 1, under the names of
-/// version 2.
+/// A row of `paces`: the progress of one stream.
+#[derive(Serialize, Deserialize)]
+struct Progress {
+    stored_at_unix_seconds: Option<i64>,
+    applied_at_unix_seconds: Option<i64>,
+    apply_awaited_since_unix_seconds: Option<i64>,
+    stored: u64,
+    applied: u64,
+    drained_bytes: u64,
+    samples: [Sample; 2],
+}
+
+#[derive(Serialize, Deserialize)]
+struct Sample {
+    at_unix_seconds: i64,
+    drained_bytes: u64,
+}
+
+/// The state of a folder or NATS link.
 #[derive(Serialize, Deserialize)]
 struct SentLog {
     /// Version 1 repeated the row's name here.
@@ -85,7 +103,11 @@ fn retag<T: Serialize + DeserializeOwned>(old: &[u8]) -> Result<Vec<u8>> {
     Ok(frame::encode_tagged(&frame::decode_record::<T>(old)?))
 }
 
-pub(super) fn convert(sql: &Connection) -> SqlResult<()> {
+pub(super) fn progress(sql: &Connection) -> SqlResult<()> {
+    rewrite::column(sql, "paces", "content", |_, old| Ok(retag::<Progress>(old)?))
+}
+
+pub(super) fn link_states(sql: &Connection) -> SqlResult<()> {
     rewrite::column(sql, "link_states", "content", |row, old| {
         let name: String = row.get("name")?;
         let new = match name.split('/').next() {
