@@ -37,7 +37,11 @@ struct NoTarget;
 
 impl Connector for NoTarget {
     fn connect(&self, _: &Config, _: &StreamName, _: &Shutdown, _: Work) -> Result<()> {
-        Err(Error::usage("a stream is routed to this node, which has no database to apply it to")
-            .fix("give `connect` or `sqlite` under [apply.database] in redoferry.toml"))
+        Err(no_target())
     }
+}
+
+pub(crate) fn no_target() -> Error {
+    Error::usage("a stream is routed to this node, which has no database to apply it to")
+        .fix("give `connect` or `sqlite` under [apply.database] in redoferry.toml")
 }

@@ -8,12 +8,13 @@ use std::process::ExitCode;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use redoferry_common::Result;
 use redoferry_queue::Role;
+use tracing::Level;
 
 use crate::commands::{
-    check, demo, detach, errors, generate, init, mend, pause, record, reload, replay, resend, run, status, verify, wait,
+    check, delivery, demo, errors, generate, init, record, recovery, replay, run, status, verify, wait,
 };
-use crate::process::{LogFormat, Verbosity, start_logging};
-use crate::roles::ROLES;
+use crate::process::{LogFormat, start_logging};
+use crate::roles::{ROLES, is_needed};
 use crate::selection::Streams;
 
 #[derive(Args)]
@@ -59,13 +60,13 @@ enum Command {
     /// Compare the destinations' tables with the source's, and repair what differs if asked
     Verify(verify::Options),
     /// Clear tables at the destinations, and load them again from the source
-    Reload(reload::Options),
+    Reload(recovery::Reload),
     /// Bring back a destination that is forked, too far behind or detached, by repairing only what differs
-    Mend(mend::Options),
+    Mend(recovery::Mend),
     /// Stop sending to a destination, and stop keeping entries for it, until it is mended or reloaded
-    Detach(detach::Options),
+    Detach(delivery::Detach),
     /// Send entries again over a folder or a diode
-    Resend(resend::Options),
+    Resend(delivery::Resend),
     /// Send an export of LogMiner rows through the whole pipeline into a SQLite file
     Replay(replay::Options),
     /// Print shell completions, or write man pages
@@ -114,29 +115,29 @@ fn parse<T: FromArgMatches>(program: clap::Command) -> T {
     T::from_arg_matches(&help::with_examples(program).get_matches()).unwrap_or_else(|error| error.exit())
 }
 
-pub(crate) fn operator() -> Result<ExitCode> {
+pub fn operator() -> Result<ExitCode> {
     let Operator { node, command } = parse(Operator::command());
-    let verbosity = match command {
-        Command::Run => Verbosity::Progress,
+    let level = match command {
+        Command::Run => Level::INFO,
         // The demo cuts its link on purpose, and tells that story itself.
-        Command::Demo(_) => Verbosity::Errors,
-        _ => Verbosity::Warnings,
+        Command::Demo(_) => Level::ERROR,
+        _ => Level::WARN,
     };
-    start_logging(node.log_format, verbosity);
+    start_logging(node.log_format, level);
     match command {
         Command::Demo(options) => demo::run(&options)?,
         Command::Init(options) => init::run(&node.dir, &options)?,
-        Command::Run => run::needed_roles(&node.dir)?,
+        Command::Run => run::supervise(&node.dir, is_needed)?,
         Command::Generate(product) => generate::run(product, programs())?,
         Command::Replay(options) => replay::run(&options)?,
         Command::Errors(options) => errors::run(&node.dir, &options)?,
-        Command::Reload(options) => reload::run(&node.dir, options)?,
-        Command::Resend(options) => resend::run(&node.dir, &options)?,
-        Command::Detach(options) => detach::run(&node.dir, options)?,
+        Command::Reload(options) => recovery::reload(&node.dir, options)?,
+        Command::Resend(options) => delivery::resend(&node.dir, &options)?,
+        Command::Detach(options) => delivery::detach(&node.dir, options)?,
         Command::Check(options) => return check::run(&node.dir, &options),
-        Command::Mend(options) => return mend::run(&node.dir, options),
-        Command::Pause(streams) => pause::pause(&node.dir, &streams)?,
-        Command::Resume(streams) => pause::resume(&node.dir, &streams)?,
+        Command::Mend(options) => return recovery::mend(&node.dir, options),
+        Command::Pause(streams) => delivery::pause(&node.dir, &streams)?,
+        Command::Resume(streams) => delivery::resume(&node.dir, &streams)?,
         Command::Status(options) => return status::run(&node.dir, &options),
         Command::Wait(options) => return wait::run(&node.dir, &options),
         Command::Verify(options) => return verify::run(&node.dir, options),
@@ -144,18 +145,18 @@ pub(crate) fn operator() -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub(crate) fn capture() -> Result<ExitCode> {
+pub fn capture() -> Result<ExitCode> {
     let Capture { node, command } = parse(Capture::command());
-    start_logging(node.log_format, Verbosity::Progress);
+    start_logging(node.log_format, Level::INFO);
     match command {
         Some(CaptureCommand::Record(options)) => record::run(&node.dir, &options)?,
-        None => run::one_role(&node.dir, Role::Capture)?,
+        None => run::supervise(&node.dir, |role, _| role == Role::Capture)?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-pub(crate) fn one_role(role: Role) -> Result<ExitCode> {
+pub fn one_role(role: Role) -> Result<ExitCode> {
     let OneRole { node } = parse(role_program(role));
-    start_logging(node.log_format, Verbosity::Progress);
-    run::one_role(&node.dir, role).map(|()| ExitCode::SUCCESS)
+    start_logging(node.log_format, Level::INFO);
+    run::supervise(&node.dir, |other, _| other == role).map(|()| ExitCode::SUCCESS)
 }

@@ -14,30 +14,9 @@ mod status;
 mod web;
 mod wording;
 
-use std::process::ExitCode;
-
-use redoferry_queue::Role;
+pub use cli::{capture, one_role, operator};
+pub use process::run;
 
 /// Rows are made and dropped by the million, often on different threads.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-#[doc(hidden)]
-pub fn operator_main() -> ExitCode {
-    process::run(cli::operator)
-}
-
-#[doc(hidden)]
-pub fn capture_main() -> ExitCode {
-    process::run(cli::capture)
-}
-
-#[doc(hidden)]
-pub fn transport_main() -> ExitCode {
-    process::run(|| cli::one_role(Role::Transport))
-}
-
-#[doc(hidden)]
-pub fn apply_main() -> ExitCode {
-    process::run(|| cli::one_role(Role::Apply))
-}

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    redoferry::operator_main()
+    redoferry::run(redoferry::operator)
 }

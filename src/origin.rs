@@ -8,7 +8,8 @@ use redoferry_common::config::{Config, Route};
 use redoferry_common::{ApplyReport, Error, Result, TableName, route_command, table_flag};
 use redoferry_queue::{Outbox, Role, RoleLock, Severity};
 
-use crate::queues::existing_outbox;
+use crate::process::say_lines;
+use crate::queues::{existing_outbox, poll};
 use crate::selection::label;
 use crate::wording::{count, failure_as_error, known_differences, not_running};
 
@@ -40,6 +41,23 @@ impl<'a> Origin<'a> {
             Some(Answer::Refused { message, fix }) => Err(Error::usage(message).fix(fix)),
             answer => Ok(answer),
         }
+    }
+
+    /// Waits for capture to accept a request, and prints its notes. Capture's problems are logged while `warns` holds.
+    pub(crate) fn await_acceptance(
+        &mut self,
+        id: u64,
+        limit: Option<Duration>,
+        warns: fn(&Self) -> bool,
+    ) -> Result<()> {
+        let answer = poll(limit, || {
+            let answer = self.answer(id)?;
+            if answer.is_none() && warns(self) {
+                self.warn_once(self.role_problem(Role::Capture)?);
+            }
+            Ok(answer)
+        })?;
+        if let Some(Answer::Accepted { notes }) = answer { say_lines(notes) } else { Ok(()) }
     }
 
     /// What keeps this role from its work, as far as the state folder tells.
@@ -95,25 +113,24 @@ pub(crate) fn mending_of(outbox: &Outbox, route: &Route) -> Result<Option<Mendin
 }
 
 pub(crate) fn verification_of(outbox: &Outbox, route: &Route) -> Result<Option<Verification>> {
-    Ok(redoferry_capture::verifications(outbox, &route.stream.policy)?
-        .into_iter()
-        .find(|it| it.destination == route.to))
+    let verifications = redoferry_capture::verifications(outbox, &route.stream.policy)?;
+    Ok(verifications.into_iter().find(|it| it.destination == route.to))
 }
 
 pub(crate) fn unfinished_mend(route: &Route, mending: &Mending) -> Option<Error> {
     let [mend, reload] = ["mend", "reload"].map(|action| route_command(action, &route.stream.policy, &route.to));
-    match mending.stage {
-        MendStage::Done => None,
-        MendStage::UnderWay => Some(
-            Error::failed(format!("it is being mended (round {}), so its rows may still differ", mending.rounds + 1))
-                .fix("wait: the mend ends when a whole round finds no difference"),
+    let (message, fix) = match mending.stage {
+        MendStage::Done => return None,
+        MendStage::UnderWay => (
+            format!("it is being mended (round {}), so its rows may still differ", mending.rounds + 1),
+            "wait: the mend ends when a whole round finds no difference".to_owned(),
         ),
-        MendStage::GivenUp => Some(
-            Error::failed(format!("its rows still differ after {} of mending", count(mending.rounds, "round"))).fix(
-                format!("remove the cause of the FAILED rows in its REDOFERRY_LOG and run `{mend}`, or run `{reload}`"),
-            ),
+        MendStage::GivenUp => (
+            format!("its rows still differ after {} of mending", count(mending.rounds, "round")),
+            format!("remove the cause of the FAILED rows in its REDOFERRY_LOG and run `{mend}`, or run `{reload}`"),
         ),
-    }
+    };
+    Some(Error::failed(message).fix(fix))
 }
 
 /// Reads `OWNER.TABLE`, as capture writes it in its results.

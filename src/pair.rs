@@ -26,24 +26,12 @@ const QUEUE_LIMIT_BYTES: u64 = 1 << 60;
 pub(crate) struct Pair {
     // Fields drop in this order: the roles stop before their files go.
     supervisor: Supervisor,
-    outbox: Outbox,
+    pub(crate) outbox: Outbox,
     inbox: Inbox,
     origin: Config,
     destination: Config,
-    stream: StreamName,
+    pub(crate) stream: StreamName,
     _folder: TempDir,
-}
-
-/// Where the stream stands, as the origin knows it.
-pub(crate) struct PairPosition {
-    pub(crate) stream: OutStream,
-    pub(crate) delivery: Delivery,
-}
-
-impl PairPosition {
-    pub(crate) fn is_all_applied(&self) -> bool {
-        self.delivery.applied() >= self.stream.head.entry
-    }
 }
 
 impl Pair {
@@ -83,14 +71,6 @@ impl Pair {
         LiveConfig::fixed(self.origin.clone())
     }
 
-    pub(crate) fn stream(&self) -> &StreamName {
-        &self.stream
-    }
-
-    pub(crate) fn outbox(&self) -> &Outbox {
-        &self.outbox
-    }
-
     /// Starts the destination's transport, and returns where it listens.
     pub(crate) fn listen(&mut self) -> Result<SocketAddr> {
         let (address, _) = self.start_transport(self.destination.clone())?;
@@ -128,13 +108,10 @@ impl Pair {
         self.supervisor.spawn(Role::Apply, lock, move |stop| redoferry_apply::run(&options, stop))
     }
 
-    /// `None` until capture has opened the stream. Fails on anything that a real node would hold for its operator.
-    pub(crate) fn position(&mut self) -> Result<Option<PairPosition>> {
-        self.position_ignoring(None)
-    }
-
-    /// Like [`Self::position`], but ignores the alerts of one role.
-    pub(crate) fn position_ignoring(&mut self, ignored: Option<Role>) -> Result<Option<PairPosition>> {
+    /// Where the stream stands as the origin knows it, or `None` until capture has opened the stream.
+    ///
+    /// Fails on anything that a real node would hold for its operator, but for the alerts of the `ignored` role.
+    pub(crate) fn position(&mut self, ignored: Option<Role>) -> Result<Option<(OutStream, Delivery)>> {
         self.supervisor.check()?;
         if let Some(failure) = self.inbox.receipt(&self.stream)?.report.failure {
             let note = "A replay has no origin to run commands at: docs/guides/exports.md#when-capture-stops says what to do instead";
@@ -147,7 +124,7 @@ impl Pair {
         }
         let Some(stream) = self.outbox.stream(&self.stream.policy)? else { return Ok(None) };
         let delivery = self.outbox.delivery(stream.id, DESTINATION)?;
-        Ok(Some(PairPosition { stream, delivery }))
+        Ok(Some((stream, delivery)))
     }
 
     /// Returns as soon as a receipt or a batch is written, so that waiting adds no time of its own.

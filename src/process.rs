@@ -9,6 +9,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, 
 use redoferry_common::{Class, Context, Error, Result, Shutdown, printable};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
+use tracing::Level;
 use tracing_subscriber::EnvFilter;
 
 static LOG_FORMAT: OnceLock<LogFormat> = OnceLock::new();
@@ -20,23 +21,11 @@ pub(crate) enum LogFormat {
     Json,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Verbosity {
-    Errors,
-    Warnings,
-    Progress,
-}
-
-/// Logs go to standard error. `RUST_LOG` overrides `verbosity`.
-pub(crate) fn start_logging(format: LogFormat, verbosity: Verbosity) {
-    let default = match verbosity {
-        Verbosity::Errors => "error",
-        Verbosity::Warnings => "error,redoferry=warn",
-        Verbosity::Progress => "error,redoferry=info",
-    };
+/// Logs go to standard error. `RUST_LOG` overrides `level`.
+pub(crate) fn start_logging(format: LogFormat, level: Level) {
     let chosen = std::env::var("RUST_LOG").ok().filter(|filter| !filter.trim().is_empty());
     let logs = tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::new(chosen.as_deref().unwrap_or(default)))
+        .with_env_filter(EnvFilter::new(chosen.unwrap_or_else(|| format!("error,redoferry={level}"))))
         .with_writer(|| AboveBars)
         .with_ansi(std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
         .with_target(false)
@@ -79,7 +68,7 @@ pub(crate) fn show_rows(bar: &ProgressBar, done: u64, estimate: u64, detail: &st
         state.set_len(estimate.max(done.saturating_add(1)));
         state.set_pos(done);
     });
-    bar.set_message(printable(detail).to_string());
+    bar.set_message(printable(detail));
 }
 
 /// The first SIGTERM or SIGINT asks for a clean stop. A second ends the process at once, which the queues survive.
@@ -127,7 +116,7 @@ pub(crate) fn say_lines(lines: impl IntoIterator<Item = String>) -> Result<()> {
 }
 
 /// Runs a program. A panic in any thread ends the process, because its other threads would go on looking healthy.
-pub(crate) fn run(program: impl FnOnce() -> Result<ExitCode>) -> ExitCode {
+pub fn run(program: impl FnOnce() -> Result<ExitCode>) -> ExitCode {
     std::panic::set_hook(Box::new(|panic| {
         if redoferry_oracle::expects_panic() {
             return;
@@ -155,7 +144,7 @@ pub(crate) fn defect(what: impl Display) -> Error {
 fn exit_code(outcome: Result<ExitCode>) -> ExitCode {
     outcome.unwrap_or_else(|error| {
         // With logs turned off by `RUST_LOG`, the reason for a failure must still be told.
-        if LOG_FORMAT.get() == Some(&LogFormat::Json) && tracing::enabled!(tracing::Level::ERROR) {
+        if LOG_FORMAT.get() == Some(&LogFormat::Json) && tracing::enabled!(Level::ERROR) {
             tracing::error!("{error}");
         } else {
             let _ = writeln!(std::io::stderr(), "error: {error}");

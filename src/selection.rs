@@ -41,16 +41,19 @@ impl Selection {
             && self.to.as_ref().is_none_or(|to| *to == route.to)
     }
 
+    /// The chosen routes that start at this node. There is at least one.
+    pub(crate) fn routes_out<'a>(&self, config: &'a Config) -> Result<Vec<&'a Route>> {
+        let routes: Vec<_> = config.routes_out().filter(|route| self.admits(route)).collect();
+        if routes.is_empty() { Err(no_such_route(config.routes_out())) } else { Ok(routes) }
+    }
+
     /// The chosen routes that start at this node and are captured. There is at least one.
     pub(crate) fn captured_routes<'a>(&self, config: &'a Config) -> Result<Vec<&'a Route>> {
         if config.routes_out().next().is_none() {
             return Err(Error::usage(format!("no route starts at {}", config.node))
                 .fix("run this command at the stream's origin"));
         }
-        let mut routes: Vec<_> = config.routes_out().filter(|route| self.admits(route)).collect();
-        if routes.is_empty() {
-            return Err(no_such_route(config.routes_out()));
-        }
+        let mut routes = self.routes_out(config)?;
         routes.retain(|route| config.captured_policies().any(|policy| policy.name == route.stream.policy));
         if routes.is_empty() {
             return Err(Error::usage("the chosen policies are disabled, so nothing is captured for them")

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    redoferry::apply_main()
+    redoferry::run(|| redoferry::one_role(redoferry_queue::Role::Apply))
 }

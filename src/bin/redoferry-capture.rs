@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    redoferry::capture_main()
+    redoferry::run(redoferry::capture)
 }

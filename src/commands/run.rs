@@ -13,16 +13,8 @@ use crate::web::Web;
 
 const CHECK_EVERY: Duration = Duration::from_millis(200);
 
-pub(crate) fn needed_roles(folder: &Path) -> Result<()> {
-    supervise(folder, is_needed)
-}
-
-pub(crate) fn one_role(folder: &Path, only: Role) -> Result<()> {
-    supervise(folder, |role, _| role == only)
-}
-
 /// Starts each role once it is wanted. A role that an edit makes unnecessary stays idle until the process ends.
-fn supervise(folder: &Path, is_wanted: impl Fn(Role, &Config) -> bool) -> Result<()> {
+pub(crate) fn supervise(folder: &Path, is_wanted: impl Fn(Role, &Config) -> bool) -> Result<()> {
     let shutdown = shutdown_on_signal()?;
     let live = LiveConfig::load(folder)?;
     if !is_needed(Role::Transport, &live.current()) {

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use redoferry_capture::{Answer, Difference, Request, Verification};
+use redoferry_capture::{Difference, Request, Verification};
 use redoferry_common::config::{Config, Route};
 use redoferry_common::{Error, Result};
 use redoferry_queue::Role;
@@ -33,11 +33,9 @@ pub(crate) fn run(folder: &Path, Options { selection, tables, repair, no_wait }:
     let config = Config::load(folder)?;
     let routes = selection.captured_routes(&config)?;
     if let Some(route) = routes.iter().find(|route| repair && config.is_one_way(route)) {
-        return Err(Error::usage(format!(
-            "cannot repair {}: the destination can't report differences over a diode",
-            label(route)
-        ))
-        .fix(format!("verify without --repair, and reload the tables that {} logs as DIFFERS", route.to)));
+        let message = format!("cannot repair {}: the destination can't report differences over a diode", label(route));
+        let fix = format!("verify without --repair, and reload the tables that {} logs as DIFFERS", route.to);
+        return Err(Error::usage(message).fix(fix));
     }
     let mut origin = Origin::open(&config)?;
     let Selection { policy, to } = selection;
@@ -46,16 +44,7 @@ pub(crate) fn run(folder: &Path, Options { selection, tables, repair, no_wait }:
         say("Capture is not running. The request is kept, and the comparison begins once it runs.")?;
         return Ok(ExitCode::SUCCESS);
     }
-    let answer = poll(no_wait.then_some(ANSWER_TIMEOUT), || {
-        let answer = origin.answer(request)?;
-        if answer.is_none() {
-            origin.warn_once(origin.role_problem(Role::Capture)?);
-        }
-        Ok(answer)
-    })?;
-    if let Some(Answer::Accepted { notes }) = answer {
-        say_lines(notes)?;
-    }
+    origin.await_acceptance(request, no_wait.then_some(ANSWER_TIMEOUT), |_| true)?;
     if no_wait {
         say("Capture has the request. `redoferry status` shows its progress and outcome.")?;
         return Ok(ExitCode::SUCCESS);

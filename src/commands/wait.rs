@@ -29,11 +29,12 @@ struct Waiting<'a> {
     origin: Origin<'a>,
     request: u64,
     marked_scn: Option<LogPosition>,
-    goals: Vec<Goal<'a>>,
+    goals: Vec<Goal>,
 }
 
-struct Goal<'a> {
-    route: &'a Route,
+#[derive(Default)]
+struct Goal {
+    route: Route,
     /// The stream's head, once the mark and every load are in it.
     entry: Option<u64>,
     /// The destination's report, once it has come that far.
@@ -52,14 +53,7 @@ pub(crate) fn run(folder: &Path, options: &Options) -> Result<ExitCode> {
             .fix(format!("run `redoferry status` at {}, or choose other routes with --policy and --to", route.to)));
     }
     let origin = Origin::open(&config)?;
-    let goals = routes.into_iter().map(|route| Goal {
-        route,
-        entry: None,
-        reached: None,
-        waiting_for: String::new(),
-        load_bar: None,
-        lasting_problem: None,
-    });
+    let goals = routes.into_iter().map(|route| Goal { route: route.clone(), ..Goal::default() });
     let request = origin.outbox.add_request(&Request::Mark)?;
     let mut waiting = Waiting { origin, request, marked_scn: None, goals: goals.collect() };
     poll(options.timeout, || waiting.advance().map(|()| waiting.is_over().then_some(())))?;
@@ -77,7 +71,7 @@ impl Waiting<'_> {
             self.marked_scn = Some(scn);
         }
         for goal in self.goals.iter_mut().filter(|goal| goal.reached.is_none()) {
-            goal.lasting_problem = self.origin.lasting_problem(goal.route)?;
+            goal.lasting_problem = self.origin.lasting_problem(&goal.route)?;
             if goal.lasting_problem.is_none() {
                 goal.advance(&self.origin)?;
                 self.origin.warn_once(goal.problem(&self.origin)?);
@@ -98,9 +92,9 @@ impl Waiting<'_> {
         };
         let mut code = ExitCode::SUCCESS;
         for goal in &self.goals {
-            let route = label(goal.route);
+            let route = label(&goal.route);
             let error = match &goal.reached {
-                Some(report) if report.parked_count == 0 => match self.origin.difference(goal.route, report)? {
+                Some(report) if report.parked_count == 0 => match self.origin.difference(&goal.route, report)? {
                     Some(error) => error.within(format!("{route}: applied, but not equal")),
                     None => {
                         say_lines([format!("{route}: applied through SCN {scn}")])?;
@@ -127,9 +121,9 @@ impl Waiting<'_> {
     }
 }
 
-impl Goal<'_> {
+impl Goal {
     fn advance(&mut self, Origin { outbox, .. }: &Origin) -> Result<()> {
-        let Route { stream, to, .. } = self.route;
+        let Route { stream, to, .. } = &self.route;
         // This is read before the loads, so that a table which moves from its probe to its load is seen in one of the two.
         let unsynced = Unsynced::of(&redoferry_capture::unsynced(outbox, &stream.policy)?, to);
         if self.entry.is_none() || unsynced.tables > 0 || Some(unsynced.through_entry) > self.entry {
@@ -151,24 +145,24 @@ impl Goal<'_> {
         let delivery = outbox.delivery(stream.id, to)?;
         let applied = delivery.applied();
         let report = delivery.receipt.report;
-        if applied < entry || delivery.is_fork {
-            self.waiting_for = format!("applied up to entry {applied} of {entry}");
+        self.waiting_for = if applied < entry || delivery.is_fork {
+            format!("applied up to entry {applied} of {entry}")
         } else if report.is_mending {
-            self.waiting_for = "it is being mended".to_owned();
+            "it is being mended".to_owned()
         } else if report.loading > 0 {
-            self.waiting_for = format!("the load of {} is not complete", count(report.loading, "table"));
+            format!("the load of {} is not complete", count(report.loading, "table"))
         } else if unsynced.tables > 0 {
-            self.waiting_for =
-                format!("the first load or comparison of {} is not complete", count(unsynced.tables, "table"));
+            format!("the first load or comparison of {} is not complete", count(unsynced.tables, "table"))
         } else if report.drifts().next().is_some()
-            && verification_of(outbox, self.route)?.is_some_and(|it| !it.is_finished)
+            && verification_of(outbox, &self.route)?.is_some_and(|it| !it.is_finished)
         {
-            self.waiting_for = "it is being compared".to_owned();
+            "it is being compared".to_owned()
         } else if report.wanted_count > 0 {
-            self.waiting_for = format!("the target still lacks {}", count(report.wanted_count, "row"));
+            format!("the target still lacks {}", count(report.wanted_count, "row"))
         } else {
             self.reached = Some(report);
-        }
+            String::new()
+        };
         Ok(())
     }
 
@@ -176,7 +170,7 @@ impl Goal<'_> {
         if self.reached.is_some() {
             return Ok(None);
         }
-        match origin.route_problem(self.route)? {
+        match origin.route_problem(&self.route)? {
             None if self.entry.is_none() => origin.role_problem(Role::Capture),
             problem => Ok(problem),
         }

@@ -68,12 +68,7 @@ fn queues(facts: &NodeFacts) -> Vec<report::Queue> {
         }
         let room = limit_bytes.saturating_sub(used_bytes.saturating_sub(spare_bytes));
         let seconds_until_full = seconds_for(room, growths.values().sum());
-        (!routes.is_empty()).then(|| report::Queue {
-            name: name.to_owned(),
-            used_bytes,
-            limit_bytes,
-            seconds_until_full,
-        })
+        (!routes.is_empty()).then(|| report::Queue { name: name.into(), used_bytes, limit_bytes, seconds_until_full })
     };
     let outbox = queue("outbox", true, facts.outbox_bytes, limits.outbox_limit_bytes, facts.outbox_spare_bytes);
     outbox.into_iter().chain(queue("inbox", false, facts.inbox_bytes, limits.inbox_limit_bytes, 0)).collect()
@@ -115,7 +110,7 @@ fn stream(facts: &NodeFacts, part: &RouteFacts) -> report::Stream {
         via: route.via.clone(),
         direction: part.direction,
         state,
-        paused: part.pause.clone().map(|it| report::Pause { by: it.by, since_unix_seconds: it.since_unix_seconds }),
+        paused: part.pause.clone(),
         captured_entry: is_origin.then_some(part.captured),
         sent_entry: part.sent.or(part.gets_no_receipts().then_some(0)),
         stored_entry: known(receipt.stored.entry),

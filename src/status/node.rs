@@ -89,11 +89,8 @@ impl NodeFacts {
 
         let mut routes = Vec::new();
         let mut add = |stream, to, direction| {
-            routes.push(RouteFacts {
-                route: Route { stream, to, ..Route::default() },
-                direction,
-                ..RouteFacts::default()
-            });
+            let route = Route { stream, to, ..Route::default() };
+            routes.push(RouteFacts { route, direction, ..RouteFacts::default() });
         };
         for stream in outbox.streams()? {
             for to in outbox.destinations(stream.id)? {
@@ -109,11 +106,8 @@ impl NodeFacts {
                 None => add(name, node.clone(), Direction::In),
             }
         }
-        Self { node, routes, config_error: Some(error), ..Self::default() }.with_queues(
-            &state,
-            Some(&outbox),
-            inbox.as_ref(),
-        )
+        let facts = Self { node, routes, config_error: Some(error), ..Self::default() };
+        facts.with_queues(&state, Some(&outbox), inbox.as_ref())
     }
 
     fn with_queues(mut self, state: &Path, outbox: Option<&Outbox>, inbox: Option<&Inbox>) -> Result<Self> {

@@ -60,10 +60,8 @@ pub(super) fn find(facts: &NodeFacts, figures: &Report) -> Vec<Problem> {
         let mut add =
             |severity, error: Error| found.add_about(Some(part.peer(&facts.node)), severity, [error.within(&place)]);
         errors_of(facts, part).into_iter().for_each(|error| add(Severity::Error, error));
-        part.mending
-            .iter()
-            .flat_map(|it| left_unmended(&part.route, it))
-            .for_each(|error| add(Severity::Warning, error));
+        let unmended = part.mending.iter().flat_map(|it| left_unmended(&part.route, it));
+        unmended.for_each(|error| add(Severity::Warning, error));
         let is_undrained = stream.lag_seconds > UNDRAINED_SECONDS_MAX && stream.seconds_to_drain.is_none();
         if let Some((severity, error)) = stalls::of_stream(facts, part) {
             add(severity, error);
@@ -90,10 +88,8 @@ fn fullness(Queue { name, used_bytes, limit_bytes, seconds_until_full }: &Queue)
         return Some((Severity::Error, Error::failed(message).fix(fix)));
     }
     let seconds = seconds_until_full.filter(|seconds| *seconds <= SOON_FULL_SECONDS)?;
-    Some((
-        Severity::Warning,
-        Error::failed(format!("the {name} will be full in about {}", time_span(seconds))).fix(fix),
-    ))
+    let message = format!("the {name} will be full in about {}", time_span(seconds));
+    Some((Severity::Warning, Error::failed(message).fix(fix)))
 }
 
 fn errors_of(facts: &NodeFacts, part: &RouteFacts) -> Vec<Error> {
@@ -113,11 +109,9 @@ fn errors_of(facts: &NodeFacts, part: &RouteFacts) -> Vec<Error> {
             .fix("`redoferry errors` lists what is parked with each next step, and can retry or skip it")
     });
     let wanted = (report.wanted_count > 0).then(|| {
-        Error::failed(format!(
-            "the target lacks {}, and has asked the origin for the missing data",
-            count(report.wanted_count, "row")
-        ))
-        .fix("capture sends what is asked for; if this lasts, run `redoferry verify --repair` at the origin")
+        let rows = count(report.wanted_count, "row");
+        Error::failed(format!("the target lacks {rows}, and has asked the origin for the missing data"))
+            .fix("capture sends what is asked for; if this lasts, run `redoferry verify --repair` at the origin")
     });
     let errors = [paused, part.obstacle.clone(), held, parked, mend_or_detach(part), wanted].into_iter().flatten();
     errors.chain(part.differences()).chain(incomplete(part)).collect()
@@ -151,9 +145,8 @@ fn mend_or_detach(part: &RouteFacts) -> Option<Error> {
         return part.mending.as_ref().and_then(|it| unfinished_mend(route, it)).or(unconfirmed);
     }
     if report.is_detached {
-        return Some(
-            Error::failed("this node is detached, and gets nothing").fix(format!("run `{mend}` at the origin")),
-        );
+        let fix = format!("run `{mend}` at the origin");
+        return Some(Error::failed("this node is detached, and gets nothing").fix(fix));
     }
     report.is_mending.then(|| {
         Error::failed("the target is being mended, and its rows may differ from the source's")

@@ -4,6 +4,7 @@
 
 use std::fmt::{self, Display};
 
+use redoferry_queue::Pause;
 pub(crate) use redoferry_queue::Severity;
 use serde::Serialize;
 
@@ -133,12 +134,6 @@ pub(crate) enum State {
     /// The destination is forked or too far behind, and needs a mend or a reload.
     Blocked,
     Detached,
-}
-
-#[derive(Clone, Debug, Default, Serialize)]
-pub(crate) struct Pause {
-    pub(crate) by: String,
-    pub(crate) since_unix_seconds: i64,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]

@@ -55,13 +55,8 @@ impl RouteFacts {
 
     /// What is known to differ, with the next steps.
     pub(super) fn differences(&self) -> Vec<Error> {
-        known_differences(
-            &self.route,
-            &self.receipt.report,
-            self.verification.as_ref(),
-            &self.unsynced,
-            self.is_one_way,
-        )
+        let Self { route, receipt, verification, unsynced, is_one_way, .. } = self;
+        known_differences(route, &receipt.report, verification.as_ref(), unsynced, *is_one_way)
     }
 
     /// Whether this node is the origin of a one-way route, and so never learns the destination's positions.

@@ -37,9 +37,10 @@ pub(super) fn of_capture(facts: &NodeFacts) -> Option<Error> {
     }
     let quiet = facts.seconds_since(saved_at.max(facts.capture_started_at_unix_seconds)?);
     if quiet > facts.cycle_seconds.saturating_add(STEP_SECONDS_MAX) {
+        let fix = "look in V$SESSION at the source for what capture's session is waiting for; restarting capture loses \
+                   nothing";
         return Some(
-            Error::failed(format!("capture runs, but has finished no pass for {}", time_span(quiet)))
-                .fix("look in V$SESSION at the source for what capture's session is waiting for; restarting capture loses nothing"),
+            Error::failed(format!("capture runs, but has finished no pass for {}", time_span(quiet))).fix(fix),
         );
     }
     let lag = capture_lag_seconds(facts);
@@ -93,11 +94,9 @@ fn unapplied(facts: &NodeFacts, part: &RouteFacts) -> Option<(Severity, Error)> 
 fn gap(facts: &NodeFacts, part: &RouteFacts) -> Option<(Severity, Error)> {
     let (next, _) = part.receipt.stored_beyond.first()?;
     let seconds = facts.seconds_since(part.backlog.oldest_unix_seconds?);
-    let (first, last) = (part.receipt.stored.entry + 1, next.saturating_sub(1));
-    let error = Error::failed(format!(
-        "entries {first} to {last} are missing, and later ones have waited for {}",
-        time_span(seconds)
-    ));
+    let (first, last, waited) = (part.receipt.stored.entry + 1, next.saturating_sub(1), time_span(seconds));
+    let error =
+        Error::failed(format!("entries {first} to {last} are missing, and later ones have waited for {waited}"));
     let fix = "bring the disk that holds them; if it is lost, send one back, or run `redoferry resend` at the origin";
     (seconds > SILENCE_SECONDS_MAX).then(|| (Severity::Error, error.fix(fix)))
 }
@@ -125,10 +124,9 @@ fn silence(facts: &NodeFacts, part: &RouteFacts) -> Option<(Severity, Error)> {
         return None;
     }
     let error = Error::failed(format!("entries have waited for {} with no progress", time_span(seconds)));
-    let fix = format!(
-        "check the link, and `redoferry status` at {}; the entries are kept until they are delivered",
-        part.peer(&facts.node)
-    );
+    let peer = part.peer(&facts.node);
+    let fix =
+        format!("check the link, and `redoferry status` at {peer}; the entries are kept until they are delivered");
     // Waiting for a disk that is on its way is normal.
     Some((if part.uses_bundles && !part.is_one_way { Severity::Warning } else { Severity::Error }, error.fix(fix)))
 }
@@ -137,10 +135,8 @@ fn silence(facts: &NodeFacts, part: &RouteFacts) -> Option<(Severity, Error)> {
 fn clock_set_back(facts: &NodeFacts, noted_at: i64) -> Option<Error> {
     let ahead = noted_at.saturating_sub(facts.now_unix_seconds);
     (ahead > AHEAD_SECONDS_MAX).then(|| {
-        Error::failed(format!(
-            "it has not moved since this machine's clock was set back by {} or more",
-            time_span(ahead.unsigned_abs())
-        ))
-        .fix("check the clock; this ends by itself with the next progress, and no data depends on the time")
+        let span = time_span(ahead.unsigned_abs());
+        Error::failed(format!("it has not moved since this machine's clock was set back by {span} or more"))
+            .fix("check the clock; this ends by itself with the next progress, and no data depends on the time")
     })
 }

@@ -123,10 +123,8 @@ fn forecasts_set_what_comes_in_against_what_goes_out() {
         (report.streams[0].seconds_to_drain, report.queues[0].seconds_until_full)
     };
     assert_eq!([forecasts(40.0), forecasts(400.0)], [(Some(100), None), (None, Some(300))]);
-    assert_says(
-        &facts(400.0, 10_000),
-        &["hq: healthy", "not shrinking", "warning: the outbox will be full in about 5 min"],
-    );
+    let filling = facts(400.0, 10_000);
+    assert_says(&filling, &["hq: healthy", "not shrinking", "warning: the outbox will be full in about 5 min"]);
     assert_says(&facts(0.0, 95_000), &["UNHEALTHY", "the outbox is nearly full"]);
 }
 
@@ -204,16 +202,11 @@ fn a_load_shows_its_progress_and_neither_it_nor_a_missing_row_is_healthy() {
 
 #[test]
 fn a_verification_is_unhealthy_only_if_it_ended_with_differences_left() {
+    let differing = Verification { differing_count: 3, ..Verification::default() };
     for (is_finished, was_cancelled, unrepaired_count, expected) in
         [(true, false, 0, true), (true, false, 1, false), (false, false, 1, true), (true, true, 1, true)]
     {
-        let verification = Verification {
-            is_finished,
-            was_cancelled,
-            differing_count: 3,
-            unrepaired_count,
-            ..Verification::default()
-        };
+        let verification = Verification { is_finished, was_cancelled, unrepaired_count, ..differing.clone() };
         let facts = origin(|part| part.verification = Some(verification.clone()));
         assert_eq!(report(&facts).healthy, expected, "{verification:?}");
     }

@@ -68,10 +68,9 @@ fn node_lines(facts: &NodeFacts, report: &Report) -> Vec<String> {
 }
 
 fn capture_lines(activity: &str, capture: &Capture) -> Vec<String> {
-    let lag = if capture.lag_seconds == 0 {
-        "up to date".to_owned()
-    } else {
-        format!("{} behind", time_span(capture.lag_seconds))
+    let lag = match capture.lag_seconds {
+        0 => "up to date".to_owned(),
+        seconds => format!("{} behind", time_span(seconds)),
     };
     let open = count(capture.open_transactions, "open transaction");
     let logs =

@@ -18,7 +18,7 @@ use redoferry_common::{Context, Error, Result};
 use tokio::sync::oneshot;
 
 use sampler::Sampler;
-use server::Answer;
+use server::{Answer, ok, plain};
 use visitor::Visitor;
 
 /// A thread that samples and serves until this is dropped.
@@ -83,19 +83,19 @@ async fn sample_and_serve(listener: TcpListener, config: LiveConfig) -> std::io:
     });
     server::serve(listener, move |path, visitor| {
         let answer = answer(path, visitor, &mut sampler.lock().unwrap_or_else(PoisonError::into_inner));
-        answer.unwrap_or_else(|error| Answer::plain(StatusCode::SERVICE_UNAVAILABLE, format!("unhealthy: {error}")))
+        answer.unwrap_or_else(|error| plain(StatusCode::SERVICE_UNAVAILABLE, format!("unhealthy: {error}")))
     })
     .await
 }
 
 fn answer(path: &str, visitor: &dyn Fn() -> Visitor, sampler: &mut Sampler) -> Result<Answer> {
     Ok(match path {
-        "/" => Answer::ok("text/html; charset=utf-8", page::render(&*sampler.recent()?, &sampler.history, visitor())?),
-        "/metrics" => Answer::ok(metrics::CONTENT_TYPE, metrics::render(&*sampler.recent()?)?),
-        "/healthz" if sampler.recent()?.healthy => Answer::plain(StatusCode::OK, "healthy"),
-        "/healthz" => Answer::plain(StatusCode::SERVICE_UNAVAILABLE, "unhealthy: `redoferry status` says why"),
-        "/page.css" => Answer::ok("text/css; charset=utf-8", include_str!("page.css")),
-        "/refresh.js" => Answer::ok("text/javascript; charset=utf-8", include_str!("refresh.js")),
-        _ => Answer::plain(StatusCode::NOT_FOUND, "not found: there are /, /metrics and /healthz"),
+        "/" => ok("text/html; charset=utf-8", page::render(&*sampler.recent()?, &sampler.history, visitor())?),
+        "/metrics" => ok(metrics::CONTENT_TYPE, metrics::render(&*sampler.recent()?)?),
+        "/healthz" if sampler.recent()?.healthy => plain(StatusCode::OK, "healthy"),
+        "/healthz" => plain(StatusCode::SERVICE_UNAVAILABLE, "unhealthy: `redoferry status` says why"),
+        "/page.css" => ok("text/css; charset=utf-8", include_str!("page.css")),
+        "/refresh.js" => ok("text/javascript; charset=utf-8", include_str!("refresh.js")),
+        _ => plain(StatusCode::NOT_FOUND, "not found: there are /, /metrics and /healthz"),
     })
 }

@@ -26,20 +26,25 @@ const WARN_EVERY: Duration = Duration::from_secs(60);
 const CONTENT_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; \
                               img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-pub(super) struct Answer {
-    pub(super) status: StatusCode,
-    pub(super) content_type: &'static str,
-    pub(super) body: String,
+pub(super) type Answer = Response<String>;
+
+pub(super) fn ok(content_type: &'static str, body: impl Into<String>) -> Answer {
+    let mut answer = Response::new(body.into());
+    let headers = [
+        (header::CONTENT_TYPE, content_type),
+        (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::ALLOW, "GET, HEAD"),
+    ];
+    answer.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    answer
 }
 
-impl Answer {
-    pub(super) fn ok(content_type: &'static str, body: impl Into<String>) -> Self {
-        Self { status: StatusCode::OK, content_type, body: body.into() }
-    }
-
-    pub(super) fn plain(status: StatusCode, line: impl std::fmt::Display) -> Self {
-        Self { status, content_type: "text/plain; charset=utf-8", body: format!("{line}\n") }
-    }
+pub(super) fn plain(status: StatusCode, line: impl std::fmt::Display) -> Answer {
+    let mut answer = ok("text/plain; charset=utf-8", format!("{line}\n"));
+    *answer.status_mut() = status;
+    answer
 }
 
 /// Answers each GET by its path, until the future is dropped.
@@ -60,10 +65,9 @@ pub(super) async fn serve(
         let Ok(permit) = permits.clone().try_acquire_owned() else {
             if warned_at.is_none_or(|at| at.elapsed() >= WARN_EVERY) {
                 warned_at = Some(Instant::now());
-                let error = Error::transient(format!(
-                    "refused a connection from {from}: {CONNECTIONS_MAX} web connections are open"
-                ));
-                tracing::warn!("{}", error.fix("ask less often, or look for what holds connections to `web.listen`"));
+                let message = format!("refused a connection from {from}: {CONNECTIONS_MAX} web connections are open");
+                let fix = "ask less often, or look for what holds connections to `web.listen`";
+                tracing::warn!("{}", Error::transient(message).fix(fix));
             }
             continue;
         };
@@ -71,21 +75,18 @@ pub(super) async fn serve(
         tokio::spawn(async move {
             let _held = permit;
             // A client that is slow or goes away concerns nobody else.
-            let _ = tokio::time::timeout(CONNECTION_TIME_MAX, serve_connection(stream, &*answer)).await;
+            let _ = tokio::time::timeout(CONNECTION_TIME_MAX, serve_one(stream, &*answer)).await;
         });
     }
 }
 
-async fn serve_connection(
-    stream: TcpStream,
-    answer: &impl Fn(&str, &dyn Fn() -> Visitor) -> Answer,
-) -> hyper::Result<()> {
+async fn serve_one(stream: TcpStream, answer: &impl Fn(&str, &dyn Fn() -> Visitor) -> Answer) -> hyper::Result<()> {
     let is_loopback = stream.local_addr().map_or(true, |address| address.ip().to_canonical().is_loopback());
     let ends = stream.peer_addr().ok().zip(stream.local_addr().ok());
     let visitor = || ends.map_or(Visitor::Other, |(peer, own)| Visitor::at(peer, own));
     let service = service_fn(|request| {
         let answer = refusal(&request, is_loopback).unwrap_or_else(|| answer(request.uri().path(), &visitor));
-        std::future::ready(Ok::<_, Infallible>(response(answer)))
+        std::future::ready(Ok::<_, Infallible>(answer))
     });
     let mut http = http1::Builder::new();
     http.keep_alive(false).half_close(true).max_buf_size(REQUEST_BYTES_MAX);
@@ -95,10 +96,10 @@ async fn serve_connection(
 fn refusal<Body>(request: &Request<Body>, is_loopback: bool) -> Option<Answer> {
     let host = request.headers().get(header::HOST);
     if is_loopback && !host.is_none_or(is_localhost_or_address) {
-        return Some(Answer::plain(StatusCode::FORBIDDEN, "unknown host name: ask for localhost or 127.0.0.1"));
+        return Some(plain(StatusCode::FORBIDDEN, "unknown host name: ask for localhost or 127.0.0.1"));
     }
     (![Method::GET, Method::HEAD].contains(request.method()))
-        .then(|| Answer::plain(StatusCode::METHOD_NOT_ALLOWED, "this server changes nothing: use GET"))
+        .then(|| plain(StatusCode::METHOD_NOT_ALLOWED, "this server changes nothing: use GET"))
 }
 
 /// Guards against DNS rebinding, by which a web site points its own name at loopback and then reads the page. Any port
@@ -108,18 +109,4 @@ fn is_localhost_or_address(host: &HeaderValue) -> bool {
         let name = authority.host();
         name.eq_ignore_ascii_case("localhost") || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
     })
-}
-
-fn response(Answer { status, content_type, body }: Answer) -> Response<String> {
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    let headers = [
-        (header::CONTENT_TYPE, content_type),
-        (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::CACHE_CONTROL, "no-store"),
-        (header::ALLOW, "GET, HEAD"),
-    ];
-    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    response
 }

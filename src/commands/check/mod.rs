@@ -15,6 +15,7 @@ use redoferry_oracle::Version;
 use redoferry_oracle::target::SourceDescription;
 use redoferry_queue::{Role, Severity};
 
+use crate::backends::no_target;
 use crate::process::say;
 use crate::roles::is_needed;
 use crate::wording::count;
@@ -94,12 +95,8 @@ fn warning(message: String, fix: impl Into<String>) -> (Severity, Error) {
 
 /// Routes that contradict each other don't load at all.
 fn routes(config: &Config) -> Findings {
-    let idle = || {
-        warning(
-            format!("no route starts at, ends at or passes through {}", config.node),
-            "add a policy whose [[route]] names this node",
-        )
-    };
+    let message = format!("no route starts at, ends at or passes through {}", config.node);
+    let idle = || warning(message, "add a policy whose [[route]] names this node");
     Vec::from_iter((!is_needed(Role::Transport, config)).then(idle))
 }
 
@@ -133,13 +130,9 @@ fn target(config: &Config, sources: &[SourceDescription]) -> Result<Findings> {
                     .fix("create that folder and let this account write to it, or correct `sqlite`")
             })?;
             let fix = "leave out --against: apply creates and alters a SQLite target's tables by itself";
-            Ok(Vec::from_iter(
-                (!sources.is_empty()).then(|| warning("table schemas were not compared".to_owned(), fix)),
-            ))
+            let uncompared = || warning("table schemas were not compared".to_owned(), fix);
+            Ok(Vec::from_iter((!sources.is_empty()).then(uncompared)))
         }
-        Some(Database::Export(_)) | None => {
-            Err(Error::usage("a stream is routed to this node, which has no database to apply it to")
-                .fix("give `connect` or `sqlite` under [apply.database] in redoferry.toml"))
-        }
+        Some(Database::Export(_)) | None => Err(no_target()),
     }
 }

@@ -22,13 +22,11 @@ pub(super) fn check(config: &Config) -> Findings {
             if let LinkKind::Folder { path, .. } = &link.kind {
                 findings.extend(folder(path, peer));
             }
-            findings.push(warning(
-                format!(
-                    "{}: this link has no live connection, so whether {peer} knows this node's key can't be tested",
-                    link.place
-                ),
-                format!("compare nodes.toml at both ends, and after the first bundle see `redoferry status` at {peer}"),
-            ));
+            let message =
+                format!("this link has no live connection, so whether {peer} knows this node's key can't be tested");
+            let fix =
+                format!("compare nodes.toml at both ends, and after the first bundle see `redoferry status` at {peer}");
+            findings.push(warning(format!("{}: {message}", link.place), fix));
         }
     }
     findings

@@ -33,12 +33,10 @@ impl Platform {
 /// Takes `19`, `19c`, `19.10` or `11.2.0.4`.
 pub(super) fn release(text: &str) -> Result<Version> {
     let mut numbers = text.trim_end_matches(char::is_alphabetic).split('.').map(str::parse);
+    let fix = "write it like 11.2, 19.10 or 23";
     match (numbers.next(), numbers.next().unwrap_or(Ok(0))) {
         (Some(Ok(major @ 10..)), Ok(minor)) => Ok(Version { major, minor }),
-        _ => {
-            Err(Error::usage("this is not a release number of Oracle 10 or later")
-                .fix("write it like 11.2, 19.10 or 23"))
-        }
+        _ => Err(Error::usage("this is not a release number of Oracle 10 or later").fix(fix)),
     }
 }
 

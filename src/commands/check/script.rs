@@ -24,13 +24,12 @@ pub(super) fn print(config: &Config, stated: Option<Platform>, only: Option<Part
     // Capture's part may leave the session in another container, so it comes last.
     let parts =
         [(Part::Apply, Role::Apply, &config.apply.database), (Part::Capture, Role::Capture, &config.capture.database)];
-    let logins = parts.into_iter().filter_map(|(part, role, database)| match database {
-        Some(Database::Oracle(login)) if is_needed(role, config) && only.is_none_or(|it| it == part) => {
-            Some((part, login))
-        }
+    let wanted =
+        parts.into_iter().filter(|(part, role, _)| is_needed(*role, config) && only.is_none_or(|it| it == *part));
+    let logins = Vec::from_iter(wanted.filter_map(|(part, _, database)| match database {
+        Some(Database::Oracle(login)) => Some((part, login)),
         _ => None,
-    });
-    let logins: Vec<_> = logins.collect();
+    }));
     let Some((_, first)) = logins.first() else {
         return Err(Error::usage(format!("{} has no such role with an Oracle database", config.node))
             .fix("give `connect` in redoferry.toml, and add a policy whose [[route]] names this node"));

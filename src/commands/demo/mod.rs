@@ -72,10 +72,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     demo.cut_and_recover()?;
     compare_and_sum_up(&demo, &target, options.seed)?;
     if let Some(web) = web {
-        say(format!(
-            "\nhq keeps writing for an hour, and the link is cut from time to time. Watch it at {}",
-            web.url()
-        ))?;
+        let url = web.url();
+        say(format!("\nhq keeps writing for an hour, and the link is cut from time to time. Watch it at {url}"))?;
         say("Ctrl-C ends the demo.")?;
         demo.keep_open()?;
     }
@@ -134,7 +132,7 @@ impl Demo {
     fn keep_open(&mut self) -> Result<()> {
         let mut ticks = 0..OPEN_TICKS_MAX;
         while !self.shutdown.wait(TICK) {
-            self.pair.position_ignoring(CUT_LINK)?;
+            self.pair.position(CUT_LINK)?;
             let tick = ticks.next();
             if tick.is_some_and(|tick| (tick / OPEN_TICKS_PER_PHASE).is_multiple_of(3)) {
                 self.line.cut();
@@ -161,7 +159,7 @@ impl Demo {
         while !is_reached(&self.tick()?) {
             if started.elapsed() > WAIT_MAX {
                 // The link is no longer cut, so any trouble that transport reports is the cause.
-                self.pair.position()?;
+                self.pair.position(None)?;
                 return Err(Error::failed("the changes did not arrive")
                     .fix("check that this machine allows UDP on 127.0.0.1; RUST_LOG=info shows each node's log"));
             }
@@ -175,11 +173,11 @@ impl Demo {
         }
         let mut counts =
             Counts { committed: self.source.totals().changes, link_bytes: self.line.bytes(), ..Counts::default() };
-        if let Some(position) = self.pair.position_ignoring(CUT_LINK)? {
-            let changes_after = |entry| self.pair.outbox().backlog(&position.stream, entry).map(|it| it.changes);
+        if let Some((stream, delivery)) = self.pair.position(CUT_LINK)? {
+            let changes_after = |entry| self.pair.outbox.backlog(&stream, entry).map(|it| it.changes);
             counts.captured = changes_after(0)?;
-            counts.applied = counts.captured.saturating_sub(changes_after(position.delivery.applied())?);
-            counts.applied_scn = position.delivery.receipt.report.applied_through;
+            counts.applied = counts.captured.saturating_sub(changes_after(delivery.applied())?);
+            counts.applied_scn = delivery.receipt.report.applied_through;
         }
         self.screen.show(counts)?;
         Ok(counts)

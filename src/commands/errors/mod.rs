@@ -141,11 +141,8 @@ fn accept(ends: &[RouteEnd]) -> Result<()> {
             say_lines(drifts.iter().map(|drift| format!("{}: accepted that {}", label(end.route), drift.message)))?;
         }
     }
-    say(if is_empty {
-        "No destination reports a difference."
-    } else {
-        "The rows stay as they are, and may differ from the source's."
-    })
+    let accepted = "The rows stay as they are, and may differ from the source's.";
+    say(if is_empty { "No destination reports a difference." } else { accepted })
 }
 
 /// The one chosen stream in which this entry failed.
@@ -154,9 +151,7 @@ fn find<'a>(ends: &'a [RouteEnd], entry: u64) -> Result<(&'a RouteEnd<'a>, Faile
     for end in ends {
         let failed_entries = end.failed_entries()?;
         read_error = read_error.or(failed_entries.read_error);
-        found.extend(
-            failed_entries.listed.into_iter().find(|failed| failed.failure.entry == entry).map(|failed| (end, failed)),
-        );
+        found.extend(failed_entries.listed.into_iter().find(|it| it.failure.entry == entry).map(|it| (end, it)));
     }
     if found.len() > 1 {
         let routes: Vec<_> = found.iter().map(|(end, _)| label(end.route)).collect();

@@ -64,27 +64,21 @@ impl<'a> RouteEnd<'a> {
     pub(super) fn failed_entries(&self) -> Result<FailedEntries> {
         let ApplyReport { failure, parked, parked_count, .. } = self.report()?;
         let held = failure.map(|failure| FailedEntry { state: State::Held, failure });
-        let mut failed_entries =
-            FailedEntries { listed: held.into_iter().collect(), unlisted_count: 0, read_error: None };
+        let mut found = FailedEntries { listed: held.into_iter().collect(), unlisted_count: 0, read_error: None };
         if matches!(self.side, Side::Destination(_)) {
             match parked_and_skipped(&*target_connector(self.config), self.config, &self.route.stream) {
                 Ok(set_aside) => {
-                    failed_entries.listed.extend(set_aside.into_iter().map(
-                        |ParkedTransaction { failure, skip, .. }| FailedEntry {
-                            state: skip.map_or(State::Parked, State::Skipped),
-                            failure,
-                        },
-                    ));
-                    return Ok(failed_entries);
+                    for ParkedTransaction { failure, skip, .. } in set_aside {
+                        found.listed.push(FailedEntry { state: skip.map_or(State::Parked, State::Skipped), failure });
+                    }
+                    return Ok(found);
                 }
-                Err(error) => {
-                    failed_entries.read_error = Some(error.within("cannot read what the target has set aside"))
-                }
+                Err(error) => found.read_error = Some(error.within("cannot read what the target has set aside")),
             }
         }
-        failed_entries.unlisted_count = parked_count.saturating_sub(parked.len() as u64);
-        failed_entries.listed.extend(parked.into_iter().map(|failure| FailedEntry { state: State::Parked, failure }));
-        Ok(failed_entries)
+        found.unlisted_count = parked_count.saturating_sub(parked.len() as u64);
+        found.listed.extend(parked.into_iter().map(|failure| FailedEntry { state: State::Parked, failure }));
+        Ok(found)
     }
 
     pub(super) fn transaction(&self, entry: u64, changes_max: usize) -> Result<TransactionPreview> {

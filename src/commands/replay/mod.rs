@@ -69,7 +69,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     if !works_ahead {
         pair.start_apply()?;
     }
-    let stream = pair.stream().clone();
+    let stream = pair.stream.clone();
     let applied = apply(&mut pair, &shutdown).map_err(|error| error.with_class(Class::Failed));
     let finished = pair.finish();
     let recorded = history::record(&options.into, &stream, &summary.commits, &applied);
@@ -112,24 +112,19 @@ fn remarks(summary: &ExportSummary) -> Vec<Error> {
     let (open, mut remarks) = (summary.open_transactions(), Vec::new());
     if !open.is_empty() {
         let number = count(open.len() as u64, "transaction");
-        remarks.push(
-            Error::failed(format!("not applied: {number} still open at the end of the export: {}", some_of(&open)))
-                .fix("to include what commits later, export up to a later SCN and replay into a new file"),
-        );
+        let message = format!("not applied: {number} still open at the end of the export: {}", some_of(&open));
+        let fix = "to include what commits later, export up to a later SCN and replay into a new file";
+        remarks.push(Error::failed(message).fix(fix));
     }
     if summary.unlisted_rows > 0 {
         let (number, tables) = (count(summary.unlisted_rows, "change"), some_of(&summary.unlisted_tables));
-        remarks.push(
-            Error::failed(format!("not applied: {number} of tables that tables.json doesn't list: {tables}"))
-                .fix("if you want them, add the tables to tables.json and replay into a new file"),
-        );
+        let error = Error::failed(format!("not applied: {number} of tables that tables.json doesn't list: {tables}"));
+        remarks.push(error.fix("if you want them, add the tables to tables.json and replay into a new file"));
     }
     if summary.rows == 0 {
-        remarks.push(
-            Error::failed("the export has no rows, so only its tables were created").fix(
-                "if you expected rows, check the range of SCNs, and that the *.jsonl files are in the same folder as tables.json",
-            ),
-        );
+        let fix = "if you expected rows, check the range of SCNs, and that the *.jsonl files are in the same folder as \
+                   tables.json";
+        remarks.push(Error::failed("the export has no rows, so only its tables were created").fix(fix));
     }
     remarks
 }
@@ -169,9 +164,9 @@ fn capture(pair: &Pair, shutdown: &Shutdown) -> Result<ExportSummary> {
 
 fn apply(pair: &mut Pair, shutdown: &Shutdown) -> Result<()> {
     let bar = progress_bar("applying");
-    while let Some(position) = pair.position()?.filter(|position| !position.is_all_applied()) {
-        bar.set_length(position.stream.head.entry);
-        bar.set_position(position.delivery.applied());
+    while let Some((stream, delivery)) = pair.position(None)?.filter(|(stream, it)| it.applied() < stream.head.entry) {
+        bar.set_length(stream.head.entry);
+        bar.set_position(delivery.applied());
         if shutdown.is_requested() {
             return Err(Error::failed("interrupted; the target may hold the export's first transactions, each whole")
                 .fix("replay into a fresh copy of the file"));

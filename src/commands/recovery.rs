@@ -1,4 +1,4 @@
-//! `redoferry mend`: asks capture to bring destinations back by repairing what differs, and waits for the result.
+//! `redoferry reload` and `mend`, which ask capture to send tables again, or to repair only what differs.
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -12,11 +12,43 @@ use redoferry_queue::Role;
 use crate::origin::{ANSWER_TIMEOUT, Origin, left_unmended, mending_of, unfinished_mend};
 use crate::process::{say, say_lines};
 use crate::queues::poll;
-use crate::selection::{Selection, label, operator_name};
+use crate::selection::{Selection, label, operator_name, table_pattern};
 use crate::wording::count;
 
 #[derive(clap::Args)]
-pub(crate) struct Options {
+pub(crate) struct Reload {
+    #[command(flatten)]
+    selection: Selection,
+    /// Only this table, named as at the source; may be repeated, and may hold a wildcard
+    #[arg(long = "table", value_name = "OWNER.TABLE", value_parser = table_pattern)]
+    tables: Vec<String>,
+    /// Skip the redo that capture has not read, start at the current SCN, and load every table of every policy
+    #[arg(long, conflicts_with_all = ["policy", "to", "tables"])]
+    from_now: bool,
+}
+
+pub(crate) fn reload(folder: &Path, Reload { selection, tables, from_now }: Reload) -> Result<()> {
+    let config = Config::load(folder)?;
+    selection.captured_routes(&config)?;
+    let origin = Origin::open(&config)?;
+    let Selection { policy, to } = selection;
+    let reload = Request::Reload { policy, tables, to, from_now, given_by: operator_name(&config) };
+    let request = origin.outbox.add_request(&reload)?;
+    if !origin.is_running(Role::Capture) {
+        return say("Capture is not running. The request is kept, and the load begins once it runs.");
+    }
+    let Some(Answer::Accepted { notes }) = poll(Some(ANSWER_TIMEOUT), || origin.answer(request))? else {
+        say("Capture has not answered yet. The request is kept; `redoferry status` shows when the load begins.")?;
+        return origin.role_problem(Role::Capture)?.map_or(Ok(()), Err);
+    };
+    say_lines(notes)?;
+    say("The tables are loaded again while changes continue. \
+         Until the load ends, the tables are incomplete at the destination.")?;
+    say("`redoferry wait` shows the progress, and returns when it is done.")
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Mend {
     #[command(flatten)]
     selection: Selection,
     /// Skip the redo that capture has not read, start at the current SCN, and mend every destination of every policy
@@ -24,32 +56,21 @@ pub(crate) struct Options {
     from_now: bool,
 }
 
-pub(crate) fn run(folder: &Path, Options { selection, from_now }: Options) -> Result<ExitCode> {
+pub(crate) fn mend(folder: &Path, Mend { selection, from_now }: Mend) -> Result<ExitCode> {
     let config = Config::load(folder)?;
     let routes = selection.captured_routes(&config)?;
     let mut origin = Origin::open(&config)?;
     let Selection { policy, to } = selection;
     let request =
         origin.outbox.add_request(&Request::Mend { policy, to, from_now, given_by: operator_name(&config) })?;
-    let answer = poll(None, || {
-        let answer = origin.answer(request)?;
-        if answer.is_none() && !origin.is_running(Role::Capture) {
-            origin.warn_once(origin.role_problem(Role::Capture)?);
-        }
-        Ok(answer)
-    })?;
-    if let Some(Answer::Accepted { notes }) = answer {
-        say_lines(notes)?;
-    }
+    origin.await_acceptance(request, None, |origin| !origin.is_running(Role::Capture))?;
     let mut mended = Vec::new();
     for route in routes {
         mended.extend(mending_of(&origin.outbox, route)?.filter(|it| it.request >= request).map(|_| route));
     }
     if mended.is_empty() {
-        say(
-            "No destination is known to be forked, too far behind, detached or held. Name one with --to to mend it anyway.",
-        )?;
-        return Ok(ExitCode::SUCCESS);
+        let nothing = "No destination is known to be forked, too far behind, detached or held.";
+        return say(format!("{nothing} Name one with --to to mend it anyway.")).map(|()| ExitCode::SUCCESS);
     }
     say_lines(mended.iter().map(|route| format!("{}: mending", label(route))))?;
     say("The mend continues if you interrupt this command. `redoferry status` shows its progress.")?;
