@@ -106,13 +106,14 @@ fn purged_and_staged_batches_spent_segments_and_old_state_vanish_when_a_writer_s
     assert_eq!(pieces_found(folder.path(), &secrets), 0);
 }
 
-/// Leaves an outbox of version 1 that has removed the secrets and still holds `kept_bytes` in segment 1.
+/// Leaves an outbox of version 1 that has removed the secrets and still holds `kept_bytes` in a staged batch of stream 1.
 fn outbox_with_leftovers(kept_bytes: usize) -> (tempfile::TempDir, [Vec<u8>; 2]) {
     let ((folder, old), mut random) = (super::migration::version_1(), Rng::with_seed(1));
     let secrets = [100, 50_000].map(|bytes| secret(&mut random, bytes));
-    old.execute("INSERT INTO journal VALUES (1, zeroblob(?))", [kept_bytes as i64]).unwrap();
+    let stage = "INSERT INTO batches VALUES (1, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, zeroblob(?))";
+    old.execute(stage, [kept_bytes as i64]).unwrap();
     old.execute("INSERT INTO journal VALUES (2, ?), (3, ?)", [&secrets[0], &secrets[1]]).unwrap();
-    old.execute_batch("DELETE FROM journal WHERE id > 1").unwrap();
+    old.execute_batch("DELETE FROM journal").unwrap();
     (folder, secrets)
 }
 
@@ -132,6 +133,7 @@ fn a_large_queue_of_version_1_is_rewritten_once_it_has_drained() {
     drop(Outbox::open(folder.path()).unwrap());
     assert!(mark.exists());
     let outbox = Outbox::open(folder.path()).unwrap();
+    outbox.open_stream("stock").unwrap();
     outbox.discard_staged().unwrap();
     scrub::now(&outbox.connection);
     assert_eq!((pieces_found(folder.path(), &secrets), mark.exists()), (0, false));
