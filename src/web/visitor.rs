@@ -25,8 +25,11 @@ impl Visitor {
         if self == Self::Trusted {
             return message.to_owned();
         }
-        let key = message.find(", row (").zip(message.rfind("): ")).filter(|(start, end)| start < end);
-        let rest = key.map_or(message.to_owned(), |(start, end)| [&message[..start], &message[end + 1..]].concat());
+        // A value may hold the text that ends a key. The key is cut out only where its end is beyond doubt.
+        let rest = match message.split_once(", row (").map(|(place, rest)| (place, Vec::from_iter(rest.split("): ")))) {
+            Some((place, parts)) if parts.len() == 2 => format!("{place}: {}", parts[1]),
+            _ => message.to_owned(),
+        };
         match rest.split_once(" = ") {
             Some((before, _)) => format!("{before} … (`redoferry status` shows the rest)"),
             None => rest,
@@ -67,10 +70,15 @@ mod tests {
 
     #[test]
     fn another_user_sees_the_cause_and_no_value() {
-        let held =
-            "held: entry 3, table APP.T, row (NAME = a): secret, PAY = 9): ORA-00001: unique constraint violated";
+        let held = "held: entry 3, table APP.T, row (NAME = secret, PAY = 9): ORA-00001: unique constraint violated";
         assert_eq!(Visitor::Other.shown(held), "held: entry 3, table APP.T: ORA-00001: unique constraint violated");
-        assert!(!Visitor::Other.shown("cannot read row (ID = secret) as of its commit").contains("secret"));
+        for message in [
+            "cannot read row (ID = secret) as of its commit",
+            "held: entry 3, table APP.T, row (NAME = a): secret, PAY = 9): ORA-00001: unique constraint violated",
+            "held: entry 3, table APP.T, row (ID = 9): the target can't hold NOTE = a): secret",
+        ] {
+            assert!(!Visitor::Other.shown(message).contains("secret"), "{message}");
+        }
         assert_eq!(Visitor::Trusted.shown(held), held);
     }
 }

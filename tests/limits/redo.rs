@@ -122,7 +122,9 @@ fn too_many_columns_or_digits_are_refused() {
 
 #[test]
 fn a_statement_past_the_limit_is_given_up() {
-    Export::new().add_long(1, ["insert into T(V) values ('", "x", "')"], 20).is_refused(USUAL_MIB, "is longer than 64 MiB");
+    Export::new()
+        .add_long(1, ["insert into T(V) values ('", "x", "')"], 20)
+        .is_refused(USUAL_MIB, "is longer than 64 MiB");
 }
 
 #[test]
