@@ -20,7 +20,7 @@ pub struct Thread {
     pub logs: Vec<Log>,
     pub is_closed: bool,
     /// Records that have their SCNs, and are not on disk yet.
-    pub(crate) buffer: Vec<Record>,
+    pub buffer: Vec<Record>,
     /// Each open transaction with its strand, which holds the records that are not in the buffer yet.
     pub(crate) open: Vec<(Transaction<String>, Vec<Record>)>,
 }
