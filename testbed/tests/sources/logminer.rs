@@ -8,7 +8,7 @@ use std::sync::Arc;
 use redoferry_capture::source::Source;
 use redoferry_common::Xid;
 use redoferry_common::config::Config;
-use redoferry_logminer::RedoSource;
+use redoferry_logminer::LogMinerSource;
 use redoferry_sim::{Record, code};
 use redoferry_testbed::{OBJECT_ID, Shared};
 
@@ -42,7 +42,7 @@ impl Database for Live {
 
     fn open(&self, config: &Arc<Config>) -> Box<dyn Source> {
         let shared = self.0.clone();
-        Box::new(RedoSource::with_sessions(move || Ok(shared.connect(0)), None, config).unwrap())
+        Box::new(LogMinerSource::with_sessions(move || Ok(shared.connect(0)), None, config).unwrap())
     }
 
     fn run(&mut self, session: u16, statement: Statement) {
@@ -73,7 +73,7 @@ impl Database for Export {
     }
 
     fn open(&self, config: &Arc<Config>) -> Box<dyn Source> {
-        Box::new(RedoSource::export(&self.folder, config).unwrap())
+        Box::new(LogMinerSource::export(&self.folder, config).unwrap())
     }
 
     fn run(&mut self, session: u16, statement: Statement) {
