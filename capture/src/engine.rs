@@ -84,7 +84,8 @@ impl Engine {
         show(self.outbox(), "policy", Severity::Warning, publisher.warning().as_ref())?;
         self.captured += captured;
         self.publisher = Some(publisher);
-        self.source.acknowledge()
+        // The commit stands whatever happens here, so a failure must not refuse a request that it has accepted.
+        self.source.acknowledge().map_err(|error| error.with_class(Class::Transient))
     }
 
     /// Puts a configuration in force. If it is refused, nothing has changed.
