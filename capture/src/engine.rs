@@ -2,6 +2,7 @@
 //!
 //! It decides what goes into each commit of the outbox.
 
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use redoferry_common::config::{Config, InitialSync, Start};
@@ -190,8 +191,8 @@ impl Engine {
     pub fn take_requests(&mut self) -> Result<()> {
         for request in self.outbox().requests::<Request>()? {
             if request.content == Request::Mark {
-                if !self.marks.0.contains_key(&request.id) {
-                    self.marks.0.insert(request.id, None);
+                if let Entry::Vacant(mark) = self.marks.0.entry(request.id) {
+                    mark.insert(None);
                     self.source.recheck();
                 }
                 continue;

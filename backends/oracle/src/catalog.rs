@@ -27,7 +27,6 @@ pub struct CatalogTable {
     pub columns: Vec<CatalogColumn>,
     /// The primary key, or else the shortest unique key whose columns are all NOT NULL.
     pub key: Vec<String>,
-    pub has_primary_key: bool,
     pub is_index_organized: bool,
 }
 
@@ -74,9 +73,9 @@ pub fn table(session: &mut dyn Session, name: &TableName) -> Result<Option<Catal
          ORDER BY INTERNAL_COLUMN_ID"
     );
     let columns: Vec<_> = session.rows(&query, &binds(name))?.iter().map(column).collect();
-    let (key, has_primary_key) = key(session, name, &columns)?;
+    let key = key(session, name, &columns)?;
     let is_index_organized = table.text(0) == "IOT";
-    Ok(Some(CatalogTable { name: name.clone(), columns, key, has_primary_key, is_index_organized }))
+    Ok(Some(CatalogTable { name: name.clone(), columns, key, is_index_organized }))
 }
 
 fn column(row: &Row) -> CatalogColumn {
@@ -104,7 +103,7 @@ fn column(row: &Row) -> CatalogColumn {
     }
 }
 
-fn key(session: &mut dyn Session, table: &TableName, columns: &[CatalogColumn]) -> Result<(Vec<String>, bool)> {
+fn key(session: &mut dyn Session, table: &TableName, columns: &[CatalogColumn]) -> Result<Vec<String>> {
     // A key that was never validated may have duplicates among its older rows.
     let constraints = "SELECT c.CONSTRAINT_NAME, k.COLUMN_NAME FROM ALL_CONSTRAINTS c \
         JOIN ALL_CONS_COLUMNS k ON k.OWNER = c.OWNER AND k.CONSTRAINT_NAME = c.CONSTRAINT_NAME \
@@ -122,10 +121,10 @@ fn key(session: &mut dyn Session, table: &TableName, columns: &[CatalogColumn]) 
         let keys = rows.chunk_by(|a, b| a.text(0) == b.text(0));
         let keys = keys.map(|rows| rows.iter().map(|row| row.text(1).to_owned()).collect::<Vec<_>>());
         if let Some(key) = keys.filter(|key| key.iter().all(|name| is_usable(name, !is_primary))).min_by_key(Vec::len) {
-            return Ok((key, is_primary));
+            return Ok(key);
         }
     }
-    Ok((Vec::new(), false))
+    Ok(Vec::new())
 }
 
 /// Each of an owner's tables with its own object id.

@@ -109,8 +109,7 @@ impl TableEntry {
             type_name: entry.declared,
         };
         let columns = self.columns.into_iter().zip(1..).map(column).collect();
-        let (has_primary_key, is_index_organized) = (!key.is_empty(), self.index_organized);
-        let table = CatalogTable { name, columns, key, has_primary_key, is_index_organized };
+        let table = CatalogTable { name, columns, key, is_index_organized: self.index_organized };
         Ok(Table::new(Layout::from_catalog(table), self.object_ids, 0))
     }
 }
