@@ -1,5 +1,6 @@
 //! Seeded values of any stored type, for checking that the migration writes what today's types read.
 
+use ciborium::Value;
 use redoferry_common::codec::frame;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -23,7 +24,21 @@ pub fn check_migrated<Old: DeserializeOwned, Converted: Serialize, New: Deserial
             length = read;
             let stored = frame::encode_tagged(&convert(old));
             let new: New = frame::decode_tagged(&stored).unwrap_or_else(|error| panic!("{error}"));
-            assert!(frame::encode_tagged(&new).len() >= stored.len(), "a field was passed over");
+            let [before, after] =
+                [stored, frame::encode_tagged(&new)].map(|it| content(&frame::decode_tagged(&it).unwrap()));
+            assert!(after >= before, "a field was passed over");
         }
+    }
+}
+
+/// Counts the values that are not empty, since a type may leave the others out.
+fn content(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => items.iter().map(content).sum(),
+        Value::Map(fields) => fields.iter().map(|(_, field)| content(field)).sum(),
+        Value::Null | Value::Bool(false) => 0,
+        Value::Integer(number) => usize::from(*number != 0.into()),
+        Value::Bytes(bytes) => usize::from(bytes.iter().any(|byte| *byte != 0)),
+        _ => 1,
     }
 }

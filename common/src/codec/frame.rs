@@ -59,7 +59,7 @@ const TAGGED_VERSION: u8 = 2;
 
 /// Frames a piece of stored state as CBOR. Its fields are found by name, so a later release can add and reorder them.
 pub fn encode_tagged<T: Serialize + ?Sized>(state: &T) -> Vec<u8> {
-    let mut cbor = Vec::new();
+    let mut cbor = Vec::with_capacity(512);
     ciborium::into_writer(state, &mut cbor).expect("writing our own types to memory cannot fail");
     encode(TAGGED_VERSION, &[(RECORD_SECTION, &cbor)])
 }

@@ -11,7 +11,7 @@ use crate::tables::Decoded;
 /// The largest XML document or early LOB value that is held in memory. A larger value is read from the table.
 pub(crate) const VALUE_BYTES_MAX: usize = 32 << 20;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct EarlyWrites {
     pub table: TableId,
     /// The value written so far, or NULL if the writes had gaps.

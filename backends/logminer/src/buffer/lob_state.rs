@@ -12,7 +12,7 @@ use crate::sql::{Parsed, RowOp};
 const FULL_PIECE_LENGTH_MIN: u64 = 500;
 
 /// The open statement on a table with LOBs, to which further redo rows may belong.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct LobStatement {
     pub table: TableId,
     pub scn: u64,
@@ -100,12 +100,12 @@ impl LobTarget {
 }
 
 /// A locator that no call has followed yet.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct NewLocator {
     pub rowid: Option<RowId>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct LobState {
     pub statement: Option<LobStatement>,
     pub target: Option<LobTarget>,

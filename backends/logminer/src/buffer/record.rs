@@ -62,7 +62,7 @@ pub(crate) struct Record {
     pub statement_op: Option<RowOp>,
     pub link: Linkage,
     pub action: Action,
-    #[serde(with = "frame::as_wire_bytes")]
+    #[serde(with = "frame::as_wire_bytes", default, skip_serializing_if = "Vec::is_empty")]
     pub before: Vec<Cell>,
     #[serde(with = "frame::as_wire_bytes")]
     pub set: Vec<Cell>,

@@ -60,6 +60,11 @@ impl Observations {
     }
 }
 
+fn is_default<T: Default + PartialEq>(field: &T) -> bool {
+    *field == T::default()
+}
+
+/// Thousands may be saved in each pass, so the fields that are usually empty are left out.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct OpenTransaction {
     pub serial: Serial,
@@ -67,23 +72,32 @@ pub(crate) struct OpenTransaction {
     pub(super) slot: UndoSlot,
     /// `None` if the transaction's START was never read.
     pub start_scn: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) ending: Option<TransactionEnd>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) displaced_at_scn: Option<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     segments: Vec<SegmentId>,
     pub(super) top: Vec<Record>,
     pub(super) top_bytes: usize,
     /// Every table that the transaction has changed, even if the change was undone.
     pub tables: Vec<TableId>,
     /// Tables with an undo row that matched no record. They are in doubt already, so later undo rows are not looked up.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) unmatched_tables: Vec<TableId>,
     /// Whether some WHERE clause lacks its key, so that the coalescer must track rows by ROWID.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub needs_rowids: bool,
     /// The runs of LOB writes that replace the whole value.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub whole_runs: Vec<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(super) lobs: LobState,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) ddl: Vec<DdlRow>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub effects: Vec<DdlEffect>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(super) observations: Observations,
 }
 
