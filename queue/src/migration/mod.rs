@@ -92,9 +92,16 @@ pub(crate) fn run(connection: &mut Connection, queue: Queue) -> SqlResult<()> {
 
 /// A trigger that refuses a record of version 1. An older role may still have the file open during an upgrade, and its
 /// whole transaction must then fail.
-fn guard((table, column): &(&str, &str)) -> String {
+fn guard(&(table, column): &(&str, &str)) -> String {
+    // A trigger on each row of `state` slows a large pass by a sixth. Every commit ends in an update of `journal_head`.
+    let (event, record) = match table {
+        "state" => {
+            ("UPDATE ON journal_head".to_owned(), "(SELECT content FROM state ORDER BY rowid DESC LIMIT 1)".to_owned())
+        }
+        _ => (format!("INSERT ON {table}"), format!("NEW.{column}")),
+    };
     format!(
-        "CREATE TRIGGER {table}_are_tagged BEFORE INSERT ON {table} WHEN substr(NEW.{column}, 1, 1) = x'01'
+        "CREATE TRIGGER {table}_are_tagged BEFORE {event} WHEN substr({record}, 1, 1) = x'01'
          BEGIN SELECT RAISE(ABORT, 'a newer Redoferry has converted this file: restart this role'); END;"
     )
 }

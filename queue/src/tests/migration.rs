@@ -83,3 +83,13 @@ fn rewriting_state_keeps_the_tally_right_and_hides_no_lost_row() {
         assert_eq!(outbox.discard_staged().is_ok(), is_whole);
     }
 }
+
+#[test]
+fn an_older_capture_cannot_commit_a_pass_to_a_converted_outbox() {
+    let (folder, old) = version_1();
+    Outbox::open(folder.path()).unwrap();
+    old.execute_batch("BEGIN").unwrap();
+    old.execute("INSERT OR REPLACE INTO state VALUES ('progress', ?)", [frame::encode_record(&7)]).unwrap();
+    let refusal = old.execute("UPDATE journal_head SET tally = 1", []).unwrap_err();
+    assert!(refusal.to_string().contains("restart this role"), "{refusal}");
+}
