@@ -39,18 +39,12 @@ pub(super) fn follow_policy(stream: &mut Stream, occasion: Occasion, context: &m
     for to in stream.sync.follow_routes(&routed) {
         stream.sync.destination_mut(to).is_joining |= can_load;
     }
-    let has_departed = |it: &&PublishedTable| {
-        let is_suspended = it.phase == Phase::Suspended;
-        // A suspended table may have been dropped while its policy was disabled, with its load unfinished.
-        let is_gone =
-            rule_in(&stream.policy, &it.schema.name).is_none() || is_suspended && context.source.is_dropped(it.id);
-        is_gone && (!is_suspended || stream.sync.loads.owed.contains(&it.id))
+    let has_left_policy = |it: &&PublishedTable| {
+        let is_awaited = it.phase != Phase::Suspended || stream.sync.loads.owed.contains(&it.id);
+        is_awaited && rule_in(&stream.policy, &it.schema.name).is_none()
     };
-    for table in Vec::from_iter(stream.tables.values().filter(has_departed).map(|table| table.id)) {
-        stream.suspend(table);
-        // The destinations are told, so that they await neither the table's load nor its repair.
-        stream.sync.loads.owed.remove(&table);
-        stream.writer.add(ControlEvent::LoadCancelled { table }, context.store)?;
+    for table in Vec::from_iter(stream.tables.values().filter(has_left_policy).map(|table| table.id)) {
+        withdraw(stream, table, context)?;
     }
     let carried = stream.tables.values().filter(|it| it.phase != Phase::Suspended && !it.waits_for_load());
     first_sync::follow_setting(&mut stream.sync, initial_sync, &Vec::from_iter(carried.map(|it| it.id)), &routed);
@@ -64,6 +58,13 @@ pub(super) fn follow_policy(stream: &mut Stream, occasion: Occasion, context: &m
         tracing::warn!("policy {} is reloading tables after an edit; {note}", stream.policy.name);
     }
     Ok(())
+}
+
+/// Takes a table out of the stream, and tells the destinations to await neither its load nor its repair.
+fn withdraw(stream: &mut Stream, table: TableId, context: &mut Context) -> Result<()> {
+    stream.suspend(table);
+    stream.sync.loads.owed.remove(&table);
+    stream.writer.add(ControlEvent::LoadCancelled { table }, context.store)
 }
 
 /// Makes each new or edited table wait to go live. Returns those of which the destinations now lack something.
@@ -112,6 +113,10 @@ fn take_in_tables(
 ///
 /// Tables that wait for a load go live together, so that the load can put parents first.
 pub(super) fn admit_waiting(stream: &mut Stream, context: &mut Context) -> Result<()> {
+    let is_dropped = |id: &TableId| stream.tables[id].phase == Phase::Suspended && context.source.is_dropped(*id);
+    for table in Vec::from_iter(stream.sync.loads.owed.iter().copied().filter(is_dropped)) {
+        withdraw(stream, table, context)?;
+    }
     let is_over =
         |point: JoinPoint| context.published >= point.position && !context.source.holds_transaction_from(point);
     let is_ready = |table: &PublishedTable| table.phase.join_point().is_some_and(is_over);

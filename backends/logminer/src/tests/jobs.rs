@@ -276,6 +276,18 @@ fn a_policy_that_is_enabled_again_is_loaded_once_open_transactions_have_ended() 
 }
 
 #[test]
+fn the_load_of_a_table_that_is_dropped_is_cancelled_without_a_restart() {
+    let mut rig = with_rows("", LOADED_T, 20_000);
+    rig.work();
+    rig.shared
+        .server()
+        .database
+        .script(0, &[(code::START, 0, ""), (code::DDL, OBJECT_ID, "drop table t"), (code::COMMIT, 0, "")]);
+    rig.engine.pass().unwrap();
+    assert_eq!(rig.node.lines().last().unwrap(), "LoadCancelled { table: TableId(0) }");
+}
+
+#[test]
 fn a_policy_that_is_disabled_gives_up_its_load() {
     let mut rig = with_rows("", LOADED_T, 20_000);
     rig.work();
