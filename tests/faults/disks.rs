@@ -131,7 +131,7 @@ fn a_full_or_read_only_medium_is_named_and_outlasted() {
             disk.make_room();
             workload.await_flow();
             disk.remount("ro");
-            hq.await_status(0, &["Read-only file system", "mount a disk that can be written"]);
+            hq.await_status(0, &["Read-only file system", "mount a writable disk"]);
             disk.remount("rw");
             workload.await_flow();
         });
