@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use memchr::memmem;
-use redoferry_capture::source::{LiveTables, RowAction, RowChange, RowId, RowOp, overlaid};
+use redoferry_capture::source::{LiveTables, RowAction, RowChange, RowId, RowOp, overlaid, overlay};
 use redoferry_common::{Cell, DataType, Error, LOB_PIECE_BYTES, Op, Result, TableId, Value};
 use redoferry_oracle::{Flow, Select, Session, values};
 
@@ -162,12 +162,7 @@ fn try_merge(pending: &mut RowChange, change: &RowChange) -> bool {
     }
     match change.action {
         RowAction::Apply(Op::Update) if is_row => {
-            for cell in change.set.iter().cloned() {
-                match pending.set.iter_mut().find(|known| known.column == cell.column) {
-                    Some(known) => *known = cell,
-                    None => pending.set.push(cell),
-                }
-            }
+            overlay(&mut pending.set, &change.set);
             true
         }
         RowAction::Apply(Op::LobAppend) if is_row || matches!(pending.action, RowAction::Apply(Op::LobAppend)) => {

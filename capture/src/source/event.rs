@@ -95,11 +95,16 @@ pub struct RowId(#[serde(with = "serde_bytes")] pub [u8; 18]);
 /// The row's cells after the new values are set.
 pub fn overlaid(before: &[Cell], set: &[Cell]) -> Vec<Cell> {
     let mut cells = before.to_vec();
+    overlay(&mut cells, set);
+    cells
+}
+
+/// Sets the new values in a row's cells.
+pub fn overlay(cells: &mut Vec<Cell>, set: &[Cell]) {
     for cell in set.iter().cloned() {
         match cells.iter_mut().find(|known| known.column == cell.column) {
             Some(known) => *known = cell,
             None => cells.push(cell),
         }
     }
-    cells
 }

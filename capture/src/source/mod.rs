@@ -8,7 +8,7 @@ mod store;
 mod view;
 
 pub use doubt::{Doubt, advise_for_export, doubt, doubt_unless_transient, log_lost, restart_fix};
-pub use event::{Author, Event, RowAction, RowChange, RowId, RowOp, SchemaChange, overlaid};
+pub use event::{Author, Event, RowAction, RowChange, RowId, RowOp, SchemaChange, overlaid, overlay};
 pub use interface::{
     Catalog, FEEDBACK_COLUMNS, FeedbackRow, Holdings, JoinPoint, ReadProgress, RereadTable, Source, SourceTable,
 };
