@@ -219,10 +219,11 @@ impl Tables {
         };
         let same_name = self.records.all().iter().filter(|(other, record)| **other != id && has_same_name(record));
         let mut displaced = Vec::from_iter(same_name.map(|(other, _)| *other));
-        if displaced.is_empty() || !target.has_table(&taken)? {
+        let renamed = self.records.get(id).filter(|own| own.schema.name != schema.name && own.target != taken);
+        if displaced.is_empty() && renamed.is_none() || !target.has_table(&taken)? {
             return Ok(());
         }
-        if let Some(own) = self.records.get(id).filter(|own| own.schema.name != schema.name && own.target != taken)
+        if let Some(own) = renamed
             && target.has_table(&own.target)?
         {
             displaced.push(id);

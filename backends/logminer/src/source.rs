@@ -20,7 +20,7 @@ use crate::emitter::{Context, Emitter};
 use crate::export::{ExportProgress, ExportReader, ExportSummary};
 use crate::live::{LiveReader, LogMiner};
 use crate::reader::RedoReader;
-use crate::tables::{CharacterSet, TableRegistry};
+use crate::tables::{CharacterSet, DdlEffect, TableRegistry};
 
 pub struct LogMinerSource {
     reader: Box<dyn RedoReader>,
@@ -166,9 +166,13 @@ impl Catalog for LogMinerSource {
         // A renamed table is still registered under its old name, so it is found by its object id.
         let former_ids = Vec::from_iter(found.iter().map(|table| self.tables.with_same_object(table)));
         let named = self.tables.captured().filter(|table| is_selected(&table.layout.name)).map(|table| table.id);
-        for id in Vec::from_iter(former_ids.iter().flatten().copied().chain(named)) {
-            self.tables.retire(id);
-        }
+        let retired = Vec::from_iter(former_ids.iter().flatten().copied().chain(named));
+        // The catalog is newer than DDL that waits to be yielded, which would put an older layout back.
+        self.buffer.forget_effects(|effect| match effect {
+            DdlEffect::Created(_, layout) | DdlEffect::Altered(_, layout) if is_selected(&layout.name) => true,
+            _ => effect.table(&self.tables).is_some_and(|id| is_selected(&self.tables.get(id).layout.name)),
+        });
+        retired.into_iter().for_each(|id| self.tables.retire(id));
         let register = |(table, former_id)| {
             let id = self.tables.register(table);
             RereadTable { table: self.tables.get(id).to_source_table(), former_id }
@@ -177,7 +181,10 @@ impl Catalog for LogMinerSource {
     }
 
     fn tables(&self) -> Vec<SourceTable> {
-        self.tables.captured().map(|table| table.to_source_table()).collect()
+        // A table whose CREATE waits to be yielded comes in through that event. Until then another may have its name.
+        let effects = self.buffer.iter().flat_map(|transaction| &transaction.effects);
+        let unborn = Vec::from_iter(effects.filter_map(DdlEffect::created_table));
+        self.tables.captured().filter(|it| !unborn.contains(&it.id)).map(|table| table.to_source_table()).collect()
     }
 
     fn is_dropped(&self, table: TableId) -> bool {

@@ -7,7 +7,7 @@ use redoferry_common::{ControlEvent, Digests, Result, TableId};
 
 use super::reload::{is_stuck, reload, reset};
 use super::{Context, Phase, Projection, PublishedTable, Stream};
-use crate::source::{JoinPoint, Source, SourceTable, rule_in};
+use crate::source::{JoinPoint, Source, SourceTable, Store, rule_in};
 use crate::sync::{Audience, TableEvent, first_sync};
 
 /// Stands in the sync log where an operator's name would.
@@ -44,7 +44,7 @@ pub(super) fn follow_policy(stream: &mut Stream, occasion: Occasion, context: &m
         is_awaited && rule_in(&stream.policy, &it.schema.name).is_none()
     };
     for table in Vec::from_iter(stream.tables.values().filter(has_left_policy).map(|table| table.id)) {
-        withdraw(stream, table, context)?;
+        withdraw(stream, table, context.store)?;
     }
     let carried = stream.tables.values().filter(|it| it.phase != Phase::Suspended && !it.waits_for_load());
     first_sync::follow_setting(&mut stream.sync, initial_sync, &Vec::from_iter(carried.map(|it| it.id)), &routed);
@@ -61,10 +61,10 @@ pub(super) fn follow_policy(stream: &mut Stream, occasion: Occasion, context: &m
 }
 
 /// Takes a table out of the stream, and tells the destinations to await neither its load nor its repair.
-fn withdraw(stream: &mut Stream, table: TableId, context: &mut Context) -> Result<()> {
+pub(super) fn withdraw(stream: &mut Stream, table: TableId, store: &mut Store) -> Result<()> {
     stream.suspend(table);
     stream.sync.loads.owed.remove(&table);
-    stream.writer.add(ControlEvent::LoadCancelled { table }, context.store)
+    stream.writer.add(ControlEvent::LoadCancelled { table }, store)
 }
 
 /// Makes each new or edited table wait to go live. Returns those of which the destinations now lack something.
@@ -115,7 +115,7 @@ fn take_in_tables(
 pub(super) fn admit_waiting(stream: &mut Stream, context: &mut Context) -> Result<()> {
     let is_dropped = |id: &TableId| stream.tables[id].phase == Phase::Suspended && context.source.is_dropped(*id);
     for table in Vec::from_iter(stream.sync.loads.owed.iter().copied().filter(is_dropped)) {
-        withdraw(stream, table, context)?;
+        withdraw(stream, table, context.store)?;
     }
     let is_over =
         |point: JoinPoint| context.published >= point.position && !context.source.holds_transaction_from(point);

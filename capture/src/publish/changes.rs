@@ -91,6 +91,7 @@ pub(super) fn roll_back(stream: &mut Stream, tables: &[TableId], context: &mut C
 
 pub(super) fn commit(stream: &mut Stream, tables: &[TableId], context: &mut Context) -> Result<()> {
     let commit = stream.writer.commit;
+    stream.sync.note_commit(tables, commit.position);
     if !stream.reselects.is_empty() {
         let send = &mut |change| stream.writer.add_change(change, context.store);
         stream.reselects.run(&mut *context.source.snapshot(commit.position)?, &stream.views, send)?;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use redoferry_common::config::{Config, Start};
 use redoferry_common::{ControlEvent, Error, Result, TableId, shell_word};
 
+use super::admission::withdraw;
 use super::reload::{is_stuck, reload, reset};
 use super::schema_changes::refuse_revealing_rename;
 use super::selection::Selection;
@@ -124,7 +125,9 @@ impl RequestWork<'_> {
             for RereadTable { table, former_id } in &tables {
                 former_id.map_or(Ok(()), |id| refuse_revealing_rename(stream, id, &table.schema, source))?;
             }
-            stream.carried().iter().filter(|(id, _)| source.is_dropped(*id)).for_each(|(id, _)| stream.suspend(*id));
+            for (id, _) in stream.carried().into_iter().filter(|(id, _)| source.is_dropped(*id)) {
+                withdraw(stream, id, self.context.store)?;
+            }
             for RereadTable { table, .. } in &tables {
                 let Some(rule) = rule_in(&stream.policy, &table.schema.name) else { continue };
                 let projection = Projection::of(rule, table.id, &table.schema, source);

@@ -81,6 +81,9 @@ impl JobKind {
         if self == Self::Load {
             return advance_loads(sync, subscribers, sender);
         }
+        if self == Self::Verify {
+            sync.newest_digests_at = sender.reader.position();
+        }
         let due = Vec::from_iter(subscribers.deliveries.iter().filter(|it| self.is_due_for(it, sync, subscribers)));
         for delivery in due {
             let destination = sync.destination_mut(&delivery.destination);

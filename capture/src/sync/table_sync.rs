@@ -52,6 +52,8 @@ pub(crate) struct TableSync {
     /// The newest entries of probes and loads.
     pub(super) newest_entries: NewestEntries,
     pub heartbeats: Heartbeats,
+    /// The position at which the newest digests were read.
+    pub(super) newest_digests_at: LogPosition,
     #[serde(skip)]
     pub is_changed: bool,
 }
@@ -277,6 +279,19 @@ impl TableSync {
         let through = self.heartbeats.take_due(began, published)?;
         self.is_changed = true;
         Some(ControlEvent::Heartbeat { through })
+    }
+
+    /// Has tables compared again after a commit that digests showed before the stream had it, since those were wrong.
+    pub(crate) fn note_commit(&mut self, tables: &[TableId], position: LogPosition) {
+        if position > self.newest_digests_at {
+            return;
+        }
+        for destination in self.destinations.values_mut() {
+            let is_compared = |table: &TableId| destination.verifier.as_ref().is_some_and(|it| it.may_misjudge(*table));
+            let misjudged = Vec::from_iter(tables.iter().copied().filter(is_compared));
+            destination.apply(TableEvent::Suspected, misjudged);
+        }
+        self.is_changed = true;
     }
 
     /// Notes that rows were read at this position outside any job, so that a heartbeat follows them.

@@ -92,6 +92,11 @@ impl Verifier {
         Some(if is_repairing { TableState::Repairing } else { TableState::Comparing })
     }
 
+    /// Whether a digest of the table that was read too early has been, or may yet be, taken for a difference.
+    pub(super) fn may_misjudge(&self, table: TableId) -> bool {
+        self.state_of(table).is_some() || self.summary.unrepaired_count > 0
+    }
+
     pub(super) fn cancel(&mut self) {
         if !self.summary.is_finished {
             self.summary.was_cancelled = true;

@@ -7,6 +7,7 @@ use redoferry_capture::source::{Store, log_lost, restart_fix};
 use redoferry_common::{Commit, Result, Xid};
 
 use super::transaction::{OpenTransaction, Serial, TransactionEnd, UndoSlot};
+use crate::tables::DdlEffect;
 
 /// Above this much memory, the records of every transaction are spilled to disk.
 const MEMORY_BYTES_MAX: usize = 24 << 20;
@@ -188,6 +189,14 @@ impl TransactionBuffer {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &OpenTransaction> {
         self.transactions.values()
+    }
+
+    /// Drops the effects of DDL that has committed and is not yet yielded, as far as they pass the test.
+    pub(crate) fn forget_effects(&mut self, is_meant: impl Fn(&DdlEffect) -> bool) {
+        for transaction in self.transactions.values_mut().filter(|it| it.effects.iter().any(&is_meant)) {
+            transaction.effects.retain(|effect| !is_meant(effect));
+            self.changed.insert(transaction.serial);
+        }
     }
 
     /// Up to `most` open transactions, oldest first.

@@ -49,6 +49,10 @@ impl DdlEffect {
         }
     }
 
+    pub(crate) fn created_table(&self) -> Option<TableId> {
+        if let Self::Created(id, _) = self { Some(*id) } else { None }
+    }
+
     pub(crate) fn changes_layout(&self) -> bool {
         matches!(self, Self::Created(..) | Self::Altered(..) | Self::Dropped(_))
     }
