@@ -92,7 +92,7 @@ fn the_keys_of_links_policies_and_routes_keep_their_meaning() {
     };
     let (full, least) = (config.policy_named("full@ship-7").unwrap(), config.policy_named("least").unwrap());
     assert_eq!(terms(full), (Mode::Sync, OnError::Overwrite, DdlMode::Apply, hours(2), [true; 3]));
-    assert_eq!(terms(least), (Mode::Async, OnError::Hold, DdlMode::Hold, Duration::from_secs(1), [false; 3]));
+    assert_eq!(terms(least), (Mode::Async, OnError::Hold, DdlMode::Add, Duration::from_secs(1), [false; 3]));
     assert!(least.enabled && least.operations.mirrors() && full.operations.commit && full.operations.rollback);
     let stock = TableName::new("APP", "Stock");
     let rule = full.rule_for(&stock).unwrap();

@@ -7,7 +7,7 @@ use redoferry_common::{ControlEvent, Digests, Result, TableId};
 
 use super::reload::{is_stuck, reload, reset};
 use super::{Context, Phase, Projection, PublishedTable, Stream};
-use crate::source::{JoinPoint, Source, SourceTable, Store, rule_in};
+use crate::source::{JoinPoint, Source, SourceTable, Store};
 use crate::sync::{Audience, TableEvent, first_sync};
 
 /// Stands in the sync log where an operator's name would.
@@ -41,7 +41,7 @@ pub(super) fn follow_policy(stream: &mut Stream, occasion: Occasion, context: &m
     }
     let has_left_policy = |it: &&PublishedTable| {
         let is_awaited = it.phase != Phase::Suspended || stream.sync.loads.owed.contains(&it.id);
-        is_awaited && rule_in(&stream.policy, &it.schema.name).is_none()
+        is_awaited && stream.policy.capturing_rule(&it.schema.name).is_none()
     };
     for table in Vec::from_iter(stream.tables.values().filter(has_left_policy).map(|table| table.id)) {
         withdraw(stream, table, context.store)?;
@@ -78,7 +78,7 @@ fn take_in_tables(
     for table in source.tables() {
         let known = stream.tables.get(&table.id).cloned();
         let schema = known.as_ref().filter(|it| it.phase != Phase::Suspended).map_or(&table.schema, |it| &it.schema);
-        let Some(rule) = rule_in(&stream.policy, &schema.name) else { continue };
+        let Some(rule) = stream.policy.capturing_rule(&schema.name) else { continue };
         let (projection, point) = (Projection::of(rule, table.id, schema, source), occasion.join_point(&table, source));
         projection.view(table.id, schema, rule)?;
         let needs_more = |older: &Projection| {

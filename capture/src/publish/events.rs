@@ -7,7 +7,7 @@ use redoferry_queue::Severity;
 use super::publisher::APPLY_WRITES_HERE_STATE;
 use super::{Context, Occasion, Publisher, Stream, changes, schema_changes};
 use crate::reports::show;
-use crate::source::{Author, Event, LiveTables, RowChange, doubt, rule_in};
+use crate::source::{Author, Event, LiveTables, RowChange, doubt};
 
 /// Publishes every event. After an error, `open` is the transaction that it was in, if any.
 pub(crate) fn publish_events(
@@ -61,7 +61,7 @@ fn publish_change(streams: &mut [Stream], change: RowChange, context: &mut Conte
 /// Takes in tables that have appeared, like tables that are added to a policy.
 fn take_in(names: &[TableName], publisher: &mut Publisher, context: &mut Context) -> Result<()> {
     let without_sync = || publisher.config.captured_policies().filter(|it| it.initial_sync == InitialSync::Never);
-    match names.iter().find(|name| without_sync().any(|policy| rule_in(policy, name).is_some())) {
+    match names.iter().find(|name| without_sync().any(|policy| policy.capturing_rule(name).is_some())) {
         Some(name) => Err(doubt(name, "its changes were not captured until now, and `initial_sync` is false")),
         None => publisher.follow_policies(Occasion::UnderWay, context),
     }

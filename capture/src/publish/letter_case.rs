@@ -6,7 +6,7 @@ use redoferry_common::config::Policy;
 use redoferry_common::{Cell, Class, Error, LogPosition, Result, RowFilter, TableId, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::source::{SnapshotReader, Source, TableView, Views, rule_in};
+use crate::source::{SnapshotReader, Source, TableView, Views};
 
 #[derive(Default, Serialize, Deserialize)]
 struct Watch {
@@ -106,7 +106,7 @@ impl LetterCases {
     pub(super) fn warning(&self, policy: &Policy, views: &Views) -> Option<Error> {
         self.watches.iter().find_map(|(table, watch)| {
             let view = views.get(table)?;
-            Some(watch.warning(view)?.within(&rule_in(policy, &view.schema.name)?.place))
+            Some(watch.warning(view)?.within(&policy.capturing_rule(&view.schema.name)?.place))
         })
     }
 }

@@ -3,7 +3,7 @@
 use redoferry_common::config::{Config, Route, TableRule};
 use redoferry_common::{Cell, Error, RowFilter, StreamName, admits};
 
-use crate::source::{TableView, rule_in};
+use crate::source::TableView;
 
 /// A stream that writes rows of the table at this node.
 pub(super) struct Inbound {
@@ -24,7 +24,7 @@ pub(super) struct Owners {
 impl Owners {
     pub(super) fn of(config: &Config, policy: &str, destinations: &[String], view: &TableView) -> Self {
         let name = &view.schema.name;
-        let Some(rule) = config.policy_named(policy).and_then(|policy| rule_in(policy, name)) else {
+        let Some(rule) = config.policy_named(policy).and_then(|policy| policy.capturing_rule(name)) else {
             return Self::default();
         };
         let target = rule.target_of(name);

@@ -12,7 +12,7 @@ use super::selection::Selection;
 use super::{Context, Occasion, Phase, Projection, Publisher};
 use crate::progress::{Progress, Stop};
 use crate::requests::Request;
-use crate::source::{RereadTable, Source, rule_in};
+use crate::source::{RereadTable, Source};
 use crate::sync::{ForeignKeys, Mode};
 
 /// Refuses a task that reads tables, if the source has none.
@@ -119,7 +119,8 @@ impl RequestWork<'_> {
         let (selection, source) = (&self.selection, &mut *self.context.source);
         let policies = || self.publisher.config.captured_policies().filter(|policy| selection.takes_policy(policy));
         let rules = Vec::from_iter(policies().flat_map(|it| &it.tables).filter(|it| selection.may_meet(&it.pattern)));
-        let is_selected = |name: &_| selection.takes(name) && policies().any(|policy| rule_in(policy, name).is_some());
+        let is_selected =
+            |name: &_| selection.takes(name) && policies().any(|policy| policy.capturing_rule(name).is_some());
         let tables = source.reread(&rules, &is_selected)?;
         for stream in &mut self.publisher.streams {
             for RereadTable { table, former_id } in &tables {
@@ -129,7 +130,7 @@ impl RequestWork<'_> {
                 withdraw(stream, id, self.context.store)?;
             }
             for RereadTable { table, .. } in &tables {
-                let Some(rule) = rule_in(&stream.policy, &table.schema.name) else { continue };
+                let Some(rule) = stream.policy.capturing_rule(&table.schema.name) else { continue };
                 let projection = Projection::of(rule, table.id, &table.schema, source);
                 stream.put(table.id, &table.schema, projection, Phase::Waiting(occasion.join_point(table, source)));
             }

@@ -3,7 +3,7 @@
 use redoferry_common::{Chunk, ChunkPurpose, ControlEvent, Entry, Error, LogPosition, Result, TableId, TableSchema};
 
 use super::{Context, Phase, Projection, Stream};
-use crate::source::{Catalog, SchemaChange, Store, doubt, rule_in};
+use crate::source::{Catalog, SchemaChange, Store, doubt};
 use crate::sync::first_sync;
 
 /// `position` is that of the changes' commit.
@@ -21,7 +21,7 @@ pub(super) fn publish_all(
 
 fn publish(stream: &mut Stream, change: &SchemaChange, position: LogPosition, context: &mut Context) -> Result<()> {
     match change {
-        SchemaChange::Created(_, schema) if rule_in(&stream.policy, &schema.name).is_none() => {}
+        SchemaChange::Created(_, schema) if stream.policy.capturing_rule(&schema.name).is_none() => {}
         SchemaChange::Created(table, schema) => {
             let had_rows = stream.tables.contains_key(table);
             stream.announce(*table, schema, context)?;
@@ -50,7 +50,7 @@ fn publish(stream: &mut Stream, change: &SchemaChange, position: LogPosition, co
 
 fn alter(stream: &mut Stream, table: TableId, schema: &TableSchema, context: &mut Context) -> Result<()> {
     refuse_revealing_rename(stream, table, schema, context.source)?;
-    let rule = rule_in(&stream.policy, &schema.name);
+    let rule = stream.policy.capturing_rule(&schema.name);
     match stream.tables.get(&table) {
         _ if stream.views.contains_key(&table) => stream.announce(table, schema, context)?,
         Some(known) => {
@@ -77,7 +77,8 @@ pub(super) fn refuse_revealing_rename(
     catalog: &dyn Catalog,
 ) -> Result<()> {
     let Some(old_name) = stream.tables.get(&table).map(|known| &known.schema.name) else { return Ok(()) };
-    let Some((old, new)) = rule_in(&stream.policy, old_name).zip(rule_in(&stream.policy, &schema.name)) else {
+    let Some((old, new)) = stream.policy.capturing_rule(old_name).zip(stream.policy.capturing_rule(&schema.name))
+    else {
         return Ok(());
     };
     let projection = |rule| Projection::of(rule, table, schema, catalog);

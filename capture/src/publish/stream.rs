@@ -14,7 +14,7 @@ use super::lost_handovers::LostHandovers;
 use super::reselect::Reselects;
 use super::table::{Phase, Projection, PublishedTable};
 use crate::reports::{policy_state, schemas_prefix, state_name};
-use crate::source::{Catalog, Source, Store, TableView, Views, rule_in};
+use crate::source::{Catalog, Source, Store, TableView, Views};
 use crate::sync::{Routing, SnapshotSender, Subscribers, TableState, TableSync};
 use crate::writer::{Captured, StreamWriter};
 
@@ -80,7 +80,7 @@ impl Stream {
             routing,
         };
         for table in tables.iter().filter(|table| table.phase == Phase::Live) {
-            if let Some(rule) = rule_in(policy, &table.schema.name) {
+            if let Some(rule) = policy.capturing_rule(&table.schema.name) {
                 stream.put_view(table.id, &table.schema, rule, source)?;
             }
         }
@@ -123,7 +123,7 @@ impl Stream {
     /// The view of a table that need not be live. `None` if the policy no longer names it.
     pub(super) fn view_of(&self, table: TableId) -> Result<Option<TableView>> {
         let PublishedTable { schema, projection, .. } = &self.tables[&table];
-        rule_in(&self.policy, &schema.name).map(|rule| projection.view(table, schema, rule)).transpose()
+        self.policy.capturing_rule(&schema.name).map(|rule| projection.view(table, schema, rule)).transpose()
     }
 
     pub(super) fn carried_schemas(&self) -> Result<Vec<(TableId, TableSchema)>> {
@@ -200,7 +200,7 @@ impl Stream {
 
     /// Makes a table live with this schema, and tells the destinations if that changes what they see.
     pub(super) fn announce(&mut self, table: TableId, schema: &TableSchema, context: &mut Context) -> Result<()> {
-        let Some(rule) = rule_in(&self.policy, &schema.name).cloned() else {
+        let Some(rule) = self.policy.capturing_rule(&schema.name).cloned() else {
             let old_name = self.views.get(&table).map_or(&schema.name, |view| &view.schema.name);
             let (new_name, policy) = (&schema.name, &self.policy.name);
             let message = format!("{old_name} was renamed to {new_name}, which policy {policy} doesn't name");

@@ -14,4 +14,4 @@ pub use interface::{
 };
 pub use snapshot::{Flow, LobPieces, RangeScan, SnapshotReader, SnapshotRow};
 pub use store::Store;
-pub use view::{LiveTables, TableView, Views, rule_in, rules_for};
+pub use view::{LiveTables, TableView, Views, rules_for};

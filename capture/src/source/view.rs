@@ -1,17 +1,12 @@
 //! What one policy sees of one table: which columns, which rows, which operations.
 
 use foldhash::HashMap;
-use redoferry_common::config::{Config, Operations, Policy, TableRule};
+use redoferry_common::config::{Config, Operations, TableRule};
 use redoferry_common::{Cell, Error, Key, Result, RowFilter, TableId, TableName, TableSchema, Value, admits};
-
-/// The policy's rule for a table. A wildcard never takes in the tables that Redoferry keeps for itself.
-pub fn rule_in<'a>(policy: &'a Policy, name: &TableName) -> Option<&'a TableRule> {
-    policy.rule_for(name).filter(|rule| !rule.pattern.is_wildcard() || !name.name.starts_with("REDOFERRY_"))
-}
 
 /// The rules of every policy that captures a table of this name.
 pub fn rules_for<'a>(config: &'a Config, name: &'a TableName) -> impl Iterator<Item = &'a TableRule> {
-    config.captured_policies().filter_map(|policy| rule_in(policy, name))
+    config.captured_policies().filter_map(|policy| policy.capturing_rule(name))
 }
 
 #[derive(Clone)]

@@ -25,7 +25,7 @@ pub use live::LiveConfig;
 pub use machine::{ApplySettings, CaptureSettings, Database, Driver, OracleLogin, QueueSettings, Start};
 pub use names::{TablePattern, identifier, own_name, upper_case};
 pub use nodes::Node;
-pub use policy::{DdlMode, InitialSync, Mode, OnError, Operations, Policy, TableRule};
+pub use policy::{DdlMode, InitialSync, Mode, OnDoubt, OnDrift, OnError, Operations, Policy, TableRule};
 pub use routes::Route;
 pub use units::{address, duration};
 
@@ -189,7 +189,7 @@ impl Config {
                     true => TableName::new(&rule.pattern.name.owner, &table.name),
                     false => rule.pattern.name.clone(),
                 };
-                rule.target_of(&source) == *table && policy.rule_for(&source) == Some(rule)
+                rule.target_of(&source) == *table && policy.capturing_rule(&source) == Some(rule)
             };
             Some((route, policy.tables.iter().find(leads_here)?))
         })
@@ -199,7 +199,7 @@ impl Config {
     pub fn owned_parts_of<'a>(&'a self, node: &'a str, table: &'a TableName) -> impl Iterator<Item = &'a TableRule> {
         let own = self.routes.iter().filter(move |route| route.stream.origin == node);
         let policies = BTreeSet::from_iter(own.map(|route| route.stream.policy.as_str()));
-        let rules = policies.into_iter().filter_map(move |name| self.policy_named(name)?.rule_for(table));
+        let rules = policies.into_iter().filter_map(move |name| self.policy_named(name)?.capturing_rule(table));
         rules.filter(|rule| !rule.rows.is_empty())
     }
 }

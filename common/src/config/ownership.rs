@@ -73,10 +73,10 @@ impl Claim<'_> {
             && !self.rule.rows.iter().any(is_disjoint)
     }
 
-    /// Whether this is a wildcard, and its policy gives the one table that is meant a rule of its own.
+    /// Whether this is a wildcard, and its policy excludes the one table that is meant or gives it a rule of its own.
     fn is_overridden_for(&self, meant: &TablePattern) -> bool {
         let at_source = TableName::new(&self.rule.pattern.name.owner, &meant.name.name);
-        self.tables.is_wildcard() && !meant.is_wildcard() && self.policy.rule_for(&at_source) != Some(self.rule)
+        self.tables.is_wildcard() && !meant.is_wildcard() && self.policy.capturing_rule(&at_source) != Some(self.rule)
     }
 }
 

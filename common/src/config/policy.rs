@@ -44,10 +44,31 @@ pub enum OnError {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DdlMode {
+    /// Applies what loses nothing, such as a new or wider column, and holds for the rest.
+    Add,
     Hold,
     Apply,
     Ignore,
 }
+
+/// What follows when the changes sent can't keep a table exact.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnDoubt {
+    Resync,
+    /// The policy's destinations hold there, until an operator lets them go on.
+    Stop,
+}
+
+/// What follows a difference that no doubt explains.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnDrift {
+    Report,
+    Repair,
+}
+
+/// How the names begin of the tables that Oracle and Redoferry make for themselves in users' schemas.
+const SCRATCH_PREFIXES: &str = "REDOFERRY_ AQ$_ BIN$ CMP3$ CMP4$ DBMS_TABCOMP_TEMP_ DR$ ERR$DP ET$ MDRT_ MDXT_ MLOG$_ \
+    ORA_TEMP_ RUPD$_ SYS_EXPORT_ SYS_FBA_ SYS_IMPORT_ SYS_IOT_OVER_ SYS_JOURNAL_ SYS_SQL_FILE_ SYS_TEMP_FBT";
 
 /// What becomes of the rows that a table has when it comes into a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,7 +95,12 @@ pub struct Policy {
     pub cycle: Duration,
     pub on_error: OnError,
     pub ddl: DdlMode,
+    pub on_doubt: OnDoubt,
+    pub on_drift: OnDrift,
+    /// `None` for never.
+    pub verify_every: Option<Duration>,
     pub tables: Vec<TableRule>,
+    pub exclude_tables: Vec<TablePattern>,
 }
 
 impl Policy {
@@ -86,6 +112,17 @@ impl Policy {
     /// A table's own rule wins over a wildcard, and an earlier wildcard over a later one.
     pub fn rule_for(&self, table: &TableName) -> Option<&TableRule> {
         self.tables.iter().filter(|rule| rule.pattern.matches(table)).min_by_key(|rule| rule.pattern.is_wildcard())
+    }
+
+    /// The rule under which the origin captures a table. A wildcard leaves out `exclude_tables` and scratch tables.
+    ///
+    /// A destination goes by [`Self::rule_for`], so that a new exclusion doesn't hold the changes that are on their way.
+    pub fn capturing_rule(&self, table: &TableName) -> Option<&TableRule> {
+        let is_left_out = || {
+            SCRATCH_PREFIXES.split_ascii_whitespace().any(|prefix| table.name.starts_with(prefix))
+                || self.exclude_tables.iter().any(|pattern| pattern.matches(table))
+        };
+        self.rule_for(table).filter(|rule| !rule.pattern.is_wildcard() || !is_left_out())
     }
 }
 

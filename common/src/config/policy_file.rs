@@ -7,12 +7,13 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::file::{SourceFile, Text, check_count, choice, keys_of};
-use super::policy::{DdlMode, InitialSync, Mode, OnError, Operations, Policy, TableRule};
+use super::policy::{DdlMode, InitialSync, Mode, OnDoubt, OnDrift, OnError, Operations, Policy, TableRule};
 use super::routes::{self, RouteBlock};
 use super::{Config, TablePattern, identifier, names, units};
 use crate::{Error, Result};
 
 const TABLES_MAX: usize = 20_000;
+const USUAL_VERIFY_EVERY: Duration = Duration::from_secs(7 * 86_400);
 
 type OperationList = Option<Spanned<Vec<toml::Value>>>;
 
@@ -32,6 +33,10 @@ struct PolicyFile {
     cycle: Text,
     on_error: Text,
     ddl: Text,
+    on_doubt: Text,
+    on_drift: Text,
+    verify_every: Text,
+    exclude_tables: Option<Spanned<Vec<String>>>,
     #[serde(default)]
     table: Vec<TableBlock>,
     #[serde(default)]
@@ -55,7 +60,10 @@ pub(super) fn parse_into(file: &SourceFile, config: &mut Config) -> Result<Strin
     let operations = operations_or(file, &raw.operations, Operations::ROW_CHANGES)?;
     let modes = [("async", Mode::Async), ("sync", Mode::Sync)];
     let on_errors = [("hold", OnError::Hold), ("park", OnError::Park), ("overwrite", OnError::Overwrite)];
-    let ddl_modes = [("hold", DdlMode::Hold), ("apply", DdlMode::Apply), ("ignore", DdlMode::Ignore)];
+    let ddl_modes =
+        [("add", DdlMode::Add), ("hold", DdlMode::Hold), ("apply", DdlMode::Apply), ("ignore", DdlMode::Ignore)];
+    let on_doubts = [("resync", OnDoubt::Resync), ("stop", OnDoubt::Stop)];
+    let on_drifts = [("report", OnDrift::Report), ("repair", OnDrift::Repair)];
     let mut policy = Policy {
         name: file.check(&raw.name, |name| names::own_name(name))?,
         id: raw.id,
@@ -71,8 +79,12 @@ pub(super) fn parse_into(file: &SourceFile, config: &mut Config) -> Result<Strin
         allow_triggers: raw.allow_triggers,
         cycle: file.optional(&raw.cycle, cycle)?.unwrap_or(Duration::from_secs(1)),
         on_error: file.optional(&raw.on_error, |word| choice(word, &on_errors))?.unwrap_or(OnError::Hold),
-        ddl: file.optional(&raw.ddl, |word| choice(word, &ddl_modes))?.unwrap_or(DdlMode::Hold),
+        ddl: file.optional(&raw.ddl, |word| choice(word, &ddl_modes))?.unwrap_or(DdlMode::Add),
+        on_doubt: file.optional(&raw.on_doubt, |word| choice(word, &on_doubts))?.unwrap_or(OnDoubt::Resync),
+        on_drift: file.optional(&raw.on_drift, |word| choice(word, &on_drifts))?.unwrap_or(OnDrift::Report),
+        verify_every: file.optional(&raw.verify_every, verify_every)?.unwrap_or(Some(USUAL_VERIFY_EVERY)),
         tables: Vec::new(),
+        exclude_tables: raw.exclude_tables.as_ref().map_or(Ok(Vec::new()), |it| file.check(it, |it| exclusions(it)))?,
     };
     let is_twin = |it: &Policy| Policy::matches_name(&it.name, &policy.name) || it.id.is_some() && it.id == policy.id;
     if config.policies.iter().any(is_twin) {
@@ -103,6 +115,22 @@ fn cycle(text: &str) -> Result<Duration> {
         return Err(Error::usage(format!("a cycle of \"{text}\" is out of range")).fix("use \"10ms\" to \"1d\""));
     }
     Ok(cycle)
+}
+
+fn verify_every(text: &str) -> Result<Option<Duration>> {
+    if text.trim().eq_ignore_ascii_case("never") {
+        return Ok(None);
+    }
+    let fix = "use \"1s\" or more, like \"7d\"; or \"never\"";
+    match units::duration(text).map_err(|error| error.replace_fix(fix))? {
+        every if every < Duration::from_secs(1) => Err(Error::usage(format!("\"{text}\" is too often")).fix(fix)),
+        every => Ok(Some(every)),
+    }
+}
+
+fn exclusions(texts: &[String]) -> Result<Vec<TablePattern>> {
+    check_count(texts.len(), TABLES_MAX, "exclusions", "use a wildcard, like \"APP.TMP_*\"")?;
+    texts.iter().map(|text| TablePattern::parse(text)).collect()
 }
 
 fn parse_table(file: &SourceFile, block: &TableBlock, inherited: Operations) -> Result<TableRule> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use redoferry_capture::source::{rule_in, rules_for};
+use redoferry_capture::source::rules_for;
 use redoferry_common::config::{Config, OracleLogin, Policy, TableRule};
 use redoferry_common::{DataType, Error, Result, TableName, TableSchema, quoted};
 use redoferry_oracle::catalog::{self, CatalogTable, Logging};
@@ -131,7 +131,7 @@ impl SourceChecker<'_> {
 
     fn rule(&mut self, session: &mut dyn Session, policy: &Policy, rule: &TableRule) -> Result<()> {
         let mut names = dictionary::candidates(session, rule)?;
-        names.retain(|name| rule_in(policy, name) == Some(rule));
+        names.retain(|name| policy.capturing_rule(name) == Some(rule));
         if names.is_empty() {
             let message = format!("{}: no table that this user can see matches {}", rule.place, rule.pattern);
             self.warn(message, "correct the pattern, or grant the tables with the script of `redoferry check --sql`");
@@ -167,7 +167,8 @@ impl SourceChecker<'_> {
     }
 
     fn foreign_keys(&mut self, session: &mut dyn Session, policy: &Policy, child: &TableName) -> Result<()> {
-        for parent in catalog::parents(session, child)?.iter().filter(|parent| rule_in(policy, parent).is_none()) {
+        for parent in catalog::parents(session, child)?.iter().filter(|parent| policy.capturing_rule(parent).is_none())
+        {
             if let Some(other) = rules_for(self.config, parent).next() {
                 let message = format!(
                     "a foreign key leads from {child} to {parent}, which is in another policy ({}), so a child row \

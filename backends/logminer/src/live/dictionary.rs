@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use redoferry_capture::source::{doubt, rule_in, rules_for};
+use redoferry_capture::source::{doubt, rules_for};
 use redoferry_common::config::{Config, TableRule};
 use redoferry_common::{Error, Result, TableName, quoted};
 use redoferry_oracle::catalog::{self, CatalogTable, Logging};
@@ -19,21 +19,6 @@ pub const CATALOG_VIEWS: [&str; 4] = ["DBA_OBJECTS", "DBA_TABLES", "DBA_INDEXES"
 /// One more such view, which is needed only in a CDB.
 pub const PDB_VIEW: &str = "V_$PDB_INCARNATION";
 
-/// The prefixes of the work tables that Oracle creates in users' schemas. A wildcard does not match those tables.
-const WORK_TABLE_PREFIXES: [&str; 11] = [
-    "MLOG$_",
-    "AQ$_",
-    "CMP3$",
-    "CMP4$",
-    "ERR$",
-    "ET$",
-    "MDRT_",
-    "SYS_EXPORT_",
-    "SYS_IMPORT_",
-    "SYS_JOURNAL_",
-    "SYS_FBA_",
-];
-
 /// The session that sees the tables, and the facts about their database.
 pub(super) struct Dictionary<'a> {
     pub session: &'a mut dyn Session,
@@ -46,7 +31,7 @@ impl Dictionary<'_> {
         let names = candidates(self.session, rule)?;
         // A table that has a more specific rule is checked under that rule.
         let has_this_rule =
-            |name: &TableName| config.captured_policies().any(|policy| rule_in(policy, name) == Some(rule));
+            |name: &TableName| config.captured_policies().any(|policy| policy.capturing_rule(name) == Some(rule));
         let mut ids = query_granted(self.session, |session| catalog::object_ids(session, &rule.pattern.name.owner))?;
         let names = names.iter().filter(|name| has_this_rule(name));
         let found = names.map(|name| self.checked_table(rule, name, ids.remove(name))).collect::<Result<Vec<_>>>()?;
@@ -135,10 +120,7 @@ pub(super) fn owners(config: &Config) -> BTreeSet<&str> {
 /// The visible tables that the policies name, and an error for each named table that the login cannot fully see.
 pub(super) fn named_tables(session: &mut dyn Session, config: &Config) -> Result<(Vec<TableName>, Vec<Error>)> {
     let (mut visible, mut hidden) = (Vec::new(), Vec::new());
-    let is_named = |name: &TableName| {
-        let is_work_table = WORK_TABLE_PREFIXES.iter().any(|prefix| name.name.starts_with(prefix));
-        rules_for(config, name).any(|rule| !is_work_table || !rule.pattern.is_wildcard())
-    };
+    let is_named = |name: &TableName| rules_for(config, name).next().is_some();
     for owner in owners(config) {
         let every = query_granted(session, |session| catalog::every_table_name(session, owner))?;
         let seen = BTreeSet::from_iter(catalog::table_names(session, owner)?);

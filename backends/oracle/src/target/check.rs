@@ -186,7 +186,7 @@ impl Checker<'_> {
         }
         let found = catalog::table_names(self.session, &rule.target_of(&rule.pattern.name).owner)?;
         let names = found.into_iter().map(|table| TableName::new(&rule.pattern.name.owner, table.name));
-        Ok(names.filter(|name| policy.rule_for(name) == Some(rule) && !name.name.starts_with("REDOFERRY_")).collect())
+        Ok(names.filter(|name| policy.capturing_rule(name) == Some(rule)).collect())
     }
 
     fn character_set(&mut self, source: &SourceDescription, schemas: &[TableSchema]) -> Result<()> {
