@@ -4,6 +4,7 @@ import struct
 from decimal import Decimal
 
 from seerdb.common._tzregions import TZ_REGIONS
+from seerdb.common.types import string_to_rowid
 
 from oralab.data import calendar, convert
 from oralab.data.types import DataType
@@ -27,6 +28,8 @@ REGION_IDS = {name: number for number, name in TZ_REGIONS.items()}
 
 def stored_bytes(value: Value, of: DataType) -> bytes:
     match value:
+        case str() if of.kind == "ROWID":
+            return _rowid(value)
         case str():
             return value.encode("utf-16-be") if of.is_national else convert.encode_text(value)
         case int() | Decimal():
@@ -49,6 +52,12 @@ def stored_bytes(value: Value, of: DataType) -> bytes:
         case Lob():
             return b"".join(value.pages)
     raise convert.inconsistent(of.name, value)
+
+
+def _rowid(text: str) -> bytes:
+    """Ten bytes: the segment, then the file and the block in one word, then the row."""
+    segment, file, block, row = string_to_rowid(text)
+    return struct.pack(">IIH", segment % 2**32, (file << 22 | block) % 2**32, row % 2**16)
 
 
 def _signed_parts(total: int, units: tuple[int, ...]) -> list[int]:

@@ -11,6 +11,8 @@ from oralab.errors import OraError
 TEXT_KINDS = ("VARCHAR2", "CHAR", "NVARCHAR2", "NCHAR")
 LOB_KINDS = ("CLOB", "NCLOB", "BLOB")
 LONG_KINDS = ("LONG", "LONG RAW")
+# The digits of a ROWID.
+BASE64 = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 FIXED_BYTES = {
     "NUMBER": 22,
     "FLOAT": 22,
@@ -137,6 +139,10 @@ def fit(value: Value, to: DataType, nls: Nls, label: str) -> Value:
             raw = convert.to_raw(value)
             _check_length(len(raw), to.length, label)
             return raw or None
+        case "ROWID":
+            if not isinstance(value, str) or len(value) != 18 or value.strip(BASE64):
+                raise OraError(1410, "invalid ROWID")
+            return value
         case "LONG RAW":
             return convert.to_raw(value) or None
         case "CLOB" | "NCLOB":

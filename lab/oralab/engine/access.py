@@ -1,24 +1,26 @@
 """Reads a table: narrows the rows to look at by the WHERE, which is still applied to each."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain, takewhile
 from operator import methodcaller
-from typing import TypeAlias
 
 from oralab.data import convert, types
 from oralab.data.values import Moment, Value, Values
+from oralab.engine import key_ranges
 from oralab.engine.expressions import compile_expr
 from oralab.engine.scope import Compiled, Field, Scope
 from oralab.engine.storage import Row, Table
 from oralab.errors import OraError
 from oralab.sql.tree import Expr
 
-Bounds: TypeAlias = tuple[Value, Value]
-OPEN: Bounds = (None, None)
 UNKEYED_LOOKUP_COLUMNS = 2
 
 
 def table_fields(table: Table, alias: str) -> list[Field]:
-    fields = [Field(alias, each.name, each.type, each.invisible) for each in table.columns]
+    fields = [
+        Field(alias, each.name, each.type, each.invisible, each.nullable) for each in table.columns
+    ]
     return [Field(alias, "ROWID", types.ROWID, True), *fields]
 
 
@@ -42,17 +44,28 @@ class TableScan:
         keys = [key.slots for key in table.constraints if key.kind in "PU"]
         covered = [slots for slots in ((0,), *keys) if self._equal.keys() >= set(slots)]
         self._slots = covered[0] if covered else tuple(self._equal)[:UNKEYED_LOOKUP_COLUMNS]
-        self._leading = keys[0][0] if keys and not self._slots else None
-        self._bounds = self._compile_bounds(where, keys[0][0]) if where and self._leading else None
+        self._range_slots = self._sortable(keys[0]) if keys and not self._slots else ()
+        self._boxes = key_ranges.boxes(where, self._limit) if where and self._range_slots else [[]]
         self._is_ordered = False
 
-    def order_by(self, expr: Expr) -> bool:
-        """Asks for the rows in ascending order of `expr`, and says whether they will be."""
-        if self._leading and expr.kind == "name" and self._scope.find(expr.detail) == self._leading:
-            column = self._table.columns[self._leading - 1]
-            is_float = column.type.kind.startswith("BINARY_")
-            self._is_ordered = not (is_float or self._table.is_nullable(column))
-        return self._is_ordered
+    def _sortable(self, key: tuple[int, ...]) -> tuple[int, ...]:
+        """The key's first column, and those after it until one that can't be read in order."""
+        return (key[0], *takewhile(self._has_order, key[1:]))
+
+    def _has_order(self, slot: int) -> bool:
+        column = self._table.columns[slot - 1]
+        return not (column.type.kind.startswith("BINARY_") or self._table.is_nullable(column))
+
+    def order_by(self, exprs: list[Expr]) -> int:
+        """Asks for the rows in ascending order, and says by how many of `exprs` they will be."""
+        count = 0
+        for expr, slot in zip(exprs, self._range_slots, strict=False):
+            is_next = expr.kind == "name" and self._scope.find(expr.detail) == slot
+            if not (is_next and self._has_order(slot)):
+                break
+            count += 1
+        self._is_ordered = count > 0
+        return count
 
     def _probe(self, comparison: Expr) -> tuple[int, Compiled] | None:
         """Recognises a column on the left and, on the right, a value that needs no row."""
@@ -85,23 +98,12 @@ class TableScan:
             return value if kind in types.TEXT_KINDS or kind == "ROWID" else None
         return value if types.type_of(value).kind == kind else None
 
-    def _compile_bounds(self, expr: Expr, slot: int) -> Callable[[], Bounds] | None:
-        if expr.kind in ("AND", "OR"):
-            found = [self._compile_bounds(arg, slot) for arg in expr.args]
-            parts = [part for part in found if part]
-            if not parts or (expr.kind == "OR" and len(parts) < len(found)):
-                return None
-            combine = _intersection if expr.kind == "AND" else _hull
-            return lambda: combine([part() for part in parts])
-        probe = self._probe(expr) if expr.kind in ("=", "<", "<=", ">", ">=") else None
-        if not probe or probe[0] != slot:
+    def _limit(self, comparison: Expr) -> key_ranges.Limit | None:
+        probe = self._probe(comparison)
+        if not probe or probe[0] not in self._range_slots:
             return None
-
-        def bounds() -> Bounds:
-            key = self._key(*probe)
-            return (None if "<" in expr.kind else key, None if ">" in expr.kind else key)
-
-        return bounds
+        place = self._range_slots.index(probe[0])
+        return key_ranges.Limit(place, comparison.kind, partial(self._key, *probe))
 
     def _candidates(self) -> Iterable[Row]:
         table = self._table
@@ -121,22 +123,29 @@ class TableScan:
             raise OraError(8181, "specified number is not a valid system change number")
         if scn < self._table.defined_scn:
             raise OraError(1466, "unable to read data - table definition has changed")
+        if self._table.flashbacks_to_fail > 0:
+            self._table.flashbacks_to_fail -= 1
+            segment = 'rollback segment number 1 with name "_SYSSMU1$"'
+            raise OraError(1555, f"snapshot too old: {segment} too small")
         return methodcaller("as_of", scn)
 
     def rows(self, as_of: Value = None) -> Iterator[Values]:
-        version, slot = self._version(as_of), self._leading
-        bounds = self._bounds() if self._bounds else OPEN
-        if slot and (self._is_ordered or bounds != OPEN):
-            entries = self._table.lookup((slot,)).between(*bounds)
-            return (found for key, row in entries if (found := version(row)) and found[slot] == key)
+        if self._table.external:
+            raise OraError(29913, "error in executing ODCIEXTTABLEOPEN callout")
+        version = self._version(as_of)
+        is_bounded = all(
+            any(limit.place == 0 and limit.value() is not None for limit in box)
+            for box in self._boxes
+        )
+        if self._is_ordered or is_bounded:
+            return self._in_key_order(version)
         return filter(None, map(version, self._candidates()))
 
-
-def _intersection(parts: list[Bounds]) -> Bounds:
-    lows, highs = ([each for each in side if each is not None] for side in zip(*parts, strict=True))
-    return max(lows, default=None), min(highs, default=None)
-
-
-def _hull(parts: list[Bounds]) -> Bounds:
-    lows, highs = zip(*parts, strict=True)
-    return (None if None in lows else min(lows), None if None in highs else max(highs))
+    def _in_key_order(self, version: Callable[[Row], Values | None]) -> Iterator[Values]:
+        slots = self._range_slots
+        lookup = self._table.lookup(slots)
+        keys = lookup.sorted_keys()
+        for place in chain.from_iterable(key_ranges.stretches(keys, self._boxes)):
+            for row in lookup.rows[keys[place]]:
+                if (found := version(row)) and tuple([found[s] for s in slots]) == keys[place]:
+                    yield found

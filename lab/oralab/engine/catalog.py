@@ -19,6 +19,8 @@ class Column:
     # Place in a row's values. Place 0 holds the ROWID.
     slot: int = 0
     nullable: bool = True
+    not_null_name: str | None = None
+    not_null_disabled: bool = False
     invisible: bool = False
     default: Expr | None = None
     default_text: str | None = None
@@ -58,6 +60,9 @@ class Index:
     name: str
     columns: list[Column]
     unique: bool
+    # Maintenance of partitions leaves any other index unusable, unless told to update it.
+    local: bool = False
+    usable: bool = True
 
 
 @dataclass(eq=False)

@@ -1,17 +1,24 @@
 """One database: its users, tables, SCN, open transactions and logs."""
 
+from __future__ import annotations
+
 import threading
 import zlib
 from bisect import bisect_right
 from collections import deque
+from typing import TYPE_CHECKING
 
 from oralab.data import calendar
 from oralab.data.values import SECOND, Moment
+from oralab.engine.accounts import Account
 from oralab.engine.storage import Table
 from oralab.engine.transaction import Blocked, Transaction
 from oralab.errors import OraError
 from oralab.redo.logs import Logs
 from oralab.redo.records import Xid
+
+if TYPE_CHECKING:
+    from oralab.engine.redefinition import Redefinition
 
 UNDO_SEGMENTS = 10
 # Few slots are kept free, so that they are reused promptly, as Oracle's can be.
@@ -22,13 +29,15 @@ class Database:
     def __init__(self, name: str, users: dict[str, str]) -> None:
         self.name = name
         self.dbid = zlib.crc32(name.encode())
-        self.users = users
+        self.users = {user: Account(password) for user, password in users.items()}
         self.administrators = set(users)
         # User, privilege, and what it is on.
         self.grants: set[tuple[str, str, object]] = set()
         # Held for a whole statement, and given up only to wait for another transaction.
         self.latch = threading.Condition()
         self.tables: dict[tuple[str, str], Table] = {}
+        # Those under way, by original table.
+        self.redefinitions: dict[Table, Redefinition] = {}
         self.open: dict[Xid, Transaction] = {}
         self.created = calendar.now()
         # Unrelated from one database to the next, so that mixing them up shows.

@@ -3,17 +3,18 @@
 from collections.abc import Callable
 
 from oralab.data import calendar, types
-from oralab.engine import privileges
+from oralab.engine import constraint_ddl, partition_ddl, privileges
+from oralab.engine.accounts import Account
 from oralab.engine.catalog import Index, Trigger
 from oralab.engine.dml import Target
 from oralab.engine.scope import Context, Scope
 from oralab.engine.storage import Table
 from oralab.engine.structure import Structure
-from oralab.engine.transaction import Blocked
 from oralab.errors import OraError, unmodelled
 from oralab.redo.records import Change, Code
 from oralab.redo.writer import shape_of
-from oralab.sql.definitions import ColumnDefinition, ConstraintDefinition, DefinitionParser
+from oralab.sql.definitions import ColumnDefinition, ConstraintDefinition, Element
+from oralab.sql.partitions import StorageParser
 from oralab.sql.tree import Name
 
 
@@ -28,11 +29,14 @@ def run(sql: str, context: Context) -> None:
         "RENAME": statement.rename,
         "CREATE INDEX": statement.create_index,
         "CREATE UNIQUE INDEX": lambda: statement.create_index(unique=True),
+        "ALTER INDEX": statement.rebuild_index,
         "DROP INDEX": statement.drop_index,
         "CREATE TRIGGER": statement.create_trigger,
         "CREATE OR REPLACE TRIGGER": lambda: statement.create_trigger(replace=True),
         "ALTER TRIGGER": statement.alter_trigger,
         "DROP TRIGGER": statement.drop_trigger,
+        "CREATE DIRECTORY": statement.skip_rest,
+        "CREATE OR REPLACE DIRECTORY": statement.skip_rest,
         "CREATE USER": statement.create_user,
         "DROP USER": statement.drop_user,
         "GRANT": statement.grant,
@@ -48,16 +52,13 @@ def run(sql: str, context: Context) -> None:
     database.tick()
     if table:
         table.last_ddl_time = calendar.now()
-    # The dictionary's own changes surround the statement.
-    transaction.log(Change(Code.INTERNAL))
-    transaction.log(Change(Code.DDL, shape_of(table) if table else None, ddl=sql))
-    transaction.log(Change(Code.INTERNAL))
+    transaction.log_ddl(Change(Code.DDL, shape_of(table) if table else None, ddl=sql))
     if table and statement.initial_rows:
         Target(table, context).insert(table.columns, statement.initial_rows)
     session.commit()
 
 
-class _Ddl(DefinitionParser):
+class _Ddl(StorageParser):
     """Each action returns the table that it was about."""
 
     def __init__(self, sql: str, context: Context) -> None:
@@ -70,19 +71,6 @@ class _Ddl(DefinitionParser):
         while self.peek().kind != "end":
             self.next()
         return None
-
-    def _exclusive(self, name: Name, *, waits: bool = False) -> Table:
-        """The table, once no transaction has rows of it locked."""
-        session = self.session
-
-        def acquire() -> Table:
-            table = session.table(name)
-            for other in self.database.open.values():
-                if any(undo.table is table for undo in other.undo):
-                    raise Blocked(other, None if waits else session.ddl_wait_seconds)
-            return table
-
-        return session.atomically(acquire)
 
     def _unused(self, name: Name) -> tuple[str, str]:
         key = (name.owner or self.session.schema, name.name)
@@ -98,28 +86,45 @@ class _Ddl(DefinitionParser):
             privileges.demand(self.session, "CREATE ANY TABLE")
         object_id = self.database.new_id()
         table = Table(*key, object_id, object_id)
+        has_names = self.sees("(") and self.peek(2).text in (",", ")")
+        names = self.bracketed(self.name) if has_names else []
         elements = self.elements() if self.sees("(") else []
-        table.top_index_id = self.database.new_id() if self.skip_storage() else None
+        storage = self.storage()
+        table.top_index_id = self.database.new_id() if storage.organization == "INDEX" else None
+        table.external = storage.organization == "EXTERNAL"
+        table.row_movement = storage.row_movement
         if self.take("AS"):
-            if elements:
-                raise unmodelled("CREATE TABLE AS SELECT with a column list")
-            fields, rows = self.session.plan(self.query(), Scope(self.context))
-            self.initial_rows = list(rows())
-            for field in fields:
-                is_literal = field.type == types.DataType("CHAR", 2000)
-                elements.append(
-                    ColumnDefinition(field.name, types.TEXT if is_literal else field.type)
-                )
+            if elements or table.external:
+                raise unmodelled("CREATE TABLE AS SELECT with constraints, or of an external table")
+            elements = self._selected_columns(names)
+        elif names:
+            raise OraError(2263, "need to specify the datatype for this column")
         try:
             Structure(table, self.context).add(elements)
             if table.index_organized and not table.primary_key:
                 raise OraError(25175, "no PRIMARY KEY constraint found")
+            if storage.partitioning:
+                partition_ddl.create(table, storage.partitioning, self.context)
+            for row in self.initial_rows:
+                table.partition_for((None, *row))
         except OraError:
             self._unlink(table)
             raise
         table.version = 1
         self.database.tables[key] = table
         return table
+
+    def _selected_columns(self, names: list[str]) -> list[Element]:
+        """Runs the query of CREATE TABLE AS SELECT. Of constraints, only NOT NULL is copied."""
+        fields, rows = self.session.plan(self.query(), Scope(self.context))
+        if names and len(names) != len(fields):
+            raise OraError(1730, "invalid number of column names specified")
+        self.initial_rows = list(rows())
+        columns: list[Element] = []
+        for field, name in zip(fields, names or [each.name for each in fields], strict=True):
+            of = types.TEXT if field.type == types.DataType("CHAR", 2000) else field.type
+            columns.append(ColumnDefinition(name, of, nullable=field.nullable))
+        return columns
 
     def _unlink(self, table: Table) -> None:
         for constraint in list(table.constraints):
@@ -136,7 +141,7 @@ class _Ddl(DefinitionParser):
         table.rebuild([], self.database.scn)
 
     def drop_table(self) -> Table:
-        table = self._exclusive(self.qualified_name())
+        table = self.session.exclusive(self.qualified_name())
         cascades = self.take("CASCADE CONSTRAINTS")
         self.take("PURGE")
         self.expect_end()
@@ -146,7 +151,8 @@ class _Ddl(DefinitionParser):
         return table
 
     def truncate_table(self) -> Table:
-        table = self._exclusive(self.qualified_name())
+        table = self.session.exclusive(self.qualified_name())
+        table.refuse_if_external()
         self.take("DROP STORAGE", "REUSE STORAGE")
         # Accepted only where it has nothing to empty: a child with rows is refused below.
         self.take("CASCADE")
@@ -156,13 +162,16 @@ class _Ddl(DefinitionParser):
             for child, link in table.children
         ):
             raise OraError(2266, "unique/primary keys in table referenced by enabled foreign keys")
-        table.data_object_id = self.database.new_id()
+        for segment in table.partitioning.partitions if table.partitioning else [table]:
+            segment.data_object_id = self.database.new_id()
+        for index in table.indexes:
+            index.usable = True
         table.rows.clear()
         table.rebuild([], self.database.tick())
         return table
 
     def rename(self) -> Table:
-        table = self._exclusive(Name(None, self.name()))
+        table = self.session.exclusive(Name(None, self.name()))
         self.expect("TO")
         self._rename(table)
         return table
@@ -175,14 +184,20 @@ class _Ddl(DefinitionParser):
 
     def alter_table(self) -> Table:
         name = self.qualified_name()
-        if "PARTITION" in (self.peek(1).text, self.peek(1).text.removeprefix("SUB")):
-            raise unmodelled("partition maintenance")
-        table = self._exclusive(name, waits=self.sees("ADD"))
+        is_maintenance = self.sees(*partition_ddl.VERBS)
+        if self.peek(1).text.removeprefix("SUB") == "PARTITION" and not is_maintenance:
+            raise unmodelled(f"{self.peek().text} {self.peek(1).text}")
+        table = self.session.exclusive(name, waits=self.sees("ADD"))
         structure = Structure(table, self.context)
-        if self.take("ADD"):
-            structure.add(self.elements())
+        if is_maintenance:
+            partition_ddl.Maintenance(table, self.context).run(self)
+        elif self.sees("ADD"):
+            while self.take("ADD"):
+                structure.add(self.elements())
             if self.sees("LOB ("):
                 self.skip_rest()
+        elif self.sees(*(f"MODIFY {naming}" for naming in constraint_ddl.NAMINGS)):
+            constraint_ddl.switch(self, structure)
         elif self.take("MODIFY"):
             for column in self.bracketed(self.column) if self.sees("(") else [self.column()]:
                 structure.modify(column)
@@ -197,13 +212,10 @@ class _Ddl(DefinitionParser):
         elif state := self.take("ENABLE ALL TRIGGERS", "DISABLE ALL TRIGGERS"):
             for trigger in table.triggers:
                 trigger.enabled = state.startswith("ENABLE")
-        elif not self.take("ENABLE ROW MOVEMENT", "LOGGING", "NOLOGGING"):
-            enabled = self.expect("ENABLE", "DISABLE") == "ENABLE"
-            validated = self.take("VALIDATE", "NOVALIDATE") != "NOVALIDATE" and enabled
-            self.expect("CONSTRAINT")
-            structure.enforce(
-                structure.constraint(self.name()), enabled=enabled, validated=validated
-            )
+        elif state := self.take("ENABLE ROW MOVEMENT", "DISABLE ROW MOVEMENT"):
+            table.row_movement = state.startswith("ENABLE")
+        elif not self.take("LOGGING", "NOLOGGING"):
+            constraint_ddl.switch(self, structure)
         return table
 
     def _alter_drop(self, structure: Structure) -> None:
@@ -212,11 +224,8 @@ class _Ddl(DefinitionParser):
                 structure.drop_log_group(level)
         elif self.take("SUPPLEMENTAL LOG GROUP"):
             structure.drop_log_group(self.name())
-        elif self.take("CONSTRAINT"):
-            structure.drop_constraint(structure.constraint(self.name()))
-        elif self.take("PRIMARY KEY"):
-            key = structure.table.primary_key
-            structure.drop_constraint(structure.constraint(key.name if key else ""))
+        elif self.sees(*constraint_ddl.NAMINGS):
+            constraint_ddl.drop(self, structure)
         else:
             for name in [self.name()] if self.take("COLUMN") else self.bracketed(self.name):
                 structure.drop_column(name)
@@ -228,8 +237,10 @@ class _Ddl(DefinitionParser):
     def create_index(self, *, unique: bool = False) -> Table:
         name = self.qualified_name()
         self.expect("ON")
-        table = self._exclusive(self.qualified_name())
+        table = self.session.exclusive(self.qualified_name())
+        table.refuse_if_external()
         columns = self.bracketed(self.name)
+        is_local = bool(self.take("LOCAL"))
         self.skip_rest()
         if any(
             each.name == name.name for other in self._neighbours(name) for each in other.indexes
@@ -240,20 +251,32 @@ class _Ddl(DefinitionParser):
             Structure(table, self.context).add_constraint(definition, index_only=True)
         else:
             table.indexes.append(Index(name.name, [table.column(each) for each in columns], False))
+        table.indexes[-1].local = is_local
         return table
 
-    def drop_index(self) -> Table:
+    def _index(self) -> tuple[Table, Index]:
         name = self.qualified_name()
         for table in self._neighbours(name):
             for index in table.indexes:
                 if index.name == name.name:
-                    keys = [key for key in table.constraints if key.name == index.name]
-                    if keys and not keys[0].index_only:
-                        raise OraError(2429, "cannot drop index used for enforcement of a key")
-                    table.indexes.remove(index)
-                    table.constraints = [key for key in table.constraints if key not in keys]
-                    return table
+                    return table, index
         raise OraError(1418, "specified index does not exist")
+
+    def rebuild_index(self) -> Table:
+        table, index = self._index()
+        self.expect("REBUILD")
+        self.take("ONLINE")
+        index.usable = True
+        return table
+
+    def drop_index(self) -> Table:
+        table, index = self._index()
+        keys = [key for key in table.constraints if key.name == index.name and key.enabled]
+        if keys and not keys[0].index_only:
+            raise OraError(2429, "cannot drop index used for enforcement of a key")
+        table.indexes.remove(index)
+        table.constraints = [key for key in table.constraints if key not in keys]
+        return table
 
     def create_trigger(self, *, replace: bool = False) -> None:
         name, timing = self.qualified_name().name, self.expect("BEFORE", "AFTER")
@@ -289,12 +312,26 @@ class _Ddl(DefinitionParser):
 
     def create_user(self) -> None:
         name = self.name()
-        self.expect("IDENTIFIED BY")
+        if not self.sees("IDENTIFIED BY"):
+            raise self.error()
         if name in self.database.users:
             raise OraError(1920, f"user name '{name}' conflicts with another user or role name")
-        start = self.next().start
-        self.database.users[name] = self.text_since(start).strip('"')
-        self.skip_rest()
+        self.database.users[name] = Account("")
+        self._account_clauses(name)
+
+    def _account_clauses(self, user: str) -> None:
+        account = self.database.users[user]
+        while self.peek().kind != "end":
+            if self.take("IDENTIFIED BY"):
+                account.password = self.text_since(self.next().start).strip('"')
+            elif self.take("ACCOUNT LOCK"):
+                account.status = "LOCKED"
+            elif self.take("ACCOUNT UNLOCK"):
+                account.unlock()
+            elif self.take("QUOTA UNLIMITED ON"):
+                self.database.grants.add((user, "QUOTA", self.name()))
+            else:
+                self.next()
 
     def _grantee(self) -> str:
         privileges.demand(self.session, "GRANT ANY PRIVILEGE")
@@ -308,8 +345,13 @@ class _Ddl(DefinitionParser):
         on: object = None
         if self.take("ON"):
             name = self.qualified_name()
-            is_of_sys = name.owner == "SYS"
-            on = name.name.replace("V_$", "V$") if is_of_sys else self.session.table(name).object_id
+            if name.owner == "SYS":
+                on = name.name.replace("V_$", "V$")
+            else:
+                table = self.session.table(name)
+                if set(granted) - {"SELECT", "ALTER"}:
+                    table.refuse_if_external()
+                on = table.object_id
         self.expect("FROM" if revokes else "TO")
         user = self._grantee()
         named = {(user, privilege, on) for privilege in granted}
@@ -317,10 +359,9 @@ class _Ddl(DefinitionParser):
         self.database.grants = grants - named if revokes else grants | named
 
     def alter_user(self) -> None:
-        user = self._grantee()
-        if self.take("QUOTA UNLIMITED ON"):
-            self.database.grants.add((user, "QUOTA", self.name()))
-        self.skip_rest()
+        is_own = self.peek().text.strip('"') == self.session.username
+        only_sets_password = self.peek(1).text == "IDENTIFIED" and self.peek(4).kind == "end"
+        self._account_clauses(self.name() if is_own and only_sets_password else self._grantee())
 
     def drop_user(self) -> None:
         name = self.name()
@@ -330,6 +371,6 @@ class _Ddl(DefinitionParser):
         if not self.take("CASCADE") and tables:
             raise OraError(1922, f"CASCADE must be specified to drop '{name}'")
         for table in tables:
-            self._drop(self._exclusive(Name(name, table.name)))
+            self._drop(self.session.exclusive(Name(name, table.name)))
         del self.database.users[name]
         self.database.grants = {each for each in self.database.grants if each[0] != name}

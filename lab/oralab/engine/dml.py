@@ -8,6 +8,7 @@ from oralab.engine import integrity, privileges
 from oralab.engine.access import TableScan, conjuncts
 from oralab.engine.catalog import Column
 from oralab.engine.expressions import compile_expr, compile_stored
+from oralab.engine.partitions import Partition
 from oralab.engine.query import RowNumbers, plan
 from oralab.engine.scope import Cell, Context, Evaluate, Scope
 from oralab.engine.storage import Row, Table
@@ -24,6 +25,27 @@ def compile_dml(
     statement: tree.Insert | tree.Update | tree.Delete, context: Context
 ) -> Callable[[], int]:
     """The result runs the statement for the context's binds, and returns its row count."""
+    session, run = context.session, _compile(statement, context)
+
+    def run_as_asked() -> int:
+        transaction = session.transaction
+        # A trigger's statements are part of the one that fired it.
+        if not session.next_dml_is_unsupported or transaction.is_unsupported:
+            return run()
+        transaction.is_unsupported = True
+        try:
+            count = run()
+        finally:
+            transaction.is_unsupported = False
+        session.next_dml_is_unsupported = count == 0
+        return count
+
+    return run_as_asked
+
+
+def _compile(
+    statement: tree.Insert | tree.Update | tree.Delete, context: Context
+) -> Callable[[], int]:
     if isinstance(statement, tree.Insert):
         return _compile_insert(statement, context)
     table = privileges.changed_table(context.session, statement)
@@ -87,10 +109,10 @@ def _compile_insert(statement: tree.Insert, context: Context) -> Callable[[], in
     if any(column.identity == "ALWAYS" for column in columns):
         raise OraError(32795, "cannot insert into a generated always identity column")
     if relation:
-        return lambda: target.insert(columns, list(relation.rows()))
+        return lambda: len(target.insert(columns, list(relation.rows())))
     given = [expr for expr in exprs if expr.kind != "DEFAULT"]
     parts = [compile_stored(e, c.type, scope) for e, c in zip(given, columns, strict=True)]
-    return lambda: target.insert(columns, [tuple([part(()) for part in parts])])
+    return lambda: len(target.insert(columns, [tuple([part(()) for part in parts])]))
 
 
 class Target:
@@ -98,7 +120,7 @@ class Target:
 
     def __init__(self, table: Table, context: Context) -> None:
         self.table, self.context, self.session = table, context, context.session
-        self.writer = RowWriter(table, self.session.database.supplemental)
+        self._writers: dict[Partition | None, RowWriter] = {}
         self._scope = integrity.row_scope(context, table)
         self._labels = {column: f'{table.label}."{column.name}"' for column in table.columns}
         self._required = [column for column in table.columns if not table.is_nullable(column)]
@@ -106,6 +128,28 @@ class Target:
         self._defaults = {
             c: self.default(c) for c in table.columns if (c.default or c.identity) and not c.virtual
         }
+
+    def _writer(self, row: Row) -> RowWriter:
+        if row.partition not in self._writers:
+            levels = self.session.database.supplemental
+            self._writers[row.partition] = RowWriter(self.table, row.partition, levels)
+        return self._writers[row.partition]
+
+    def _demand_indexes(self, changed: Iterable[Column]) -> None:
+        """Oracle passes over an unusable index, unless it is unique."""
+        for index in self.table.indexes:
+            if index.unique and not index.usable and set(changed) & set(index.columns):
+                name = f"'{self.table.owner}.{index.name}'"
+                raise OraError(
+                    1502, f"index {name} or partition of such index is in unusable state"
+                )
+
+    def _place(self, values: Values, assigned: frozenset[int]) -> Values:
+        """Writes a new row, and returns its values with their ROWID."""
+        row = self.table.new_row(self.table.partition_for(values))
+        new = (row.rowid, *values[1:])
+        self._writer(row).insert(self.session.transaction, row, new, assigned)
+        return new
 
     def default(self, column: Column) -> Evaluate:
         def next_identity(_: Values) -> int:
@@ -154,8 +198,10 @@ class Target:
                     changed.add(column.slot)
         return changed
 
-    def insert(self, columns: list[Column], sources: list[Values]) -> int:
-        tx, table = self.session.transaction, self.table
+    def insert(self, columns: list[Column], sources: list[Values]) -> list[Values]:
+        """Returns the rows as they were stored."""
+        table = self.table
+        self._demand_indexes(table.columns)
         assigned = frozenset([column.slot for column in columns])
         changes: list[tuple[Values | None, Values | None]] = []
         for source in sources:
@@ -167,14 +213,11 @@ class Target:
                 if is_null or column.slot not in assigned:
                     values[column.slot] = self.fit(column, default(()))
             self._fire("BEFORE", "INSERT", None, values)
-            row = table.new_row()
-            values[0] = row.rowid
-            new = self._finish(values, is_update=False)
-            self.writer.insert(tx, row, new, assigned)
+            new = self._place(self._finish(values, is_update=False), assigned)
             self._fire("AFTER", "INSERT", None, values)
             changes.append((None, new))
         integrity.check_changes(self.context, table, changes)
-        return len(changes)
+        return [new for _, new in changes if new]
 
     def _lock(self, rows: list[Row]) -> list[tuple[Row, Values]]:
         """Takes every lock before the first change, so that a wait leaves no redo to undo."""
@@ -183,6 +226,7 @@ class Target:
         return [(row, row.pending) for row in rows if row.pending]
 
     def update(self, rows: list[Row], assignments: dict[Column, Evaluate]) -> int:
+        self._demand_indexes(assignments)
         assigned = frozenset([column.slot for column in assignments])
         # Subqueries must see the table as it was before the statement.
         planned = []
@@ -195,13 +239,30 @@ class Target:
         for row, old, values in planned:
             slots = assigned | self._fire("BEFORE", "UPDATE", old, values)
             new = self._finish(values, is_update=True)
-            self.writer.update(self.session.transaction, row, old, new, slots)
+            if self._leaves_partition(row, old, new):
+                new = self._move(row, old, new)
+            else:
+                self._writer(row).update(self.session.transaction, row, old, new, slots)
             self._fire("AFTER", "UPDATE", old, values)
             changes.append((old, new))
         integrity.check_changes(self.context, self.table, changes)
         return len(changes)
 
+    def _leaves_partition(self, row: Row, old: Values, new: Values) -> bool:
+        scheme = self.table.partitioning
+        if scheme is None or all(old[c.slot] == new[c.slot] for c in scheme.columns):
+            return False
+        return self.table.partition_for(new) is not row.partition
+
+    def _move(self, row: Row, old: Values, new: Values) -> Values:
+        """A row that changes partition is deleted and inserted, and so gets another ROWID."""
+        if not self.table.row_movement:
+            raise OraError(14402, "updating partition key column would cause a partition change")
+        self._writer(row).delete(self.session.transaction, row, old, shares_address=False)
+        return self._place(new, frozenset())
+
     def delete(self, rows: list[Row]) -> int:
+        self._demand_indexes(self.table.columns)
         is_array = not (self.table.triggers or self.table.children)
         changes: list[tuple[Values | None, Values | None]] = []
         for row, old in self._lock(rows):
@@ -210,7 +271,8 @@ class Target:
                 continue
             self._fire("BEFORE", "DELETE", old, None)
             shares_address = is_array and len(changes) % ROWS_PER_RECORD > 0
-            self.writer.delete(self.session.transaction, row, old, shares_address=shares_address)
+            writer = self._writer(row)
+            writer.delete(self.session.transaction, row, old, shares_address=shares_address)
             self._cascade(old)
             self._fire("AFTER", "DELETE", old, None)
             changes.append((old, None))

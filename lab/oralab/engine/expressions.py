@@ -32,6 +32,8 @@ CONVERTS = "converts"
 NILADIC = ("SYSDATE", "SYSTIMESTAMP", "CURRENT_TIMESTAMP", "LOCALTIMESTAMP", "DBTIMEZONE", "USER")
 CONSTANTS: dict[tuple[str, ...], int] = {
     **{("DBMS_LOGMNR", name): value for name, value in logminer.CONSTANTS.items()},
+    ("DBMS_REDEFINITION", "CONS_USE_PK"): 1,
+    ("DBMS_REDEFINITION", "CONS_USE_ROWID"): 2,
     ("TRUE",): True,
     ("FALSE",): False,
 }

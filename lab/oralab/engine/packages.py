@@ -97,7 +97,7 @@ def _patch(session: Session, cell: Cell, lob: Lob, code: Code, start: int, amoun
     if row.owner is not session.transaction:
         raise OraError(22920, "row containing the LOB value is not locked")
     session.database.tick()
-    writer = RowWriter(table, session.database.supplemental)
+    writer = RowWriter(table, row.partition, session.database.supplemental)
     writer.patch_lob(session.transaction, row, column.slot, lob, code, start, amount)
 
 

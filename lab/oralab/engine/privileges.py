@@ -66,6 +66,8 @@ def demand_view(session: Session, name: str) -> None:
     is_guarded = name.startswith(("V$", "GV$", "DBA_"))
     if is_guarded and not (has(session, "SELECT", name) or has(session, "SELECT_CATALOG_ROLE")):
         raise OraError(942, f"table or view does not exist: {name}")
+    if name == "USER$" and not has(session, "SELECT", name):
+        raise OraError(942, f"table or view does not exist: {name}")
     if name == "V$LOGMNR_CONTENTS":
         demand(session, "LOGMINING")
 
@@ -74,7 +76,9 @@ def changed_table(session: Session, statement: tree.Insert | tree.Update | tree.
     name = statement.table if isinstance(statement, tree.Insert) else statement.target.origin
     if not isinstance(name, tree.Name):
         raise OraError(903, "invalid table name")
-    return demand_on(session, type(statement).__name__.upper(), session.table(name))
+    table = demand_on(session, type(statement).__name__.upper(), session.table(name))
+    table.refuse_if_external()
+    return table
 
 
 def compile_block(session: Session, statements: Iterable[tree.Statement]) -> None:

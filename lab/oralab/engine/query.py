@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from itertools import chain, count, groupby, islice
+from itertools import chain, count, groupby, islice, takewhile
 from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
@@ -220,14 +220,23 @@ class _SelectPlan:
                     self.scope.reads.append(place)
                     yield Item(item.expr, field.name), itemgetter(place), field.type
 
-    def _scan_in_order(self, order: list[Ordering], items: list[Item]) -> bool:
-        """Lets a query for the first rows of a key range stop early."""
-        if not (self.table and self.scan and order) or order[0].descending:
-            return False
-        first = order[0].expr
-        shadows = [item for item in items if (item.label,) == first.detail]
-        is_column = all(item.expr.kind == "star" or item.expr == first for item in shadows)
-        return is_column and self.scan.order_by(first)
+    def _is_nullable(self, item: Item) -> bool:
+        if not (self.table and self.query) or item.expr.kind not in ("name", "star"):
+            return True
+        place = self.scope.find(item.expr.detail if item.expr.kind == "name" else (item.label,))
+        return place is None or self.scope.fields[place].nullable
+
+    def _scan_in_order(self, order: list[Ordering], items: list[Item]) -> int:
+        """Counts the orderings that the scan sees to, so that a read of a key range stops early."""
+
+        def is_column_ascending(ordering: Ordering) -> bool:
+            expr = ordering.expr
+            shadows = [item for item in items if (item.label,) == expr.detail]
+            is_column = all(item.expr.kind == "star" or item.expr == expr for item in shadows)
+            return is_column and not ordering.descending
+
+        exprs = [each.expr for each in takewhile(is_column_ascending, order)]
+        return self.scan.order_by(exprs) if self.table and self.scan else 0
 
     def relation(self) -> Relation:
         scope, select = self.scope, self.select
@@ -236,7 +245,7 @@ class _SelectPlan:
         grouped = set(scope.reads[reads:])
         aggregates = scope.aggregates = []
         items = list(self._items())
-        fields = [Field("", item.label, of) for item, _, of in items]
+        fields = [Field("", it.label, of, nullable=self._is_nullable(it)) for it, _, of in items]
         outputs = [evaluate for _, evaluate, _ in items]
         having = [self._compile(term) for term in conjuncts(select.having)]
         order = self.query.order_by if self.query else []
@@ -260,17 +269,15 @@ class _SelectPlan:
             ordered = map(itemgetter(0), _sorted(keyed, order, range(1, len(order) + 1)))
             return ordered if is_early else map(project, ordered)
 
-        is_presorted = not (keys or aggregates) and self._scan_in_order(
-            order, [i[0] for i in items]
-        )
+        presorted = 0 if keys or aggregates else self._scan_in_order(order, [i[0] for i in items])
 
         def rows() -> Iterable[Values]:
             found = self._joined()
             if keys or aggregates:
                 found = _passing(_groups(found, keys, aggregates, len(scope.fields)), having)
-            if not order or (is_presorted and len(order) == 1):
+            if presorted == len(order):
                 found = map(project, found)
-            elif is_presorted and not is_early:
+            elif presorted and not is_early:
                 found = chain.from_iterable(sort(run) for _, run in groupby(found, sort_by[0]))
             else:
                 found = sort(found)

@@ -31,6 +31,8 @@ class Field(NamedTuple):
     name: str
     type: DataType
     hidden: bool = False
+    # False for a column that is declared NOT NULL and is selected as it is.
+    nullable: bool = True
 
 
 class Locator(NamedTuple):

@@ -42,6 +42,7 @@ class Session:
         # Set while a DBA_ view is read.
         self.sees_all = False
         self.must_drop_connection = False
+        self.next_dml_is_unsupported = False
         self._in_statement = False
 
     def table(self, name: tree.Name) -> Table:
@@ -49,6 +50,18 @@ class Session:
         if table and privileges.sees(self, table):
             return table
         raise OraError(942, f"table or view does not exist: {name.name}")
+
+    def exclusive(self, name: tree.Name, *, waits: bool = False) -> Table:
+        """The table, once no transaction has rows of it locked."""
+
+        def acquire() -> Table:
+            table = self.table(name)
+            for other in self.database.open.values():
+                if any(undo.table is table for undo in other.undo):
+                    raise Blocked(other, None if waits else self.ddl_wait_seconds)
+            return table
+
+        return self.atomically(acquire)
 
     def plan(self, subquery: tree.Query, outer: Scope) -> query.Relation:
         return query.plan(subquery, outer)

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from oralab.data import calendar
-from oralab.data.values import Moment, Value, Values
+from oralab.data.types import BASE64
+from oralab.data.values import Moment, Values
 from oralab.engine.catalog import Column, Constraint, Index, LogGroup, Trigger
+from oralab.engine.partitions import Partition, Partitioning
 from oralab.errors import OraError
 
 if TYPE_CHECKING:
     from oralab.engine.transaction import Transaction
 
-BASE64 = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 ROWS_PER_BLOCK = 64
 
 
@@ -27,10 +26,11 @@ def _base64(number: int, width: int) -> str:
 class Row:
     """`drafts` are the versions made by `owner`, who holds the lock. None stands for no row."""
 
-    __slots__ = ("committed", "drafts", "history", "owner", "rowid")
+    __slots__ = ("committed", "drafts", "history", "owner", "partition", "rowid")
 
-    def __init__(self, rowid: str) -> None:
+    def __init__(self, rowid: str, partition: Partition | None) -> None:
         self.rowid = rowid
+        self.partition = partition
         self.committed: Values | None = None
         self.history: list[tuple[int, Values | None]] = []
         self.owner: Transaction | None = None
@@ -56,21 +56,19 @@ class Lookup:
     def __init__(self, slots: tuple[int, ...]) -> None:
         self.slots = slots
         self.rows: dict[Values, dict[Row, None]] = {}
-        self._sorted: list[Value] = []
+        self._sorted: list[Values] = []
         self._sorted_count = 0
 
     def add(self, row: Row, values: Values) -> None:
         self.rows.setdefault(tuple([values[slot] for slot in self.slots]), {})[row] = None
 
-    def between(self, low: Value, high: Value) -> Iterator[tuple[Value, Row]]:
-        """In key order, for a lookup on one column. Bounds are inclusive, and None is open."""
+    def sorted_keys(self) -> list[Values]:
+        """Leaves out the keys that hold a NULL."""
         if self._sorted_count != len(self.rows):
-            added = islice(self.rows, self._sorted_count, None)
-            self._sorted = sorted(self._sorted + [key for (key,) in added if key is not None])
+            added = islice(reversed(self.rows), len(self.rows) - self._sorted_count)
+            self._sorted = sorted(self._sorted + [key for key in added if None not in key])
             self._sorted_count = len(self.rows)
-        start = 0 if low is None else bisect_left(self._sorted, low)
-        end = len(self._sorted) if high is None else bisect_right(self._sorted, high)
-        return ((key, row) for key in self._sorted[start:end] for row in self.rows[(key,)])
+        return self._sorted
 
 
 @dataclass(eq=False)
@@ -88,12 +86,18 @@ class Table:
     triggers: list[Trigger] = field(default_factory=list)
     # An index-organized table's redo is under the object id of its key's index.
     top_index_id: int | None = None
+    # A partitioned table's redo is under the object ids of its partitions.
+    partitioning: Partitioning | None = None
+    row_movement: bool = False
+    external: bool = False
     dropped: bool = False
     version: int = 1
     # Flashback queries cannot look behind this.
     defined_scn: int = 0
+    flashbacks_to_fail: int = 0
     last_ddl_time: Moment = field(default_factory=calendar.now)
     rows: dict[str, Row] = field(default_factory=dict)
+    rows_made: int = 0
     _lookups: dict[tuple[int, ...], Lookup] = field(default_factory=dict)
 
     @property
@@ -122,11 +126,40 @@ class Table:
         key = self.primary_key
         return column.nullable and not (key and key.enabled and column in key.columns)
 
-    def new_row(self) -> Row:
-        block, place = divmod(len(self.rows), ROWS_PER_BLOCK)
-        row = Row(f"{_base64(self.data_object_id, 6)}AAE{_base64(128 + block, 6)}AA{BASE64[place]}")
+    def not_null_name(self, column: Column) -> str | None:
+        """The name of the column's NOT NULL constraint, if it has one."""
+        if column.nullable and not column.not_null_disabled:
+            return None
+        return column.not_null_name or f"SYS_C{self.object_id}{column.slot:03d}"
+
+    def referrers(self, key: Constraint) -> list[tuple[Table, Constraint]]:
+        return [(child, link) for child, link in self.children if link.parent_key is key]
+
+    def refuse_if_external(self) -> None:
+        if self.external:
+            raise OraError(30657, "operation not supported on external organized table")
+
+    def partition_for(self, values: Values) -> Partition | None:
+        if self.partitioning is None:
+            return None
+        if partition := self.partitioning.home_of(values):
+            return partition
+        raise OraError(14400, "inserted partition key does not map to any partition")
+
+    def new_row(self, partition: Partition | None) -> Row:
+        block, place = divmod(self.rows_made, ROWS_PER_BLOCK)
+        segment = _base64((partition or self).data_object_id, 6)
+        row = Row(f"{segment}AAE{_base64(128 + block, 6)}AA{BASE64[place]}", partition)
         self.rows[row.rowid] = row
+        self.rows_made += 1
         return row
+
+    def take_rows(self, partition: Partition | None) -> list[Row]:
+        """Removes and returns a segment's rows. The caller must `rebuild` afterwards."""
+        taken = [row for row in self.rows.values() if row.partition is partition]
+        for row in taken:
+            del self.rows[row.rowid]
+        return taken
 
     def note(self, row: Row, values: Values) -> None:
         for lookup in self._lookups.values():

@@ -74,6 +74,13 @@ class Structure:
         column, contents = self.table.column(definition.name), self.table.current()
         slot, to = column.slot, definition.type or column.type
         held = [values[slot] for values in contents]
+        if to != column.type and self._partitions_by(column):
+            message = "data type or length of a table partitioning column may not be changed"
+            raise OraError(14060, message)
+        if definition.nullable and column.nullable:
+            raise OraError(1451, "column to be modified to NULL cannot be modified to NULL")
+        if definition.nullable is False and not column.nullable:
+            raise OraError(1442, "column to be modified to NOT NULL is already NOT NULL")
         if definition.nullable is False and None in held:
             raise OraError(2296, "cannot enable - null values found")
         if held.count(None) < len(held) and to != column.type:
@@ -89,10 +96,15 @@ class Structure:
         for constraint in definition.constraints:
             self.add_constraint(constraint)
 
+    def _partitions_by(self, column: Column) -> bool:
+        return bool(self.table.partitioning and column in self.table.partitioning.columns)
+
     def drop_column(self, name: str) -> None:
         table = self.table
         column = table.column(name)
         constraints = [each for each in table.constraints if column in each.columns]
+        if self._partitions_by(column):
+            raise OraError(12984, "cannot drop partitioning column")
         if len(table.columns) == 1:
             raise OraError(12983, "cannot drop all columns in a table")
         if any(link.parent_key in constraints for _, link in table.children):
@@ -118,6 +130,7 @@ class Structure:
 
     def add_constraint(self, definition: ConstraintDefinition, *, index_only: bool = False) -> None:
         table, states = self.table, definition.states
+        table.refuse_if_external()
         constraint = Constraint(
             definition.name or self._new_name(),
             definition.kind,
@@ -130,9 +143,8 @@ class Structure:
             index_only=index_only,
         )
         neighbours = (each for each in self.database.tables.values() if each.owner == table.owner)
-        if any(
-            c.name == constraint.name for each in (table, *neighbours) for c in each.constraints
-        ):
+        taken = (c for each in (table, *neighbours) for c in each.constraints if not c.index_only)
+        if any(other.name == constraint.name for other in taken):
             raise OraError(2264, "name already used by an existing constraint")
         if constraint.kind == "P" and table.primary_key:
             raise OraError(2260, "table can have only one primary key")
@@ -153,10 +165,15 @@ class Structure:
         table.constraints.append(constraint)
         if constraint.parent:
             constraint.parent.children.append((table, constraint))
-        elif constraint.kind in "PU":
-            table.indexes.append(
-                Index(constraint.name, constraint.columns, not constraint.deferrable)
-            )
+        elif constraint.enabled:
+            self._index(constraint, local="LOCAL" in states)
+
+    def _index(self, key: Constraint, *, local: bool = False) -> None:
+        """Gives a key its index. One that was kept under the key's name is taken back."""
+        table = self.table
+        table.constraints = [c for c in table.constraints if c is key or c.name != key.name]
+        if key.kind in "PU" and all(index.name != key.name for index in table.indexes):
+            table.indexes.append(Index(key.name, key.columns, not key.deferrable, local))
 
     def _link(self, constraint: Constraint, definition: ConstraintDefinition) -> None:
         if definition.parent is None:
@@ -175,27 +192,34 @@ class Structure:
                 return
         raise OraError(2270, "no matching unique or primary key for this column-list")
 
-    def constraint(self, name: str) -> Constraint:
-        for constraint in self.table.constraints:
-            if constraint.name == name:
-                return constraint
-        raise OraError(2443, "Cannot drop constraint - nonexistent constraint")
-
-    def drop_constraint(self, constraint: Constraint) -> None:
+    def drop_constraint(self, constraint: Constraint, *, keeps_index: bool = False) -> None:
         table = self.table
-        if any(link.parent_key is constraint for _, link in table.children):
+        if table.referrers(constraint):
             raise OraError(2273, "this unique/primary key is referenced by some foreign keys")
         table.constraints.remove(constraint)
-        table.indexes = [index for index in table.indexes if index.name != constraint.name]
+        self.release_index(constraint, keeps_index=keeps_index)
         if constraint.parent:
             constraint.parent.children.remove((table, constraint))
 
-    def enforce(self, constraint: Constraint, *, enabled: bool, validated: bool) -> None:
+    def release_index(self, key: Constraint, *, keeps_index: bool) -> None:
+        """Drops the index of a key that no longer holds. A unique one that is kept still acts."""
+        table = self.table
+        for index in [each for each in table.indexes if each.name == key.name]:
+            if not keeps_index:
+                table.indexes.remove(index)
+            elif index.unique:
+                table.constraints.append(Constraint(key.name, "U", key.columns, index_only=True))
+
+    def enable(self, constraint: Constraint, *, validated: bool) -> None:
+        if constraint.parent_key and not constraint.parent_key.enabled:
+            raise OraError(2270, "no matching unique or primary key for this column-list")
         if validated:
             integrity.validate(self.context, self.table, constraint)
-        constraint.enabled, constraint.validated = enabled, validated
+        constraint.enabled, constraint.validated = True, validated
+        self._index(constraint)
 
     def _add_log_groups(self, definition: LogGroupDefinition) -> None:
+        self.table.refuse_if_external()
         columns = [self.table.column(name) for name in definition.columns]
         for level in definition.levels:
             if level != "USER" and any(group.kind == level for group in self.table.log_groups):
@@ -227,7 +251,7 @@ def _apply(definition: ColumnDefinition, column: Column) -> None:
     if definition.identity or definition.default_on_null:
         column.nullable = False
     elif definition.nullable is not None:
-        column.nullable = definition.nullable
+        column.nullable, column.not_null_name = definition.nullable, definition.not_null_name
     if definition.invisible is not None:
         column.invisible = definition.invisible
 

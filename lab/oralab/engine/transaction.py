@@ -45,12 +45,27 @@ class Transaction:
         self.deferred: list[tuple[Table, Constraint, Values]] = []
         self.waits_for: Transaction | None = None
         self.ended = False
+        self.is_logged = True
+        # Set during a statement whose changes LogMiner will show as UNSUPPORTED.
+        self.is_unsupported = False
 
     def log(self, change: Change, *, undoes_scn: int = 0, shares_address: bool = False) -> None:
         if len(self.strand) >= STRAND_RECORDS and not shares_address:
             self.database.logs.land(self.strand)
         origin = self._begin()
-        self.strand.append(Record(self.database.scn, origin, change, undoes_scn, shares_address))
+        if self.is_logged:
+            scn, change = self.database.scn, self._as_shown(change)
+            self.strand.append(Record(scn, origin, change, undoes_scn, shares_address))
+
+    def log_ddl(self, change: Change) -> None:
+        """The dictionary's own changes surround the statement."""
+        for each in (Change(Code.INTERNAL), change, Change(Code.INTERNAL)):
+            self.log(each)
+
+    def _as_shown(self, change: Change) -> Change:
+        if self.is_unsupported and change.shape and change.code != Code.INTERNAL:
+            return change._replace(code=Code.UNSUPPORTED)
+        return change
 
     def _begin(self) -> Origin:
         if self.origin is None:
@@ -70,7 +85,7 @@ class Transaction:
 
     def write(self, table: Table, row: Row, values: Values | None, inverse: Change) -> None:
         self.lock(table, row)
-        self.undo.append(Undo(table, row, inverse, self.database.scn))
+        self.undo.append(Undo(table, row, self._as_shown(inverse), self.database.scn))
         row.drafts.append(values)
         if values:
             table.note(row, values)

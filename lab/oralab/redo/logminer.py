@@ -151,7 +151,7 @@ class LogMiner:
             *(xid.segment, xid.slot, self._database.time_at(record.scn)),
             *(1, log.rs_id(record.address), 0, log.sequence),
             *("INTERNAL" if is_bare_locator else shown.code.name, int(shown.code)),
-            *(shown.owner, shown.table, shown.table),
+            *(shown.owner, shown.table, _segment_name(change, shown.table)),
             *_object_ids(change),
             *(change.rowid, int(bool(record.undoes_scn)), shown.status, shown.info),
             *(0, None, 0, None, None, None, None, None),
@@ -163,9 +163,16 @@ class LogMiner:
 def _object_ids(change: Change) -> tuple[int, int, int]:
     if change.shape is None:
         return (0, 0, 0)
-    table, _, version, data_object_id = change.shape
-    object_id = table.object_id if change.code == Code.DDL else table.redo_object_id
-    return (object_id, data_object_id, version)
+    shape = change.shape
+    object_id = shape.table.object_id if change.code == Code.DDL else shape.redo_object_id
+    return (object_id, shape.data_object_id, shape.version)
+
+
+def _segment_name(change: Change, table: str | None) -> str | None:
+    shape = change.shape
+    if shape and shape.partition and not shape.is_dropped:
+        return f"{table},{shape.partition.name}"
+    return table
 
 
 def _cut_off(record: Record, row: Values, start: int) -> Values:

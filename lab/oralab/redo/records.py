@@ -11,6 +11,7 @@ from oralab.data.types import DataType
 from oralab.data.values import Lob, Moment, Value
 
 if TYPE_CHECKING:
+    from oralab.engine.partitions import Partition
     from oralab.engine.storage import Table
 
 DUMMY_ROWID = "A" * 18
@@ -62,6 +63,15 @@ class Shape(NamedTuple):
     name: str
     version: int
     data_object_id: int
+    partition: Partition | None
+
+    @property
+    def is_dropped(self) -> bool:
+        return self.table.dropped or bool(self.partition and self.partition.dropped)
+
+    @property
+    def redo_object_id(self) -> int:
+        return self.partition.object_id if self.partition else self.table.redo_object_id
 
 
 Fields: TypeAlias = tuple[tuple[LoggedColumn, Value], ...]
@@ -82,6 +92,8 @@ class Change(NamedTuple):
     old: Fields = ()
     lob: LobPiece | None = None
     ddl: str = ""
+    # The SEG_OWNER of DDL that is about no table.
+    ddl_owner: str | None = None
 
     def size_bytes(self) -> int:
         """An estimate, which decides only when a log is full."""

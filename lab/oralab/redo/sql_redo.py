@@ -44,7 +44,7 @@ def show(change: Change, is_undo: bool, style: Style) -> Shown:
         return Shown(code, CONTROL[code] + style.delimiter)
     if code == Code.DDL:
         sql = change.ddl + style.delimiter
-        owner, name = (shape.table.owner, shape.name) if shape else (None, None)
+        owner, name = (shape.table.owner, shape.name) if shape else (change.ddl_owner, None)
         return Shown(code, sql, owner, name, info="USER DDL (PlSql=0 RecDep=0)")
     if shape is None:
         return Shown(code, None)
@@ -89,9 +89,9 @@ class _Statement:
         self.change, self.is_undo, self.style = change, is_undo, style
         table = self.table = shape.table
         # The online catalog knows only the newest version of a table.
-        self.is_known = not table.dropped and table.version == shape.version
-        self.owner = "UNKNOWN" if table.dropped else table.owner
-        self.name = f"OBJ# {table.redo_object_id}" if table.dropped else table.name
+        self.is_known = not shape.is_dropped and table.version == shape.version
+        self.owner = "UNKNOWN" if shape.is_dropped else table.owner
+        self.name = f"OBJ# {shape.redo_object_id}" if shape.is_dropped else table.name
         self.label = f'"{self.owner}"."{self.name}"'
 
     def shown(self) -> Shown:
@@ -99,7 +99,7 @@ class _Statement:
         row = Shown(change.code, None, self.owner, self.name)
         if change.code == Code.INTERNAL:
             return row
-        if self.is_known and self._has_long_name():
+        if change.code == Code.UNSUPPORTED or (self.is_known and self._has_long_name()):
             info = "Object or Data type Unsupported"
             return Shown(Code.UNSUPPORTED, "Unsupported", self.owner, self.name, 2, info)
         if change.lob:

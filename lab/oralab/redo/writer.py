@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from oralab.data.values import PAGE_BYTES, Lob, Values
 from oralab.engine.catalog import Column
+from oralab.engine.partitions import Partition
 from oralab.engine.storage import Row, Table
 from oralab.engine.transaction import Transaction
 from oralab.redo.records import DUMMY_ROWID, Change, Code, Fields, LobPiece, LoggedColumn, Shape
@@ -13,8 +14,8 @@ INLINE_LOB_BYTES = 3964
 LOB_PIECE = 1022
 
 
-def shape_of(table: Table) -> Shape:
-    return Shape(table, table.name, table.version, table.data_object_id)
+def shape_of(table: Table, partition: Partition | None = None) -> Shape:
+    return Shape(table, table.name, table.version, (partition or table).data_object_id, partition)
 
 
 def _fields(columns: Iterable[LoggedColumn], values: Values) -> Fields:
@@ -37,11 +38,13 @@ def _for_undo(fields: Fields) -> Fields:
 
 
 class RowWriter:
-    """For one table, as it is defined now. `assigned` holds the slots that a statement set."""
+    """For one table or partition, as it is now. `assigned` holds the slots that a statement set."""
 
-    def __init__(self, table: Table, database_levels: set[str]) -> None:
+    def __init__(
+        self, table: Table, partition: Partition | None, database_levels: set[str]
+    ) -> None:
         self.table = table
-        self.shape = shape_of(table)
+        self.shape = shape_of(table, partition)
         stored = (column for column in table.columns if not column.virtual)
         self.columns = [LoggedColumn(c.name, c.type, n, c.slot) for n, c in enumerate(stored, 1)]
         self.scalars = [column for column in self.columns if column.type.is_scalar]

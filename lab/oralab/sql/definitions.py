@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 
 from oralab.data.types import DataType
-from oralab.errors import unmodelled
 from oralab.sql.datatypes import parse_collation, parse_type
 from oralab.sql.statements import StatementParser
 from oralab.sql.tree import Expr, Name
@@ -11,7 +10,7 @@ from oralab.sql.tree import Expr, Name
 CONSTRAINT_STARTS = ("CONSTRAINT", "PRIMARY KEY", "UNIQUE", "FOREIGN KEY", "REFERENCES", "CHECK")
 COLUMN_OPTIONS = ("DEFAULT", "GENERATED", "AS", "NOT", "NULL", "VISIBLE", "INVISIBLE", ",", ")", "")
 STATES = ("NOT DEFERRABLE", "DEFERRABLE", "INITIALLY DEFERRED", "INITIALLY IMMEDIATE")
-STATES_ENFORCED = ("ENABLE", "DISABLE", "VALIDATE", "NOVALIDATE", "RELY", "USING INDEX")
+STATES_ENFORCED = ("ENABLE", "DISABLE", "VALIDATE", "NOVALIDATE", "RELY", "USING INDEX", "LOCAL")
 
 
 @dataclass
@@ -33,6 +32,7 @@ class ColumnDefinition:
     name: str
     type: DataType | None = None
     nullable: bool | None = None
+    not_null_name: str | None = None
     invisible: bool | None = None
     default: tuple[Expr, str] | None = None
     default_on_null: bool = False
@@ -87,7 +87,8 @@ class DefinitionParser(StatementParser):
 
     def _column_option(self, column: ColumnDefinition) -> bool:
         if self.sees("CONSTRAINT") and self.peek(2).text == "NOT":
-            self.at += 2
+            self.next()
+            column.not_null_name = self.name()
         if word := self.take("NOT NULL", "NULL"):
             column.nullable = word == "NULL"
             self.take("ENABLE")
@@ -141,13 +142,3 @@ class DefinitionParser(StatementParser):
         while state := self.take(*STATES, *STATES_ENFORCED):
             constraint.states.add(state)
         return constraint
-
-    def skip_storage(self) -> bool:
-        """Passes over physical clauses, and says whether the table is index-organized."""
-        is_index_organized = False
-        while self.peek().kind != "end" and not self.sees("AS SELECT"):
-            if self.sees("ORGANIZATION EXTERNAL", "ON COMMIT"):
-                raise unmodelled("external and temporary tables")
-            is_index_organized |= self.sees("ORGANIZATION INDEX")
-            self.next()
-        return is_index_organized

@@ -10,7 +10,8 @@ T = TypeVar("T")
 
 TOKEN = re.compile(
     r"""(?P<blank>\s+|--[^\n]*|/\*.*?\*/)
-    |(?P<string>[nN]?'[^']*(?:''[^']*)*')
+    |(?P<string>[nN]?'[^']*(?:''[^']*)*'
+        |[nN]?[qQ]'(?:\[.*?\]|\{.*?\}|\(.*?\)|<.*?>|(?P<mark>[^\s\[{(<]).*?(?P=mark))')
     |(?P<quoted>"[^"]+")
     |(?P<number>(?:\d+(?:\.(?!\.)\d*)?|\.\d+)(?:[eE][+-]?\d+)?(?:[fFdD]\b)?)
     |(?P<word>[^\W\d][\w$\#]*)
@@ -98,7 +99,8 @@ class Tokens:
     def string(self) -> str:
         if self.peek().kind != "string":
             raise self.error()
-        return self.next().text.lstrip("nN")[1:-1].replace("''", "'")
+        text = self.next().text.lstrip("nN")
+        return text[3:-2] if text[0] in "qQ" else text[1:-1].replace("''", "'")
 
     def integer(self) -> int:
         sign = -1 if self.take("-") else 1

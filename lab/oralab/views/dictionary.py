@@ -44,9 +44,14 @@ def _users(session: Session) -> Rows:
     return [(name, "N") for name in session.database.users]
 
 
-@view("DBA_USERS", "USERNAME DEFAULT_TABLESPACE")
+@view("DBA_USERS", "USERNAME DEFAULT_TABLESPACE ACCOUNT_STATUS")
 def _accounts(session: Session) -> Rows:
-    return [(name, "USERS") for name in session.database.users]
+    return [(name, "USERS", account.status) for name, account in session.database.users.items()]
+
+
+@view("USER$", "NAME LCOUNT:n")
+def _failed_logins(session: Session) -> Rows:
+    return [(name, account.failed_logins) for name, account in session.database.users.items()]
 
 
 @view("SESSION_PRIVS", "PRIVILEGE")
@@ -62,13 +67,36 @@ def _quotas(session: Session) -> Rows:
 @view(
     "ALL_TABLES",
     """OWNER TABLE_NAME IOT_TYPE IOT_NAME TEMPORARY NESTED SECONDARY DROPPED PARTITIONED STATUS
-    NUM_ROWS:n""",
+    NUM_ROWS:n ROW_MOVEMENT EXTERNAL""",
 )
 def _all_tables(session: Session) -> Rows:
     for table in _tables(session):
         kind = "IOT" if table.index_organized else None
-        # No statistics are ever gathered.
-        yield (table.owner, table.name, kind, None, "N", "NO", "N", "NO", "NO", "VALID", None)
+        yield (
+            *(table.owner, table.name, kind, None, "N", "NO", "N", "NO"),
+            # No statistics are ever gathered.
+            *(yes_no(table.partitioning), "VALID", None),
+            *(_enabled(table.row_movement), yes_no(table.external)),
+        )
+
+
+@view("ALL_EXTERNAL_TABLES", "OWNER TABLE_NAME")
+def _external_tables(session: Session) -> Rows:
+    return [(table.owner, table.name) for table in _tables(session) if table.external]
+
+
+@view("ALL_PART_TABLES", "OWNER TABLE_NAME PARTITIONING_TYPE PARTITION_COUNT:n")
+def _partitioned_tables(session: Session) -> Rows:
+    for table in _tables(session):
+        if scheme := table.partitioning:
+            yield (table.owner, table.name, scheme.method, len(scheme.partitions))
+
+
+@view("ALL_TAB_PARTITIONS", "TABLE_OWNER TABLE_NAME PARTITION_NAME HIGH_VALUE PARTITION_POSITION:n")
+def _partitions(session: Session) -> Rows:
+    for table in _tables(session):
+        for place, each in enumerate(table.partitioning.partitions if table.partitioning else []):
+            yield (table.owner, table.name, each.name, each.bound_text, place + 1)
 
 
 @view(
@@ -78,9 +106,13 @@ def _all_tables(session: Session) -> Rows:
 )
 def _objects(session: Session) -> Rows:
     for table in _tables(session):
-        ids = (table.object_id, table.data_object_id)
+        has_segment = not (table.partitioning or table.external)
+        ids = (table.object_id, table.data_object_id if has_segment else None)
         state = (table.last_ddl_time, "VALID", "N")
         yield (table.owner, table.name, None, *ids, "TABLE", *state)
+        for each in table.partitioning.partitions if table.partitioning else []:
+            ids = (each.object_id, each.data_object_id)
+            yield (table.owner, table.name, each.name, *ids, "TABLE PARTITION", *state)
         # As on 11.2, ALL_OBJECTS shows an index to its owner alone.
         sees_index = session.sees_all or table.owner == session.username
         if table.top_index_id and sees_index and (key := table.primary_key):
@@ -128,9 +160,11 @@ def _identity_columns(session: Session) -> Rows:
 def _listed_constraints(table: Table) -> Iterator[Constraint]:
     yield from (each for each in table.constraints if not each.index_only)
     for column in table.columns:
-        if not column.nullable:
-            name, text = f"SYS_C{table.object_id}{column.slot:03d}", f'"{column.name}" IS NOT NULL'
-            yield Constraint(name, "C", [column], condition_text=text)
+        if name := table.not_null_name(column):
+            text, holds = f'"{column.name}" IS NOT NULL', not column.nullable
+            yield Constraint(
+                name, "C", [column], condition_text=text, enabled=holds, validated=holds
+            )
 
 
 @view("ALL_CONSTRAINTS", CONSTRAINT_FACTS)
@@ -144,7 +178,7 @@ def _constraints(session: Session) -> Rows:
                 "DEFERRABLE" if each.deferrable else "NOT DEFERRABLE",
                 "DEFERRED" if each.initially_deferred else "IMMEDIATE",
                 "VALIDATED" if each.validated else "NOT VALIDATED",
-                *((table.owner, each.name) if each.kind in "PU" else (None, None)),
+                *((table.owner, each.name) if each.kind in "PU" and each.enabled else (None, None)),
             )
 
 
@@ -168,7 +202,8 @@ def _indexes(session: Session) -> Rows:
             uniqueness = "UNIQUE" if index.unique else "NONUNIQUE"
             is_top = table.index_organized and key and key.name == index.name
             kind = "IOT - TOP" if is_top else "NORMAL"
-            yield (table.owner, index.name, kind, table.owner, table.name, uniqueness, "VALID")
+            status = "N/A" if index.local else "VALID" if index.usable else "UNUSABLE"
+            yield (table.owner, index.name, kind, table.owner, table.name, uniqueness, status)
 
 
 @view(

@@ -41,7 +41,7 @@ def _database(session: Session) -> Rows:
 
 @view("V$DATAFILE", "FILE#:n UNRECOVERABLE_CHANGE#:n")
 def _datafiles(_: Session) -> Rows:
-    """No statement of the lab goes without redo."""
+    """The lab has no NOLOGGING loads, and `LAB.CHANGE_WITHOUT_REDO` leaves no trace."""
     return [(1, 0)]
 
 

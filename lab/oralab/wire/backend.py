@@ -27,6 +27,7 @@ from oralab.engine.session import Session
 from oralab.errors import OraError
 from oralab.views.dynamic import BANNER
 from oralab.wire.controls import CONTROLS, PROTOCOLS
+from oralab.wire.logins import Lockout, account_name
 from oralab.wire.mirror import ClobText, WholeMessages, adjust
 
 T = TypeVar("T")
@@ -131,10 +132,11 @@ class Backend:
             self._session = Session(database, "")
 
     def authenticate(self, username: str) -> str | None:
-        name = username.strip('"') if username.startswith('"') else username.upper()
+        name = account_name(username)
         with self._database.latch:
             self._session = Session(self._database, name)
-            return self._database.users.get(name)
+            account = self._database.users.get(name)
+            return account.password if account else None
 
     def session_info(self) -> mirror.SessionInfo:
         name = self._database.name
@@ -204,7 +206,7 @@ def _serve_client(database: Database, client: socket.socket) -> None:
 
 
 def serve(database: Database, listener: socket.socket) -> None:
-    adjust()
+    adjust(Lockout(database))
     while True:
         client, _ = listener.accept()
         threading.Thread(target=_serve_client, args=(database, client), daemon=True).start()

@@ -12,6 +12,7 @@ from seerdb.server.framing import PacketStream
 
 from oralab.wire import cursors, rows
 from oralab.wire.controls import CONTROLS
+from oralab.wire.logins import Lockout
 
 DATA_HEADER_BYTES = 10
 NEXT_PACKET_SECONDS = 0.05
@@ -23,7 +24,8 @@ PLAIN_TYPES = (*TEXT_TYPES, *RAW_TYPES, tns_consts.TNS_TYPE_NUMBER)
 _read_any_bind_rows = tns._read_bind_rows
 
 
-def adjust() -> None:
+def adjust(lockout: Lockout) -> None:
+    vars(session)["lockout"] = lockout
     # Current drivers know only the 12c password verifier, and the Mirror would offer the 11g one.
     vars(session)["make_challenge"] = partial(auth.make_challenge, verifier_type=VFR_12C_SHA2)
     # The challenge names its verifier by this constant, whichever was used.
