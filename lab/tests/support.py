@@ -23,8 +23,8 @@ START = """BEGIN DBMS_LOGMNR.START_LOGMNR(STARTSCN => :1, OPTIONS =>
 
 
 class Client:
-    def __init__(self, database):
-        self.session = Session(database, "APP")
+    def __init__(self, database, user="APP"):
+        self.session = Session(database, user)
         self.run(*(f"ALTER SESSION SET {setting}" for setting in SETTINGS))
 
     def execute(self, sql, *binds):
@@ -61,7 +61,8 @@ class LabTest(unittest.TestCase):
         self.one, self.two = Client(self.database), Client(self.database)
 
     @contextmanager
-    def fails_with(self, code):
+    def fails_with(self, code, naming=""):
         with self.assertRaises(OraError) as caught:
             yield
         self.assertEqual(caught.exception.code, code, caught.exception)
+        self.assertIn(naming, caught.exception.message)

@@ -26,6 +26,36 @@ class Wire(unittest.TestCase):
         with self.assertRaisesRegex(oracledb.Error, "ORA-01017"):
             oracledb.connect(**LOGIN | {"password": "wrong"})
 
+    def test_ten_wrong_passwords_in_a_row_lock_the_account(self):
+        def refused(password, code):
+            with self.assertRaisesRegex(oracledb.Error, code):
+                oracledb.connect(**LOGIN | {"user": "guest", "password": password})
+
+        with oracledb.connect(**LOGIN) as connection:
+            run = connection.cursor().execute
+            state = """SELECT lcount, account_status FROM sys.user$
+                JOIN dba_users ON username = name WHERE name = 'GUEST'"""
+            run("CREATE USER guest IDENTIFIED BY First_1")
+            run("GRANT CREATE SESSION TO guest")
+            run('ALTER USER guest IDENTIFIED BY "Second_2"')
+            refused("First_1", "ORA-01017")
+            self.assertEqual(run(state).fetchall(), [(1, "OPEN")])
+            oracledb.connect(**LOGIN | {"user": "guest", "password": "Second_2"}).close()
+            for _ in range(10):
+                refused("First_1", "ORA-01017")
+            refused("Second_2", "ORA-28000")
+            self.assertEqual(run(state).fetchall(), [(10, "LOCKED(TIMED)")])
+            run("ALTER USER guest ACCOUNT UNLOCK")
+            self.assertEqual(run(state).fetchall(), [(0, "OPEN")])
+            oracledb.connect(**LOGIN | {"user": "guest", "password": "Second_2"}).close()
+
+    def test_a_rowid_column_is_fetched(self):
+        with oracledb.connect(**LOGIN) as connection:
+            run = connection.cursor().execute
+            run("CREATE TABLE places (r ROWID)")
+            run("INSERT INTO places VALUES (:1)", ["AAAK6JAAEAAACGPAAB"])
+            self.assertEqual(run("SELECT r FROM places").fetchall(), [("AAAK6JAAEAAACGPAAB",)])
+
     def test_a_cut_commit_is_kept_and_a_killed_client_is_rolled_back(self):
         first = oracledb.connect(**LOGIN)
         cursor = first.cursor()
