@@ -18,6 +18,8 @@ pub(super) struct Constraints {
     pub has_unique_key: bool,
     pub has_deferrable: bool,
     pub parents: Vec<TableName>,
+    /// Each enabled foreign key: its parent, and those of its columns that may be NULL here and are not in the key.
+    pub references: Vec<(TableName, Vec<u16>)>,
     pub children: Vec<TableName>,
     /// Whether deleting a parent row deletes rows here.
     pub is_cascaded_into: bool,
@@ -56,7 +58,8 @@ impl Constraints {
         };
         for (own, other) in [("c", "p"), ("p", "c")] {
             let query = format!(
-                "SELECT {other}.OWNER, {other}.TABLE_NAME, c.DELETE_RULE, c.DEFERRABLE FROM DBA_CONSTRAINTS c \
+                "SELECT {other}.OWNER, {other}.TABLE_NAME, c.DELETE_RULE, c.DEFERRABLE, c.CONSTRAINT_NAME \
+                 FROM DBA_CONSTRAINTS c \
                  JOIN DBA_CONSTRAINTS p ON p.OWNER = c.R_OWNER AND p.CONSTRAINT_NAME = c.R_CONSTRAINT_NAME \
                  WHERE {own}.OWNER = :1 AND {own}.TABLE_NAME = :2 AND c.CONSTRAINT_TYPE = 'R' AND c.STATUS = 'ENABLED'"
             );
@@ -70,6 +73,7 @@ impl Constraints {
                 constraints.has_deferrable |= row.text(3) == "DEFERRABLE";
                 if own == "c" {
                     constraints.is_cascaded_into |= row.text(2) == "CASCADE";
+                    constraints.references.push((related.clone(), nullable_columns(session, table, row.text(4))?));
                     constraints.parents.push(related);
                 } else {
                     let on_delete = if row.text(2) == "CASCADE" { OnDelete::Cascade } else { OnDelete::SetNull };
@@ -97,6 +101,16 @@ impl Constraints {
         }
         Ok(())
     }
+}
+
+/// The columns of a constraint that may be NULL at the target, and are not in the stream's key.
+fn nullable_columns(session: &mut dyn Session, table: &Table, constraint: &str) -> Result<Vec<u16>> {
+    let query = "SELECT k.COLUMN_NAME FROM ALL_CONS_COLUMNS k JOIN ALL_TAB_COLS t \
+                 ON t.OWNER = k.OWNER AND t.TABLE_NAME = k.TABLE_NAME AND t.COLUMN_NAME = k.COLUMN_NAME \
+                 WHERE k.OWNER = :1 AND k.CONSTRAINT_NAME = :2 AND t.NULLABLE = 'Y' ORDER BY k.POSITION";
+    let rows = session.rows(query, &[table.target.owner.as_str().into(), constraint.into()])?;
+    let ids = rows.iter().filter_map(|row| table.schema.column_named(row.text(0))).map(|column| column.id);
+    Ok(ids.filter(|id| !table.schema.key.contains(id)).collect())
 }
 
 fn rows_if_granted(session: &mut dyn Session, query: &str, binds: &[Bind]) -> Result<Option<Vec<Row>>> {
