@@ -3,15 +3,15 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use redoferry_capture::{Answer, MendStage, Mending, Unsynced, Verification};
+use redoferry_capture::{Answer, MendStage, Mending, Verification};
 use redoferry_common::config::{Config, Route};
-use redoferry_common::{ApplyReport, Error, Result, TableName, route_command, table_flag};
+use redoferry_common::{ApplyReport, DriftRemedy, Error, Result, TableName, route_command, table_flag};
 use redoferry_queue::{Outbox, Role, RoleLock, Severity};
 
 use crate::process::say_lines;
 use crate::queues::{existing_outbox, poll};
 use crate::selection::label;
-use crate::wording::{count, failure_as_error, known_differences, not_running};
+use crate::wording::{count, failure_as_error, known_differences, not_running, resync_fix};
 
 /// This is longer than the delay between two tries of a stopped capture.
 pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
@@ -94,10 +94,12 @@ impl<'a> Origin<'a> {
 
     /// Why a destination that has applied everything is still not equal to the source.
     pub(crate) fn difference(&self, route: &Route, report: &ApplyReport) -> Result<Option<Error>> {
-        let unsynced = Unsynced::of(&redoferry_capture::unsynced(&self.outbox, &route.stream.policy)?, &route.to);
-        let known = known_differences(route, report, verification_of(&self.outbox, route)?.as_ref(), &unsynced, false);
-        let uncompared = report.drifts().map(|drift| Error::failed(drift.message).fix("run `redoferry verify`"));
-        Ok(known.into_iter().chain(uncompared).next())
+        let known = known_differences(route, report, verification_of(&self.outbox, route)?.as_ref(), false);
+        let unfinished = report.drifts().map(|drift| match drift.remedy {
+            DriftRemedy::Resync => Error::failed(drift.message).fix(resync_fix(route, false)),
+            _ => Error::failed(drift.message).fix("run `redoferry verify`"),
+        });
+        Ok(known.into_iter().chain(unfinished).next())
     }
 
     /// Logs once why a command is still waiting.

@@ -104,7 +104,8 @@ impl Pair {
     /// Starts apply such that it commits nothing until the gate is opened.
     pub(crate) fn start_apply_behind(&mut self, gate: CommitGate) -> Result<()> {
         let lock = RoleLock::take(&self.destination.state_folder, Role::Apply)?;
-        let options = ApplyOptions { gate, ..apply_options(&LiveConfig::fixed(self.destination.clone())) };
+        let options =
+            ApplyOptions { gate, is_replay: true, ..apply_options(&LiveConfig::fixed(self.destination.clone())) };
         self.supervisor.spawn(Role::Apply, lock, move |stop| redoferry_apply::run(&options, stop))
     }
 

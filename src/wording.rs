@@ -1,6 +1,6 @@
 //! Numbers, times, progress and failures as people read them.
 
-use redoferry_capture::{LoadProgress, Unsynced, Verification};
+use redoferry_capture::{LoadProgress, Verification};
 use redoferry_common::config::Route;
 use redoferry_common::{ApplyReport, Drift, DriftRemedy, Error, Failure, route_command};
 use redoferry_queue::Role;
@@ -88,38 +88,54 @@ pub(crate) fn verification_outcome(verification: &Verification) -> String {
 }
 
 /// What the last verification left, and what the destination says of its tables.
+///
+/// The tables that the origin deals with by itself are left out.
 pub(crate) fn known_differences(
     route: &Route,
     report: &ApplyReport,
     verification: Option<&Verification>,
-    unsynced: &Unsynced,
     is_one_way: bool,
 ) -> Vec<Error> {
-    // Digests would wait behind whatever holds the stream.
-    let can_repair = !is_one_way && report.failure.is_none();
     let error = |Drift { message, remedy }| {
-        let command = route_command(
-            if remedy == DriftRemedy::Repair && can_repair { "verify --repair" } else { "reload" },
-            &route.stream.policy,
-            &route.to,
-        );
+        let action = match remedy {
+            // Digests would wait behind whatever holds the stream.
+            _ if report.failure.is_some() => "mend",
+            DriftRemedy::Repair if !is_one_way => "verify --repair",
+            _ => "reload",
+        };
         let step = match remedy {
             DriftRemedy::SamePolicy => "give the origin the same `rows` as the destination".to_owned(),
-            _ => format!("run `{command}` at the origin"),
+            _ => format!("run `{}` at the origin", route_command(action, &route.stream.policy, &route.to)),
         };
-        Error::failed(message).fix(format!("{step}; to keep the rows as they are, run `redoferry errors accept`"))
+        Error::failed(message).fix(format!("{step}; {}", accept_advice(route)))
     };
-    let drifts = Vec::from_iter(report.drifts().filter(|drift| drift.remedy != DriftRemedy::Comparison).map(error));
-    let verification = verification.filter(|_| !drifts.is_empty() || !unsynced.reports_drifts);
+    let is_lasting = |drift: &Drift| !matches!(drift.remedy, DriftRemedy::Comparison | DriftRemedy::Resync);
+    let drifts = Vec::from_iter(report.drifts().filter(is_lasting).map(error));
+    let verification = verification.filter(|_| !drifts.is_empty() || !report.knows_doubts());
     drifts.into_iter().chain(verification.and_then(|it| differences_left(route, it))).collect()
+}
+
+fn accept_advice(route: &Route) -> String {
+    format!("to keep the rows as they are, run `{}`", route_command("errors accept", &route.stream.policy, &route.to))
+}
+
+/// The next step for a table that is being resynced.
+pub(crate) fn resync_fix(route: &Route, is_one_way: bool) -> String {
+    let action = if is_one_way { "reload" } else { "verify --repair" };
+    format!(
+        "this ends by itself. If it lasts, remove any cause that is named, and run `{}` at the origin; {}",
+        route_command(action, &route.stream.policy, &route.to),
+        accept_advice(route)
+    )
 }
 
 pub(crate) fn differences_left(route: &Route, verification: &Verification) -> Option<Error> {
     let Verification { unrepaired_count, is_finished, was_cancelled, repair, .. } = *verification;
     (is_finished && !was_cancelled && unrepaired_count > 0).then(|| {
-        let command = if repair { "reload" } else { "verify --repair" };
+        let command = route_command("verify --repair", &route.stream.policy, &route.to);
+        let first = if repair { "remove the cause of the FAILED rows in its REDOFERRY_LOG, and " } else { "" };
         Error::failed(format!("the target differs from the source in {}", count(unrepaired_count, "range")))
-            .fix(format!("run `{}`", route_command(command, &route.stream.policy, &route.to)))
+            .fix(format!("{first}run `{command}`"))
     })
 }
 

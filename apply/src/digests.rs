@@ -5,15 +5,15 @@ use redoferry_common::{Class, DigestResult, DigestRun, Digests, Error, Result, R
 use crate::rows::RowApplier;
 use crate::target::{LogLine, ScanMode, malformed};
 
-/// `None` if everything matches. What can't be compared is a finding too, and never holds the stream.
-pub(crate) fn compare(applier: &mut RowApplier, digests: &Digests) -> Result<Option<DigestResult>> {
+/// What can't be compared is a finding too, and never holds the stream.
+pub(crate) fn compare(applier: &mut RowApplier, digests: &Digests) -> Result<DigestResult> {
     let entry = applier.time.entry;
     match differing_parts(applier, digests) {
-        Ok(differing) => Ok((!differing.is_empty()).then_some(DigestResult { entry, differing, obstacle: None })),
+        Ok(differing) => Ok(DigestResult { entry, differing, obstacle: None }),
         Err(error) if error.class() == Class::Failed && !applier.stats.has_enqueued => {
             applier.tables.drifts.note_incomparable(digests.table);
             let obstacle = [error.message()].into_iter().chain(error.next_step()).collect::<Vec<_>>().join("; ");
-            Ok(Some(DigestResult { entry, differing: Vec::new(), obstacle: Some(obstacle) }))
+            Ok(DigestResult { entry, differing: Vec::new(), obstacle: Some(obstacle) })
         }
         Err(error) => Err(error),
     }
@@ -29,17 +29,17 @@ fn differing_parts(applier: &mut RowApplier, Digests { table, runs, .. }: &Diges
         return Err(Error::failed("the destination's policy excludes columns that the origin's doesn't")
             .fix("give both the same `exclude_columns`"));
     }
-    if applier.tables.watermarks.get(table.id).is_some_and(|watermarks| watermarks.is_loading()) {
+    if applier.tables.is_loading(table.id) {
         return Err(Error::failed("the table is being loaded").fix("verify it when the load is done"));
     }
-    let (mut differing, mut number) = (Vec::new(), 0);
+    let (mut differing, mut number, was_doubted) = (Vec::new(), 0, applier.tables.drifts.is_doubted(table.id));
     for run in runs {
         let mut found = vec![RowsDigest::default(); run.parts.len()];
         let mut add = |key, hash| found[run.part_holding(&key)].add_row(hash);
         applier.target.scan(&table, &run.range, ScanMode::Hashes, &mut add)?;
         for (part, (here, at_source)) in found.iter().zip(&run.parts).enumerate() {
             if here == at_source {
-                applier.tables.drifts.note_equal(table.id, &run.range_of(part));
+                applier.tables.note_equal(table.id, &run.range_of(part));
             } else {
                 applier.tables.drifts.note_differing(table.id, run.range_of(part));
                 differing.push(number);
@@ -51,5 +51,8 @@ fn differing_parts(applier: &mut RowApplier, Digests { table, runs, .. }: &Diges
             number += 1;
         }
     }
+    let is_resynced = was_doubted && !applier.tables.drifts.is_doubted(table.id);
+    let line = is_resynced.then(|| LogLine::about_table("RESYNCED", applier.time, &table.schema.name, None));
+    applier.stats.lines.extend(line);
     Ok(differing)
 }

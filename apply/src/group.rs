@@ -3,16 +3,17 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use redoferry_common::config::OnError;
+use redoferry_common::config::{OnDoubt, OnError};
 use redoferry_common::{
-    ChunkPurpose, Commit, ControlEvent, Entry, Error, Failure, Instant, LogPosition, Result, Shutdown, shell_word,
+    ChunkPurpose, Commit, ControlEvent, Entry, Error, ErrorKind, Failure, Instant, LogPosition, Result, Shutdown,
+    TableDoubt,
 };
 
 use crate::apply_error::{ApplyError, ApplyResult};
 use crate::inbox_reader::InboxReader;
 use crate::options::CommitGate;
-use crate::rows::{RowWriter, WriteMode};
-use crate::state::{ApplyState, DriftCause, ErrorQueue, Findings, ParkedTransaction, parked_fix};
+use crate::rows::{RowWriter, WriteMode, retry_deferred};
+use crate::state::{ApplyState, DoubtedBy, DriftCause, ErrorQueue, Findings, ParkedTransaction, parked_fix};
 use crate::target::{ChangeTime, Checkpoint, LogLine, Target, malformed};
 use crate::{digests, snapshots};
 
@@ -33,7 +34,7 @@ pub(crate) struct GroupPlan {
 pub(crate) enum Disposition {
     /// For a transaction that is parked or skipped.
     Park(Box<ParkedTransaction>),
-    /// For a repair, or a transaction during a mend. The origin's next digest shows what is left to do.
+    /// For a repair, or a transaction during a mend or a resync. The origin's next digests show what is left to do.
     Ignore(Box<Failure>),
 }
 
@@ -124,14 +125,19 @@ pub(crate) fn apply(
     if sound_through > start {
         return Ok(Outcome::ReplayShorter { through: sound_through });
     }
-    let failure = error.failure(unit.first_entry, unit.commit);
+    let mut failure = error.failure(unit.first_entry, unit.commit);
     let is_data_error = unit.commit.is_some() && error.is_data_error;
-    let is_tolerated = unit.is_repair || is_data_error && state.tables.mend.is_under_way();
+    // A deferred foreign key fails the commit and names no table, so any table in doubt may be the cause.
+    let is_tied = failure.table.is_none() && state.tables.drifts.is_any_doubted();
+    let is_tolerated = unit.is_repair || is_data_error && (state.tables.mend.is_under_way() || is_tied);
     let parks = is_data_error && state.tables.policy.on_error == OnError::Park;
     let disposition = match unit.disposition {
         None if is_tolerated => Some(Disposition::Ignore(Box::new(failure.clone()))),
         None if parks => Some(Disposition::park(failure.clone())),
-        _ => None,
+        _ => {
+            state.tables.recourse.advise(&mut failure, &error, &state.tables.policy.name, &state.config.node);
+            None
+        }
     };
     Ok(Outcome::Failed(Box::new(failure), disposition))
 }
@@ -166,12 +172,12 @@ impl Group<'_> {
         let (entry, position) = reader.entry_after(self.reached.position)?;
         self.reached.position = position;
         self.writer.applier.time = ChangeTime { log_position: LogPosition::ZERO, entry: self.unit.first_entry };
+        self.writer.applier.purpose = if let Entry::Chunk(chunk) = entry { Some(chunk.purpose) } else { None };
         match entry {
             Entry::Transaction(part) => self.apply_part(entry, part.commit)?,
             _ if self.unit.commit.is_some() => return Err(malformed("a transaction lacks its last part").into()),
             _ if matches!(self.unit.disposition, Some(Disposition::Park(_))) => {
-                let fix = "run `redoferry reload` at the origin";
-                return Err(Error::failed("only a transaction can be skipped").fix(fix).into());
+                return Err(Error::needs_resync("only a transaction can be skipped").into());
             }
             _ if entry.audience().is_some_and(|only| only != self.node) => {}
             Entry::Chunk(_) if self.unit.disposition.is_some() => {}
@@ -190,8 +196,9 @@ impl Group<'_> {
     }
 
     fn apply_part(&mut self, part: &Entry, commit: Commit) -> ApplyResult {
+        (self.unit.commit, self.writer.applier.time.log_position) = (Some(commit), commit.position);
+        part.doubts().iter().try_for_each(|doubt| self.take_doubt(doubt))?;
         let (unit, applier, number) = (&mut self.unit, &mut self.writer.applier, self.reached.position.entry);
-        (unit.commit, applier.time.log_position) = (Some(commit), commit.position);
         unit.changes += part.changes().len() as u64;
         if unit.disposition.is_none()
             && let Err(error) = self.error_queue.check_not_blocked(applier.tables, unit.first_entry, part.changes())
@@ -206,14 +213,34 @@ impl Group<'_> {
             Some(Disposition::Park(parked)) => Ok(parked.add_part(applier.target, applier.tables, number, part)?),
             Some(Disposition::Ignore(_)) => {
                 applier.tables.mend.note_tolerated(number);
+                for run in part.changes().chunk_by(|a, b| a.table == b.table) {
+                    let cause = format!("entry {} failed during a resync or a mend", unit.first_entry);
+                    applier.tables.doubt(run[0].table, cause, DoubtedBy::Destination);
+                }
                 Ok(())
             }
             None => self.writer.write(part.changes()),
         }
     }
 
+    fn take_doubt(&mut self, TableDoubt { tables, cause, stops }: &TableDoubt) -> ApplyResult {
+        let applier = &mut self.writer.applier;
+        let is_skipped = matches!(&self.unit.disposition, Some(Disposition::Park(parked)) if parked.skip.is_some());
+        if (*stops || applier.tables.policy.on_doubt == OnDoubt::Stop) && !is_skipped {
+            let error = Error::new(ErrorKind::Doubted, format!("it is in doubt, and `on_doubt` is \"stop\": {cause}"));
+            return Err(ApplyError::in_table(tables.first().and_then(|id| applier.tables.name_of(*id)), error));
+        }
+        for table in tables {
+            applier.tables.doubt(*table, cause.clone(), DoubtedBy::Origin);
+            let line =
+                applier.tables.name_of(*table).map(|name| LogLine::about_table("DOUBTED", applier.time, name, None));
+            applier.stats.lines.extend(line.map(|line| line.with_message(cause.clone())));
+        }
+        Ok(())
+    }
+
     fn finish_unit(&mut self) -> ApplyResult {
-        if self.unit.is_repair { self.writer.finish_repair() } else { self.writer.finish_transaction() }?;
+        self.writer.finish_transaction()?;
         let (Unit { first_entry, commit, changes, .. }, stats) = (&self.unit, &mut self.writer.applier.stats);
         match (&self.unit.disposition, commit) {
             (Some(Disposition::Ignore(failure)), _) => stats.lines.push(LogLine::about_failure("FAILED", failure)),
@@ -226,7 +253,7 @@ impl Group<'_> {
                 });
                 self.error_queue.add(self.writer.applier.target, parked)?;
             }
-            (None, Some(commit)) => {
+            (None, Some(commit)) if *commit != Commit::default() => {
                 stats.transactions += 1;
                 stats.changes += changes;
                 if self.writer.applier.tables.policy.operations.commit {
@@ -235,7 +262,7 @@ impl Group<'_> {
                     stats.lines.push(LogLine { changes: Some(*changes), ..line });
                 }
             }
-            (None, None) => {}
+            (None, _) => {}
         }
         self.advance_log_position(self.unit.commit.map_or(LogPosition::ZERO, |commit| commit.position));
         Ok(())
@@ -269,9 +296,10 @@ impl Group<'_> {
                 outcome.map_err(|error| ApplyError::in_table(applier.tables.name_of(*table), error))?;
             }
             ControlEvent::RedoLost => {
-                let error = Error::failed("the origin lost redo here, and this destination was not mended for that");
-                let fix = format!("run `redoferry mend --to {}` at the origin", shell_word(self.node));
-                return Err(error.fix(fix).into());
+                return Err(Error::needs_resync(
+                    "the origin lost redo here, and this destination was not mended for that",
+                )
+                .into());
             }
             ControlEvent::Heartbeat { through: position } => {
                 snapshots::mark_consistent(applier.tables, *position);
@@ -286,12 +314,13 @@ impl Group<'_> {
                 self.may_unblock_parked |= !self.error_queue.all().is_empty();
             }
             ControlEvent::LoadAborted { newest_id, tables, .. } => {
-                snapshots::check_load_not_aborted(applier, *newest_id, tables, self.node)?;
+                snapshots::check_load_not_aborted(applier, *newest_id, tables)?;
             }
             ControlEvent::Digests(digests) if digests.is_gap() => {
                 applier.tables.drifts.suspect(digests.table, DriftCause::Gap)
             }
             ControlEvent::Digests(digests) => {
+                retry_deferred(applier)?;
                 self.findings.update(digests.answered_through, digests::compare(applier, digests)?);
             }
             ControlEvent::MendBegins { tables, .. } => {
@@ -315,7 +344,11 @@ impl Group<'_> {
 
     fn log_lines(&mut self, first_entry: u64) -> Vec<LogLine> {
         let stats = std::mem::take(&mut self.writer.applier.stats);
-        let counts = [("changes that found no row", stats.missed), ("conflicts overwritten", stats.overwritten)];
+        let counts = [
+            ("changes that found no row", stats.missed),
+            ("conflicts overwritten", stats.overwritten),
+            ("changes left to a resync", stats.tolerated),
+        ];
         let remarks: Vec<_> =
             counts.iter().filter(|(_, count)| *count > 0).map(|(what, count)| format!("{what}: {count}")).collect();
         let summary = stats.is_worth_logging.then(|| LogLine {

@@ -64,8 +64,10 @@ impl<'a> InboxReader<'a> {
             return Err(Error::failed(format!("the inbox lacks entry {number}, which it should hold")).fix(REFILL));
         };
         if !batch.follows(position) {
-            return Err(Error::failed("this entry belongs to another history than the target's checkpoint")
-                .fix("the origin's outbox was rebuilt or restored: run `redoferry mend` there"));
+            return Err(Error::needs_resync(
+                "this entry belongs to another history than the target's checkpoint, since the origin's outbox was \
+                 rebuilt or restored",
+            ));
         }
         Ok((entry, batch.position_at(number)))
     }

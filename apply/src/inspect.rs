@@ -5,6 +5,7 @@ use redoferry_common::{Change, Entry, Error, Result, Shutdown, StreamName, Table
 use redoferry_queue::Inbox;
 
 use crate::inbox_reader::InboxReader;
+use crate::recourse::Recourse;
 use crate::state::{ParkedTransaction, Tables, records};
 use crate::target::{Connector, RecordKind, Target};
 
@@ -63,7 +64,7 @@ pub fn preview_transaction(
     let inbox = Inbox::open_unconverted(&config.state_folder)?;
     let mut position = inbox.receipt(stream)?.report.applied;
     read_target(connector, config, stream, |target| {
-        let schemas = Tables::load(target, config.clone().into(), policy.clone())?.schemas();
+        let schemas = Tables::load(target, config.clone().into(), policy.clone(), Recourse::TwoWay)?.schemas();
         let mut preview = TransactionPreview { schemas, ..TransactionPreview::default() };
         if let Some(parked) = load_parked_and_skipped(target)?.iter().find(|parked| parked.failure.entry == entry) {
             for number in entry..=parked.last_entry {

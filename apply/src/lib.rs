@@ -11,6 +11,7 @@ mod inspect;
 pub mod migration;
 mod options;
 mod orders;
+mod recourse;
 mod rows;
 mod snapshots;
 mod state;

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::target::RecordKind::{
-    self, Detached, Drift, Entry, Findings, History, Mend, Parked, Skipped, Table, Watermarks,
+    self, Deferred, Detached, Drift, Entry, Findings, History, Mend, Parked, Proof, Skipped, Table, Watermarks,
 };
 
 pub const UPGRADED_KINDS: [RecordKind; 7] = [Table, Watermarks, Findings, Mend, Detached, Parked, Skipped];
@@ -33,8 +33,8 @@ pub fn upgrade_record(kind: RecordKind, id: u64, record: &[u8]) -> Result<Vec<u8
         Mend => upgrade::<MendV1>(record),
         Detached => upgrade::<DetachedV1>(record),
         Parked | Skipped => upgrade::<ParkedV1>(record),
-        // An entry is a batch's payload in both versions, and version 1 had no record of the other two kinds.
-        Entry | Drift | History => Ok(record.to_vec()),
+        // An entry is a batch's payload in both versions, and version 1 had no record of the other kinds.
+        Entry | Drift | History | Proof | Deferred => Ok(record.to_vec()),
     };
     upgraded.map_err(|error| kind.unreadable(id, error))
 }

@@ -20,12 +20,14 @@ pub struct ApplyOptions {
     pub retry_delay_max: Duration,
     /// How soon an idle stream notices that its target was restored, or is gone.
     pub reread_every: Duration,
+    /// The origin is an export that is read once, so no failure advises a command for a running node.
+    pub is_replay: bool,
 }
 
 impl ApplyOptions {
     pub fn new(config: LiveConfig, connector: Arc<dyn Connector>) -> Self {
         let (retry_delay_max, reread_every) = (Duration::from_secs(5), Duration::from_secs(5));
-        Self { config, connector, gate: CommitGate::opened(), retry_delay_max, reread_every }
+        Self { config, connector, gate: CommitGate::opened(), retry_delay_max, reread_every, is_replay: false }
     }
 }
 

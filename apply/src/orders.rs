@@ -49,7 +49,7 @@ fn apply_parked(target: &mut dyn Target, state: &mut ApplyState, first: u64) -> 
 pub(crate) fn skip_parked(target: &mut dyn Target, state: &mut ApplyState, entry: u64, by: &str) -> Result<()> {
     let Some(parked) = state.error_queue.take(entry) else { return Ok(()) };
     target.log(&[LogLine::skipped(&parked.failure, by)])?;
-    parked.tables.iter().for_each(|table| state.tables.note_lost_changes(*table, DriftCause::Skipped { entry }));
+    parked.tables.iter().for_each(|table| state.tables.note_skipped(*table, entry));
     state.error_queue.add(target, parked.skipped(by))
 }
 
@@ -62,7 +62,7 @@ fn commit_and_log(target: &mut dyn Target, state: &mut ApplyState, event: &'stat
 /// Takes the tables as they are, though they are known to differ.
 pub(crate) fn accept(target: &mut dyn Target, state: &mut ApplyState, by: &str) -> Result<()> {
     for id in state.tables.ids() {
-        state.tables.drifts.clear(id);
+        state.tables.accept(id);
         if state.tables.histories.has_leftovers(id)
             && let Ok(table) = state.tables.get(id)
         {
@@ -108,11 +108,11 @@ pub(crate) fn reset(
     // The rows have a gap now. They must not pass for complete even if the origin forgets why, as a restored one does.
     state.tables.mend.begin(to.entry + 1);
     state.save_edits(target)?;
-    records::remove_all(target, &[RecordKind::Watermarks, RecordKind::Findings])?;
+    records::remove_all(target, &[RecordKind::Watermarks, RecordKind::Findings, RecordKind::Deferred])?;
     if is_over_fork {
-        use RecordKind::{Drift, Entry, History, Skipped, Table};
+        use RecordKind::{Drift, Entry, History, Proof, Skipped, Table};
         // These go by table ids and entry numbers, which the new history uses for other things.
-        records::remove_all(target, &[Table, Skipped, Entry, Drift, History])?;
+        records::remove_all(target, &[Table, Skipped, Entry, Drift, History, Proof])?;
     }
     target.log(&[LogLine::new("RESET", to.entry).with_message(format!("reset by {by} from entry {}", from.entry))])?;
     target.commit(Checkpoint { position: to, log_position: LogPosition::ZERO })?;

@@ -3,13 +3,12 @@
 use std::rc::Rc;
 
 use foldhash::HashSet;
-use redoferry_common::{
-    Change, Chunk, ChunkPurpose, Error, KeyRange, LogPosition, Op, TableId, TableSchema, route_command,
-};
+use redoferry_common::{Change, Chunk, ChunkPurpose, Error, KeyRange, LogPosition, Op, TableId, TableSchema};
 
 use crate::apply_error::{ApplyError, ApplyResult};
+use crate::recourse::Recourse;
 use crate::rows::{RowApplier, RowWriter};
-use crate::state::{DriftCause, SchemaReason, SnapshotWatermarks, Tables};
+use crate::state::{DriftCause, LoadInto, SchemaReason, SnapshotWatermarks, Tables};
 use crate::target::{LogLine, RowSet, ScanMode, Table, malformed};
 
 type Schemas = [(TableId, TableSchema)];
@@ -35,15 +34,14 @@ pub(crate) fn begin_load(applier: &mut RowApplier, id: u64, schemas: &Schemas) -
         applier.tables.mend.end();
         forget_departed(applier.tables, schemas);
     }
-    // Child tables are emptied first, because of their foreign keys.
+    // Child tables come first, because the rows that have left `rows` are deleted here.
     for (table, _) in schemas.iter().rev() {
         let table = applier.table(*table)?;
-        if table.rule.operations.delete {
-            applier.tables.histories.delete_owned_rows(applier.target, &table).map_err(in_table(&table))?;
-        }
         applier.tables.histories.reset_for_load(applier.target, &table).map_err(in_table(&table))?;
-        applier.tables.watermarks.edit(table.id).begin_load(id, applier.time.entry);
-        applier.tables.drifts.clear(table.id);
+        let has_rows = applier.target.has_rows(&table, RowSet::owned(&table)).map_err(in_table(&table))?;
+        let into = if has_rows { LoadInto::OldRows } else { LoadInto::Empty };
+        applier.tables.watermarks.edit(table.id).begin_load(id, applier.time.entry, into);
+        applier.tables.forget_differences(table.id);
     }
     Ok(())
 }
@@ -64,40 +62,37 @@ pub(crate) fn note_departure(tables: &mut Tables, id: TableId) {
     forget_drift(tables, id);
 }
 
-/// A table that comes back to its stream is loaded again. One that can't be loaded keeps its drift.
+/// A table that comes back to its stream is resynced. One that can't be loaded keeps its drift.
 fn forget_drift(tables: &mut Tables, id: TableId) {
-    if !tables.get(id).is_ok_and(|table| table.schema.key.is_empty() && !table.rule.operations.delete) {
-        tables.drifts.clear(id);
+    if !tables.get(id).is_ok_and(|table| !table.can_be_loaded()) {
+        tables.forget_differences(id);
     }
 }
 
 /// An empty table waits for its first load. One with rows is left alone, and waits to be compared.
 pub(crate) fn probe(applier: &mut RowApplier, table: TableId) -> ApplyResult {
     let table = applier.table(table)?;
-    if applier.tables.watermarks.get(table.id).is_some_and(SnapshotWatermarks::is_loading) {
+    if applier.tables.is_loading(table.id) {
         return Ok(());
     }
     if !applier.target.has_rows(&table, RowSet::owned(&table)).map_err(in_table(&table))? {
-        applier.tables.watermarks.edit(table.id).begin_load(ChunkPurpose::FIRST_LOAD, applier.time.entry);
-        applier.tables.drifts.clear(table.id);
+        applier.tables.watermarks.edit(table.id).begin_load(
+            ChunkPurpose::FIRST_LOAD,
+            applier.time.entry,
+            LoadInto::Empty,
+        );
+        applier.tables.forget_differences(table.id);
     } else if table.rule.operations.mirrors() && applier.tables.drifts.cause(table.id).is_none() {
         applier.tables.drifts.suspect(table.id, DriftCause::Uncompared);
     }
     Ok(())
 }
 
-pub(crate) fn check_load_not_aborted(
-    applier: &RowApplier,
-    newest_id: u64,
-    tables: &[TableId],
-    node: &str,
-) -> ApplyResult {
+pub(crate) fn check_load_not_aborted(applier: &RowApplier, newest_id: u64, tables: &[TableId]) -> ApplyResult {
     let is_awaited =
         |table: &&TableId| applier.tables.watermarks.get(**table).is_some_and(|it| it.awaits_load_up_to(newest_id));
     let Some(table) = tables.iter().find(is_awaited) else { return Ok(()) };
-    let [reload, mend] = ["reload", "mend"].map(|action| route_command(action, &applier.tables.policy.name, node));
-    let error = Error::failed("the rest of its load was given up while this destination had no route")
-        .fix(format!("run `{mend}` at the origin, or `{reload}` to send every row"));
+    let error = Error::needs_resync("the rest of its load was given up while this destination had no route");
     Err(ApplyError::in_table(applier.tables.name_of(*table), error))
 }
 
@@ -116,6 +111,7 @@ pub(crate) fn begin_mend(applier: &mut RowApplier, schemas: &Schemas) -> ApplyRe
         let watermarks = applier.tables.watermarks.edit(*table);
         *watermarks = SnapshotWatermarks::default();
         watermarks.note_emptied(applier.time.entry);
+        applier.tables.forget_differences(*table);
         applier.tables.drifts.suspect(*table, DriftCause::Gap);
     }
     forget_departed(applier.tables, schemas);
@@ -124,16 +120,22 @@ pub(crate) fn begin_mend(applier: &mut RowApplier, schemas: &Schemas) -> ApplyRe
 }
 
 pub(crate) fn apply_chunk(writer: &mut RowWriter, chunk: &Chunk, is_first_part: bool) -> ApplyResult {
-    let watermarks = writer.applier.tables.watermarks.get(chunk.table);
+    let tables = &writer.applier.tables;
+    let watermarks = tables.watermarks.get(chunk.table);
     let is_due = match chunk.purpose {
         ChunkPurpose::Load { id } => watermarks.is_some_and(|watermarks| watermarks.awaits_load(id)),
+        // Over a one-way route the origin can't know what must be kept, and no operator can ask for a repair.
+        ChunkPurpose::Repair if tables.recourse == Recourse::OneWay && tables.keeps_rows(chunk.table) => false,
         ChunkPurpose::Repair => watermarks.is_none_or(|watermarks| !watermarks.will_load(&chunk.range)),
         ChunkPurpose::Truncate => true,
     };
     if !is_due {
         return Ok(());
     }
+    let is_replacing = watermarks.is_some_and(SnapshotWatermarks::is_replacing);
     let table = writer.applier.table(chunk.table)?;
+    writer.applier.tables.deferred.forget(table.id, &chunk.range);
+    writer.applier.tables.deferred.is_worth_trying = true;
     let is_its_own = |change: &Change| change.table == table.id && matches!(change.op, Op::Insert | Op::LobAppend);
     if !chunk.changes.iter().all(is_its_own) {
         return Err(in_table(&table)(malformed("a chunk holds more than rows of its table")));
@@ -143,20 +145,25 @@ pub(crate) fn apply_chunk(writer: &mut RowWriter, chunk: &Chunk, is_first_part: 
         ChunkPurpose::Truncate if chunk.changes.is_empty() && chunk.range == KeyRange::default() => {
             let RowApplier { tables, target, .. } = &mut writer.applier;
             tables.watermarks.edit(table.id).note_emptied(time.entry);
-            tables.drifts.clear(table.id);
+            tables.forget_differences(table.id);
             return tables.histories.delete_owned_rows(*target, &table).map_err(in_table(&table));
         }
         ChunkPurpose::Truncate => return Err(in_table(&table)(malformed("a TRUNCATE comes with rows or a range"))),
         ChunkPurpose::Load { .. } => {
-            insert_rows(writer, &table, chunk)?;
+            match is_replacing && table.rule.operations.delete {
+                true => replace_range(writer, &table, chunk, is_first_part)?,
+                false => insert_rows(writer, &table, chunk)?,
+            }
             if !chunk.continues {
+                // The rows that a constraint has refused are tolerated only while the table counts as loading.
+                writer.finish_transaction()?;
                 writer.applier.tables.watermarks.edit(table.id).load_through(chunk);
                 let loaded = chunk.range.through.is_none().then(|| LogLine::about_table("LOADED", time, name, None));
                 writer.applier.stats.lines.extend(loaded);
             }
         }
         ChunkPurpose::Repair => {
-            repair(writer, &table, chunk, is_first_part)?;
+            replace_range(writer, &table, chunk, is_first_part)?;
             writer.applier.tables.watermarks.edit(table.id).note_repair(chunk.as_of);
             let range = chunk.range.describe(&table.schema);
             writer.applier.stats.lines.push(LogLine::about_table("REPAIRED", time, name, Some(range)));
@@ -172,7 +179,7 @@ fn insert_rows(writer: &mut RowWriter, table: &Rc<Table>, chunk: &Chunk) -> Appl
 }
 
 /// Rows that are to stay are updated where they lie, since they may have children.
-fn repair(writer: &mut RowWriter, table: &Rc<Table>, chunk: &Chunk, is_first_part: bool) -> ApplyResult {
+fn replace_range(writer: &mut RowWriter, table: &Rc<Table>, chunk: &Chunk, is_first_part: bool) -> ApplyResult {
     if !table.schema.is_ranged() {
         if is_first_part {
             writer.applier.tables.histories.delete_owned_rows(writer.applier.target, table).map_err(in_table(table))?;

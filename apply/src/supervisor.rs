@@ -20,7 +20,7 @@ struct Running {
 
 /// Applies every stream that is routed to this node, until a stop is requested. The caller holds the role's lock.
 ///
-/// Fails only for bad configuration or a refused login. Other trouble is tried again, and shows in the stream's report.
+/// Fails only for bad configuration. Other trouble is tried again, and shows in the stream's report.
 pub fn run(options: &ApplyOptions, shutdown: &Shutdown) -> Result<()> {
     let mut workers = BTreeMap::new();
     let outcome = supervise(options, shutdown, &mut workers);

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use redoferry_common::{
-    ApplyReport, Backoff, Class, Failure, Instant, Instruction, Order, Result, Shutdown, StreamName, printable,
+    ApplyReport, Backoff, Class, ErrorKind, Failure, Instant, Instruction, Order, Result, Shutdown, StreamName,
+    printable,
 };
 use redoferry_queue::Inbox;
 
@@ -13,8 +14,9 @@ use crate::group::{self, Disposition, GroupPlan, Outcome};
 use crate::inbox_reader::InboxReader;
 use crate::options::{ApplyOptions, CommitGate};
 use crate::orders;
+use crate::recourse::Recourse;
 use crate::rows::WriteMode;
-use crate::state::{ApplyState, ParkedTransaction};
+use crate::state::{ApplyState, ParkedTransaction, report};
 use crate::target::{LogLine, Target};
 
 /// How soon a stream notices a new trigger or constraint at its target.
@@ -53,7 +55,9 @@ pub fn run_stream(options: &ApplyOptions, stream: &StreamName, stop: &Shutdown) 
     let mut failures = FailureHistory { backoff, last_in_process_log: None, last_in_sync_log: None };
     while !stop.is_requested() {
         match connect(options, stream, stop, &mut failures) {
-            Err(error) if error.class() == Class::Usage => return Err(error),
+            Err(error) if error.class() == Class::Usage && error.kind() != ErrorKind::LoginRefused => {
+                return Err(error);
+            }
             Err(error) => failures.log_to_process(stream, &failure_of(&error)),
             Ok(()) => {}
         }
@@ -103,7 +107,9 @@ impl Worker<'_> {
                 _ => {
                     // An edit took the policy away, and this thread is about to be stopped.
                     let Some(policy) = config.policy_named(&stream.policy).cloned() else { break };
-                    let state = loaded.insert(ApplyState::load(self.target, config, policy)?);
+                    let recourse =
+                        if options.is_replay { Recourse::Replay } else { Recourse::of_route(&config, stream) };
+                    let state = loaded.insert(ApplyState::load(self.target, config, policy, recourse)?);
                     self.report(state)?;
                     state
                 }
@@ -239,19 +245,31 @@ impl Worker<'_> {
         self.report(state)
     }
 
-    fn report(&self, state: &ApplyState) -> Result<()> {
-        edit_report(self.inbox, self.stream, |report| state.describe(report))
+    fn report(&self, state: &mut ApplyState) -> Result<()> {
+        self.show_tables(state)?;
+        edit_report(self.inbox, self.stream, |it| report::describe(state, it))
     }
 
-    fn report_progress(&mut self, state: &ApplyState) -> Result<()> {
+    fn show_tables(&self, state: &mut ApplyState) -> Result<()> {
+        if std::mem::take(&mut state.has_table_news) {
+            let statuses = report::table_statuses(&state.tables);
+            if statuses != self.inbox.table_statuses(self.stream)? {
+                self.inbox.set_table_statuses(self.stream, &statuses)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn report_progress(&mut self, state: &mut ApplyState) -> Result<()> {
+        self.show_tables(state)?;
         if self.failures.last_in_process_log.take().is_some() {
             tracing::info!("{}: applying again", self.stream);
         }
         self.failures.last_in_sync_log = None;
         self.failures.backoff.reset();
-        edit_report(self.inbox, self.stream, |report| {
-            report.failure = None;
-            state.describe(report);
+        edit_report(self.inbox, self.stream, |it| {
+            it.failure = None;
+            report::describe(state, it);
         })
     }
 

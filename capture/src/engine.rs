@@ -6,7 +6,7 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use redoferry_common::config::{Config, InitialSync, Start};
-use redoferry_common::{Class, Commit, Error, ErrorKind, Instant, LogPosition, Result, TableName, unix_seconds};
+use redoferry_common::{Class, Commit, Error, ErrorKind, Instant, LogPosition, Result, unix_seconds};
 use redoferry_queue::{Outbox, PassCommit, Severity};
 
 use crate::feedback::{Feedback, check_feedback_table};
@@ -15,7 +15,7 @@ use crate::publish::{Context, Occasion, Publisher, carry_out, local_apply, publi
 use crate::reports::show;
 use crate::requests::{Answer, Marks, Request, reply};
 use crate::source::{Source, Store};
-use crate::sync::{JobBackoffs, JobKind, TableState};
+use crate::sync::{JobBackoffs, JobKind};
 use crate::writer::Captured;
 
 const KNOWN_RULES_STATE: &str = "known rules";
@@ -115,9 +115,12 @@ impl Engine {
     fn look_up_new_rules(&mut self, config: &Config) -> Result<()> {
         let known: Vec<String> = self.outbox().state(KNOWN_RULES_STATE)?.unwrap_or_default();
         let (mut all, mut new) = (Vec::new(), Vec::new());
-        for rule in config.captured_policies().flat_map(|policy| &policy.tables) {
-            let text =
+        for (policy, rule) in config.captured_policies().flat_map(|it| it.tables.iter().map(move |rule| (it, rule))) {
+            let mut text =
                 format!("{} {:?} {:?} {}", rule.pattern.name.quoted(), rule.key, rule.rows, rule.operations.update);
+            text.extend(
+                policy.exclude_tables.iter().filter(|_| rule.pattern.is_wildcard()).map(|it| format!(" -{it}")),
+            );
             new.extend((!known.contains(&text)).then_some(rule));
             all.push(text);
         }
@@ -258,12 +261,6 @@ impl Engine {
     /// Whether a mark or a table waits for the log, so that a long cycle would hold it up.
     pub(crate) fn awaits_log(&self) -> bool {
         !self.marks.0.is_empty() || self.publisher.as_ref().is_none_or(|publisher| publisher.awaits_log())
-    }
-
-    /// Each destination and table whose state is not `Live`.
-    pub fn table_states(&mut self) -> Result<Vec<(String, TableName, TableState)>> {
-        let publisher = self.take_publisher()?;
-        Ok(self.publisher.insert(publisher).table_states())
     }
 
     pub(crate) fn write_feedback(&mut self) -> Result<()> {

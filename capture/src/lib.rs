@@ -15,16 +15,18 @@ mod requests;
 mod run;
 pub mod source;
 mod sync;
+mod table_statuses;
+mod unasked_mends;
 mod writer;
 
 pub use engine::Engine;
 pub use feedback::{Feedback, check_feedback_table};
 pub use progress::{Progress, progress};
 pub use reports::{
-    Difference, LoadProgress, MendStage, Mending, Unsynced, Verification, loads, mendings, schemas, unsynced,
+    Difference, LoadProgress, MendStage, Mending, Purpose, Unsynced, Verification, loads, mendings, schemas, unsynced,
     verifications,
 };
 pub use requests::{Answer, Request, answer};
 pub use run::{OpenSource, open_engine, run};
-pub use sync::TableState;
+pub use table_statuses::TableStatuses;
 pub use writer::Captured;

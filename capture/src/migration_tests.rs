@@ -16,7 +16,7 @@ fn streams_jobs_and_requests_of_version_1_are_read() {
     check_migrated::<old::Request, _, crate::Request>(identity);
     check_migrated::<old::Answer, _, crate::Answer>(identity);
     check_migrated::<old::LoadProgress, _, crate::LoadProgress>(identity);
-    check_migrated::<_, _, crate::progress::Stop>(old::Stop::converted);
+    check_migrated::<old::Stop, _, crate::progress::Stop>(|same| same);
     check_migrated::<_, _, crate::publish::PublishedTable>(old::Member::converted);
     check_migrated::<_, _, crate::sync::TableSync>(old::Jobs::converted);
     check_migrated::<old::Verifier, _, crate::sync::Verifier>(identity);

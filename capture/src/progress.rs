@@ -1,6 +1,6 @@
 //! How far capture is, as `redoferry status` reads it, and what has stopped it.
 
-use redoferry_common::{Error, ErrorKind, LogPosition, Result, Xid};
+use redoferry_common::{Error, LogPosition, Result, Xid};
 use redoferry_queue::Outbox;
 use serde::{Deserialize, Serialize};
 
@@ -58,19 +58,17 @@ impl Progress {
     }
 }
 
-/// The error that ended the last pass. It is saved, so that a reload after a restart still knows what it must get past.
+/// The error that ended the last pass. It is saved, so that a request after a restart is still refused for it.
 #[derive(PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stop {
     message: String,
     fix: String,
-    /// Only a new position gets capture going again.
-    pub is_log_lost: bool,
 }
 
 impl Stop {
     pub(crate) fn of(error: &Error) -> Self {
         let (message, fix) = (error.message().to_owned(), error.next_step().unwrap_or_default().to_owned());
-        Self { message, fix, is_log_lost: error.kind() == ErrorKind::LogLost }
+        Self { message, fix }
     }
 
     /// Refuses a request because of the stop.

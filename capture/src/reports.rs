@@ -26,27 +26,30 @@ pub struct LoadProgress {
 pub struct Unsynced {
     /// The one destination that this is about, or `None` for all.
     pub(crate) audience: Option<String>,
-    /// How many tables wait to be found empty and loaded, or to be compared.
+    /// How many tables wait to be found empty and loaded, to be compared, or to be resynced.
     pub tables: u64,
     /// The newest entry of a probe or a load. The destination must apply it.
     pub through_entry: u64,
-    /// The destination reports which tables differ, which is newer than any verification. Format version 1 doesn't.
-    pub reports_drifts: bool,
+    /// The tables whose resyncs keep leaving differences. They are tried again, but it is of no use to wait for that.
+    pub failing: Vec<TableId>,
 }
 
 impl Unsynced {
     pub fn of(all: &[Self], destination: &str) -> Self {
         let own = || all.iter().filter(|it| it.audience.as_ref().is_none_or(|only| only == destination));
         let through_entry = own().map(|it| it.through_entry).max().unwrap_or(0);
-        let (tables, reports_drifts) = (own().map(|it| it.tables).sum(), own().any(|it| it.reports_drifts));
-        Self { audience: Some(destination.to_owned()), tables, through_entry, reports_drifts }
+        let (tables, failing) = (own().map(|it| it.tables).sum(), own().flat_map(|it| it.failing.clone()).collect());
+        Self { audience: Some(destination.to_owned()), tables, through_entry, failing }
     }
 }
 
 /// One destination's comparison with the source.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Verification {
+    /// Zero unless an operator asked for it.
     pub request: u64,
+    #[serde(default)]
+    pub purpose: Purpose,
     pub destination: String,
     pub repair: bool,
     /// True also for a verification that was cancelled.
@@ -64,6 +67,18 @@ pub struct Verification {
     /// The tables that could not be compared, each with the reason.
     pub not_compared: Vec<(String, String)>,
     pub finished_at_unix_seconds: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Purpose {
+    /// `redoferry verify`, or a round of `redoferry mend`.
+    #[default]
+    Asked,
+    /// A table has come in with rows, or may differ for a reason that allows no repair.
+    First,
+    Resync,
+    /// `verify_every`.
+    Background,
 }
 
 impl Verification {

@@ -11,6 +11,7 @@ use crate::engine::Engine;
 use crate::requests::Request;
 use crate::source::{Source, advise_for_export};
 use crate::sync::JobBackoffs;
+use crate::unasked_mends::UnaskedMends;
 
 /// A source is opened again after this long, because a server's memory for a session can grow for as long as it lives.
 const SESSION_AGE_MAX: Duration = Duration::from_secs(3600);
@@ -22,17 +23,18 @@ const PAUSE_PER_BACKLOG_CHECK: u32 = 100;
 /// Connects to the source that a configuration names.
 pub type OpenSource<'a> = &'a dyn Fn(&Arc<Config>) -> Result<Box<dyn Source>>;
 
-/// Captures until a stop is requested. Returns an error only for bad configuration at start, or a refused login.
+/// Captures until a stop is requested. Returns an error only for bad configuration at start.
 ///
 /// Any other trouble is shown by `redoferry status` and tried again, so that transport beside it keeps delivering.
 pub fn run(config: &LiveConfig, shutdown: &Shutdown, open_source: OpenSource) -> Result<()> {
     let (backoff, job_backoffs) = (Backoff::up_to(RETRY_PAUSE_MAX), JobBackoffs::default());
-    let mut capture = Capture { live: config, shutdown, in_force: None, backoff, job_backoffs };
+    let mut capture =
+        Capture { live: config, shutdown, in_force: None, backoff, job_backoffs, unasked: UnaskedMends::default() };
     let outbox = Outbox::open(&config.current().state_folder)?;
     outbox.clear_all(Role::Capture)?;
     while !shutdown.is_requested() {
         let Err(error) = capture.run_one_session(open_source) else { continue };
-        if error.kind() == ErrorKind::LoginRefused || error.class() == Class::Usage && capture.in_force.is_none() {
+        if error.class() == Class::Usage && error.kind() != ErrorKind::LoginRefused && capture.in_force.is_none() {
             return Err(error);
         }
         let is_export = matches!(config.current().capture.database, Some(Database::Export(_)));
@@ -40,6 +42,9 @@ pub fn run(config: &LiveConfig, shutdown: &Shutdown, open_source: OpenSource) ->
         // A full disk can't take the report either, and is no reason to end.
         if outbox.raise(Role::Capture, "stopped", Severity::Error, &error).map_or(true, |raised| raised.is_changed()) {
             tracing::error!("capture has stopped, and will try again: {error}");
+        }
+        if let Err(second) = capture.unasked.mend_after(&error, &config.current(), &outbox) {
+            tracing::debug!("cannot ask for a mend: {second}");
         }
         let pause = capture.backoff.delay();
         if wait_for_request(&outbox, &config.current(), shutdown, pause).is_err() {
@@ -82,6 +87,7 @@ struct Capture<'a> {
     backoff: Backoff,
     /// These outlast a session, since a job's failure may be what ended it.
     job_backoffs: JobBackoffs,
+    unasked: UnaskedMends,
 }
 
 impl Capture<'_> {
@@ -104,6 +110,7 @@ impl Capture<'_> {
             let now = Instant::now();
             if now >= next_backlog_check {
                 detach_past_limit(engine.config(), engine.outbox())?;
+                self.unasked.mend_stranded(engine.config(), engine.outbox())?;
                 next_backlog_check = Instant::now() + USUAL_CYCLE.max(now.elapsed() * PAUSE_PER_BACKLOG_CHECK);
             }
             check_room(engine)?;

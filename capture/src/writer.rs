@@ -3,7 +3,7 @@
 use std::ops::AddAssign;
 
 use redoferry_common::codec::{BATCH_WEIGHT_MAX, BATCH_WEIGHT_USUAL};
-use redoferry_common::{Batch, Change, Commit, Entry, Error, Op, Result, StreamPosition, Transaction};
+use redoferry_common::{Batch, Change, Commit, Entry, Error, Op, Result, StreamPosition, TableDoubt, Transaction};
 use redoferry_queue::OutStream;
 
 use crate::source::Store;
@@ -52,6 +52,10 @@ pub(crate) struct StreamWriter {
     pub commit: Commit,
     part: Vec<Change>,
     part_weight: usize,
+    /// These go out with the part that is being filled.
+    pub doubts: Vec<TableDoubt>,
+    /// Whether the newest entry is an earlier part of a transaction or chunk.
+    pub is_midway: bool,
     captured: Captured,
 }
 
@@ -71,6 +75,7 @@ impl StreamWriter {
     pub(crate) fn add(&mut self, entry: impl Into<Entry>, store: &mut Store) -> Result<()> {
         let entry = entry.into();
         self.entries_weight += entry.weight();
+        self.is_midway = entry.continues();
         self.entries.push(entry);
         if self.entries_weight >= BATCH_WEIGHT_USUAL { self.end_batch(store).map(drop) } else { Ok(()) }
     }
@@ -87,9 +92,9 @@ impl StreamWriter {
         Ok(())
     }
 
-    /// Whether the transaction that is being written has any change.
+    /// Whether the transaction that is being written has any change or doubt.
     pub(crate) fn has_changes(&self) -> bool {
-        !self.part.is_empty()
+        !self.part.is_empty() || !self.doubts.is_empty()
     }
 
     pub(crate) fn end_transaction(&mut self, store: &mut Store) -> Result<()> {
@@ -97,10 +102,19 @@ impl StreamWriter {
         self.end_part(false, store)
     }
 
+    /// Writes the doubts that belong to no transaction.
+    pub(crate) fn write_doubts(&mut self, store: &mut Store) -> Result<()> {
+        if self.doubts.is_empty() {
+            return Ok(());
+        }
+        let (commit, changes, doubts) = (Commit::default(), Vec::new(), std::mem::take(&mut self.doubts));
+        self.add(Entry::Transaction(Transaction { commit, continues: false, changes, doubts }), store)
+    }
+
     fn end_part(&mut self, continues: bool, store: &mut Store) -> Result<()> {
         self.part_weight = 0;
-        let changes = self.part.drain(..).collect();
-        self.add(Entry::Transaction(Transaction { commit: self.commit, continues, changes }), store)
+        let (changes, doubts) = (self.part.drain(..).collect(), std::mem::take(&mut self.doubts));
+        self.add(Entry::Transaction(Transaction { commit: self.commit, continues, changes, doubts }), store)
     }
 
     /// Returns the position after the newest entry.

@@ -42,6 +42,9 @@ pub struct Change {
     pub table: TableId,
     pub op: Op,
     /// The row's [`TableSchema::identifying_columns`] before the change. Empty for an insert.
+    ///
+    /// The cells come twice if this transaction has inserted a second row with that key, as a deferred key allows, and
+    /// the change is to the older row.
     pub key: Vec<Cell>,
     /// The new values. Empty for a delete, and for a *touch*: an update that changes nothing. Two rows may share a key for a
     /// moment, and a change then means the row that had the key first. A touch before the change selects instead the
@@ -58,6 +61,13 @@ impl Change {
         let is_changed =
             |id: &u16| Cell::find(&self.set, *id).is_some_and(|new| Cell::find(&self.key, *id) != Some(new));
         self.op == Op::Update && schema.key.iter().any(is_changed)
+    }
+
+    /// The change with its key once, if it is to the older of two rows that share the key.
+    pub fn to_older_row(&self, schema: &TableSchema) -> Option<Self> {
+        let (key, _) =
+            self.key.split_at_checked(schema.key.len()).filter(|(key, again)| !key.is_empty() && key == again)?;
+        Some(Self { key: key.to_vec(), ..self.clone() })
     }
 
     /// Roughly the memory that this change takes. Batch limits are stated in this unit.
@@ -115,11 +125,27 @@ pub struct Transaction {
     /// Whether the next entry is a further part.
     pub continues: bool,
     pub changes: Vec<Change>,
+    /// These hold from this part's first change on. A doubt outside any transaction comes in one that has no changes.
+    pub doubts: Vec<TableDoubt>,
+}
+
+/// The stream's changes may not keep these tables equal to the source's, until they are resynced.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TableDoubt {
+    pub tables: Vec<TableId>,
+    pub cause: String,
+    /// The origin's policy has `on_doubt = "stop"`.
+    pub stops: bool,
+}
+
+impl TableDoubt {
+    /// A longer cause is cut, since it travels to every destination.
+    pub const CAUSE_CHARACTERS_MAX: usize = 300;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ChunkPurpose {
-    /// Fills a range that the [`ControlEvent::LoadBegins`] of this id emptied, and moves the table's load frontier to its end.
+    /// Replaces a range for the [`ControlEvent::LoadBegins`] of this id, and moves the table's load frontier to its end.
     Load { id: u64 },
     /// Replaces a range that was found to differ.
     Repair,
@@ -212,8 +238,8 @@ pub enum ControlEvent {
     TableDropped {
         table: TableId,
     },
-    /// These tables' owned rows are cleared, and changes beyond each one's load frontier are skipped until it is
-    /// loaded. This load replaces any earlier load of these tables.
+    /// Chunks are to replace these tables' owned rows, and changes beyond each one's load frontier are skipped until
+    /// it is loaded. This load replaces any earlier load of these tables. Release 0.1.0 empties the tables here.
     LoadBegins {
         id: u64,
         /// Parents come first. The schemas are included, because a destination that was reset may lack them.
@@ -288,6 +314,10 @@ impl Entry {
         }
     }
 
+    pub fn doubts(&self) -> &[TableDoubt] {
+        if let Self::Transaction(transaction) = self { &transaction.doubts } else { &[] }
+    }
+
     /// The one destination that this entry is for, unless it is for all.
     pub fn audience(&self) -> Option<&str> {
         match self {
@@ -314,7 +344,8 @@ impl Entry {
     }
 
     pub fn weight(&self) -> usize {
-        size_of::<Self>() + self.header().len() + self.changes().iter().map(Change::weight).sum::<usize>()
+        let doubts: usize = self.doubts().iter().map(|doubt| doubt.cause.len() + size_of_val(&doubt.tables[..])).sum();
+        size_of::<Self>() + doubts + self.header().len() + self.changes().iter().map(Change::weight).sum::<usize>()
     }
 
     /// The entry without its changes, packed. It is empty for a transaction, whose commit is stored by column.

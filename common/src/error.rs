@@ -28,8 +28,12 @@ pub enum ErrorKind {
     SnapshotTooOld,
     /// Changes that capture needs are gone from the source's log for good.
     LogLost,
+    /// The source is another database now, or has gone back in time. The destinations may have the only newer rows.
+    SourceRewound,
     /// The changes sent can't keep a table exact, so it must be read from the source again.
     NeedsResync,
+    /// A table is in doubt, and the policy says to stop there.
+    Doubted,
     /// Only a later release can read this format. Whatever holds it must be left as it is.
     NewerFormat,
     Other,
@@ -89,6 +93,11 @@ impl Error {
 
     pub fn failed(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Other, message)
+    }
+
+    /// The caller may name a lighter next step. The layer that knows the route adds the command for a resync.
+    pub fn needs_resync(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::NeedsResync, message)
     }
 
     pub fn transient(message: impl Into<String>) -> Self {

@@ -18,11 +18,12 @@ mod shell;
 #[cfg(test)]
 mod strategies;
 mod stream;
+mod table_status;
 mod value;
 
 pub use entry::{
     Change, Chunk, ChunkPurpose, Commit, ControlEvent, DigestRun, Digests, Entry, LOB_PIECE_BYTES, LogPosition, Op,
-    Transaction, Xid,
+    TableDoubt, Transaction, Xid,
 };
 pub use environment::{Instant, random_id, unix_millis, unix_seconds};
 pub use error::{Class, Context, Error, ErrorKind, Result, printable};
@@ -30,8 +31,9 @@ pub use key::{Key, KeyRange, RowHasher, RowsDigest};
 pub use order::{Instruction, Order};
 pub use process::{Backoff, Shutdown};
 pub use receipt::{Receipt, ReceiptVersion};
-pub use report::{ApplyReport, DigestResult, Drift, DriftRemedy, Failure};
+pub use report::{ApplyReport, DigestResult, Drift, DriftRemedy, Failure, TableList};
 pub use schema::{Column, ColumnType, RowFilter, TableId, TableName, TableSchema, admits, is_within, quoted};
 pub use shell::{route_command, shell_word, table_flag};
 pub use stream::{Batch, StreamName, StreamPosition};
+pub use table_status::{TableState, TableStatus};
 pub use value::{Cell, DataType, Timestamp, Value, Zoned};

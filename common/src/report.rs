@@ -6,9 +6,25 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Commit, Error, ErrorKind, Key, LogPosition, StreamPosition, TableId};
 
-/// Format version 1 has no fields for drifts, empty tables and removals. So these travel among the findings under
-/// entry 0, which no digest has. Nodes and relays of version 1 pass them on and ignore them.
+/// Format version 1 has no fields for drifts, lists of tables and removals. So these travel among the findings under
+/// entry 0, which no digest has, each behind a tag. Nodes and relays of version 1 pass them on and ignore them.
 const TABLE_STATUS_ENTRY: u64 = 0;
+/// A drift's tag is its [`DriftRemedy`], and a list's is its [`TableList`].
+const REMOVALS_TAG: u16 = 32;
+const KNOWS_DOUBTS_TAG: u16 = 33;
+
+/// The lists of tables that a report can have.
+#[derive(Clone, Copy)]
+pub enum TableList {
+    /// A probe found them empty, and they wait for their first load.
+    Empty = 16,
+    /// The destination asks for their resync.
+    Doubted = 17,
+    /// They are in doubt, and also differed before that. No automatic repair may overwrite their rows.
+    Kept = 18,
+    /// An operator accepted their differences, so they are left out of the background verification.
+    Accepted = 19,
+}
 
 /// The part of a receipt that apply writes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,8 +40,8 @@ pub struct ApplyReport {
     pub parked: Vec<Failure>,
     /// How many tables wait for their load, or the rest of it.
     pub loading: u64,
-    /// The newest entries of digests that did not match. An entry that is applied and not listed here matched.
-    /// See also [`Self::drifts`] and [`Self::empty_tables`].
+    /// The results of the newest entries of digests. Release 0.1.0 lists only those that did not match.
+    /// See also [`Self::drifts`] and [`Self::tables`].
     pub findings: Vec<DigestResult>,
     /// How many rows the target is known to lack, and the first of them, for the origin to send as repairs.
     pub wanted_count: u64,
@@ -41,9 +57,11 @@ impl ApplyReport {
     pub const FINDINGS_MAX: usize = 8;
     pub const PARKED_MAX: usize = 16;
     pub const WANTED_MAX: usize = 64;
+    /// The most tables in [`TableList::Doubted`]. The others are listed as these are resynced.
+    pub const DOUBTED_MAX: usize = 64;
 
     pub fn add_drift(&mut self, Drift { message, remedy }: Drift) {
-        self.add_table_status(vec![remedy as u16], Some(message));
+        self.add_table_status(remedy as u16, [], Some(message));
     }
 
     pub fn drifts(&self) -> impl Iterator<Item = Drift> {
@@ -52,6 +70,7 @@ impl ApplyReport {
                 Some(0) => DriftRemedy::Comparison,
                 Some(1) => DriftRemedy::Repair,
                 Some(3) => DriftRemedy::SamePolicy,
+                Some(4) => DriftRemedy::Resync,
                 _ => DriftRemedy::Reload,
             };
             Some(Drift { message: status.obstacle.clone()?, remedy })
@@ -59,33 +78,45 @@ impl ApplyReport {
     }
 
     /// Each id is sent as two numbers: its high half, then its low half.
-    pub fn add_empty_tables(&mut self, tables: impl Iterator<Item = TableId>) {
-        let differing: Vec<_> = tables.flat_map(|TableId(id)| [(id >> 16) as u16, id as u16]).collect();
-        if !differing.is_empty() {
-            self.add_table_status(differing, None);
+    pub fn add_tables(&mut self, list: TableList, tables: impl IntoIterator<Item = TableId>) {
+        let halves = Vec::from_iter(tables.into_iter().flat_map(|TableId(id)| [(id >> 16) as u16, id as u16]));
+        if !halves.is_empty() {
+            self.add_table_status(list as u16, halves, None);
         }
     }
 
-    /// The tables that a probe found empty, and that wait for their first load.
-    pub fn empty_tables(&self) -> impl Iterator<Item = TableId> {
-        let halves =
-            self.table_statuses().filter(|it| it.obstacle.is_none()).flat_map(|it| it.differing.chunks_exact(2));
+    pub fn tables(&self, list: TableList) -> impl Iterator<Item = TableId> {
+        let halves = self.tagged(list as u16).unwrap_or_default().chunks_exact(2);
         halves.map(|halves| TableId(u32::from(halves[0]) << 16 | u32::from(halves[1])))
     }
 
+    pub fn add_knows_doubts(&mut self) {
+        self.add_table_status(KNOWS_DOUBTS_TAG, [], None);
+    }
+
+    /// Whether the destination is newer than release 0.1.0. It then follows doubts, reports its drifts, states each
+    /// match, and takes rows before their parents.
+    pub fn knows_doubts(&self) -> bool {
+        self.tagged(KNOWS_DOUBTS_TAG).is_some()
+    }
+
     pub fn add_removals(&mut self, count: u16) {
-        self.add_table_status(vec![count], None);
+        self.add_table_status(REMOVALS_TAG, [count], None);
     }
 
     /// A count that changes whenever the destination deletes rows for a load or repair, or skips changes, in a
     /// table that it owns other rows of. A row on its way to another owner may be among them. `None` if none was recent.
     pub fn removals(&self) -> Option<u16> {
-        let status = self.table_statuses().find(|status| status.differing.len() == 1 && status.obstacle.is_none());
-        status.map(|status| status.differing[0])
+        self.tagged(REMOVALS_TAG)?.first().copied()
     }
 
-    fn add_table_status(&mut self, differing: Vec<u16>, obstacle: Option<String>) {
+    fn add_table_status(&mut self, tag: u16, numbers: impl IntoIterator<Item = u16>, obstacle: Option<String>) {
+        let differing = [tag].into_iter().chain(numbers).collect();
         self.findings.push(DigestResult { entry: TABLE_STATUS_ENTRY, differing, obstacle });
+    }
+
+    fn tagged(&self, tag: u16) -> Option<&[u16]> {
+        self.table_statuses().find_map(|status| status.differing.strip_prefix(&[tag]))
     }
 
     fn table_statuses(&self) -> impl Iterator<Item = &DigestResult> {
@@ -97,7 +128,7 @@ impl ApplyReport {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DigestResult {
     pub entry: u64,
-    /// The parts that differ, counted through all its runs.
+    /// The parts that differ, counted through all its runs. With none and no obstacle, all matched.
     pub differing: Vec<u16>,
     /// Why nothing could be compared, with the next step.
     pub obstacle: Option<String>,
@@ -131,7 +162,8 @@ impl Display for Failure {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut place = Vec::new();
         place.extend((self.entry > 0).then(|| format!("entry {}", self.entry)));
-        place.extend(self.commit.map(|commit| format!("transaction {} at SCN {}", commit.xid, commit.position)));
+        let commit = self.commit.filter(|commit| *commit != Commit::default());
+        place.extend(commit.map(|commit| format!("transaction {} at SCN {}", commit.xid, commit.position)));
         place.extend(self.table.as_ref().map(|table| format!("table {table}")));
         place.extend(self.key.as_ref().map(|key| format!("row ({key})")));
         let separator = if place.is_empty() { "" } else { ": " };
@@ -147,6 +179,16 @@ pub struct Drift {
     pub remedy: DriftRemedy,
 }
 
+impl Drift {
+    /// Stands for all the tables whose doubt came from the origin. Each end has their names and causes.
+    pub const IN_DOUBT: &str = "tables are in doubt";
+
+    /// The rest of the message, if it begins with this table's name. It is only for showing.
+    pub fn about(&self, table: &str) -> Option<&str> {
+        self.message.strip_prefix(table)?.strip_prefix(' ')
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DriftRemedy {
     /// The origin compares the table by itself.
@@ -155,6 +197,8 @@ pub enum DriftRemedy {
     Reload = 2,
     /// The destination's policy has an edit that the origin's lacks.
     SamePolicy = 3,
+    /// The origin resyncs the table by itself.
+    Resync = 4,
 }
 
 #[cfg(test)]
@@ -167,11 +211,14 @@ mod tests {
         let mut report = ApplyReport { findings, ..ApplyReport::default() };
         let drift = Drift { message: "T".into(), remedy: DriftRemedy::Repair };
         report.add_drift(drift.clone());
-        report.add_empty_tables([0, 70_000].map(TableId).into_iter());
+        report.add_tables(TableList::Empty, [0, 70_000].map(TableId));
+        report.add_tables(TableList::Doubted, [TableId(33)]);
+        assert!(!report.knows_doubts());
         assert_eq!(report.removals(), None);
         report.add_removals(9);
         assert_eq!(report.removals(), Some(9));
         assert_eq!(Vec::from_iter(report.drifts()), [drift]);
-        assert_eq!(Vec::from_iter(report.empty_tables()), [0, 70_000].map(TableId));
+        assert_eq!(Vec::from_iter(report.tables(TableList::Empty)), [0, 70_000].map(TableId));
+        assert_eq!(Vec::from_iter(report.tables(TableList::Doubted)), [TableId(33)]);
     }
 }

@@ -61,7 +61,7 @@ fn value() -> BoxedStrategy<Value> {
 }
 
 pub(crate) fn transaction(changes: Vec<Change>) -> Entry {
-    Entry::Transaction(Transaction { commit: Commit::default(), continues: false, changes })
+    Entry::Transaction(Transaction { commit: Commit::default(), continues: false, changes, doubts: Vec::new() })
 }
 
 pub(crate) fn cells(values: impl IntoIterator<Item = Value>) -> Vec<Cell> {
@@ -94,7 +94,7 @@ fn entry() -> impl Strategy<Value = Entry> {
         match kind {
             7 => ControlEvent::RolledBack(commit).into(),
             6 => Entry::Chunk(Chunk { table, purpose, as_of, range, audience: None, continues, changes }.into()),
-            _ => Entry::Transaction(Transaction { commit, continues, changes }),
+            _ => Entry::Transaction(Transaction { commit, continues, changes, doubts: Vec::new() }),
         }
     })
 }

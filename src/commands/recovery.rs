@@ -43,7 +43,7 @@ pub(crate) fn reload(folder: &Path, Reload { selection, tables, from_now }: Relo
     };
     say_lines(notes)?;
     say("The tables are loaded again while changes continue. \
-         Until the load ends, the tables are incomplete at the destination.")?;
+         The destination keeps its rows until the new ones replace them.")?;
     say("`redoferry wait` shows the progress, and returns when it is done.")
 }
 
@@ -61,12 +61,17 @@ pub(crate) fn mend(folder: &Path, Mend { selection, from_now }: Mend) -> Result<
     let routes = selection.captured_routes(&config)?;
     let mut origin = Origin::open(&config)?;
     let Selection { policy, to } = selection;
+    let (is_for_all, has_one_way_route) = (from_now || to.is_some(), routes.iter().any(|it| config.is_one_way(it)));
     let request =
         origin.outbox.add_request(&Request::Mend { policy, to, from_now, given_by: operator_name(&config) })?;
     origin.await_acceptance(request, None, |origin| !origin.is_running(Role::Capture))?;
     let mut mended = Vec::new();
     for route in routes {
         mended.extend(mending_of(&origin.outbox, route)?.filter(|it| it.request >= request).map(|_| route));
+    }
+    if mended.is_empty() && is_for_all && has_one_way_route {
+        return say("`redoferry status` at the destination shows when its tables are loaded.")
+            .map(|()| ExitCode::SUCCESS);
     }
     if mended.is_empty() {
         let nothing = "No destination is known to be forked, too far behind, detached or held.";

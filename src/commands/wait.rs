@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use indicatif::ProgressBar;
 use redoferry_capture::{Answer, Request, Unsynced};
-use redoferry_common::config::{Config, Route, duration};
-use redoferry_common::{ApplyReport, Error, LogPosition, Result};
+use redoferry_common::config::{Config, Database, Route, duration};
+use redoferry_common::{ApplyReport, Error, LogPosition, Result, TableList};
 use redoferry_queue::Role;
 
 use crate::origin::{Origin, verification_of};
@@ -35,6 +35,8 @@ struct Waiting<'a> {
 #[derive(Default)]
 struct Goal {
     route: Route,
+    /// An export has no tables to resync from.
+    can_resync: bool,
     /// The stream's head, once the mark and every load are in it.
     entry: Option<u64>,
     /// The destination's report, once it has come that far.
@@ -53,7 +55,8 @@ pub(crate) fn run(folder: &Path, options: &Options) -> Result<ExitCode> {
             .fix(format!("run `redoferry status` at {}, or choose other routes with --policy and --to", route.to)));
     }
     let origin = Origin::open(&config)?;
-    let goals = routes.into_iter().map(|route| Goal { route: route.clone(), ..Goal::default() });
+    let can_resync = !matches!(config.capture.database, Some(Database::Export(_)));
+    let goals = routes.into_iter().map(|route| Goal { route: route.clone(), can_resync, ..Goal::default() });
     let request = origin.outbox.add_request(&Request::Mark)?;
     let mut waiting = Waiting { origin, request, marked_scn: None, goals: goals.collect() };
     poll(options.timeout, || waiting.advance().map(|()| waiting.is_over().then_some(())))?;
@@ -152,7 +155,9 @@ impl Goal {
         } else if report.loading > 0 {
             format!("the load of {} is not complete", count(report.loading, "table"))
         } else if unsynced.tables > 0 {
-            format!("the first load or comparison of {} is not complete", count(unsynced.tables, "table"))
+            format!("the first load, comparison or resync of {} is not complete", count(unsynced.tables, "table"))
+        } else if report.tables(TableList::Doubted).any(|table| !unsynced.failing.contains(&table)) && self.can_resync {
+            "it is being resynced".to_owned()
         } else if report.drifts().next().is_some()
             && verification_of(outbox, &self.route)?.is_some_and(|it| !it.is_finished)
         {

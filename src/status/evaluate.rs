@@ -128,6 +128,7 @@ fn stream(facts: &NodeFacts, part: &RouteFacts) -> report::Stream {
         last_error,
         incomplete_tables: apply_report.loading,
         loads: part.loads.iter().map(load).collect(),
+        tables: part.tables.clone(),
     }
 }
 
@@ -149,6 +150,7 @@ fn state(facts: &NodeFacts, part: &RouteFacts) -> State {
         (is_mending, State::Mending),
         (apply_report.parked_count > 0, State::Parked),
         (!part.differences().is_empty(), State::Differs),
+        (part.is_in_doubt(), State::Resyncing),
         (part.is_incomplete(), State::Loading),
         (part.is_disabled, State::Disabled),
         (part.backlog.oldest_unix_seconds.is_some(), State::Flowing),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use redoferry_capture::{Progress, Unsynced};
+use redoferry_capture::{Progress, TableStatuses, Unsynced};
 use redoferry_common::config::{Config, LinkKind, MACHINE_FILE, QueueSettings, Route, read_text};
 use redoferry_common::{Error, Result, StreamName, unix_seconds};
 use redoferry_queue::{Alert, Backlog, Inbox, OutStream, Outbox, Role, RoleLock};
@@ -138,6 +138,7 @@ impl NodeFacts {
         let unsynced = redoferry_capture::unsynced(outbox, policy)?;
         let verifications = redoferry_capture::verifications(outbox, policy)?;
         let mendings = redoferry_capture::mendings(outbox, policy)?;
+        let tables = TableStatuses::read(outbox, policy)?;
         let inflow = outbox.inflow_bytes_per_second(stream.id, self.now_unix_seconds)?;
         let mut by_position = BTreeMap::<_, Vec<_>>::new();
         let is_its_own =
@@ -154,6 +155,7 @@ impl NodeFacts {
             part.progress = outbox.progress(stream.id, to)?;
             part.loads =
                 loads.iter().filter(|it| it.audience.as_ref().is_none_or(|only| only == to)).cloned().collect();
+            part.tables = tables.at(to, &part.receipt.report, self.now_unix_seconds);
             part.unsynced = Unsynced::of(&unsynced, to);
             part.verification = verifications.iter().find(|it| it.destination == *to).cloned();
             part.mending = mendings.iter().find(|it| it.destination == *to).cloned();
@@ -184,6 +186,7 @@ impl NodeFacts {
         for part in self.routes.iter_mut().filter(|part| part.direction != Direction::Out) {
             let name = part.route.name_at(&self.node);
             part.receipt = inbox.receipt(&name)?;
+            part.tables = inbox.table_statuses(&name)?;
             part.pause = inbox.pause_of(&name, &self.node)?;
             part.is_detached = part.receipt.report.is_detached;
             if let Some(&id) = ids.get(&name) {

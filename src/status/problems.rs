@@ -1,6 +1,8 @@
 //! What counts as unhealthy, and the next step for each case.
 
-use redoferry_common::{Error, route_command};
+use std::collections::BTreeMap;
+
+use redoferry_common::{Drift, Error, route_command};
 
 use super::node::{NodeFacts, peer_of};
 use super::report::{Direction, Problem, Queue, Report, Severity};
@@ -8,7 +10,7 @@ use super::route::RouteFacts;
 use super::stalls;
 use crate::origin::{left_unmended, unfinished_mend};
 use crate::selection::{label, resume_command};
-use crate::wording::{count, failure_as_error, not_running, size, time_span};
+use crate::wording::{count, failure_as_error, not_running, resync_fix, size, time_span};
 
 /// This is above 90%, at which the outbox purges entries before their grace period is over.
 const NEARLY_FULL_PERCENT: u64 = 95;
@@ -114,14 +116,28 @@ fn errors_of(facts: &NodeFacts, part: &RouteFacts) -> Vec<Error> {
             .fix("capture sends what is asked for; if this lasts, run `redoferry verify --repair` at the origin")
     });
     let errors = [paused, part.obstacle.clone(), held, parked, mend_or_detach(part), wanted].into_iter().flatten();
-    errors.chain(part.differences()).chain(incomplete(part)).collect()
+    errors.chain(part.differences()).chain(doubts(part)).chain(incomplete(part)).collect()
+}
+
+/// One error for each cause, since one statement can put many tables in doubt.
+fn doubts(part: &RouteFacts) -> Vec<Error> {
+    let mut by_cause = BTreeMap::<_, Vec<_>>::new();
+    part.resyncing()
+        .for_each(|it| by_cause.entry(it.cause.as_deref().unwrap_or("is in doubt")).or_default().push(&it.name));
+    let mut messages = Vec::from_iter(by_cause.into_iter().map(|(cause, names)| match names.len() - 1 {
+        0 => format!("{} {cause}", names[0]),
+        more => format!("{} (like {}) {cause}", names[0], count(more as u64, "more table")),
+    }));
+    messages.extend((messages.is_empty() && part.is_in_doubt()).then(|| Drift::IN_DOUBT.to_owned()));
+    let error = |message| Error::failed(message).fix(resync_fix(&part.route, part.is_one_way));
+    messages.into_iter().filter(|_| !part.is_detached).map(error).collect()
 }
 
 fn incomplete(part: &RouteFacts) -> Option<Error> {
     let route = &part.route;
     let is_load = part.receipt.report.loading > 0 || !part.loads.is_empty();
     let (message, command) = match is_load {
-        true => ("the target lacks rows until its load is complete", "reload"),
+        true => ("the target lacks rows until its load is complete", "mend"),
         false => ("the target is not known to have all rows until it is loaded or compared", "verify"),
     };
     let command = route_command(command, &route.stream.policy, &route.to);

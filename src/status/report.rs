@@ -4,6 +4,7 @@
 
 use std::fmt::{self, Display};
 
+use redoferry_common::TableStatus;
 use redoferry_queue::Pause;
 pub(crate) use redoferry_queue::Severity;
 use serde::Serialize;
@@ -98,6 +99,8 @@ pub(crate) struct Stream {
     /// Tables that are incomplete at the destination until they are loaded.
     pub(crate) incomplete_tables: u64,
     pub(crate) loads: Vec<Load>,
+    /// In order of name. Empty at a relay.
+    pub(crate) tables: Vec<TableStatus>,
 }
 
 /// As seen from this node. Shown in lower case.
@@ -130,6 +133,8 @@ pub(crate) enum State {
     Parked,
     /// Some tables are known to differ from the source's.
     Differs,
+    /// Some tables are in doubt, and the origin is making them equal again.
+    Resyncing,
     Mending,
     /// The destination is forked or too far behind, and needs a mend or a reload.
     Blocked,

@@ -2,7 +2,7 @@
 
 use redoferry_capture::{LoadProgress, Mending, Unsynced, Verification};
 use redoferry_common::config::Route;
-use redoferry_common::{DriftRemedy, Error, Receipt};
+use redoferry_common::{DriftRemedy, Error, Receipt, TableState, TableStatus};
 use redoferry_queue::{Backlog, Pause, Progress};
 
 use super::report::Direction;
@@ -34,6 +34,8 @@ pub(crate) struct RouteFacts {
     pub(super) unsynced: Unsynced,
     pub(super) verification: Option<Verification>,
     pub(super) mending: Option<Mending>,
+    /// Empty at a relay.
+    pub(super) tables: Vec<TableStatus>,
 }
 
 impl RouteFacts {
@@ -48,15 +50,23 @@ impl RouteFacts {
         let awaits_comparison = self.receipt.report.drifts().any(|drift| drift.remedy == DriftRemedy::Comparison);
         self.receipt.report.loading > 0
             || !self.loads.is_empty()
-            || self.unsynced.tables > 0
+            || self.unsynced.tables > self.resyncing().count() as u64
             || reached < self.unsynced.through_entry
             || awaits_comparison
     }
 
+    pub(super) fn resyncing(&self) -> impl Iterator<Item = &TableStatus> {
+        self.tables.iter().filter(|table| table.state == TableState::Resyncing)
+    }
+
+    pub(super) fn is_in_doubt(&self) -> bool {
+        self.resyncing().next().is_some() || self.receipt.report.drifts().any(|it| it.remedy == DriftRemedy::Resync)
+    }
+
     /// What is known to differ, with the next steps.
     pub(super) fn differences(&self) -> Vec<Error> {
-        let Self { route, receipt, verification, unsynced, is_one_way, .. } = self;
-        known_differences(route, &receipt.report, verification.as_ref(), unsynced, *is_one_way)
+        let Self { route, receipt, verification, is_one_way, .. } = self;
+        known_differences(route, &receipt.report, verification.as_ref(), *is_one_way)
     }
 
     /// Whether this node is the origin of a one-way route, and so never learns the destination's positions.

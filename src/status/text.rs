@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use redoferry_capture::Verification;
-use redoferry_common::printable;
+use redoferry_capture::{Purpose, Verification};
+use redoferry_common::{TableState, TableStatus, printable};
 
 use super::node::{LASTING_SECONDS, NodeFacts};
 use super::report::{Capture, Direction, Peer, Problem, Queue, Report, Role, State, Stream};
@@ -160,12 +160,41 @@ fn stream_lines(facts: &NodeFacts, part: &RouteFacts, stream: &Stream) -> Vec<St
         lines.push(field("incomplete", format!("{}, until loaded", count(stream.incomplete_tables, "table"))));
     }
     lines.extend(part.verification.as_ref().map(|verification| verification_line(facts, verification)));
+    lines.extend(table_lines(facts, &stream.tables));
     lines
+}
+
+/// The tables that are not live come first, and then those whose proof is the oldest.
+fn table_lines(facts: &NodeFacts, tables: &[TableStatus]) -> Vec<String> {
+    let ago = |unix_seconds| format!("{} ago", time_span(facts.seconds_since(unix_seconds)));
+    let mut sorted = Vec::from_iter(tables);
+    sorted.sort_by_key(|table| (table.state == TableState::Live, table.proved_equal_unix_seconds));
+    let line = |table: &&TableStatus| {
+        let proof = table
+            .proved_equal_unix_seconds
+            .map_or("not proved equal yet".to_owned(), |at| format!("proved equal {}", ago(at)));
+        field("table", format!("{}: {}, {proof}", table.name, table.state))
+    };
+    let more = sorted.len().checked_sub(LISTED_MAX + 1).map(|more| {
+        field("", format!("and {}; `redoferry status --json` lists all", count(more as u64 + 1, "more table")))
+    });
+    sorted.iter().take(LISTED_MAX).map(line).chain(more).collect()
 }
 
 fn verification_line(facts: &NodeFacts, verification: &Verification) -> String {
     if !verification.is_finished {
-        return field("verifying", share_of_rows(verification.rows_compared, verification.rows_estimated));
+        let rows = share_of_rows(verification.rows_compared, verification.rows_estimated);
+        return match verification.purpose {
+            Purpose::Resync => {
+                let (found, left) = (verification.differing_count, verification.unrepaired_count);
+                field(
+                    "resyncing",
+                    format!("{rows} compared, {} of {} repaired", found.saturating_sub(left), count(found, "range")),
+                )
+            }
+            Purpose::Background => field("verifying", format!("{rows}, in the background")),
+            Purpose::Asked | Purpose::First => field("verifying", rows),
+        };
     }
     let when = verification.finished_at_unix_seconds.map(|at| format!("{} ago: ", time_span(facts.seconds_since(at))));
     field("verified", when.unwrap_or_default() + &verification_outcome(verification))

@@ -38,7 +38,7 @@ pub(crate) fn view(server: &Server, sql: &str, binds: &[Bind], container: u64) -
     let granted = || tables().filter(|name| !server.ungranted.contains(name));
     let or_null = |scn: Option<u64>| scn.map_or(String::new(), |scn| scn.to_string());
     match () {
-        () if has("WHERE 1 = 0") => Vec::new(),
+        () if has("WHERE 1 = 0") || has("R_CONSTRAINT_NAME") => Vec::new(),
         () if has("SESSION_USER") => vec![row(&[&"FERRY"])],
         () if has("ALL_POLICIES") => server.filtered.iter().map(|name| row(&[name])).collect(),
         () if has("SESSION_PRIVS") => server.privileges.iter().map(|name| row(&[name])).collect(),
@@ -95,7 +95,6 @@ pub(crate) fn view(server: &Server, sql: &str, binds: &[Bind], container: u64) -
                 row(&[&name, &kind, &4000, &"", &"", &"", &"B", &"Y", &position, &"NO", &"YES", &"NO"])
             }))
         }
-        () if has("R_CONSTRAINT_NAME") => Vec::new(),
         () if has("COUNT(*)") => vec![row(&[&server.rows.len()])],
         () if has("ALL_CONSTRAINTS") => Vec::from_iter((table != KEYLESS).then(|| row(&[&"PK", &"ID"]))),
         () if has("ALL_INDEXES") || has("ALL_LOG_GROUPS") => Vec::new(),

@@ -7,7 +7,8 @@ use redoferry_common::Xid;
 use redoferry_sim::{Place, Record, Rows, Transaction, code};
 
 use crate::object::{Ddl, Object, Storage};
-use crate::tables::{self, FIXED_TABLES, RowChange, TABLES};
+use crate::surprise::Surprise;
+use crate::tables::{self, FIXED_TABLES, OBJECT_ID, RowChange, TABLES};
 use crate::thread::{Log, Thread};
 
 /// The undo slots of a thread. They are few, so that each is reused promptly.
@@ -158,9 +159,11 @@ impl Database {
     pub fn run_ddl(&mut self, thread: usize, table: usize, ddl: Ddl) {
         // DDL waits for the table's locks, and for all earlier redo to be on disk.
         self.commit_all(|transaction| transaction.locks.iter().any(|(locked, _)| *locked == table));
-        let new_id = self.objects.iter().flat_map(|object| &object.ids).max().map_or(FIRST_DDL_OBJECT_ID, |id| id + 1);
-        if let Ddl::Create(storage) = ddl {
-            self.objects.push(Object { table, storage, ..Object::default() });
+        let new_id = self.new_object_id();
+        match ddl {
+            Ddl::Create(storage) => self.objects.push(Object { table, storage, ..Object::default() }),
+            Ddl::CreateFilled => self.objects.push(Object { table, ..Object::default() }),
+            _ => {}
         }
         self.scn += 1;
         let object = self.objects.iter_mut().find(|object| object.table == table && !object.is_dropped).unwrap();
@@ -178,7 +181,58 @@ impl Database {
             }
         }
         changes.iter().for_each(|change| self.rows.apply(change));
+        changes.extend((ddl == Ddl::CreateFilled).then(|| self.change_without_redo(table)).into_iter().flatten());
         self.history.push(Committed { scn: self.scn, xid: self.xid(thread, SLOTS), changes, ddl: Some((table, ddl)) });
+    }
+
+    /// Commits changes to a table that redo doesn't give. Returns whether there is such a table, and it can have them.
+    pub fn spring(&mut self, thread: usize, table: usize, surprise: Surprise) -> bool {
+        let object = self.object(table).filter(|object| object.storage == Storage::Heap);
+        if object.is_none() && (table >= FIXED_TABLES || surprise == Surprise::Redefinition) {
+            return false;
+        }
+        let (object_id, new_id) =
+            (object.map_or(OBJECT_ID + table as u64, |object| object.ids[0]), self.new_object_id());
+        self.commit_all(|transaction| transaction.locks.iter().any(|(locked, _)| *locked == table));
+        self.scn = self.scn.max(self.newest_snapshot_scn) + 1;
+        if let Some(object) =
+            self.objects.iter_mut().find(|it| it.ids[0] == object_id && surprise == Surprise::Redefinition)
+        {
+            (object.ids, object.changed_scn) = (vec![new_id], self.scn);
+        }
+        // A transaction whose START is missing has an XID of its own all the same.
+        self.transactions_begun += 1;
+        for record in surprise.records(TABLES[table], object_id) {
+            self.buffer(thread, Record { start_scn: self.scn, ..record });
+        }
+        self.threads[thread].write_buffer();
+        let changes = self.change_without_redo(table);
+        self.history.push(Committed { scn: self.scn, xid: self.xid(thread, SLOTS), changes, ddl: None });
+        self.scn += 1;
+        true
+    }
+
+    /// Makes every closed log unavailable, as when the archive is cleared too early.
+    pub fn lose_logs(&mut self) {
+        for thread in 0..self.threads.len() {
+            (0..4).for_each(|_| self.switch(thread));
+            self.threads[thread].logs.iter_mut().for_each(|log| log.is_purged = log.next_scn.is_some());
+        }
+    }
+
+    fn change_without_redo(&mut self, table: usize) -> Vec<RowChange> {
+        let columns = self.object(table).map(|object| object.columns.len());
+        let change = |_| {
+            self.changes_tried += 1;
+            let change = tables::random_change(&self.rows, table, columns, self.changes_tried, &mut self.rng);
+            self.rows.apply(&change);
+            change
+        };
+        (0..1 + self.scn % 8).map(change).collect()
+    }
+
+    fn new_object_id(&self) -> u64 {
+        self.objects.iter().flat_map(|object| &object.ids).max().map_or(FIRST_DDL_OBJECT_ID, |id| id + 1)
     }
 
     /// A flashback query sees every commit up to its SCN, also a commit whose redo is not yet written.

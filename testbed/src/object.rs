@@ -23,6 +23,8 @@ pub enum Storage {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ddl {
     Create(Storage),
+    /// CREATE TABLE AS SELECT, whose rows write no redo.
+    CreateFilled,
     Drop,
     Truncate,
     AddColumn,
@@ -119,6 +121,10 @@ impl Object {
                     Storage::IndexOrganized => " organization index",
                 };
                 format!("create table {name} (id number primary key, c1 clob){clause}")
+            }
+            Ddl::CreateFilled => {
+                self.alter(Ddl::Create(Storage::Heap), new_id);
+                format!("create table {name} as select * from app.other")
             }
             Ddl::Drop => {
                 self.is_dropped = true;

@@ -51,7 +51,7 @@ fn commit(number: u16) -> Commit {
 }
 
 fn transaction(number: u16, continues: bool, changes: Vec<Change>) -> Entry {
-    Entry::Transaction(Transaction { commit: commit(number), continues, changes })
+    Entry::Transaction(Transaction { commit: commit(number), continues, changes, doubts: Vec::new() })
 }
 
 fn insert(values: impl IntoIterator<Item = Value>) -> Change {

@@ -81,7 +81,7 @@ fn missed_updates(transactions: impl Iterator<Item = Vec<i64>>) -> Vec<u8> {
     let transaction = |ids: Vec<i64>| {
         let (commit, changes) =
             (Commit { position: LogPosition(9), ..Commit::default() }, ids.into_iter().map(update).collect());
-        Entry::Transaction(Transaction { commit, continues: false, changes })
+        Entry::Transaction(Transaction { commit, continues: false, changes, doubts: Vec::new() })
     };
     codec::encode(&Vec::from_iter([schema.into()].into_iter().chain(transactions.map(transaction)))).unwrap()
 }

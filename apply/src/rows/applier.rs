@@ -4,17 +4,18 @@ use std::rc::Rc;
 
 use foldhash::HashSet;
 use redoferry_common::config::OnError;
-use redoferry_common::{Cell, Change, Error, ErrorKind, Key, Op, Result, TableId};
+use redoferry_common::{Cell, Change, ChunkPurpose, Error, ErrorKind, Key, Op, Result, TableId};
 
 use super::lob::LobPatcher;
 use crate::apply_error::{ApplyError, ApplyResult};
-use crate::state::Tables;
+use crate::recourse::Recourse;
+use crate::state::{DoubtedBy, Tables};
 use crate::target::{ChangeTime, LogLine, RowError, Table, Target};
 
-/// The limit for one table. Beyond it, a reload is cheaper than asking for each row.
+/// The limit for one table. Beyond it, a resync is cheaper than asking for each row.
 const WANTED_ROWS_MAX: usize = 10_000;
 /// The limit for one commit. Further conflicts are only counted.
-const OVERWRITTEN_LINES_MAX: u64 = 100;
+pub(super) const CONFLICT_LINES_MAX: u64 = 100;
 
 /// What became of the changes of one commit at the target.
 #[derive(Default)]
@@ -26,6 +27,8 @@ pub(crate) struct GroupStats {
     /// Changes that found no row, under a policy that sends no inserts.
     pub missed: u64,
     pub overwritten: u64,
+    /// Changes that the target refused, and that are left to a resync or a mend.
+    pub tolerated: u64,
     pub lines: Vec<LogLine>,
     /// Once a change was enqueued, a failure may belong to any earlier change.
     pub has_enqueued: bool,
@@ -37,6 +40,8 @@ pub(crate) struct RowApplier<'a> {
     pub stats: GroupStats,
     /// The time of the transaction or chunk that is being written.
     pub time: ChangeTime,
+    /// `None` unless it is a chunk.
+    pub purpose: Option<ChunkPurpose>,
     pub(super) lobs: LobPatcher,
     /// The tables that have come to want a row in this transaction.
     wanting: Vec<Rc<Table>>,
@@ -47,8 +52,8 @@ pub(crate) struct RowApplier<'a> {
 
 impl<'a> RowApplier<'a> {
     pub(super) fn new(target: &'a mut dyn Target, tables: &'a mut Tables) -> Self {
-        let (stats, time, lobs, wanting, replaced, doubted) = Default::default();
-        Self { target, tables, stats, time, lobs, wanting, replaced, doubted }
+        let (stats, time, purpose, lobs, wanting, replaced, doubted) = Default::default();
+        Self { target, tables, stats, time, purpose, lobs, wanting, replaced, doubted }
     }
 
     pub(crate) fn table(&mut self, id: TableId) -> ApplyResult<Rc<Table>> {
@@ -62,21 +67,26 @@ impl<'a> RowApplier<'a> {
         std::mem::take(&mut self.doubted).into_iter().for_each(|(table, key)| self.want(&table, key));
         for table in std::mem::take(&mut self.wanting) {
             if self.tables.watermarks.get(table.id).is_some_and(|it| it.wanted().len() > WANTED_ROWS_MAX) {
-                let error = Error::failed(format!("the target lacks more than {WANTED_ROWS_MAX} of its rows"))
-                    .fix("run `redoferry reload` at the origin");
-                return Err(ApplyError::in_table(Some(&table.schema.name), error));
+                let cause = format!("the target lacks more than {WANTED_ROWS_MAX} of its rows");
+                if self.tables.recourse != Recourse::TwoWay {
+                    return Err(ApplyError::in_table(Some(&table.schema.name), Error::needs_resync(cause)));
+                }
+                self.tables.watermarks.edit(table.id).forget_wanted();
+                self.tables.doubt(table.id, cause, DoubtedBy::Destination);
             }
         }
         Ok(())
     }
 
     fn may_replace(&self, table: &Table) -> bool {
-        !table.schema.key.is_empty() && (!table.rule.operations.delete || self.overwrites())
+        !table.schema.key.is_empty() && (!table.rule.operations.delete || self.overwrites(table))
     }
 
-    /// Whether an insert must replace a row, and the target would accept it as a second row with that key.
-    pub(super) fn is_unenforced_duplicate(&mut self, table: &Table, insert: &Change) -> Result<bool> {
-        Ok(self.may_replace(table)
+    /// Whether the target would accept an insert as a second row with that key.
+    ///
+    /// The look costs a round trip, so it is taken only if the insert may replace that row, or if care is asked for.
+    pub(super) fn is_unenforced_duplicate(&mut self, table: &Table, insert: &Change, takes_care: bool) -> Result<bool> {
+        Ok((self.may_replace(table) || takes_care && !table.schema.key.is_empty())
             && !self.target.enforces_key(table)?
             && self.has_row(table, table.identity_after(insert))?)
     }
@@ -101,10 +111,13 @@ impl<'a> RowApplier<'a> {
         self.tables.mend.is_under_way() && table.rule.operations.mirrors()
     }
 
-    /// Asks the origin for a row, unless a mend will bring it.
+    /// Asks the origin for a row, unless a mend or a resync will bring it.
     pub(super) fn want(&mut self, table: &Rc<Table>, key: Key) {
         if self.is_being_mended(table) {
             return self.tables.mend.note_tolerated(self.time.entry);
+        }
+        if self.tables.drifts.is_doubted(table.id) && !self.tables.is_loading(table.id) {
+            return self.tables.drifts.suspect_row(table.id, &key);
         }
         self.tables.watermarks.edit(table.id).want(key);
         if self.wanting.iter().all(|known| known.id != table.id) {
@@ -163,7 +176,7 @@ impl<'a> RowApplier<'a> {
         } else if !table.rule.operations.insert {
             self.stats.missed += 1;
             return Ok(());
-        } else if self.overwrites() && can_be_had {
+        } else if self.overwrites(table) && can_be_had {
             self.note_overwritten(table, change, RowError::NoRow);
         } else {
             return Err(RowError::NoRow);
@@ -199,16 +212,22 @@ impl<'a> RowApplier<'a> {
         }
     }
 
-    pub(super) fn overwrites(&self) -> bool {
-        self.tables.policy.on_error == OnError::Overwrite || self.tables.mend.is_under_way()
+    pub(super) fn overwrites(&self, table: &Table) -> bool {
+        let Tables { policy, mend, drifts, watermarks, .. } = &*self.tables;
+        policy.on_error == OnError::Overwrite
+            || mend.is_under_way()
+            || drifts.is_doubted(table.id) && !self.tables.keeps_rows(table.id)
+            || watermarks.get(table.id).is_some_and(|watermarks| watermarks.is_replacing())
     }
 
     pub(super) fn note_overwritten(&mut self, table: &Table, change: &Change, row_error: RowError) {
         if self.is_being_mended(table) {
             self.tables.mend.note_tolerated(self.time.entry);
+        } else if self.tables.drifts.is_doubted(table.id) {
+            self.tables.drifts.suspect_row(table.id, &table.key_after(change));
         }
         self.stats.overwritten += 1;
-        if self.stats.overwritten <= OVERWRITTEN_LINES_MAX {
+        if self.stats.overwritten <= CONFLICT_LINES_MAX {
             let failure = ApplyError::in_row(table, change, row_error).failure(self.time.entry, None);
             self.stats.lines.push(LogLine::overwritten(&failure, self.time.log_position));
         }

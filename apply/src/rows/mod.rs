@@ -5,7 +5,9 @@
 mod applier;
 mod lob;
 mod retry_queue;
+mod tolerance;
 mod writer;
 
 pub(crate) use applier::RowApplier;
+pub(crate) use tolerance::retry_deferred;
 pub(crate) use writer::{RowWriter, WriteMode};

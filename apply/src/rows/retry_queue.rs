@@ -8,11 +8,12 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use redoferry_common::{Change, Class, ErrorKind, Key, Op, TableId};
+use redoferry_common::{Cell, Change, Class, ErrorKind, Key, Op, TableId};
 
 use super::applier::RowApplier;
+use super::tolerance::tolerate;
 use crate::apply_error::{ApplyError, ApplyResult};
-use crate::target::{LogLine, RowError, Table};
+use crate::target::{RowError, Table};
 
 /// About a million key updates.
 const WEIGHT_MAX: usize = 256 << 20;
@@ -102,20 +103,65 @@ impl RetryQueue {
         updates.map(|(number, _)| *number).take(CYCLE_ROWS_MAX + 1).collect()
     }
 
-    pub(super) fn add(&mut self, table: &Rc<Table>, change: &Change, row_error: RowError) -> ApplyResult {
-        // No statement inserts a row and then removes the one in its way, unless it moves others too.
-        let can_never_succeed =
-            change.op == Op::Insert && row_error.kind() == ErrorKind::DuplicateKey && self.is_empty();
+    pub(super) fn add(
+        &mut self,
+        applier: &mut RowApplier,
+        table: &Rc<Table>,
+        change: &Change,
+        row_error: RowError,
+    ) -> ApplyResult {
+        // Under a deferred key a transaction may insert a row and then remove the one in its way. A chunk never does.
+        let can_never_succeed = change.op == Op::Insert
+            && row_error.kind() == ErrorKind::DuplicateKey
+            && (self.is_empty() && applier.purpose.is_some() || self.has_insert_for(table, change));
         if !may_succeed_later(&row_error) || can_never_succeed {
-            return Err(ApplyError::in_row(table, change, row_error));
+            return tolerate(applier, table, change, row_error);
         }
         if self.weight > WEIGHT_MAX {
             let limit = format!("no more than {} MiB can wait for the rest of their transaction", WEIGHT_MAX >> 20);
-            return Err(ApplyError::in_row(table, change, past_limit(row_error, &limit)));
+            return tolerate(applier, table, change, past_limit(row_error, &limit));
         }
         self.arrivals += 1;
         self.insert(self.arrivals, Retry { table: table.clone(), change: change.clone(), row_error });
         Ok(())
+    }
+
+    fn waiting_insert(&self, table: &Table, change: &Change) -> Option<usize> {
+        let number = *self.by_row.get(&(table.id, table.key_before(change)))?;
+        let Retry { change, row_error, .. } = &self.waiting[&number];
+        let is_duplicate = change.op == Op::Insert && row_error.kind() == ErrorKind::DuplicateKey;
+        (is_duplicate && !table.schema.key.is_empty()).then_some(number)
+    }
+
+    /// Whether an insert waits because another row has the key that this change names.
+    pub(super) fn has_insert_for(&self, table: &Table, change: &Change) -> bool {
+        !self.is_empty() && self.waiting_insert(table, change).is_some()
+    }
+
+    /// Gives the waiting insert the values of an update that keeps its key. Returns whether the change was one.
+    pub(super) fn amend_insert(&mut self, table: &Table, change: &Change) -> bool {
+        let is_plain = change.op == Op::Update && !change.set.is_empty() && !change.moves_row(&table.schema);
+        let Some(number) = self.waiting_insert(table, change).filter(|_| is_plain) else { return false };
+        let Some(mut waiting) = self.remove(number) else { return false };
+        waiting.change.set.retain(|cell| Cell::find(&change.set, cell.column).is_none());
+        waiting.change.set.extend(change.set.iter().cloned());
+        self.insert(number, waiting);
+        true
+    }
+
+    /// Applies a change to the row that is in the way of a waiting insert.
+    pub(super) fn apply_to_older_row(
+        &mut self,
+        applier: &mut RowApplier,
+        table: &Rc<Table>,
+        change: &Change,
+    ) -> ApplyResult {
+        let Some(number) = self.waiting_insert(table, change) else { return Ok(()) };
+        // The new row takes the old one's place in one step, since child rows may refer to the key.
+        let replaced = (change.op == Op::Delete).then(|| self.remove(number)).flatten();
+        let change = replaced.map_or(change.clone(), |insert| table.replacement(&insert.change));
+        applier.apply(table, &change).or_else(|error| tolerate(applier, table, &change, error))?;
+        if change.moves_row(&table.schema) { self.try_again(applier, number).map(drop) } else { Ok(()) }
     }
 
     /// Applies the waiting changes that must come before this one. The others go on waiting for their statement's end.
@@ -147,36 +193,25 @@ impl RetryQueue {
         match applier.apply(&waiting.table, &waiting.change) {
             Ok(()) => return Ok(Some(waiting)),
             Err(row_error) if may_succeed_later(&row_error) => self.insert(number, Retry { row_error, ..waiting }),
-            Err(row_error) => return Err(ApplyError::in_row(&waiting.table, &waiting.change, row_error)),
+            Err(row_error) => tolerate(applier, &waiting.table, &waiting.change, row_error)?,
         }
         Ok(None)
     }
 
-    /// Applies everything that waits, or fails with the first that can't be.
+    /// Applies everything that waits. The first change that can be neither applied nor tolerated is the error.
     pub(super) fn drain(&mut self, applier: &mut RowApplier) -> ApplyResult {
         self.retry_all(applier)?;
-        if !self.is_empty() && applier.overwrites() && self.evict_for_moves(applier)? > 0 {
+        if self.evict_for_moves(applier)? > 0 {
             self.retry_all(applier)?;
         }
         let Some((number, first)) = self.waiting.first_key_value() else { return Ok(()) };
-        let mut row_error = first.row_error.clone();
-        if first.may_be_in_cycle() && self.cycle_at(*number).len() > CYCLE_ROWS_MAX {
-            let limit = format!("over {CYCLE_ROWS_MAX} updates wait, which is more than can swap unique values");
-            row_error = past_limit(row_error, &limit);
-        }
-        Err(ApplyError::in_row(&first.table, &first.change, row_error))
-    }
-
-    /// Ends a repair during a mend. Two tables' repairs may each need a part of the other, so the rows that a
-    /// constraint still refuses are left for a later one, and the rest stand.
-    pub(super) fn leave_refused_to_mend(&mut self, applier: &mut RowApplier) -> ApplyResult {
-        self.retry_all(applier)?;
-        let Some((_, first)) = self.waiting.first_key_value() else { return Ok(()) };
-        if applier.is_being_mended(&first.table) {
-            let error = ApplyError::in_row(&first.table, &first.change, first.row_error.clone());
-            applier.tables.mend.note_tolerated(applier.time.entry);
-            applier.stats.lines.push(LogLine::about_failure("FAILED", &error.failure(applier.time.entry, None)));
-            *self = Self::default();
+        let is_past_limit = first.may_be_in_cycle() && self.cycle_at(*number).len() > CYCLE_ROWS_MAX;
+        for Retry { table, change, mut row_error } in std::mem::take(self).waiting.into_values() {
+            if is_past_limit {
+                let limit = format!("over {CYCLE_ROWS_MAX} updates wait, which is more than can swap unique values");
+                row_error = past_limit(row_error, &limit);
+            }
+            tolerate(applier, &table, &change, row_error)?;
         }
         Ok(())
     }
@@ -224,7 +259,13 @@ impl RetryQueue {
                 Err(RowError::Error(error)) if error.kind() != ErrorKind::DuplicateKey => {
                     return Err(ApplyError::in_row(&table, &waiting.change, error.into()));
                 }
-                Err(_) => return Err(ApplyError::in_row(&table, &waiting.change, waiting.row_error.clone())),
+                // The statement may have moved some rows, so apply goes on only where digests will judge the outcome.
+                Err(_) => {
+                    for Retry { table, change, row_error } in cycle.into_iter().filter_map(|number| self.remove(number))
+                    {
+                        tolerate(applier, &table, &change, row_error)?;
+                    }
+                }
             }
         }
         Ok(count - self.waiting.len())
@@ -235,6 +276,9 @@ impl RetryQueue {
         let mut evicted = 0;
         for number in self.by_new_key.values().copied().filter(|it| self.blocker_of(*it).is_none()) {
             let Retry { table, change, row_error } = &self.waiting[&number];
+            if !applier.overwrites(table) {
+                continue;
+            }
             let key = table.key_after(change);
             let was_wanted = applier.tables.is_wanted(table.id, &key);
             applier.tables.watermarks.edit(table.id).stop_wanting(&key);
@@ -242,6 +286,7 @@ impl RetryQueue {
             match applier.target.apply(table, &delete) {
                 Err(RowError::NoRow) if !was_wanted => continue,
                 Ok(()) | Err(RowError::NoRow) => applier.note_overwritten(table, change, row_error.clone()),
+                Err(row_error) if may_succeed_later(&row_error) => continue,
                 Err(row_error) => return Err(ApplyError::in_row(table, &delete, row_error)),
             }
             evicted += 1;
@@ -257,7 +302,5 @@ fn may_succeed_later(row_error: &RowError) -> bool {
 /// Adds to a constraint's error that the change might have succeeded but for a limit.
 fn past_limit(row_error: RowError, limit: &str) -> RowError {
     let RowError::Error(error) = row_error else { return row_error };
-    let fix = "if the target's rows differ from the source's, correct them; else, at the origin, run \
-               `redoferry reload --to` with this node's name";
-    error.within(limit).replace_fix(fix).into()
+    error.within(limit).replace_fix("if the target's rows differ from the source's, correct them").into()
 }

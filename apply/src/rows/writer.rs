@@ -1,5 +1,6 @@
 //! Takes a transaction's changes in order, and decides for each whether it is due, and whether it can be batched.
 
+use std::borrow::Cow;
 use std::rc::Rc;
 
 use redoferry_common::{Cell, Change, Error, ErrorKind, Key, LOB_PIECE_BYTES, Op, admits};
@@ -8,7 +9,7 @@ use super::applier::RowApplier;
 use super::retry_queue::RetryQueue;
 use crate::apply_error::{ApplyError, ApplyResult};
 use crate::state::Tables;
-use crate::target::{Support, Table, Target, malformed};
+use crate::target::{RowError, Support, Table, Target, malformed};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum WriteMode {
@@ -25,11 +26,19 @@ pub(crate) struct RowWriter<'a> {
     /// An insert into a keyless table that has an equal row already. An append could not tell the two rows apart, so
     /// the new row's LOBs are completed in memory first.
     held_insert: Option<(Rc<Table>, Change)>,
+    /// The change that is being written is to the older of two rows that share a key for a moment.
+    is_to_older_row: bool,
 }
 
 impl<'a> RowWriter<'a> {
     pub(crate) fn new(target: &'a mut dyn Target, tables: &'a mut Tables, mode: WriteMode) -> Self {
-        Self { applier: RowApplier::new(target, tables), mode, retries: RetryQueue::default(), held_insert: None }
+        Self {
+            applier: RowApplier::new(target, tables),
+            mode,
+            retries: RetryQueue::default(),
+            held_insert: None,
+            is_to_older_row: false,
+        }
     }
 
     /// Writes a transaction's changes, as far as their tables' watermarks cover them.
@@ -39,6 +48,9 @@ impl<'a> RowWriter<'a> {
             let covers_all =
                 self.applier.tables.watermarks.get(table.id).is_none_or(|it| it.covers_all(self.applier.time));
             for change in run.iter().filter_map(|change| table.without_excluded(change)) {
+                let older = change.to_older_row(&table.schema);
+                self.is_to_older_row = older.is_some();
+                let change = older.map_or(change, Cow::Owned);
                 match () {
                     () if table.is_handover(&change) => self.hand_over(&table, &change),
                     () if covers_all => self.put(&table, &change),
@@ -85,9 +97,13 @@ impl<'a> RowWriter<'a> {
             (false, true) => {
                 let in_row = |error| ApplyError::in_row(table, update, error);
                 let no_lobs = Error::failed("this row changes its owner, and its LOBs have not reached the target")
-                    .fix("copy the row from the origin, then run `redoferry errors skip`");
+                    .fix("copy the row from the origin, and then give up this change with `redoferry errors skip`");
                 let insert = table.whole_row(update).ok_or_else(|| in_row(no_lobs.into()))?;
-                self.applier.target.apply(table, &insert).map_err(in_row)
+                // A load that replaces older rows may have left one here.
+                match self.applier.target.apply(table, &table.replacement(&insert)) {
+                    Err(RowError::NoRow) => self.applier.target.apply(table, &insert).map_err(in_row),
+                    outcome => outcome.map_err(in_row),
+                }
             }
             (false, false) => Ok(()),
         }
@@ -105,14 +121,33 @@ impl<'a> RowWriter<'a> {
             return Ok(());
         }
         let applier = &mut self.applier;
+        applier.tables.deferred.follow(table, change);
         if !applier.lobs.is_continued_by(change) {
             applier.lobs.flush(applier.target)?;
         }
-        if change.op == Op::Insert && applier.is_unenforced_duplicate(table, change).map_err(in_row)? {
+        let is_to_older_row = std::mem::take(&mut self.is_to_older_row);
+        if change.op == Op::Insert
+            && applier.is_unenforced_duplicate(table, change, self.mode == WriteMode::RowByRow).map_err(in_row)?
+        {
             let error = Error::new(ErrorKind::DuplicateKey, "another row has this key");
-            return applier.resolve_duplicate(table, change, error).map_err(|it| ApplyError::in_row(table, change, it));
+            let resolved = applier.resolve_duplicate(table, change, error);
+            return resolved.or_else(|error| self.retries.add(applier, table, change, error));
         }
         applier.doubt_replaced(table, change);
+        if self.retries.has_insert_for(table, change) {
+            if is_to_older_row {
+                return self.retries.apply_to_older_row(applier, table, change);
+            } else if self.retries.amend_insert(table, change) {
+                return Ok(());
+            }
+        } else if is_to_older_row
+            && self.mode == WriteMode::Batched
+            && !applier.target.enforces_key(table).map_err(in_row)?
+        {
+            // The target has both rows, and can't tell them apart. Row by row, the newer one waits.
+            applier.stats.has_enqueued = true;
+            return Err(in_row(Error::failed("two rows share this key")));
+        }
         if !self.retries.is_empty() {
             self.retries.apply_blockers(applier, table, change)?;
         } else if self.may_enqueue(table, change)
@@ -123,7 +158,7 @@ impl<'a> RowWriter<'a> {
         }
         match self.applier.apply(table, change) {
             Ok(()) => self.retries.retry_unblocked(&mut self.applier, table, change),
-            Err(error) => self.retries.add(table, change, error),
+            Err(error) => self.retries.add(&mut self.applier, table, change, error),
         }
     }
 
@@ -159,17 +194,10 @@ impl<'a> RowWriter<'a> {
 
     /// Writes what is still held back. Each source transaction ends with this, so that a failure is pinned on it.
     pub(crate) fn finish_transaction(&mut self) -> ApplyResult {
+        self.is_to_older_row = false;
         self.flush_held_insert()?;
         self.applier.lobs.flush(self.applier.target)?;
         self.retries.drain(&mut self.applier)?;
         self.applier.finish_transaction()
-    }
-
-    /// Like [`Self::finish_transaction`], for a repair.
-    pub(crate) fn finish_repair(&mut self) -> ApplyResult {
-        if self.applier.tables.mend.is_under_way() {
-            self.retries.leave_refused_to_mend(&mut self.applier)?;
-        }
-        self.finish_transaction()
     }
 }

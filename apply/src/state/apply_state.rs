@@ -3,17 +3,15 @@
 use std::sync::Arc;
 
 use redoferry_common::config::{Config, Policy};
-use redoferry_common::{ApplyReport, ChunkPurpose, Class, Drift, DriftRemedy, Error, Result, TableId};
+use redoferry_common::{Class, Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::drift::{DriftCause, Findings};
 use super::error_queue::ErrorQueue;
+use super::findings::Findings;
 use super::records::{Edits, RecordMap};
 use super::tables::Tables;
+use crate::recourse::Recourse;
 use crate::target::{Checkpoint, RecordKind, Target};
-
-/// Keeps a receipt small.
-const DRIFTS_LISTED_MAX: usize = 8;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Detached {
@@ -28,25 +26,33 @@ pub(crate) struct ApplyState {
     pub findings: Findings,
     pub detached: RecordMap<u64, Detached>,
     are_filters_reviewed: bool,
+    /// Whether a table's status may have changed since the inbox was last told.
+    pub has_table_news: bool,
 }
 
 impl ApplyState {
-    pub(crate) fn load(target: &mut dyn Target, config: Arc<Config>, policy: Policy) -> Result<Self> {
+    pub(crate) fn load(
+        target: &mut dyn Target,
+        config: Arc<Config>,
+        policy: Policy,
+        recourse: Recourse,
+    ) -> Result<Self> {
         target.clear_table_cache();
         Ok(Self {
             // The checkpoint comes first, because reading it waits for a commit that is still under way.
             checkpoint: target.checkpoint()?,
-            tables: Tables::load(target, config.clone(), policy)?,
+            tables: Tables::load(target, config.clone(), policy, recourse)?,
             error_queue: ErrorQueue::load(target)?,
             findings: Findings(RecordMap::load(target, RecordKind::Findings)?),
             detached: RecordMap::load(target, RecordKind::Detached)?,
             config,
             are_filters_reviewed: false,
+            has_table_news: true,
         })
     }
 
     pub(crate) fn reload(&mut self, target: &mut dyn Target) -> Result<()> {
-        *self = Self::load(target, self.config.clone(), self.tables.policy.clone())?;
+        *self = Self::load(target, self.config.clone(), self.tables.policy.clone(), self.tables.recourse)?;
         Ok(())
     }
 
@@ -62,6 +68,7 @@ impl ApplyState {
     pub(crate) fn commit(&mut self, target: &mut dyn Target, reached: Checkpoint) -> Result<()> {
         self.save_edits(target)?;
         target.commit(reached)?;
+        self.has_table_news |= self.tables.record_maps().iter().any(|map| map.has_edits());
         self.record_maps().for_each(|map| map.mark_committed());
         self.checkpoint = reached;
         Ok(())
@@ -112,67 +119,5 @@ impl ApplyState {
         }
         self.are_filters_reviewed = true;
         Ok(())
-    }
-
-    /// Fills the report, except for the failure that holds the stream.
-    pub(crate) fn describe(&self, report: &mut ApplyReport) {
-        let (parked, by_table) = (self.error_queue.all(), self.tables.watermarks.all());
-        let wanted = by_table.iter().flat_map(|(id, watermarks)| watermarks.wanted().map(|key| (*id, key.clone())));
-        *report = ApplyReport {
-            applied: self.checkpoint.position,
-            applied_through: self.checkpoint.log_position,
-            failure: report.failure.take(),
-            parked_count: parked.len() as u64,
-            parked: parked.values().take(ApplyReport::PARKED_MAX).map(|parked| parked.failure.clone()).collect(),
-            loading: by_table.values().filter(|watermarks| !watermarks.is_complete()).count() as u64,
-            findings: self.findings.newest().to_vec(),
-            wanted_count: by_table.values().map(|watermarks| watermarks.wanted().len() as u64).sum(),
-            wanted: wanted.take(ApplyReport::WANTED_MAX).collect(),
-            is_detached: !self.detached.all().is_empty(),
-            is_mending: self.tables.mend.is_under_way(),
-        };
-        let empty = by_table.iter().filter(|(_, watermarks)| watermarks.awaits_load(ChunkPurpose::FIRST_LOAD));
-        report.add_empty_tables(empty.map(|(id, _)| *id));
-        if let Some(count) = self.tables.histories.recent_removals() {
-            report.add_removals(count);
-        }
-        // A mend says for itself that rows may differ.
-        if !report.is_mending {
-            self.describe_drifts(report);
-        }
-    }
-
-    fn describe_drifts(&self, report: &mut ApplyReport) {
-        let tables = &self.tables;
-        let named = |id: &TableId| {
-            let name = tables.name_of(*id)?;
-            Some((name, tables.policy.rule_for(name)?))
-        };
-        let differing = tables.drifts.0.all().iter().filter_map(|(id, drift)| {
-            let (name, rule) = named(id)?;
-            let remedy = match drift.cause {
-                DriftCause::Uncompared => DriftRemedy::Comparison,
-                DriftCause::Incomparable => DriftRemedy::Reload,
-                _ if rule.operations.mirrors() => DriftRemedy::Repair,
-                _ => DriftRemedy::Reload,
-            };
-            Some(Drift { message: format!("{name} {}", drift.cause.describe()), remedy })
-        });
-        let narrowed = tables.histories.0.all().keys().filter(|id| tables.histories.has_leftovers(**id));
-        let narrowed = narrowed.filter_map(named).map(|(name, _)| Drift {
-            message: format!("{name} still has rows that have left `rows`"),
-            remedy: DriftRemedy::SamePolicy,
-        });
-        let (uncompared, mut drifts): (Vec<_>, Vec<_>) =
-            differing.chain(narrowed).partition(|drift| drift.remedy == DriftRemedy::Comparison);
-        if drifts.len() > DRIFTS_LISTED_MAX {
-            let unlisted = drifts.split_off(DRIFTS_LISTED_MAX - 1);
-            drifts
-                .push(Drift { message: format!("{} more tables differ", unlisted.len()), remedy: unlisted[0].remedy });
-        }
-        // Tables that wait for a comparison share one line. It does not change as they pass, which spares the link.
-        let message = "tables that had rows already have not been compared yet".to_owned();
-        drifts.extend((!uncompared.is_empty()).then_some(Drift { message, remedy: DriftRemedy::Comparison }));
-        drifts.into_iter().for_each(|drift| report.add_drift(drift));
     }
 }

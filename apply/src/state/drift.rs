@@ -1,13 +1,12 @@
 //! The key ranges of a table that may differ from the source's, until digests prove them equal or a load replaces them.
-//! Also the findings of those digests, for the origin.
+//!
+//! A table that is also *in doubt* waits for a resync, and until then apply tolerates changes that don't fit its rows.
 
-use redoferry_common::{ApplyReport, DigestResult, Key, KeyRange, TableId};
+use redoferry_common::{Key, KeyRange, TableId};
 use serde::{Deserialize, Serialize};
 
-use super::records::{ONLY, RecordMap};
-
-/// Twice what a verification can have under way. Beyond this the last ranges are joined, so more rows are in doubt.
-const RANGES_MAX: usize = 4096;
+use super::range_set::RangeSet;
+use super::records::RecordMap;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum DriftCause {
@@ -23,35 +22,72 @@ pub(crate) enum DriftCause {
     },
     /// The stream was reset past changes to the table, or never had them.
     Gap,
+    /// `rows` now takes in rows that were deleted when it was narrowed.
+    Widened,
     LocalWrite,
+    /// The doubt is the only reason.
+    Doubted,
 }
 
 impl DriftCause {
-    pub(crate) fn describe(self) -> String {
+    fn describe(self) -> String {
         match self {
-            Self::Found => "differs from the source".to_owned(),
+            Self::Found | Self::Doubted => "differs from the source".to_owned(),
             Self::Uncompared => "has not been compared yet".to_owned(),
             Self::Incomparable => "had rows already, and could not be compared; `redoferry verify` says why".to_owned(),
             Self::Skipped { entry } => format!("lacks the changes of entry {entry}, which was skipped"),
-            Self::Gap => "has missed changes".to_owned(),
+            Self::Gap | Self::Widened => "has missed changes".to_owned(),
             Self::LocalWrite => "has rows that were changed at the destination, which doesn't own them".to_owned(),
         }
     }
+
+    /// Whether the rows that differ may be the site's own, and not just ones that the stream has got wrong.
+    pub(crate) fn is_unexplained(self) -> bool {
+        !matches!(self, Self::Doubted | Self::Skipped { .. } | Self::Widened)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Doubt {
+    pub cause: String,
+    /// The origin knows the cause then, so no receipt needs to carry it.
+    pub is_from_origin: bool,
+    /// Why the target last refused a row, which may be what keeps the resync from ending.
+    pub refusal: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct SuspectRanges {
+pub(crate) struct TableDrift {
     pub cause: DriftCause,
-    /// In rising order, with no overlap.
-    ranges: Vec<KeyRange>,
+    ranges: RangeSet,
+    #[serde(default)]
+    pub doubt: Option<Doubt>,
 }
 
-pub(crate) struct Drifts(pub(super) RecordMap<TableId, SuspectRanges>);
+impl TableDrift {
+    /// Follows the table's name in a sentence.
+    pub(crate) fn describe(&self) -> String {
+        let Some(Doubt { cause, refusal, .. }) = &self.doubt else { return self.cause.describe() };
+        let earlier = self.cause.is_unexplained().then(|| format!("{}, and ", self.cause.describe()));
+        let refusal = refusal.as_ref().map(|refusal| format!("; the target refused {refusal}"));
+        format!("{}is in doubt: {cause}{}", earlier.unwrap_or_default(), refusal.unwrap_or_default())
+    }
+}
+
+pub(crate) struct Drifts(pub(super) RecordMap<TableId, TableDrift>);
 
 impl Drifts {
     /// `None` unless the table may differ.
     pub(crate) fn cause(&self, table: TableId) -> Option<DriftCause> {
         self.0.get(table).map(|drift| drift.cause)
+    }
+
+    pub(crate) fn is_doubted(&self, table: TableId) -> bool {
+        self.0.get(table).is_some_and(|drift| drift.doubt.is_some())
+    }
+
+    pub(crate) fn is_any_doubted(&self) -> bool {
+        self.0.all().values().any(|drift| drift.doubt.is_some())
     }
 
     pub(crate) fn clear(&mut self, table: TableId) {
@@ -64,17 +100,41 @@ impl Drifts {
         }
     }
 
-    /// Any row of the table may differ.
+    /// Any row of the table may differ. An earlier cause stays if it keeps the rows from being overwritten unasked.
     pub(crate) fn suspect(&mut self, table: TableId, cause: DriftCause) {
-        *self.0.edit(table) = SuspectRanges { cause, ranges: vec![KeyRange::default()] };
+        let earlier = self.cause(table).filter(|earlier| earlier.is_unexplained() && !cause.is_unexplained());
+        let drift = self.0.edit(table);
+        (drift.cause, drift.ranges) = (earlier.unwrap_or(cause), RangeSet::whole());
     }
 
-    pub(crate) fn note_equal(&mut self, table: TableId, range: &KeyRange) {
+    pub(super) fn doubt(&mut self, table: TableId, doubt: Doubt) {
+        self.suspect(table, DriftCause::Doubted);
+        self.0.edit(table).doubt = Some(doubt);
+    }
+
+    /// Doubts a table whose differences the origin is repairing already. Its ranges stay as they are.
+    pub(crate) fn doubt_in_repair(&mut self, table: TableId, cause: &str) {
+        let drift = self.0.edit(table);
+        drift.cause = DriftCause::Doubted;
+        drift.doubt.get_or_insert_with(|| Doubt { cause: cause.to_owned(), is_from_origin: false, refusal: None });
+    }
+
+    /// Makes sure that a later digest must prove this row. One that was already proved puts the whole table in question.
+    pub(crate) fn suspect_row(&mut self, table: TableId, key: &Key) {
+        if self.0.get(table).is_none_or(|drift| !drift.ranges.contains(key)) {
+            self.0.edit(table).ranges = RangeSet::whole();
+        }
+    }
+
+    pub(crate) fn note_refusal(&mut self, table: TableId, refusal: String) {
+        self.0.edit(table).doubt.iter_mut().for_each(|doubt| doubt.refusal = Some(refusal.clone()));
+    }
+
+    pub(super) fn note_equal(&mut self, table: TableId, range: &KeyRange) {
         if self.0.get(table).is_some() {
-            let drift = self.0.edit(table);
-            drift.cut_out(range);
-            drift.join_last_ranges();
-            if drift.ranges.is_empty() {
+            let ranges = &mut self.0.edit(table).ranges;
+            ranges.remove(range);
+            if ranges.is_empty() {
                 self.clear(table);
             }
         }
@@ -85,87 +145,6 @@ impl Drifts {
         if matches!(drift.cause, DriftCause::Uncompared | DriftCause::Incomparable) {
             drift.cause = DriftCause::Found;
         }
-        let place = drift.cut_out(&range);
-        drift.ranges.insert(place, range);
-        drift.join_last_ranges();
-    }
-}
-
-impl SuspectRanges {
-    /// Removes these keys from the ranges, and returns the index at which they would lie.
-    fn cut_out(&mut self, cut: &KeyRange) -> usize {
-        // Whether some key can lie above `after` and up to `through`.
-        let has_room = |after: &Option<Key>, through: &Option<Key>| {
-            after.as_ref().zip(through.as_ref()).is_none_or(|(after, through)| after < through)
-        };
-        let first = self.ranges.partition_point(|range| !has_room(&cut.after, &range.through));
-        let end = self.ranges.partition_point(|range| has_room(&range.after, &cut.through)).max(first);
-        let met = &self.ranges[first..end];
-        let below = met.first().filter(|range| cut.after.is_some() && has_room(&range.after, &cut.after));
-        let above = met.last().filter(|range| cut.through.is_some() && has_room(&cut.through, &range.through));
-        let below = below.map(|range| KeyRange::new(range.after.clone(), cut.after.clone()));
-        let above = above.map(|range| KeyRange::new(cut.through.clone(), range.through.clone()));
-        let place = first + usize::from(below.is_some());
-        self.ranges.splice(first..end, below.into_iter().chain(above));
-        place
-    }
-
-    fn join_last_ranges(&mut self) {
-        let last = self.ranges.drain(self.ranges.len().min(RANGES_MAX)..).next_back();
-        if let Some(last) = last {
-            self.ranges[RANGES_MAX - 1].through = last.through;
-        }
-    }
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct FindingsRecord {
-    newest: Vec<DigestResult>,
-}
-
-/// The digests that did not match, kept until the origin has read them.
-pub(crate) struct Findings(pub(super) RecordMap<u64, FindingsRecord>);
-
-impl Findings {
-    pub(super) fn newest(&self) -> &[DigestResult] {
-        self.0.get(ONLY).map_or(&[], |record| &record.newest)
-    }
-
-    pub(crate) fn update(&mut self, answered_through: u64, new: Option<DigestResult>) {
-        if new.is_some() || !self.newest().is_empty() {
-            let newest = &mut self.0.edit(ONLY).newest;
-            newest.retain(|finding| finding.entry > answered_through);
-            newest.extend(new);
-            newest.drain(..newest.len().saturating_sub(ApplyReport::FINDINGS_MAX));
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use redoferry_common::Value;
-
-    use super::*;
-
-    #[test]
-    fn ranges_agree_with_a_plain_set_of_keys() {
-        let key = |number: i64| Key(vec![Value::integer(number)]);
-        for seed in 0..300 {
-            let mut random = fastrand::Rng::with_seed(seed);
-            let (mut drift, mut model) = (SuspectRanges::default(), [false; 14]);
-            for _ in 0..30 {
-                let after = random.i64(-1..12);
-                let (through, differs) = (random.i64(after + 1..14), random.bool());
-                let range = KeyRange::new((after >= 0).then(|| key(after)), (through < 13).then(|| key(through)));
-                let place = drift.cut_out(&range);
-                drift.ranges.splice(place..place, differs.then_some(range));
-                model[(after + 1) as usize..=through as usize].fill(differs);
-                for (number, is_held) in (0..).zip(model) {
-                    let holding = drift.ranges.iter().filter(|range| range.contains(&key(number))).count();
-                    assert_eq!(holding, usize::from(is_held), "seed {seed}, key {number}");
-                }
-                assert_eq!(drift.ranges.is_empty(), model == [false; 14], "seed {seed}");
-            }
-        }
+        drift.ranges.add(range);
     }
 }

@@ -8,7 +8,6 @@ use redoferry_common::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::drift::DriftCause;
 use super::records::{self, RecordMap};
 use super::tables::Tables;
 use crate::apply_error::{ApplyError, ApplyResult};
@@ -36,7 +35,7 @@ pub struct ParkedTransaction {
     pub(crate) last_entry: u64,
     /// `None` while it is parked.
     pub skip: Option<Skip>,
-    /// The rows that it changes, and their tables. A skipped transaction lists neither.
+    /// The rows that it changes, and their tables. A skipped transaction lists no rows.
     row_hashes: Vec<u64>,
     pub(crate) tables: Vec<TableId>,
 }
@@ -60,7 +59,10 @@ impl ParkedTransaction {
     ) -> Result<()> {
         for change in part.changes() {
             if self.skip.is_some() {
-                tables.note_lost_changes(change.table, DriftCause::Skipped { entry: self.failure.entry });
+                if !self.tables.contains(&change.table) {
+                    self.tables.push(change.table);
+                    tables.note_skipped(change.table, self.failure.entry);
+                }
                 continue;
             }
             self.row_hashes.extend(row_hashes(&*tables.get(change.table)?, change));
@@ -78,15 +80,14 @@ impl ParkedTransaction {
     pub(crate) fn read_part(target: &mut dyn Target, number: u64) -> Result<Entry> {
         let payload = target.records(RecordKind::Entry, Some(number))?.pop();
         payload.map(|(_, payload)| codec::decode(&payload)).transpose()?.and_then(|mut it| it.pop()).ok_or_else(|| {
-            Error::failed(format!("REDOFERRY_RECORDS has lost entry {number}"))
-                .fix("skip it with `redoferry errors skip`, then run `redoferry verify --repair` at the origin")
+            Error::failed(format!("REDOFERRY_RECORDS has lost entry {number}")).fix("restore that table from a backup")
         })
     }
 
     fn too_large_to_park(&self) -> Error {
         let limit = format!("{PARKED_MAX} transactions or {PARKED_ROWS_MAX} rows");
-        Error::failed(format!("{}; it can't be parked, as that is limited to {limit}", self.failure.message))
-            .fix("remove the cause and run `redoferry errors retry`, or run `redoferry reload` at the origin")
+        Error::needs_resync(format!("{}; it can't be parked, as that is limited to {limit}", self.failure.message))
+            .fix("remove the cause and run `redoferry errors retry`")
     }
 }
 

@@ -79,7 +79,7 @@ impl Histories {
         if known
             .is_some_and(|it| it.has_lost_leftovers && !it.filters.iter().any(|old| is_within(&table.owned_rows, old)))
         {
-            drifts.suspect(table.id, DriftCause::Gap);
+            drifts.suspect(table.id, DriftCause::Widened);
         }
         self.0.edit(table.id).filters.push(table.owned_rows.clone());
     }

@@ -4,15 +4,18 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use redoferry_common::config::{Config, Policy};
-use redoferry_common::{Error, Key, Result, TableId, TableName, TableSchema};
+use redoferry_common::config::{Config, OnDrift, Policy};
+use redoferry_common::{Error, Key, KeyRange, Result, TableId, TableName, TableSchema};
 use serde::{Deserialize, Serialize};
 
-use super::drift::{DriftCause, Drifts};
+use super::deferred::Deferred;
+use super::drift::{Doubt, DriftCause, Drifts};
 use super::history::Histories;
 use super::mend::Mend;
+use super::proofs::Proofs;
 use super::records::{self, Edits, RecordMap};
 use super::watermarks::SnapshotWatermarks;
+use crate::recourse::Recourse;
 use crate::target::{PreviousTable, RecordKind, Table, Target, malformed};
 
 /// What the target records of each table of a stream.
@@ -39,38 +42,63 @@ fn key_names(schema: &TableSchema) -> Vec<&str> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum SchemaReason {
     Ddl,
-    /// A load or a mend follows, so a table that the target has lost may be created again.
+    /// A load, a mend or a resync follows, so a table that the target has lost may be created again.
     Reload,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum DoubtedBy {
+    Origin,
+    Destination,
 }
 
 pub(crate) struct Tables {
     config: Arc<Config>,
     pub policy: Policy,
+    pub recourse: Recourse,
     records: RecordMap<TableId, TableRecord>,
     /// Resolved at first use, so that a table which the policy no longer names holds only its own changes.
     resolved: HashMap<TableId, Rc<Table>>,
     pub watermarks: RecordMap<TableId, SnapshotWatermarks>,
     pub drifts: Drifts,
+    pub proofs: Proofs,
+    pub deferred: Deferred,
     pub histories: Histories,
     pub mend: Mend,
 }
 
 impl Tables {
-    pub(crate) fn load(target: &mut dyn Target, config: Arc<Config>, policy: Policy) -> Result<Self> {
+    pub(crate) fn load(
+        target: &mut dyn Target,
+        config: Arc<Config>,
+        policy: Policy,
+        recourse: Recourse,
+    ) -> Result<Self> {
         Ok(Self {
             config,
             policy,
+            recourse,
             records: RecordMap::load(target, RecordKind::Table)?,
             resolved: HashMap::default(),
             watermarks: RecordMap::load(target, RecordKind::Watermarks)?,
             drifts: Drifts(RecordMap::load(target, RecordKind::Drift)?),
+            proofs: Proofs(RecordMap::load(target, RecordKind::Proof)?),
+            deferred: Deferred { by_table: RecordMap::load(target, RecordKind::Deferred)?, is_worth_trying: true },
             histories: Histories(RecordMap::load(target, RecordKind::History)?),
             mend: Mend(RecordMap::load(target, RecordKind::Mend)?),
         })
     }
 
-    pub(super) fn record_maps(&mut self) -> [&mut dyn Edits; 5] {
-        [&mut self.records, &mut self.mend.0, &mut self.watermarks, &mut self.drifts.0, &mut self.histories.0]
+    pub(super) fn record_maps(&mut self) -> [&mut dyn Edits; 7] {
+        [
+            &mut self.records,
+            &mut self.mend.0,
+            &mut self.watermarks,
+            &mut self.drifts.0,
+            &mut self.histories.0,
+            &mut self.proofs.0,
+            &mut self.deferred.by_table,
+        ]
     }
 
     /// In rising order.
@@ -101,8 +129,8 @@ impl Tables {
             return Ok(table.clone());
         }
         let record = self.records.get(id).ok_or_else(|| {
-            Error::failed(format!("REDOFERRY_RECORDS has no schema for the stream's table {id}"))
-                .fix("restore it together with the checkpoint and the data, or run `redoferry reload` at the origin")
+            Error::needs_resync(format!("REDOFERRY_RECORDS has no schema for the stream's table {id}"))
+                .fix("restore it together with the checkpoint and the data")
         })?;
         let table = Rc::new(self.resolve(id, &record.schema)?);
         self.resolved.insert(id, table.clone());
@@ -132,8 +160,7 @@ impl Tables {
         if let Some(record) = self.records.get(id).filter(|record| record.target != table.target) {
             if target.has_table(&record.target)? {
                 let cause = format!("its `target` is now {}, but its rows went to {}", table.target, record.target);
-                return Err(Error::failed(cause)
-                    .fix("run `redoferry reload` at the origin, or rename the old table to the new"));
+                return Err(Error::needs_resync(cause).fix("rename the old table to the new"));
             }
             self.records.insert(id, TableRecord { schema: record.schema.clone(), target: table.target.clone() });
         }
@@ -172,6 +199,8 @@ impl Tables {
         target.ensure_table(previous.as_ref(), &table)?;
         if previous.is_some_and(|previous| previous.schema.key != schema.key) {
             self.watermarks.edit(id).forget_keys();
+            self.deferred.by_table.remove(id);
+            self.proofs.start_again(id);
             if let Some(cause) = self.drifts.cause(id) {
                 self.drifts.suspect(id, cause);
             }
@@ -185,7 +214,17 @@ impl Tables {
     /// Takes a schema from the stream. The origin sends an unchanged schema after an edit of its policy.
     pub(crate) fn follow_source(&mut self, target: &mut dyn Target, id: TableId, schema: &TableSchema) -> Result<()> {
         let is_edit = self.records.get(id).is_some_and(|record| record.schema == *schema);
-        self.set_schema(target, id, schema, SchemaReason::Ddl)?;
+        let is_refilled = self.drifts.is_doubted(id) && !self.keeps_rows(id);
+        // The source has one table of a name, so another that is recorded under it has gone without word coming here.
+        let was_known = self.records.get(id).is_some();
+        if self.records.all().iter().any(|(other, record)| *other != id && record.schema.name == schema.name) {
+            self.take_over_same_name(target, id, schema, &[(id, schema.clone())])?;
+        }
+        let has_left_its_rows = was_known && self.records.get(id).is_none();
+        self.set_schema(target, id, schema, if is_refilled { SchemaReason::Reload } else { SchemaReason::Ddl })?;
+        if has_left_its_rows {
+            self.doubt(id, "it was renamed to a name that the target still had".to_owned(), DoubtedBy::Destination);
+        }
         let table = self.get(id)?;
         if is_edit { self.histories.note_origin_edit(target, &table) } else { Ok(()) }
     }
@@ -198,9 +237,67 @@ impl Tables {
         }
     }
 
-    /// Gives a table the target of the one that had its name before a reset, which skipped a DROP or a RENAME.
+    /// Notes a transaction that an operator has skipped. Where the origin can be asked, it resyncs the table.
+    pub(crate) fn note_skipped(&mut self, id: TableId, entry: u64) {
+        self.note_lost_changes(id, DriftCause::Skipped { entry });
+        if self.recourse == Recourse::TwoWay {
+            self.doubt(id, format!("entry {entry} was skipped"), DoubtedBy::Destination);
+        }
+    }
+
+    /// Tolerates the table from here on, and asks for its resync.
+    pub(crate) fn doubt(&mut self, id: TableId, cause: String, by: DoubtedBy) {
+        self.proofs.start_again(id);
+        if self.get(id).is_ok_and(|table| !table.can_be_loaded()) {
+            return self.drifts.suspect(id, self.drifts.cause(id).unwrap_or(DriftCause::Gap));
+        }
+        if self.mend.is_under_way() {
+            self.drifts.clear(id);
+        } else if self.proofs.is_accepted(id) {
+            self.drifts.suspect(id, DriftCause::Found);
+        }
+        self.drifts.doubt(id, Doubt { cause, is_from_origin: by == DoubtedBy::Origin, refusal: None });
+    }
+
+    pub(crate) fn note_equal(&mut self, id: TableId, range: &KeyRange) {
+        self.drifts.note_equal(id, range);
+        self.proofs.note_equal(id, range);
+        self.deferred.forget(id, range);
+    }
+
+    /// For a table whose rows are all replaced, or that leaves the stream.
+    pub(crate) fn forget_differences(&mut self, id: TableId) {
+        self.drifts.clear(id);
+        self.proofs.forget_differences(id);
+        self.deferred.by_table.remove(id);
+    }
+
+    /// Takes the table as it is. No automatic repair touches it until it is loaded, or proved equal.
+    pub(crate) fn accept(&mut self, id: TableId) {
+        if self.drifts.cause(id).is_some() {
+            self.forget_differences(id);
+            self.proofs.accept(id);
+        }
+    }
+
+    /// Whether the table is in doubt, and has differences from before that which no automatic repair may overwrite.
+    pub(crate) fn keeps_rows(&self, id: TableId) -> bool {
+        self.drifts.is_doubted(id)
+            && self.drifts.cause(id).is_some_and(DriftCause::is_unexplained)
+            && !self.repairs_drift(id)
+    }
+
+    pub(crate) fn repairs_drift(&self, id: TableId) -> bool {
+        self.policy.on_drift == OnDrift::Repair && !self.proofs.is_accepted(id)
+    }
+
+    pub(crate) fn is_loading(&self, id: TableId) -> bool {
+        self.watermarks.get(id).is_some_and(SnapshotWatermarks::is_loading)
+    }
+
+    /// Gives a table the target of the one that had its name before a DROP or a RENAME that never came here.
     ///
-    /// No table is dropped or renamed for that, since the load or mend of the `listed` tables puts the rows right.
+    /// No table is dropped or renamed for that, since the load, mend or resync that follows puts the rows right.
     pub(crate) fn take_over_same_name(
         &mut self,
         target: &mut dyn Target,
@@ -259,7 +356,8 @@ impl Tables {
     /// Removes a table's records, except its history. The target keeps the table.
     fn forget(&mut self, id: TableId) {
         self.watermarks.remove(id);
-        self.drifts.clear(id);
+        self.forget_differences(id);
+        self.proofs.0.remove(id);
         self.records.remove(id);
         self.resolved.remove(&id);
     }

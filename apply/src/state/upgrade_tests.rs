@@ -5,7 +5,7 @@ use redoferry_common::{DigestResult, Failure, Key, KeyRange, Value};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::drift::FindingsRecord;
+use super::findings::FindingsRecord;
 use super::{Detached, ParkedTransaction, SnapshotWatermarks, records};
 use crate::target::RecordKind;
 

@@ -23,7 +23,7 @@ pub(crate) struct SnapshotWatermarks {
     newest_chunk_at: LogPosition,
     /// The newest position among the chunks that were dropped from `chunks`.
     forgotten_chunk_at: LogPosition,
-    /// When the table was last emptied. Parked changes from earlier entries no longer apply.
+    /// When the table was last emptied, or a load or mend of it began. Parked changes from earlier entries no longer apply.
     emptied_at_entry: u64,
     /// Rows that the source has and the target lacks. Counted, since two may share a key for a moment.
     wanted: BTreeMap<Key, u32>,
@@ -34,6 +34,17 @@ struct Load {
     id: u64,
     /// `None` until the first chunk.
     loaded_through: Option<Key>,
+    #[serde(default)]
+    into: LoadInto,
+}
+
+/// What the table had when its load began.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) enum LoadInto {
+    #[default]
+    Empty,
+    /// The rows stay until the chunk of their range replaces them.
+    OldRows,
 }
 
 impl SnapshotWatermarks {
@@ -55,14 +66,17 @@ impl SnapshotWatermarks {
             return Ok(false);
         }
         if self.is_behind_a_chunk(time) && time.log_position <= self.forgotten_chunk_at {
-            return Err(Error::failed("this change is older than rows that were loaded or repaired since")
-                .fix("skip it with `redoferry errors skip`, then run `redoferry verify --repair` at the origin"));
+            return Err(Error::needs_resync("this change is older than rows that were loaded or repaired since"));
         }
         Ok(true)
     }
 
     pub(crate) fn is_loading(&self) -> bool {
         self.load.is_some()
+    }
+
+    pub(crate) fn is_replacing(&self) -> bool {
+        self.load.as_ref().is_some_and(|load| load.into == LoadInto::OldRows)
     }
 
     /// Whether a load under way takes the place of a repair of this range. A single row that the load has passed
@@ -79,8 +93,9 @@ impl SnapshotWatermarks {
         self.load.as_ref().is_some_and(|load| load.id <= id)
     }
 
-    pub(crate) fn begin_load(&mut self, id: u64, entry: u64) {
-        *self = Self { load: Some(Load { id, loaded_through: None }), emptied_at_entry: entry, ..Self::default() };
+    pub(crate) fn begin_load(&mut self, id: u64, entry: u64, into: LoadInto) {
+        *self =
+            Self { load: Some(Load { id, loaded_through: None, into }), emptied_at_entry: entry, ..Self::default() };
     }
 
     /// A chunk with no end to its range is the last.
@@ -149,6 +164,10 @@ impl SnapshotWatermarks {
 
     pub(crate) fn want(&mut self, key: Key) {
         *self.wanted.entry(key).or_default() += 1;
+    }
+
+    pub(crate) fn forget_wanted(&mut self) {
+        self.wanted.clear();
     }
 
     pub(crate) fn stop_wanting(&mut self, key: &Key) {

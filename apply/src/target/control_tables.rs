@@ -41,11 +41,13 @@ pub struct Checkpoint {
 /// What a row of `REDOFERRY_RECORDS` holds, and so what its id means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RecordKind {
-    /// These four go by table id.
+    /// These six go by table id.
     Table,
     Watermarks,
     Drift,
     History,
+    Proof,
+    Deferred,
     /// These three have the id 0. The last two exist only while that state lasts.
     Findings,
     Mend,
@@ -65,6 +67,8 @@ impl RecordKind {
             Self::Watermarks => "COVERAGE",
             Self::Drift => "DRIFT",
             Self::History => "HISTORY",
+            Self::Proof => "PROOF",
+            Self::Deferred => "DEFERRED",
             Self::Findings => "FINDINGS",
             Self::Mend => "MEND",
             Self::Detached => "DETACHED",

@@ -18,11 +18,11 @@
 //! |---|---|
 //! | `DuplicateKey`, `MissingParent`, `HasChildren` | retries the change later, then follows `on_error` |
 //! | `BadValue` | follows `on_error` |
-//! | `Unavailable`, `Busy` | connects again |
-//! | `Usage`, `LoginRefused` | ends |
+//! | `Unavailable`, `Busy`, `LoginRefused` | connects again |
+//! | `Usage` | ends |
 //! | any other | holds the stream, and keeps trying |
 //!
-//! After the first row of this table, and after a failed [`RowSets::scan`], apply goes on in the same transaction.
+//! After the first two rows of this table, and after a failed [`RowSets::scan`], apply goes on in the same transaction.
 //! After any other error it rolls back. So a database in which an error aborts the whole transaction needs a savepoint
 //! only in `scan` and in the methods that return [`RowError`]. Nearly all changes go through [`RowChanges::enqueue`],
 //! which needs none.
@@ -42,7 +42,7 @@ pub use control_tables::{Checkpoint, ControlTables, FORMAT_VERSION, RecordKind, 
 pub(crate) use errors::malformed;
 pub use errors::{RowError, checkpoint_moved, lob_is_null, lob_type_mismatch};
 pub use rows::{RowChanges, RowSet, RowSets, ScanMode, Support};
-pub use schema::{PreviousTable, SchemaChanges};
+pub use schema::{PreviousTable, Reference, SchemaChanges};
 pub(crate) use sync_log::ChangeTime;
 pub use sync_log::{LOG_COLUMNS, LogField, LogLine};
 pub use table::Table;

@@ -29,8 +29,20 @@ pub trait SchemaChanges {
     /// Whether the database refuses, at each statement, a second row with the same key. If not, apply looks first.
     fn enforces_key(&mut self, table: &Table) -> Result<bool>;
 
+    /// The foreign keys of the table that the database enforces.
+    fn references(&mut self, _table: &Table) -> Result<Vec<Reference>> {
+        Ok(Vec::new())
+    }
+
     /// Forgets what was read from the catalog or prepared by table id, since a table or the policy may have changed.
     fn clear_table_cache(&mut self);
+}
+
+/// A foreign key at the target.
+pub struct Reference {
+    pub parent: TableName,
+    /// Those of its columns that may be NULL, and are not in the stream's key.
+    pub nullable_columns: Vec<u16>,
 }
 
 /// A table as it was before DDL. Columns keep their ids when they are renamed.

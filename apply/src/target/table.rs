@@ -81,6 +81,11 @@ impl Table {
         Change { table: self.id, op: Op::Delete, key, set: Vec::new() }
     }
 
+    /// Whether a load leaves the table right. With no key and no `delete`, its rows would double.
+    pub(crate) fn can_be_loaded(&self) -> bool {
+        !self.schema.key.is_empty() || self.rule.operations.delete
+    }
+
     /// The key of the row before the change. It is empty in a keyless table.
     pub fn key_before(&self, change: &Change) -> Key {
         Key::of(&self.schema.key, if change.op == Op::Insert { &change.set } else { &change.key })
@@ -154,8 +159,10 @@ impl Table {
         let foreign = self.owned_rows.iter().find(is_foreign).filter(|_| !self.is_handover(change));
         let Some((id, _)) = foreign else { return Ok(()) };
         let (value, place) = (self.schema.describe(&[cell_after(change, *id)]), &self.rule.place);
-        Err(Error::failed(format!("a row with {value} is outside `rows` at {place}, and so is not this stream's"))
-            .fix("give both ends the same filter; if it was just narrowed, run `redoferry reload` at the origin"))
+        Err(Error::needs_resync(format!(
+            "a row with {value} is outside `rows` at {place}, and so is not this stream's"
+        ))
+        .fix("give both ends the same filter"))
     }
 }
 

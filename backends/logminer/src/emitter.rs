@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 
-use redoferry_capture::source::{Author, Doubt, Event, LiveTables, SchemaChange, Store, log_lost, restart_fix};
+use redoferry_capture::source::{Author, Doubt, Event, LiveTables, SchemaChange, Store, log_lost};
 use redoferry_common::{Class, Commit, Error, LogPosition, Result, TableId, TableName};
 use redoferry_oracle::Session;
 
-use crate::buffer::{OpenTransaction, Record, TransactionBuffer, TransactionEnd};
+use crate::buffer::{Gap, Linkage, OpenTransaction, Record, TransactionBuffer, TransactionEnd};
 use crate::coalescer::LobCoalescer;
 use crate::reader::{PassResult, RedoReader};
 use crate::tables::{DdlEffect, TableRegistry};
@@ -20,6 +20,9 @@ struct Yielding {
     coalescer: LobCoalescer,
     /// The tables that this transaction's DDL changed. Their rows are Oracle's internal work, and are skipped.
     under_ddl: Vec<TableId>,
+    doubted: Vec<TableId>,
+    /// The further records of a statement that could not be read belong to no known row.
+    is_in_failed_statement: bool,
 }
 
 /// The other parts of the source, and the tables that the streams publish.
@@ -50,7 +53,8 @@ impl Emitter {
         store.save(STATE, &self.newest_commit);
     }
 
-    pub(crate) fn begin(&mut self, through: LogPosition, result: PassResult) {
+    pub(crate) fn begin(&mut self, through: LogPosition, mut result: PassResult) {
+        self.ready.extend(result.doubts.drain(..).map(|doubt| Ok(Event::Doubt(doubt))));
         self.pass = Some((through, result));
     }
 
@@ -73,9 +77,17 @@ impl Emitter {
                 let changes = self.schema_changes(effects, None, context)?;
                 self.ready.push_back(Ok(Event::SchemaChanges(changes)));
             } else {
-                let names = Vec::from_iter(result.new_tables.iter().map(|table| table.layout.name.clone()));
+                let vanished = std::mem::take(&mut result.vanished);
+                for name in vanished.iter().map(|id| &context.tables.get(*id).layout.name) {
+                    let error = Error::failed(format!(
+                        "{name} is gone from the source, and redo showed no DROP or RENAME of it"
+                    ))
+                    .fix("the destinations keep its rows; drop it there if it is gone for good");
+                    self.ready.push_back(Ok(Event::Warning { subject: "vanished table", error }));
+                }
+                self.ready.extend((!vanished.is_empty()).then_some(Ok(Event::TablesVanished(vanished))));
+                self.ready.extend((!result.new_tables.is_empty()).then_some(Ok(Event::TablesAppeared)));
                 result.new_tables.drain(..).for_each(|table| _ = context.tables.register(table));
-                self.ready.extend((!names.is_empty()).then_some(Ok(Event::TablesAppeared(names))));
                 self.pass = None;
             }
         }
@@ -86,25 +98,35 @@ impl Emitter {
         let commit = ending.commit;
         let begin =
             Event::Begin { commit, author: if transaction.is_applied() { Author::Apply } else { Author::Application } };
-        match self.should_yield(&transaction, ending, context) {
+        match self.should_yield(&mut transaction, ending, context) {
             // The error follows a `Begin`, so that the engine still publishes the earlier transactions.
             Err(error) => self.ready.extend([Ok(begin), Err(error)]),
             Ok(false) => transaction.discard_records(context.store),
-            Ok(true) if transaction.tables.is_empty() && transaction.effects.is_empty() => {}
+            Ok(true)
+                if transaction.tables.is_empty() && transaction.effects.is_empty() && transaction.gaps.is_empty() => {}
             Ok(true) if ending.is_rolled_back => {
                 self.ready.extend([Ok(begin), Ok(Event::Rollback { tables: transaction.tables })]);
             }
             Ok(true) => {
                 let under_ddl = transaction.effects.iter().filter_map(|effect| effect.table(context.tables)).collect();
+                let doubts = transaction.gaps.iter().map(|gap| Event::Doubt(gap.to_doubt(context.tables)));
+                self.ready.extend([begin].into_iter().chain(doubts).map(Ok));
                 let coalescer = LobCoalescer::new(&mut transaction);
-                self.yielding = Some(Yielding { transaction, commit, coalescer, under_ddl });
-                self.ready.push_back(Ok(begin));
+                let (doubted, is_in_failed_statement) = Default::default();
+                self.yielding =
+                    Some(Yielding { transaction, commit, coalescer, under_ddl, doubted, is_in_failed_statement });
             }
         }
     }
 
-    /// Checks a transaction's START and commit order. The checks do not use the redo position, so they catch its bugs.
-    fn should_yield(&mut self, transaction: &OpenTransaction, end: TransactionEnd, context: &Context) -> Result<bool> {
+    /// Checks a transaction's START and commit order, and notes a gap in it if one is wrong. The checks do not use the
+    /// redo position, so they catch its bugs.
+    fn should_yield(
+        &mut self,
+        transaction: &mut OpenTransaction,
+        end: TransactionEnd,
+        context: &Context,
+    ) -> Result<bool> {
         let (reader, settings) = (&context.reader, &context.tables.config().capture);
         let (start_bounds, scn) = (reader.start_bounds(), end.commit.position);
         let has_work = transaction.has_records() || !transaction.effects.is_empty();
@@ -114,28 +136,33 @@ impl Emitter {
         if end.is_rolled_back {
             return Ok(true);
         }
+        let mut own_cause = None;
         if transaction.start_scn.is_none() {
-            let error = log_lost("its START was never read, so its changes may be incomplete");
-            if scn > start_bounds.partial_through_scn && (has_work || !settings.allow_missing_start) {
-                let for_rowless =
-                    "if this database leaves out STARTs, set `allow_missing_start` under [capture]; otherwise ";
-                return Err(error.fix(restart_fix(if has_work { "" } else { for_rowless })));
+            let (xid, is_expected) = (transaction.xid, scn <= start_bounds.partial_through_scn);
+            let cause = format!("the START of transaction {xid} was never read, so its changes may be incomplete");
+            let hint = "if this database leaves out STARTs, set `allow_missing_start` under [capture]";
+            if !reader.has_session() && !is_expected && (has_work || !settings.allow_missing_start) {
+                return Err(log_lost("its START was never read, so its changes may be incomplete"));
+            } else if !is_expected && !settings.allow_missing_start {
+                transaction.note_gap(Gap { table: None, cause: format!("{cause}; {hint}") });
+            } else if has_work {
+                own_cause = Some(cause);
+            } else if !is_expected {
+                let error = Error::failed(cause).fix("run `redoferry verify --repair`");
+                self.ready.push_back(Ok(Event::Warning { subject: "missing START", error }));
             }
-            if has_work || scn > start_bounds.partial_through_scn {
-                let error = error.within(format!("transaction {} at SCN {scn}", transaction.xid));
-                let warning =
-                    Event::Warning { subject: "missing START", error: error.fix("run `redoferry verify --repair`") };
-                self.ready.push_back(Ok(warning));
-            }
-            return Ok(false);
         }
         let newest = self.newest_commit;
         if has_work && scn < newest && reader.needs_strict_order() && settings.accept_late_commit != Some(scn.0) {
-            let message = format!("it commits below SCN {newest}, which is already published: a redo thread was late");
-            return Err(Error::failed(message).fix(format!(
-                "nothing is lost; set `accept_late_commit = {scn}` under [capture] and restart to send it out of order, \
-                 and `strict_commit_order = true` to rule this out"
-            )));
+            own_cause = Some(format!(
+                "a redo thread was late with the commit at SCN {scn}, after SCN {newest} was sent; \
+                 `strict_commit_order = true` rules this out"
+            ));
+        }
+        if let Some(cause) = own_cause {
+            let own = context.tables.all().filter(|table| transaction.tables.contains(&table.id));
+            let gaps = Vec::from_iter(own.map(|it| Gap { table: Some(it.layout.name.clone()), cause: cause.clone() }));
+            gaps.into_iter().for_each(|gap| transaction.note_gap(gap));
         }
         if has_work {
             self.newest_commit = self.newest_commit.max(scn);
@@ -146,23 +173,27 @@ impl Emitter {
     fn yield_changes(&mut self, mut yielding: Yielding, records: Vec<Record>, context: &mut Context) -> Result<()> {
         yielding.coalescer.changes.reserve(records.len());
         for record in records.into_iter().filter(|record| !yielding.under_ddl.contains(&record.table)) {
-            let Some(table) = context.live.views_of(record.table).next().map(|view| &view.schema.name) else {
-                continue;
-            };
-            let (scn, added) = (record.scn, yielding.coalescer.add(record, context.live, context.reader));
-            match added.map_err(|error| error.within(format!("the change at SCN {scn}"))) {
-                Ok(()) => {}
-                Err(error) if error.class() == Class::Transient => return Err(error.within(table)),
-                Err(error) => self.ready.push_back(Ok(Event::Doubt(Doubt::of(table, error.message())))),
+            yielding.is_in_failed_statement &= record.link != Linkage::StartsStatement;
+            let view = context.live.views_of(record.table).next().filter(|_| !yielding.is_in_failed_statement);
+            let Some(table) = view.map(|view| &view.schema.name) else { continue };
+            let (id, scn, added) =
+                (record.table, record.scn, yielding.coalescer.add(record, context.live, context.reader));
+            let Err(error) = added.map_err(|error| error.within(format!("the change at SCN {scn}"))) else { continue };
+            if error.class() == Class::Transient {
+                return Err(error.within(table));
             }
-            if !self.ready.is_empty() {
-                break;
+            yielding.is_in_failed_statement = true;
+            if !yielding.doubted.contains(&id) {
+                yielding.doubted.push(id);
+                // A row may be unreadable because the table is not what capture takes it for.
+                context.tables.edit(id, |table| table.needs_check = true);
+                self.ready.push_back(Ok(Event::Doubt(Doubt::of(table, error.message()))));
             }
         }
         if !yielding.transaction.has_records() {
             yielding.coalescer.finish();
         }
-        self.ready.push_front(Ok(Event::Changes(std::mem::take(&mut yielding.coalescer.changes))));
+        self.ready.push_back(Ok(Event::Changes(std::mem::take(&mut yielding.coalescer.changes))));
         self.yielding = Some(yielding);
         Ok(())
     }
@@ -183,7 +214,10 @@ impl Emitter {
         let (mut changes, mut doubt) = (Vec::new(), None);
         let mut add_doubt = |table: TableName, cause: String| {
             if !is_superseded(&table) {
-                doubt.get_or_insert(Doubt::of(&table, cause)).tables.insert(table);
+                let doubt: &mut Doubt = doubt.get_or_insert(Doubt::of(&table, cause));
+                // The streams know a table that this transaction renames under its old name.
+                doubt.ids.extend(tables.named(&table.owner, &table.name));
+                doubt.names.insert(table);
             }
         };
         for effect in effects {

@@ -1,8 +1,8 @@
 //! The interface to a supply of redo rows: live LogMiner, or an export.
 
-use redoferry_capture::source::{ReadProgress, Store};
+use redoferry_capture::source::{Doubt, ReadProgress, Store};
 use redoferry_common::config::{Config, Start, TableRule};
-use redoferry_common::{LogPosition, Result, TableName};
+use redoferry_common::{LogPosition, Result, TableId, TableName};
 use redoferry_oracle::Session;
 use serde::{Deserialize, Serialize};
 
@@ -13,10 +13,13 @@ use crate::tables::{DdlEffect, Encodings, Table};
 #[derive(Debug, Default)]
 pub(crate) struct PassResult {
     pub progress: ReadProgress,
+    /// These are yielded before the pass's transactions.
+    pub doubts: Vec<Doubt>,
     /// Schema changes that the catalog showed. They are yielded after the pass's transactions.
     pub effects: Vec<DdlEffect>,
-    /// Tables that a policy names and that appeared without DDL, as when a grant first makes them visible.
+    /// Tables that a policy names and that no known DDL made, as after CREATE TABLE AS SELECT or a grant.
     pub new_tables: Vec<Table>,
+    pub vanished: Vec<TableId>,
 }
 
 /// The SCNs that separate old commits from the commits that capture must publish.
@@ -67,7 +70,7 @@ pub(crate) trait RedoReader {
         None
     }
 
-    /// Whether a commit that arrives below an already published commit must stop capture.
+    /// Whether a commit that arrives below an already published commit may have been needed by that commit.
     fn needs_strict_order(&self) -> bool {
         false
     }

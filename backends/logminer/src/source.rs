@@ -8,7 +8,7 @@ use std::sync::Arc;
 use redoferry_capture::Engine;
 use redoferry_capture::source::{
     Catalog, Event, FeedbackRow, Holdings, JoinPoint, LiveTables, ReadProgress, RereadTable, SnapshotReader, Source,
-    SourceTable, Store,
+    SourceTable, Store, log_lost,
 };
 use redoferry_common::config::{Config, Database, LiveConfig, OracleLogin, Start, TableRule};
 use redoferry_common::{Error, LogPosition, Result, Shutdown, TableId, TableName, random_id};
@@ -89,10 +89,14 @@ impl Source for LogMinerSource {
             stats: Default::default(),
         };
         let Some(mut result) = self.reader.read_pass(&mut assembler, below.0)? else { return Ok(None) };
-        let mut progress = std::mem::take(&mut result.progress);
+        let (mut progress, gaps) = (std::mem::take(&mut result.progress), assembler.stats.gaps);
         if progress.has_moved {
             progress.holds_commits = self.buffer.has_ended_above(progress.through.0);
-            self.buffer.check_slots(progress.through.0, store)?;
+            result.doubts = self.buffer.give_up_displaced(progress.through.0, store);
+            if let Some(doubt) = result.doubts.first().filter(|_| !self.reader.has_session()) {
+                return Err(log_lost(&doubt.cause));
+            }
+            result.doubts.extend(gaps.iter().map(|gap| gap.to_doubt(&self.tables)));
             self.emitter.begin(progress.through, result);
         }
         Ok(Some(progress))
@@ -157,22 +161,18 @@ impl Catalog for LogMinerSource {
         Ok(())
     }
 
-    fn reread(&mut self, rules: &[&TableRule], is_selected: &dyn Fn(&TableName) -> bool) -> Result<Vec<RereadTable>> {
+    fn reread(&mut self) -> Result<Vec<RereadTable>> {
         let (mut config, mut found) = (self.tables.config().clone(), Vec::new());
         config.capture.start = Start::Now;
-        for rule in rules {
-            found.extend(self.reader.find_tables(rule, &config)?.into_iter().filter(|it| is_selected(&it.layout.name)));
+        for rule in config.captured_policies().flat_map(|policy| &policy.tables) {
+            found.extend(self.reader.find_tables(rule, &config)?);
         }
         // A renamed table is still registered under its old name, so it is found by its object id.
         let former_ids = Vec::from_iter(found.iter().map(|table| self.tables.with_same_object(table)));
-        let named = self.tables.captured().filter(|table| is_selected(&table.layout.name)).map(|table| table.id);
-        let retired = Vec::from_iter(former_ids.iter().flatten().copied().chain(named));
-        // The catalog is newer than DDL that waits to be yielded, which would put an older layout back.
-        self.buffer.forget_effects(|effect| match effect {
-            DdlEffect::Created(_, layout) | DdlEffect::Altered(_, layout) if is_selected(&layout.name) => true,
-            _ => effect.table(&self.tables).is_some_and(|id| is_selected(&self.tables.get(id).layout.name)),
-        });
-        retired.into_iter().for_each(|id| self.tables.retire(id));
+        let captured = self.tables.captured().map(|table| table.id);
+        for id in Vec::from_iter(former_ids.iter().flatten().copied().chain(captured)) {
+            self.tables.retire(id);
+        }
         let register = |(table, former_id)| {
             let id = self.tables.register(table);
             RereadTable { table: self.tables.get(id).to_source_table(), former_id }

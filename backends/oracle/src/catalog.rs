@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use redoferry_capture::source::Parent;
 use redoferry_common::{ColumnType, DataType, Result, TableName};
 use serde::{Deserialize, Serialize};
 
@@ -162,11 +163,19 @@ pub fn logging(session: &mut dyn Session, table: &TableName) -> Result<Logging> 
 }
 
 /// The tables that this table's enabled foreign keys refer to.
-pub fn parents(session: &mut dyn Session, table: &TableName) -> Result<Vec<TableName>> {
-    let query = "SELECT p.OWNER, p.TABLE_NAME FROM ALL_CONSTRAINTS c \
-                 JOIN ALL_CONSTRAINTS p ON p.OWNER = c.R_OWNER AND p.CONSTRAINT_NAME = c.R_CONSTRAINT_NAME \
-                 WHERE c.OWNER = :1 AND c.TABLE_NAME = :2 AND c.CONSTRAINT_TYPE = 'R' AND c.STATUS = 'ENABLED'";
-    Ok(session.rows(query, &binds(table))?.iter().map(|row| TableName::new(row.text(0), row.text(1))).collect())
+pub fn parents(session: &mut dyn Session, table: &TableName) -> Result<Vec<Parent>> {
+    let query = "SELECT p.OWNER, p.TABLE_NAME, c.CONSTRAINT_NAME, t.NULLABLE FROM ALL_CONSTRAINTS c \
+            JOIN ALL_CONSTRAINTS p ON p.OWNER = c.R_OWNER AND p.CONSTRAINT_NAME = c.R_CONSTRAINT_NAME \
+            JOIN ALL_CONS_COLUMNS k ON k.OWNER = c.OWNER AND k.CONSTRAINT_NAME = c.CONSTRAINT_NAME \
+            JOIN ALL_TAB_COLS t ON t.OWNER = c.OWNER AND t.TABLE_NAME = c.TABLE_NAME AND t.COLUMN_NAME = k.COLUMN_NAME \
+            WHERE c.OWNER = :1 AND c.TABLE_NAME = :2 AND c.CONSTRAINT_TYPE = 'R' AND c.STATUS = 'ENABLED' \
+            ORDER BY c.CONSTRAINT_NAME";
+    let rows = session.rows(query, &binds(table))?;
+    let parent = |columns: &[Row]| Parent {
+        table: TableName::new(columns[0].text(0), columns[0].text(1)),
+        is_optional: columns.iter().any(|column| column.text(3) == "Y"),
+    };
+    Ok(rows.chunk_by(|one, other| one.text(2) == other.text(2)).map(parent).collect())
 }
 
 /// The database character set, such as `AL32UTF8`.

@@ -30,9 +30,15 @@ fn classify(code: u32) -> (ErrorKind, Option<&'static str>) {
             (BadValue, "give the target's column the type and time zone file that the source's has")
         }
         14400 => (BadValue, "add a partition for this row at the target"),
-        1005 | 1017 | 1045 | 28000 | 28001 | 28040 => {
-            (LoginRefused, "correct the user or password, or unlock the account, then start Redoferry again")
-        }
+        1005 | 1017 => (
+            LoginRefused,
+            "put the right password in the `password_file`; it is tried once each time that the file is saved. \
+             After a change of `user` or `password_env`, start Redoferry again",
+        ),
+        1045 | 28000 | 28001 | 28040 => (
+            LoginRefused,
+            "unlock the account, renew its password or GRANT CREATE SESSION; it is tried again by itself",
+        ),
         904 => (Other, "add the column to that table, or leave it out with `exclude_columns`"),
         942 => (Other, "create the table, or grant this user access to it"),
         1031 | 41900 => (Other, "grant this user the privilege; docs/guides/prepare-oracle.md lists them"),

@@ -1,6 +1,6 @@
 //! Reads a source's tables by flashback query, which shows them exactly as of an SCN.
 
-use redoferry_capture::source::{Flow, LobPieces, RangeScan, SnapshotReader, SnapshotRow, TableView};
+use redoferry_capture::source::{Flow, LobPieces, Parent, RangeScan, SnapshotReader, SnapshotRow, TableView};
 use redoferry_common::{Cell, Column, Error, Key, KeyRange, LogPosition, Result, TableName, Value, quoted};
 
 use crate::catalog;
@@ -104,7 +104,7 @@ impl SnapshotReader for FlashbackReader<'_> {
         count.map_err(|error| error.within(format!("cannot count the rows of {name}")))
     }
 
-    fn parents(&mut self, table: &TableName) -> Result<Vec<TableName>> {
+    fn parents(&mut self, table: &TableName) -> Result<Vec<Parent>> {
         catalog::parents(self.session, table)
     }
 

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use redoferry_common::config::InitialSync;
+use redoferry_common::config::{InitialSync, OnDoubt};
 use redoferry_common::{ControlEvent, Digests, Result, TableId};
 
-use super::reload::{is_stuck, reload, reset};
-use super::{Context, Phase, Projection, PublishedTable, Stream};
+use super::reload::{is_stuck, jump_to_head, reload, reset};
+use super::{Context, Phase, Projection, PublishedTable, Stream, doubts};
 use crate::source::{JoinPoint, Source, SourceTable, Store};
 use crate::sync::{Audience, TableEvent, first_sync};
 
@@ -21,13 +21,23 @@ pub(crate) enum Occasion {
     /// The same, at a position of which the destinations are said to have a copy.
     StartFromCopy,
     UnderWay,
+    /// The source has found tables with rows that its log never showed.
+    Appearance,
+    /// DDL has given a table that the source already captures a name of this policy.
+    Renaming,
 }
 
 impl Occasion {
-    pub(super) fn join_point(self, table: &SourceTable, source: &dyn Source) -> JoinPoint {
+    fn is_new_name(self) -> bool {
+        matches!(self, Self::Appearance | Self::Renaming)
+    }
+
+    fn join_point(self, table: &SourceTable, source: &dyn Source) -> JoinPoint {
         match self {
-            Self::UnderWay => JoinPoint { position: table.known_from, transactions_met: source.transactions_met() },
-            Self::Start | Self::StartFromCopy => JoinPoint::default(),
+            Self::UnderWay | Self::Appearance => {
+                JoinPoint { position: table.known_from, transactions_met: source.transactions_met() }
+            }
+            Self::Start | Self::StartFromCopy | Self::Renaming => JoinPoint::default(),
         }
     }
 }
@@ -49,15 +59,7 @@ pub(super) fn follow_policy(stream: &mut Stream, occasion: Occasion, context: &m
     let carried = stream.tables.values().filter(|it| it.phase != Phase::Suspended && !it.waits_for_load());
     first_sync::follow_setting(&mut stream.sync, initial_sync, &Vec::from_iter(carried.map(|it| it.id)), &routed);
 
-    let stale = take_in_tables(stream, initial_sync, occasion, context.source)?;
-    if !can_load {
-        let mut gaps = stale.iter().flat_map(|table| routed.iter().map(|to| Digests::gap(*table, to)));
-        return gaps.try_for_each(|gap| stream.writer.add(ControlEvent::Digests(gap), context.store));
-    }
-    for note in reload(stream, stale, None, None, context)? {
-        tracing::warn!("policy {} is reloading tables after an edit; {note}", stream.policy.name);
-    }
-    Ok(())
+    take_in_tables(stream, context.source.tables(), occasion, context)
 }
 
 /// Takes a table out of the stream, and tells the destinations to await neither its load nor its repair.
@@ -67,15 +69,16 @@ pub(super) fn withdraw(stream: &mut Stream, table: TableId, store: &mut Store) -
     stream.writer.add(ControlEvent::LoadCancelled { table }, store)
 }
 
-/// Makes each new or edited table wait to go live. Returns those of which the destinations now lack something.
-fn take_in_tables(
+/// Makes each new or edited table wait to go live, and doubts those of which the destinations now lack something.
+pub(super) fn take_in_tables(
     stream: &mut Stream,
-    initial_sync: InitialSync,
+    tables: Vec<SourceTable>,
     occasion: Occasion,
-    source: &dyn Source,
-) -> Result<BTreeSet<TableId>> {
-    let mut stale = BTreeSet::new();
-    for table in source.tables() {
+    context: &mut Context,
+) -> Result<()> {
+    let (source, mut stale) = (&*context.source, Vec::new());
+    let initial_sync = if source.can_read_tables() { stream.policy.initial_sync } else { InitialSync::Never };
+    for table in tables {
         let known = stream.tables.get(&table.id).cloned();
         let schema = known.as_ref().filter(|it| it.phase != Phase::Suspended).map_or(&table.schema, |it| &it.schema);
         let Some(rule) = stream.policy.capturing_rule(&schema.name) else { continue };
@@ -85,19 +88,37 @@ fn take_in_tables(
             projection.needs_more_than(older, schema)
                 && (source.can_read_tables() || !projection.only_narrows(older, schema))
         };
-        let is_copied = occasion == Occasion::StartFromCopy;
         let phase = match &known {
-            None if initial_sync == InitialSync::Always && !is_copied => Phase::WaitingForLoad(point),
+            None if occasion.is_new_name() && stream.has_had(&schema.name) => {
+                stale.push((table.id, "another table has taken its name"));
+                Phase::Waiting(point)
+            }
+            None if initial_sync == InitialSync::Always && occasion != Occasion::StartFromCopy => {
+                Phase::WaitingForLoad(point)
+            }
             None => {
-                let event = if is_copied { TableEvent::JoinedCopied } else { TableEvent::JoinedUnloaded };
+                let event = if occasion == Occasion::StartFromCopy {
+                    TableEvent::JoinedCopied
+                } else {
+                    TableEvent::JoinedUnloaded
+                };
                 for to in &stream.routing.destinations {
                     first_sync::note_unloaded(&mut stream.sync, [table.id].into(), event, to);
+                    // No copy that was made beforehand can have this table's rows, whatever `initial_sync` says.
+                    if occasion.is_new_name() {
+                        stream.sync.apply(to, event, [table.id]);
+                    }
                 }
                 Phase::Waiting(point)
             }
-            Some(known) if known.phase == Phase::Suspended || needs_more(&known.projection) => {
-                stale.insert(table.id);
-                if known.waits_for_load() { Phase::WaitingForLoad(point) } else { Phase::Waiting(point) }
+            Some(known) if known.waits_for_load() && needs_more(&known.projection) => Phase::WaitingForLoad(point),
+            Some(known) if known.phase == Phase::Suspended => {
+                stale.push((table.id, "it was out of the stream for a while"));
+                Phase::Waiting(point)
+            }
+            Some(known) if needs_more(&known.projection) => {
+                stale.push((table.id, "its policy was edited"));
+                Phase::Waiting(point)
             }
             Some(known) if known.projection == projection => continue,
             // Its schema is announced again, and there is nothing to wait for.
@@ -106,7 +127,19 @@ fn take_in_tables(
         };
         stream.put(table.id, schema, projection, phase);
     }
-    Ok(stale)
+    if !source.can_read_tables() {
+        let mut gaps =
+            stale.iter().flat_map(|(table, _)| stream.routing.destinations.iter().map(|to| Digests::gap(*table, to)));
+        return gaps.try_for_each(|gap| stream.writer.add(ControlEvent::Digests(gap), context.store));
+    }
+    stale.sort_by_key(|(_, cause)| *cause);
+    for alike in stale.chunk_by(|one, other| one.1 == other.1) {
+        // An operator's edit is no surprise, so it stops nothing.
+        let on_doubt = if occasion.is_new_name() { stream.policy.on_doubt } else { OnDoubt::Resync };
+        alike.iter().for_each(|(table, _)| _ = stream.doubted_in_pass.remove(table));
+        doubts::raise(stream, alike.iter().map(|(table, _)| *table).collect(), alike[0].1, on_doubt);
+    }
+    stream.writer.write_doubts(context.store)
 }
 
 /// Lets in the tables whose wait is over, and begins what they and new destinations need.
@@ -193,12 +226,7 @@ fn admit_destination(stream: &mut Stream, to: &str, context: &mut Context) -> Re
         setting => {
             if setting == InitialSync::IfEmpty {
                 tracing::info!("{to} joins policy {}, and is loaded or compared", queued.policy);
-                reset(stream, &delivery, INITIAL_SYNC, context.store)?;
-                // A mend of no rounds gives the destination the schemas, and leaves each table in doubt until its probe.
-                let begins = ControlEvent::MendBegins { tables: stream.carried_schemas()?, audience: to.to_owned() };
-                stream.writer.add(begins, context.store)?;
-                let equal_since = stream.writer.next_entry();
-                stream.writer.add(ControlEvent::MendEnds { equal_since, audience: to.to_owned() }, context.store)?;
+                jump_to_head(stream, &delivery, INITIAL_SYNC, context.store)?;
             }
             first_sync::note_unloaded(&mut stream.sync, tables, TableEvent::JoinedUnloaded, to);
         }

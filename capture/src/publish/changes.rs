@@ -1,13 +1,14 @@
 //! What one policy makes of each change to a row, and of the end of its transaction.
 
 use redoferry_common::config::Operations;
-use redoferry_common::{Cell, Change, Commit, ControlEvent, Op, Result, TableId};
+use redoferry_common::{Cell, Change, Commit, ControlEvent, Error, ErrorKind, Key, Op, Result, TableId};
 
+use super::doubts;
 use super::handover::LeftRow;
 use super::key_updates::KeyUpdates;
 use super::reselect::{self, Reselect};
 use super::stream::{Context, Stream};
-use crate::source::{RowAction, RowChange, RowOp, doubt, doubt_unless_transient, overlaid};
+use crate::source::{RowAction, RowChange, RowOp, doubt_unless_transient, overlaid};
 use crate::sync::send_rows;
 
 pub(super) fn publish(stream: &mut Stream, change: RowChange, context: &mut Context) -> Result<()> {
@@ -24,10 +25,11 @@ pub(super) fn publish(stream: &mut Stream, change: RowChange, context: &mut Cont
     };
     let (commit, reselects) = (stream.writer.commit, &mut stream.reselects);
     let mut send = |op, key, set| {
-        let change = Change { table, op, key, set };
+        let mut change = Change { table, op, key, set };
         if let Some(touch) = stream.key_updates.follow(view, row_id, &change)? {
             stream.writer.add_change(touch, context.store)?;
         }
+        stream.inserted_keys.follow(view, row_id, &mut change);
         stream.writer.add_change(change, context.store)
     };
     let op = match action {
@@ -94,14 +96,19 @@ pub(super) fn commit(stream: &mut Stream, tables: &[TableId], context: &mut Cont
     stream.sync.note_commit(tables, commit.position);
     if !stream.reselects.is_empty() {
         let send = &mut |change| stream.writer.add_change(change, context.store);
-        stream.reselects.run(&mut *context.source.snapshot(commit.position)?, &stream.views, send)?;
+        let failures = stream.reselects.run(&mut *context.source.snapshot(commit.position)?, &stream.views, send);
+        failures
+            .into_iter()
+            .try_for_each(|(table, error)| doubts::absorb(stream, table, Err(error), context.source))?;
     }
     stream.key_updates = KeyUpdates::default();
+    stream.inserted_keys.end_transaction();
     hand_over(stream, commit, context)?;
     if stream.writer.has_changes() || is_logged(stream, tables, |operations| operations.commit) {
         stream.writer.end_transaction(context.store)?;
     }
-    pass_on_taken_rows(stream, commit, context)
+    pass_on_taken_rows(stream, commit, context)?;
+    stream.writer.write_doubts(context.store)
 }
 
 /// Writes the transaction's last changes: each row that has left the filter, as the transaction leaves it.
@@ -110,6 +117,7 @@ fn hand_over(stream: &mut Stream, commit: Commit, context: &mut Context) -> Resu
     let sends_lobs = !rows.is_empty()
         && context.source.can_read_tables()
         && stream.sync.may_anybody_lack_rows(&stream.subscribers(&context.store.outbox)?);
+    let mut failures = Vec::new();
     let mut reader = sends_lobs.then(|| context.source.snapshot(commit.position)).transpose()?;
     for LeftRow { table, known_as, now, .. } in rows {
         let view = &stream.views[&table];
@@ -120,23 +128,28 @@ fn hand_over(stream: &mut Stream, commit: Commit, context: &mut Context) -> Resu
         }
         let mut set = view.project(now);
         if let Some(reader) = &mut reader {
-            let large = reselect::large_values(&mut **reader, view, &view.key_of(&set));
-            let task = "cannot read a row that changes its owner";
-            set.extend(large.map_err(|error| doubt_unless_transient(&view.schema.name, task, error))?);
+            match reselect::large_values(&mut **reader, view, &view.key_of(&set)) {
+                Ok(large) => set.extend(large),
+                Err(error) => {
+                    failures.push((table, doubt_unless_transient("cannot read a row that changes its owner", error)))
+                }
+            }
         }
         stream.writer.add_change(Change { table, op: Op::Update, key, set }, context.store)?;
     }
-    Ok(())
+    drop(reader);
+    failures.into_iter().try_for_each(|(table, error)| doubts::absorb(stream, table, Err(error), context.source))
 }
 
 /// Sends each row that this node has taken over to the destinations that may lack it.
 fn pass_on_taken_rows(stream: &mut Stream, commit: Commit, context: &mut Context) -> Result<()> {
     let taken = std::mem::take(&mut stream.handovers.taken);
-    let Some((first, _)) = taken.keys().next() else { return Ok(()) };
+    if taken.is_empty() {
+        return Ok(());
+    }
     let subscribers = stream.subscribers(&context.store.outbox)?;
     let tables = taken.keys().map(|(table, _)| *table).collect();
     stream.lost_handovers.compare_again(&tables, &subscribers, &mut stream.sync);
-    let name = &stream.views[first].schema.name.clone();
     for delivery in subscribers.deliveries.iter().filter(|delivery| !delivery.is_detached()) {
         // A load or repair that was read before the row came here may have removed it from its old owner.
         let (to, may_be_removed) = (&delivery.destination, stream.sync.may_have_removed(delivery, &subscribers));
@@ -145,14 +158,28 @@ fn pass_on_taken_rows(stream: &mut Stream, commit: Commit, context: &mut Context
         if rows.is_empty() {
             continue;
         }
-        if !context.source.can_read_tables() {
-            return Err(doubt(name, "a row that was handed over can only be read from the table"));
+        match send_taken_rows(stream, &rows, to, commit, context) {
+            // Nothing else may come between the parts of a chunk, so the pass is tried again.
+            Err(error) if stream.writer.is_midway => return Err(error.with_kind(ErrorKind::Busy)),
+            sent => tables.iter().try_for_each(|table| doubts::absorb(stream, *table, sent.clone(), context.source))?,
         }
-        let mut at_commit = Context { source: context.source, store: context.store, published: commit.position };
-        let (sync, mut sender) = stream.sender(&mut at_commit)?;
-        sync.note_rows_sent(sender.reader.position());
-        send_rows(&rows, to, &mut sender)
-            .map_err(|error| doubt_unless_transient(name, "cannot pass on a row that was handed over", error))?;
     }
     Ok(())
+}
+
+fn send_taken_rows(
+    stream: &mut Stream,
+    rows: &[(TableId, Key)],
+    to: &str,
+    commit: Commit,
+    context: &mut Context,
+) -> Result<()> {
+    if !context.source.can_read_tables() {
+        return Err(Error::needs_resync("a row that was handed over can only be read from the table"));
+    }
+    let mut at_commit = Context { source: context.source, store: context.store, published: commit.position };
+    let (sync, mut sender) = stream.sender(&mut at_commit)?;
+    sync.note_rows_sent(sender.reader.position());
+    send_rows(rows, to, &mut sender)
+        .map_err(|error| doubt_unless_transient("cannot pass on a row that was handed over", error))
 }

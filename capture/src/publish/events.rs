@@ -1,13 +1,12 @@
 //! Handing the events of one read to the streams.
 
-use redoferry_common::config::InitialSync;
-use redoferry_common::{Commit, LogPosition, Result, TableName};
+use redoferry_common::{Commit, LogPosition, Result};
 use redoferry_queue::Severity;
 
 use super::publisher::APPLY_WRITES_HERE_STATE;
-use super::{Context, Occasion, Publisher, Stream, changes, schema_changes};
+use super::{Context, Occasion, Publisher, Stream, admission, changes, doubts, schema_changes};
 use crate::reports::show;
-use crate::source::{Author, Event, LiveTables, RowChange, doubt};
+use crate::source::{Author, Event, LiveTables, RowChange};
 
 /// Publishes every event. After an error, `open` is the transaction that it was in, if any.
 pub(crate) fn publish_events(
@@ -42,8 +41,19 @@ pub(crate) fn publish_events(
             Event::SchemaChanges(changes) => {
                 schema_changes::publish_all(streams, &changes, LogPosition::ZERO, context)?
             }
-            Event::TablesAppeared(names) => take_in(&names, publisher, context)?,
-            Event::Doubt(doubt) => return Err(doubt.into_error()),
+            Event::TablesAppeared => publisher.follow_policies(Occasion::Appearance, context)?,
+            Event::TablesVanished(tables) => {
+                for stream in streams {
+                    let carried = stream.carried().into_iter().filter(|(id, _)| tables.contains(id));
+                    carried.into_iter().try_for_each(|(id, _)| admission::withdraw(stream, id, context.store))?;
+                }
+            }
+            Event::Doubt(doubt) => {
+                doubts::follow(streams, doubt, context.source)?;
+                if open.is_none() {
+                    streams.iter_mut().try_for_each(|stream| stream.writer.write_doubts(context.store))?;
+                }
+            }
             Event::Warning { subject, error } => show(&context.store.outbox, subject, Severity::Warning, Some(&error))?,
         }
     }
@@ -54,15 +64,11 @@ fn publish_change(streams: &mut [Stream], change: RowChange, context: &mut Conte
     let table = change.table;
     let mut takers = streams.iter_mut().filter(|stream| stream.views.contains_key(&table));
     let Some(first) = takers.next() else { return Ok(()) };
-    takers.try_for_each(|stream| changes::publish(stream, change.clone(), context))?;
-    changes::publish(first, change, context)
+    takers.try_for_each(|stream| publish_to(stream, change.clone(), context))?;
+    publish_to(first, change, context)
 }
 
-/// Takes in tables that have appeared, like tables that are added to a policy.
-fn take_in(names: &[TableName], publisher: &mut Publisher, context: &mut Context) -> Result<()> {
-    let without_sync = || publisher.config.captured_policies().filter(|it| it.initial_sync == InitialSync::Never);
-    match names.iter().find(|name| without_sync().any(|policy| policy.capturing_rule(name).is_some())) {
-        Some(name) => Err(doubt(name, "its changes were not captured until now, and `initial_sync` is false")),
-        None => publisher.follow_policies(Occasion::UnderWay, context),
-    }
+fn publish_to(stream: &mut Stream, change: RowChange, context: &mut Context) -> Result<()> {
+    let (table, outcome) = (change.table, changes::publish(stream, change, context));
+    doubts::absorb(stream, table, outcome, context.source)
 }

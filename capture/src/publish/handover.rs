@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use redoferry_common::config::Config;
-use redoferry_common::{Cell, Key, Op, Result, StreamName, TableId, TableName};
+use redoferry_common::{Cell, Error, Key, Op, Result, StreamName, TableId, TableName};
 
 use super::owners::Owners;
-use crate::source::{Author, RowAction, RowChange, RowId, TableView, doubt, overlaid};
+use crate::source::{Author, RowAction, RowChange, RowId, TableView, overlaid};
 
 /// Limits the rows that one transaction hands over.
 const WEIGHT_MAX: usize = 512 << 20;
@@ -130,7 +130,7 @@ impl Handovers {
                 (self.count, self.weight) = (self.count + 1, self.weight + 2 * Cell::weight(before));
                 if self.weight > WEIGHT_MAX {
                     let cause = format!("one transaction hands over more than {} MiB of rows", WEIGHT_MAX >> 20);
-                    return Err(doubt(&view.schema.name, cause));
+                    return Err(Error::needs_resync(cause));
                 }
                 let (number, row_id) = (self.count, change.row_id);
                 LeftRow { table: view.table, number, row_id, known_as: before.clone(), now: Vec::new() }

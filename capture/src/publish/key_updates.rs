@@ -1,9 +1,9 @@
 //! The rows that have changed their key in the transaction being published.
 
 use foldhash::HashMap;
-use redoferry_common::{Cell, Change, Op, Result, RowHasher, TableId};
+use redoferry_common::{Cell, Change, Error, Op, Result, RowHasher, TableId};
 
-use crate::source::{RowId, TableView, doubt, overlaid};
+use crate::source::{RowId, TableView, overlaid};
 
 /// This many take about 600 MB.
 const ROWS_MAX: usize = if cfg!(test) { 1000 } else { 10_000_000 };
@@ -29,7 +29,7 @@ impl KeyUpdates {
             self.0.insert(place(&view.key_of(&overlaid(&change.key, &change.set))), row_id);
         }
         if self.0.len() > ROWS_MAX {
-            return Err(doubt(&view.schema.name, format!("it changes the keys of more than {ROWS_MAX} rows")));
+            return Err(Error::needs_resync(format!("one transaction changes the keys of more than {ROWS_MAX} rows")));
         }
         let touch = || Change { table: view.table, op: Op::Update, key: change.key.clone(), set: Vec::new() };
         Ok(was_last_there.then(touch))

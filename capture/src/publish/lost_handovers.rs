@@ -21,7 +21,7 @@ pub(super) struct LostHandovers {
     /// By inbound stream, apply's count of removals when it was last looked at.
     removals: BTreeMap<String, u16>,
     /// The destinations that may have such rows.
-    suspects: BTreeSet<String>,
+    pub suspects: BTreeSet<String>,
     /// By destination, how often it was compared again because a row came, since it was last seen equal.
     recomparisons: BTreeMap<String, u8>,
     #[serde(skip)]

@@ -2,8 +2,10 @@
 
 mod admission;
 mod changes;
+mod doubts;
 mod events;
 mod handover;
+mod inserted_keys;
 mod key_updates;
 mod letter_case;
 pub(crate) mod local_apply;

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use redoferry_common::config::Config;
-use redoferry_common::{Error, Instant, LogPosition, Result, TableName};
+use redoferry_common::{Error, Instant, LogPosition, Result};
 use redoferry_queue::Outbox;
 
 use super::{Context, Occasion, Phase, PublishedTable, Stream, admission};
 use crate::progress::{Progress, progress};
 use crate::source::{Source, Store};
-use crate::sync::{JobKind, TableState, TableSync};
+use crate::sync::{JobKind, TableSync};
 use crate::writer::Captured;
 
 pub(super) const APPLY_WRITES_HERE_STATE: &str = "apply writes here";
@@ -97,10 +97,6 @@ impl Publisher {
         let subscribers = stream.subscribers(&context.store.outbox)?;
         let (sync, mut sender) = stream.sender(context)?;
         kind.advance(sync, &subscribers, &mut sender)
-    }
-
-    pub(crate) fn table_states(&self) -> Vec<(String, TableName, TableState)> {
-        self.streams.iter().flat_map(Stream::states).collect()
     }
 
     pub(crate) fn warning(&self) -> Option<Error> {

@@ -1,4 +1,4 @@
-//! Emptying some of a stream's tables at the destinations, and loading them again.
+//! Loading some of a stream's tables again. Each range replaces the rows that a destination has in it.
 //!
 //! A destination that is stuck is *reset*: it is ordered to jump ahead to the load, past whatever holds it.
 
@@ -11,7 +11,7 @@ use super::{Context, Phase, Stream};
 use crate::source::{Store, TableView};
 use crate::sync::{Audience, ForeignKeys};
 
-/// Loads tables again, with their descendants. If one has to wait, all are emptied now and loaded with it later.
+/// Loads tables again, with their descendants. If one has to wait, all stand still until it can be loaded.
 ///
 /// With `resets_by`, a reload of every table also gets destinations past what holds them. Returns notes for the operator.
 pub(super) fn reload(
@@ -62,7 +62,7 @@ pub(super) fn reload(
                 stream.set_phase(*table, Phase::WaitingForLoad(point));
             }
         }
-        stream.writer.add(stream.sync.empty_tables(stream.writer.next_entry(), tables), store)?;
+        stream.writer.add(stream.sync.suspend_until_loaded(stream.writer.next_entry(), tables), store)?;
     } else if !tables.is_empty() {
         let is_sole = stream.routing.destinations.len() == 1;
         let audience = to.map_or(Audience::All, if is_sole { Audience::Sole } else { Audience::One });
@@ -92,6 +92,17 @@ pub(super) fn reset(stream: &mut Stream, delivery: &Delivery, given_by: &str, st
     store.pass.order(stream.writer.stream, &delivery.destination, reset, given_by);
     stream.sync.note_reset(&delivery.destination);
     Ok(())
+}
+
+/// Resets a destination that keeps its rows. It gets every schema, and each table may differ until it is compared or loaded.
+pub(super) fn jump_to_head(stream: &mut Stream, delivery: &Delivery, given_by: &str, store: &mut Store) -> Result<()> {
+    reset(stream, delivery, given_by, store)?;
+    // This is a mend of no rounds.
+    let audience = delivery.destination.clone();
+    stream
+        .writer
+        .add(ControlEvent::MendBegins { tables: stream.carried_schemas()?, audience: audience.clone() }, store)?;
+    stream.writer.add(ControlEvent::MendEnds { equal_since: stream.writer.next_entry(), audience }, store)
 }
 
 /// Resets the destinations that are stuck, ahead of a reload of every table. Returns a note on each.

@@ -1,19 +1,17 @@
 //! Carrying out an operator's request to verify, mend or reload, in the streams that it selects.
 
-use std::collections::BTreeSet;
-
 use redoferry_common::config::{Config, Start};
-use redoferry_common::{ControlEvent, Error, Result, TableId, shell_word};
+use redoferry_common::{ControlEvent, Error, Result};
 
 use super::admission::withdraw;
-use super::reload::{is_stuck, reload, reset};
+use super::reload::{is_stuck, jump_to_head, reload, reset};
 use super::schema_changes::refuse_revealing_rename;
 use super::selection::Selection;
-use super::{Context, Occasion, Phase, Projection, Publisher};
+use super::{Context, Phase, Projection, Publisher};
 use crate::progress::{Progress, Stop};
 use crate::requests::Request;
-use crate::source::{RereadTable, Source};
-use crate::sync::{ForeignKeys, Mode};
+use crate::source::{JoinPoint, RereadTable, Source};
+use crate::sync::{ForeignKeys, Mode, TableEvent};
 
 /// Refuses a task that reads tables, if the source has none.
 pub(crate) fn require_tables(source: &dyn Source, task: &str, fix: &str) -> Result<()> {
@@ -43,20 +41,25 @@ pub(crate) fn carry_out<'a>(
             .fix("give --from-now without --policy, --table and --to"));
     }
     let selection = Selection::new(&publisher.config, policy.as_deref(), tables, to.as_deref())?;
-    let mut work = RequestWork { id, selection, publisher, context, reread: BTreeSet::new() };
+    if let Some(stop) = stop.filter(|_| !from_now && !matches!(request, Request::Verify { .. })) {
+        return Err(stop.refusal(&format!("capture is stopped, and {task} won't get it going")));
+    }
+    let mut work = RequestWork { id, selection, publisher, context };
     let may_delete_rows = !matches!(request, Request::Verify { repair: false, .. });
     let is_unsafe = may_delete_rows && work.guard_lost_handovers()?;
     if from_now {
         work.start_again()?;
     }
-    match (&request, stop.filter(|_| !from_now)) {
-        (Request::Mend { .. }, Some(stop)) => Err(stop.refusal("nothing can be mended while capture is stopped")),
-        (Request::Mend { given_by, .. }, None) => {
+    match &request {
+        Request::Mend { given_by, .. } => {
             work.mend(if from_now || to.is_some() { MendScope::All } else { MendScope::Stuck }, given_by)
         }
-        (Request::Reload { given_by, .. }, Some(stop)) => work.get_past(stop).and_then(|()| work.reload(given_by)),
-        (Request::Reload { given_by, .. }, None) => work.reload(given_by),
-        _ => work.verify(if may_delete_rows && !is_unsafe { Mode::Repair } else { Mode::Compare }).map(|()| Vec::new()),
+        Request::Reload { given_by, .. } => work.reload(given_by),
+        _ if is_unsafe => {
+            let note = "Nothing is repaired this time: a row that was handed over may have its only copy there.";
+            work.verify(Mode::Compare).map(|()| vec![note.to_owned()])
+        }
+        _ => work.verify(if may_delete_rows { Mode::Repair } else { Mode::Compare }).map(|()| Vec::new()),
     }
 }
 
@@ -73,8 +76,6 @@ struct RequestWork<'a> {
     selection: Selection,
     publisher: &'a mut Publisher,
     context: Context<'a>,
-    /// The tables that the source has looked up again for it.
-    reread: BTreeSet<TableId>,
 }
 
 impl RequestWork<'_> {
@@ -92,36 +93,14 @@ impl RequestWork<'_> {
         Ok(is_open)
     }
 
-    /// Gives up the position and every open transaction.
+    /// Gives up the position and every open transaction, and takes every table from the catalog again.
     fn start_again(&mut self) -> Result<()> {
         let mut config = Config::clone(&self.publisher.config);
         config.capture.start = Start::Now;
         self.context.published = self.context.source.start(&config, self.context.store)?;
         self.publisher.progress = Progress { scn: self.context.published, ..Progress::default() };
-        self.reread(Occasion::Start)
-    }
-
-    /// Has the source pass over the selected tables' changes up to now.
-    fn get_past(&mut self, stop: &Stop) -> Result<()> {
-        // The tables would be emptied, and stay empty.
-        if stop.is_log_lost {
-            return Err(stop.refusal("capture is stopped, and reloading tables won't get it going"));
-        }
-        if self.selection.to.is_some() {
-            let message = "capture is stopped, so a reload passes over changes that every destination lacks";
-            return Err(Error::failed(message).fix("leave out --to, or get capture going first"));
-        }
-        self.reread(Occasion::UnderWay)
-    }
-
-    /// Looks up the selected tables again, and makes them wait to go live in every stream that names them.
-    fn reread(&mut self, occasion: Occasion) -> Result<()> {
-        let (selection, source) = (&self.selection, &mut *self.context.source);
-        let policies = || self.publisher.config.captured_policies().filter(|policy| selection.takes_policy(policy));
-        let rules = Vec::from_iter(policies().flat_map(|it| &it.tables).filter(|it| selection.may_meet(&it.pattern)));
-        let is_selected =
-            |name: &_| selection.takes(name) && policies().any(|policy| policy.capturing_rule(name).is_some());
-        let tables = source.reread(&rules, &is_selected)?;
+        let source = &mut *self.context.source;
+        let tables = source.reread()?;
         for stream in &mut self.publisher.streams {
             for RereadTable { table, former_id } in &tables {
                 former_id.map_or(Ok(()), |id| refuse_revealing_rename(stream, id, &table.schema, source))?;
@@ -132,22 +111,19 @@ impl RequestWork<'_> {
             for RereadTable { table, .. } in &tables {
                 let Some(rule) = stream.policy.capturing_rule(&table.schema.name) else { continue };
                 let projection = Projection::of(rule, table.id, &table.schema, source);
-                stream.put(table.id, &table.schema, projection, Phase::Waiting(occasion.join_point(table, source)));
+                stream.put(table.id, &table.schema, projection, Phase::Waiting(JoinPoint::default()));
             }
         }
-        self.reread = tables.iter().map(|it| it.table.id).collect();
         Ok(())
     }
 
-    /// Reloads what is selected, and the reread tables wherever they are. Returns notes for the operator.
+    /// Reloads what is selected. Returns notes for the operator.
     fn reload(&mut self, given_by: &str) -> Result<Vec<String>> {
         let (selection, mut notes, mut found) = (&self.selection, Vec::new(), Vec::new());
-        for stream in &mut self.publisher.streams {
-            let is_selected = selection.takes_policy(&stream.policy);
-            let is_meant = |(id, name): &(TableId, _)| self.reread.contains(id) || is_selected && selection.takes(name);
-            let (ids, names): (_, Vec<_>) = stream.carried().into_iter().filter(is_meant).unzip();
-            let resets_by = is_selected.then_some(given_by);
-            notes.extend(reload(stream, ids, selection.to.as_deref(), resets_by, &mut self.context)?);
+        for stream in self.publisher.streams.iter_mut().filter(|stream| selection.takes_policy(&stream.policy)) {
+            let (ids, names): (_, Vec<_>) =
+                stream.carried().into_iter().filter(|(_, name)| selection.takes(name)).unzip();
+            notes.extend(reload(stream, ids, selection.to.as_deref(), Some(given_by), &mut self.context)?);
             found.extend(names);
         }
         selection.check_found(&found).map(|()| notes)
@@ -187,12 +163,12 @@ impl RequestWork<'_> {
                 let (to, queued) = (&delivery.destination, &subscribers.stream);
                 if stream.routing.is_one_way(to) {
                     if scope == MendScope::All {
-                        let flag = selection
-                            .to
-                            .as_ref()
-                            .map_or("--from-now".to_owned(), |to| format!("--to {}", shell_word(to)));
-                        return Err(Error::usage(format!("what differs at {to} can't come back over a diode"))
-                            .fix(format!("run `redoferry reload {flag}` instead")));
+                        jump_to_head(stream, delivery, given_by, store)?;
+                        stream.sync.apply(to, TableEvent::LoadWanted, stream.carried().into_iter().map(|(id, _)| id));
+                        notes.push(format!(
+                            "{to} can't report what differs over a diode, so every row of {} is sent again",
+                            queued.policy
+                        ));
                     }
                 } else if scope == MendScope::All || is_stuck(stream, delivery, queued) {
                     reset(stream, delivery, given_by, store)?;

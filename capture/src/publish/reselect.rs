@@ -3,11 +3,12 @@
 //! A snapshot shows only a transaction's final values. So each row is followed through the transaction's later changes,
 //! and read last.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
+use std::iter::repeat;
 
 use redoferry_common::{Cell, Change, Error, Key, Op, Result, TableId};
 
-use crate::source::{RowId, SnapshotReader, TableView, Views, doubt, doubt_unless_transient, overlaid};
+use crate::source::{RowId, SnapshotReader, TableView, Views, doubt_unless_transient, overlaid};
 use crate::sync::send_row;
 
 /// This many keys take about 300 MB.
@@ -40,7 +41,7 @@ impl Reselects {
         let refuse = |obstacle: &str| {
             let (column, row) = (&first.name, view.schema.describe(&key));
             let cause = format!("column {column} of row ({row}) can only be read from the table, and {obstacle}");
-            Err(doubt(&view.schema.name, cause))
+            Err(Error::needs_resync(cause))
         };
         if !self.can_read_tables {
             return refuse("an export has none");
@@ -88,27 +89,30 @@ impl Reselects {
         is_needless
     }
 
+    /// Reads and sends each row. Returns the first failure of each table, after which its other rows are left out.
     pub(super) fn run(
         &mut self,
         reader: &mut dyn SnapshotReader,
         views: &Views,
         send: &mut dyn FnMut(Change) -> Result<()>,
-    ) -> Result<()> {
-        for ((table, _), rows) in std::mem::take(&mut self.rows) {
-            let view = &views[&table];
-            for Reselect { key, columns, .. } in rows {
-                let (columns, mut count) = (Vec::from_iter(columns.iter().filter_map(|id| view.schema.column(*id))), 0);
-                let read = reader.find_rows(view, &columns, &key, &mut |row| {
-                    count += 1;
-                    send_row(view, row, Some(&key), send)
-                });
-                read.and_then(|()| check_one_row(count)).map_err(|error| {
-                    let task = format!("cannot read row ({}) as of its commit", view.schema.describe(&key));
-                    doubt_unless_transient(&view.schema.name, task, error)
-                })?;
+    ) -> BTreeMap<TableId, Error> {
+        let mut failures = BTreeMap::new();
+        let rows = std::mem::take(&mut self.rows).into_iter().flat_map(|((table, _), rows)| repeat(table).zip(rows));
+        for (table, Reselect { key, columns, .. }) in rows {
+            let Entry::Vacant(failure) = failures.entry(table) else { continue };
+            let (view, mut count, mut unsent) = (&views[&table], 0, None);
+            let columns = Vec::from_iter(columns.iter().filter_map(|id| view.schema.column(*id)));
+            let read = reader.find_rows(view, &columns, &key, &mut |row| {
+                count += 1;
+                // An error of the outbox is no reason for a since the entry may be half written.
+                send_row(view, row, Some(&key), &mut |change| send(change).inspect_err(|it| unsent = Some(it.clone())))
+            });
+            if let Err(error) = read.and_then(|()| check_one_row(count)) {
+                let task = format!("cannot read row ({}) as of its commit", view.schema.describe(&key));
+                failure.insert(unsent.unwrap_or_else(|| doubt_unless_transient(task, error)));
             }
         }
-        Ok(())
+        failures
     }
 }
 

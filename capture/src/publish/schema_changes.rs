@@ -1,9 +1,12 @@
 //! What one policy makes of each schema change.
 
 use redoferry_common::{Chunk, ChunkPurpose, ControlEvent, Entry, Error, LogPosition, Result, TableId, TableSchema};
+use redoferry_queue::Severity;
 
-use super::{Context, Phase, Projection, Stream};
-use crate::source::{Catalog, SchemaChange, Store, doubt};
+use super::admission::{take_in_tables, withdraw};
+use super::{Context, Occasion, Phase, Projection, Stream};
+use crate::reports::show;
+use crate::source::{Catalog, Doubt, SchemaChange, SourceTable, Store};
 use crate::sync::first_sync;
 
 /// `position` is that of the changes' commit.
@@ -23,7 +26,7 @@ fn publish(stream: &mut Stream, change: &SchemaChange, position: LogPosition, co
     match change {
         SchemaChange::Created(_, schema) if stream.policy.capturing_rule(&schema.name).is_none() => {}
         SchemaChange::Created(table, schema) => {
-            let had_rows = stream.tables.contains_key(table);
+            let had_rows = stream.tables.contains_key(table) || stream.has_had(&schema.name);
             stream.announce(*table, schema, context)?;
             stream.routing.destinations.iter().for_each(|to| first_sync::note_created(&mut stream.sync, *table, to));
             if had_rows {
@@ -50,23 +53,41 @@ fn publish(stream: &mut Stream, change: &SchemaChange, position: LogPosition, co
 
 fn alter(stream: &mut Stream, table: TableId, schema: &TableSchema, context: &mut Context) -> Result<()> {
     refuse_revealing_rename(stream, table, schema, context.source)?;
-    let rule = stream.policy.capturing_rule(&schema.name);
-    match stream.tables.get(&table) {
-        _ if stream.views.contains_key(&table) => stream.announce(table, schema, context)?,
-        Some(known) => {
-            let rule = rule.filter(|_| known.phase != Phase::Suspended);
-            let projection =
-                rule.map_or(known.projection.clone(), |it| Projection::of(it, table, schema, context.source));
-            stream.put(table, schema, projection, known.phase);
+    let (known, can_load) = (stream.tables.get(&table).cloned(), context.source.can_read_tables());
+    let phase = known.as_ref().map(|known| known.phase).filter(|phase| *phase != Phase::Suspended);
+    let Some(rule) = stream.policy.capturing_rule(&schema.name) else {
+        // The record keeps the old name, so that a table which takes that name is known to find rows there.
+        return match known.filter(|_| phase.is_some()) {
+            Some(known) if can_load => {
+                let (old, new, policy) = (&known.schema.name, &schema.name, &stream.policy.name);
+                let message = format!(
+                    "{old} was renamed to {new}, which policy {policy} doesn't name, so it is no longer replicated"
+                );
+                let warning = Error::failed(message)
+                    .fix("if you want its changes, add the new name to the policy, here and at the destinations");
+                show(&context.store.outbox, &format!("rename in {policy}"), Severity::Warning, Some(&warning))?;
+                withdraw(stream, table, context.store)
+            }
+            Some(_) => stream.announce(table, schema, context),
+            None => Ok(()),
+        };
+    };
+    match phase {
+        Some(Phase::Live) => stream.announce(table, schema, context),
+        Some(phase) => {
+            stream.put(table, schema, Projection::of(rule, table, schema, context.source), phase);
+            Ok(())
         }
-        None if rule.is_some() => {
+        None if can_load => {
+            let table = SourceTable { id: table, schema: schema.clone(), known_from: LogPosition::ZERO };
+            take_in_tables(stream, vec![table], Occasion::Renaming, context)
+        }
+        None => {
             let cause =
                 format!("a table was renamed to that, with rows that never travelled in policy {}", stream.policy.name);
-            return Err(doubt(&schema.name, cause));
+            Err(Doubt::of(&schema.name, cause).into_error())
         }
-        None => {}
     }
-    Ok(())
 }
 
 /// Refuses a new name that puts a table under a block of the policy that holds less back, such as a wildcard.
@@ -95,6 +116,8 @@ pub(super) fn refuse_revealing_rename(
 fn truncate(stream: &mut Stream, table: TableId, as_of: LogPosition, store: &mut Store) -> Result<()> {
     let Some(view) = stream.views.get(&table) else { return Ok(()) };
     stream.handovers.note_emptied(view);
+    // A destination forgets its doubts of a table that is emptied.
+    stream.doubted_in_pass.remove(&table);
     if view.operations.delete {
         let (range, audience, continues, changes) = Default::default();
         let chunk = Chunk { table, purpose: ChunkPurpose::Truncate, as_of, range, audience, continues, changes };

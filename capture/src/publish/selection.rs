@@ -40,14 +40,6 @@ impl Selection {
         self.to.as_ref().is_none_or(|only| only == destination)
     }
 
-    /// Whether a rule with this pattern could name a table that is taken.
-    pub(crate) fn may_meet(&self, rule: &TablePattern) -> bool {
-        match rule.is_wildcard() {
-            true => self.patterns.is_empty() || self.patterns.iter().any(|it| it.name.owner == rule.name.owner),
-            false => self.takes(&rule.name),
-        }
-    }
-
     /// Refuses a request that names a table which is not among `found`.
     pub(crate) fn check_found(&self, found: &[TableName]) -> Result<()> {
         let unmatched = self.patterns.iter().find(|pattern| !found.iter().any(|name| pattern.matches(name)));

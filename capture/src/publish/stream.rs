@@ -1,6 +1,7 @@
 //! One policy's stream: the tables that it carries, its sync state, and the writer of its entries.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use redoferry_common::config::{Config, Policy, TableRule};
@@ -8,6 +9,7 @@ use redoferry_common::{ControlEvent, DataType, Error, LogPosition, Result, Table
 use redoferry_queue::Outbox;
 
 use super::handover::Handovers;
+use super::inserted_keys::InsertedKeys;
 use super::key_updates::KeyUpdates;
 use super::letter_case::LetterCases;
 use super::lost_handovers::LostHandovers;
@@ -15,7 +17,7 @@ use super::reselect::Reselects;
 use super::table::{Phase, Projection, PublishedTable};
 use crate::reports::{policy_state, schemas_prefix, state_name};
 use crate::source::{Catalog, Source, Store, TableView, Views};
-use crate::sync::{Routing, SnapshotSender, Subscribers, TableState, TableSync};
+use crate::sync::{Routing, SnapshotSender, Subscribers, TableSync};
 use crate::writer::{Captured, StreamWriter};
 
 const LOST_HANDOVERS: &str = "lost handovers";
@@ -36,10 +38,14 @@ pub(super) struct Stream {
     unsaved: BTreeSet<TableId>,
     /// The tables that are live.
     pub views: Views,
+    /// Their ids again, in a form that each look at the destinations can share.
+    live: Rc<BTreeSet<TableId>>,
     /// The tables that wait to go live.
     pub waiting: BTreeSet<TableId>,
     stale_exclusions: BTreeMap<TableId, Error>,
+    pub doubted_in_pass: BTreeSet<TableId>,
     pub reselects: Reselects,
+    pub inserted_keys: InsertedKeys,
     pub key_updates: KeyUpdates,
     pub handovers: Handovers,
     pub lost_handovers: LostHandovers,
@@ -62,15 +68,18 @@ impl Stream {
         outbox: &Outbox,
     ) -> Result<Self> {
         let tables = outbox.states::<PublishedTable>(&PublishedTable::state_prefix(&policy.name))?;
-        let routing = Routing::new(config, &policy.name);
+        let routing = Routing::new(config, policy);
         let mut stream = Self {
             policy: policy.clone(),
             tables: tables.iter().map(|table| (table.id, table.clone())).collect(),
             unsaved: BTreeSet::new(),
             views: Views::default(),
+            live: Rc::default(),
             waiting: tables.iter().filter(|it| it.phase.join_point().is_some()).map(|it| it.id).collect(),
             stale_exclusions: BTreeMap::new(),
+            doubted_in_pass: BTreeSet::new(),
             reselects: Reselects::new(source.can_read_tables()),
+            inserted_keys: InsertedKeys::default(),
             key_updates: KeyUpdates::default(),
             handovers: Handovers::new(config, &policy.name, &routing.destinations),
             lost_handovers: policy_state(outbox, LOST_HANDOVERS, &policy.name)?,
@@ -88,11 +97,11 @@ impl Stream {
     }
 
     pub(super) fn save(&mut self, store: &mut Store) -> Result<Captured> {
+        self.doubted_in_pass.clear();
         self.sync.loads.aborted.write(&mut self.writer, store)?;
         if self.sync.is_changed || !self.unsaved.is_empty() {
             let waiting = self.waiting.iter().map(|table| &self.tables[table]).filter(|it| it.waits_for_load());
             self.sync.save(&self.policy.name, &Vec::from_iter(waiting.map(|table| &table.schema.name)), store);
-            tracing::debug!("policy {}: tables that are not live: {:?}", self.policy.name, self.states());
         }
         for table in std::mem::take(&mut self.unsaved).iter().map(|table| &self.tables[table]) {
             store.pass.save(table.state_name(), table);
@@ -104,14 +113,6 @@ impl Stream {
             store.pass.save(state_name(LETTER_CASES, &self.policy.name), &self.letter_cases);
         }
         self.writer.save(store)
-    }
-
-    /// Each destination and table whose state is not `Live`.
-    pub(super) fn states(&self) -> Vec<(String, TableName, TableState)> {
-        let state = |id, to| if self.waiting.contains(&id) { TableState::Waiting } else { self.sync.state(id, to) };
-        let pairs = self.routing.destinations.iter().flat_map(|to| self.carried().into_iter().map(move |it| (to, it)));
-        let states = pairs.map(|(to, (id, name))| (to.clone(), name, state(id, to)));
-        states.filter(|(.., state)| *state != TableState::Live).collect()
     }
 
     /// The tables that are live or wait to be.
@@ -144,7 +145,9 @@ impl Stream {
     pub(super) fn subscribers(&self, outbox: &Outbox) -> Result<Subscribers> {
         let mut subscribers = Subscribers::read(outbox, &self.policy.name, &self.routing)?;
         subscribers.has_waiting_table = !self.waiting.is_empty();
-        if !self.sync.loads.running.is_empty() {
+        subscribers.live = self.live.clone();
+        subscribers.may_hold_handovers = self.lost_handovers.suspects.clone();
+        if self.sync.is_sending_tables() {
             subscribers.measure_backlogs(outbox)?;
         }
         Ok(subscribers)
@@ -164,6 +167,7 @@ impl Stream {
     pub(super) fn put(&mut self, id: TableId, schema: &TableSchema, projection: Projection, phase: Phase) {
         if phase != Phase::Live {
             self.views.remove(&id);
+            Rc::make_mut(&mut self.live).remove(&id);
             self.stale_exclusions.remove(&id);
         }
         self.handovers.owners.remove(&id);
@@ -174,6 +178,11 @@ impl Stream {
         self.unsaved.insert(id);
         let (policy, schema) = (self.policy.name.clone(), schema.clone());
         self.tables.insert(id, PublishedTable { policy, id, schema, phase, projection });
+    }
+
+    /// Whether a table that has left the stream had this name, so that the destinations may still have its rows.
+    pub(super) fn has_had(&self, name: &TableName) -> bool {
+        self.tables.values().any(|table| table.phase == Phase::Suspended && table.schema.name == *name)
     }
 
     pub(super) fn set_phase(&mut self, id: TableId, phase: Phase) {
@@ -195,6 +204,7 @@ impl Stream {
         self.stale_exclusions.extend(projection.stale_exclusion(schema, rule).map(|warning| (id, warning)));
         self.letter_cases.watch(&view);
         self.views.insert(id, view);
+        Rc::make_mut(&mut self.live).insert(id);
         Ok(())
     }
 

@@ -37,7 +37,7 @@ impl Phase {
 }
 
 impl PublishedTable {
-    pub(super) fn state_prefix(policy: &str) -> String {
+    pub(crate) fn state_prefix(policy: &str) -> String {
         format!("published/{policy}/")
     }
 

@@ -3,54 +3,47 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use redoferry_common::{Class, Error, ErrorKind, TableName, table_flag};
+use redoferry_common::{Class, Error, ErrorKind, TableId, TableName};
 
 const NAMED_MAX: usize = 20;
 
-/// The changes that the source can give would not keep these tables exact.
-#[derive(Clone, Debug)]
+/// The changes that the source can give may not keep these tables exact.
+///
+/// A table is meant if either its name at this point of the log or its id is given.
+#[derive(Clone, Debug, Default)]
 pub struct Doubt {
-    /// One statement can touch many tables. One doubt names them all, so that one reload gets past it.
-    pub tables: BTreeSet<TableName>,
+    pub names: BTreeSet<TableName>,
+    pub ids: BTreeSet<TableId>,
     pub cause: String,
 }
 
 impl Doubt {
     pub fn of(table: &TableName, cause: impl Display) -> Self {
-        Self { tables: [table.clone()].into(), cause: cause.to_string() }
+        Self { names: [table.clone()].into(), ids: BTreeSet::new(), cause: cause.to_string() }
     }
 
-    /// The error that stops capture, so that no destination goes on with rows that may be wrong.
-    pub fn into_error(self) -> Error {
-        let names = Vec::from_iter(self.tables.iter().take(NAMED_MAX).map(ToString::to_string)).join(", ");
-        let flags: String = self.tables.iter().map(|table| format!(" {}", table_flag(table))).collect();
-        let reload = format!("run `redoferry reload{flags}`");
-        let (names, fix) = match self.tables.len() {
-            1 => (names, format!("{reload} to send the table again, or take it out of the policy")),
-            ..=NAMED_MAX => (names, format!("{reload} to send the tables again")),
-            count => (format!("{names} and {} more tables", count - NAMED_MAX), "run `redoferry reload`".to_owned()),
-        };
-        Error::new(ErrorKind::NeedsResync, format!("cannot capture {names} exactly: {}", self.cause)).fix(fix)
+    /// The error that stops capture where the source has no tables to resync from.
+    pub(crate) fn into_error(self) -> Error {
+        let names = Vec::from_iter(self.names.iter().take(NAMED_MAX).map(ToString::to_string)).join(", ");
+        let more = self.names.len().checked_sub(NAMED_MAX + 1).map(|more| format!(" and {} more tables", more + 1));
+        Error::needs_resync(format!("cannot capture {names}{} exactly: {}", more.unwrap_or_default(), self.cause))
     }
 }
 
-/// A [`Doubt`] of one table, as an error.
-pub fn doubt(table: &TableName, cause: impl Display) -> Error {
-    Doubt::of(table, cause).into_error()
-}
-
-/// Doubts a table because a task failed. A transient error, such as a lost connection, is only tried again.
-pub fn doubt_unless_transient(table: &TableName, task: impl Display, error: Error) -> Error {
+/// Makes a failed task the cause of a doubt. A transient error, such as a lost connection, is only tried again.
+pub(crate) fn doubt_unless_transient(task: impl Display, error: Error) -> Error {
     let error = error.within(task);
-    match error.class() {
-        Class::Transient => error.within(table),
-        _ => doubt(table, error.message()),
-    }
+    if error.class() == Class::Transient { error } else { Error::needs_resync(error.message()) }
 }
 
 /// Says that changes are gone from the log, or that the log can't be trusted. The caller adds [`restart_fix`].
 pub fn log_lost(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::LogLost, message)
+}
+
+/// Says that the source is another database now, or has gone back in time. The caller adds [`restart_fix`].
+pub fn source_rewound(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::SourceRewound, message)
 }
 
 /// The next step after [`log_lost`], behind the words of any step that is to be tried first.

@@ -1,6 +1,6 @@
 //! What a source yields. A transaction is `Begin`, any number of `Changes`, and then `Commit` or `Rollback`.
 
-use redoferry_common::{Cell, Commit, Error, Op, TableId, TableName, TableSchema};
+use redoferry_common::{Cell, Commit, Error, Op, TableId, TableSchema};
 use serde::{Deserialize, Serialize};
 
 use super::doubt::Doubt;
@@ -25,9 +25,11 @@ pub enum Event {
     },
     /// Changes that the source found outside its log. They come between transactions.
     SchemaChanges(Vec<SchemaChange>),
-    /// Tables that a policy names and that no DDL brought in, as when a grant first shows them. They may have rows.
-    TablesAppeared(Vec<TableName>),
-    /// Capture stops here, and drops the transaction that it is in.
+    /// The catalog has gained tables that may have rows, as after CREATE TABLE AS SELECT or a grant.
+    TablesAppeared,
+    /// Tables that are gone from the source, although its log showed no DROP. The destinations keep their rows.
+    TablesVanished(Vec<TableId>),
+    /// Comes within a transaction or between two. It must come before any change that depends on what was missed.
     Doubt(Doubt),
     /// Shown by `redoferry status` under the subject, until capture is restarted.
     Warning {

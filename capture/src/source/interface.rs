@@ -77,8 +77,8 @@ pub trait Catalog {
     /// Fails if the log would not be enough to replicate one of them.
     fn follow_policies(&mut self, new_rules: &[&TableRule]) -> Result<()>;
 
-    /// Forgets what the log has said about the selected tables of these rules, and looks them up again.
-    fn reread(&mut self, rules: &[&TableRule], is_selected: &dyn Fn(&TableName) -> bool) -> Result<Vec<RereadTable>>;
+    /// Forgets what the log has said about the tables, and looks them up again. This follows [`Source::start`].
+    fn reread(&mut self) -> Result<Vec<RereadTable>>;
 
     /// The tables that some policy captures now.
     fn tables(&self) -> Vec<SourceTable>;

@@ -7,11 +7,12 @@ mod snapshot;
 mod store;
 mod view;
 
-pub use doubt::{Doubt, advise_for_export, doubt, doubt_unless_transient, log_lost, restart_fix};
+pub(crate) use doubt::doubt_unless_transient;
+pub use doubt::{Doubt, advise_for_export, log_lost, restart_fix, source_rewound};
 pub use event::{Author, Event, RowAction, RowChange, RowId, RowOp, SchemaChange, overlaid, overlay};
 pub use interface::{
     Catalog, FEEDBACK_COLUMNS, FeedbackRow, Holdings, JoinPoint, ReadProgress, RereadTable, Source, SourceTable,
 };
-pub use snapshot::{Flow, LobPieces, RangeScan, SnapshotReader, SnapshotRow};
+pub use snapshot::{Flow, LobPieces, Parent, RangeScan, SnapshotReader, SnapshotRow};
 pub use store::Store;
 pub use view::{LiveTables, TableView, Views, rules_for};

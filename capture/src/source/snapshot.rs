@@ -31,10 +31,17 @@ pub trait SnapshotReader {
     fn estimate_rows(&mut self, view: &TableView) -> Result<u64>;
 
     /// The tables that this one's foreign keys refer to.
-    fn parents(&mut self, table: &TableName) -> Result<Vec<TableName>>;
+    fn parents(&mut self, table: &TableName) -> Result<Vec<Parent>>;
 
     /// The distinct values of a text column that are among `upper_case` once they are put in upper case.
     fn spellings(&mut self, table: &TableName, column: &Column, upper_case: &[String]) -> Result<Vec<Value>>;
+}
+
+/// The table that a foreign key refers to.
+pub struct Parent {
+    pub table: TableName,
+    /// Whether a column of the key may be NULL, so that a row can be written before its parent.
+    pub is_optional: bool,
 }
 
 pub struct RangeScan<'a> {

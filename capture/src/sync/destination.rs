@@ -6,15 +6,19 @@ use redoferry_common::TableId;
 use serde::{Deserialize, Serialize};
 
 use super::mend::Mend;
+use super::resync_log::ResyncLog;
 use super::row_requests::AnsweredRequest;
-use super::{TableEvent, TableState, Verifier};
-use crate::reports::Verification;
+use super::{Outcome, SyncState, TableEvent, Verifier};
+use crate::reports::{Purpose, Verification};
+
+/// An outcome stays this long, so that `redoferry verify` can read it before another comparison takes its place.
+const OUTCOME_SECONDS_MIN: u64 = 5;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Destination {
     /// The tables whose state is not `Live`.
-    states: BTreeMap<TableId, TableState>,
+    states: BTreeMap<TableId, SyncState>,
     /// The tables that came in with rows and that no load has sent. A later `initial_sync` applies to these.
     pub(super) never_loaded: BTreeSet<TableId>,
     /// Its route is new to a running stream, and nothing has been done about its first rows yet.
@@ -27,12 +31,16 @@ pub(crate) struct Destination {
     pub(super) missed_abort_entry: u64,
     /// The newest entry that may delete rows there, which is a repair or a TRUNCATE.
     pub(super) newest_removing_entry: u64,
-    /// Its receipts say which tables differ. Those of format version 1 don't.
-    pub(super) reports_drifts: bool,
+    pub(super) resyncs: ResyncLog,
+    /// For each table, the Unix time as of which digests last showed it to be equal.
+    pub(super) proved_at: BTreeMap<TableId, i64>,
+    /// The tables that the background verification has yet to compare in this round, and when it last moved on.
+    pub(super) unverified: BTreeSet<TableId>,
+    pub(super) verified_at_unix_seconds: Option<i64>,
 }
 
 impl Destination {
-    pub(super) fn state(&self, table: TableId) -> TableState {
+    pub(super) fn state(&self, table: TableId) -> SyncState {
         self.states.get(&table).copied().unwrap_or_default()
     }
 
@@ -40,14 +48,17 @@ impl Destination {
     pub(super) fn apply(&mut self, event: TableEvent, tables: impl IntoIterator<Item = TableId>) {
         for table in tables {
             match self.state(table).after(event) {
-                TableState::Live => self.states.remove(&table),
+                SyncState::Live => {
+                    self.resyncs.forget_cause(table);
+                    self.states.remove(&table)
+                }
                 state => self.states.insert(table, state),
             };
         }
     }
 
     /// The tables that are not `Live`, as far as they pass the test.
-    pub(super) fn due_tables(&self, is_meant: impl Fn(TableId, TableState) -> bool) -> BTreeSet<TableId> {
+    pub(super) fn due_tables(&self, is_meant: impl Fn(TableId, SyncState) -> bool) -> BTreeSet<TableId> {
         self.states.iter().filter(|(table, state)| is_meant(**table, **state)).map(|(table, _)| *table).collect()
     }
 
@@ -66,6 +77,34 @@ impl Destination {
         self.apply(TableEvent::Superseded, self.due_tables(|_, _| true));
         (self.answered_request, self.mend, self.is_joining) = (None, None, false);
         self.verifier.iter_mut().for_each(Verifier::cancel);
+    }
+
+    /// Notes that the verifier is done with a table.
+    pub(super) fn conclude(&mut self, table: TableId, outcome: Outcome, now_unix_seconds: i64) {
+        if let Outcome::Equal { as_of_unix_seconds } = outcome {
+            self.proved_at.insert(table, as_of_unix_seconds);
+        }
+        if self.unverified.remove(&table) {
+            self.verified_at_unix_seconds = Some(now_unix_seconds);
+        }
+        match self.verification().map(|verification| verification.purpose) {
+            Some(Purpose::First) => self.apply(TableEvent::ComparisonEnded, [table]),
+            Some(Purpose::Resync) => {
+                self.resyncs.note_end(table, outcome, now_unix_seconds);
+                self.apply(TableEvent::ResyncEnded, [table]);
+            }
+            Some(Purpose::Asked | Purpose::Background) | None => {}
+        }
+    }
+
+    /// Whether a comparison that nobody asked for may take the place of the newest verification.
+    pub(super) fn may_begin_unasked(&self, now_unix_millis: i64) -> bool {
+        let is_old = |at: i64| (now_unix_millis / 1000).abs_diff(at) >= OUTCOME_SECONDS_MIN;
+        self.verification().is_none_or(|last| match last.purpose {
+            Purpose::Background => true,
+            Purpose::First | Purpose::Resync => last.is_finished,
+            Purpose::Asked => last.finished_at_unix_seconds.is_some_and(is_old),
+        })
     }
 
     pub(super) fn verification(&self) -> Option<&Verification> {

@@ -7,19 +7,15 @@
 use std::collections::BTreeSet;
 
 use redoferry_common::config::InitialSync;
-use redoferry_common::{ChunkPurpose, Class, ControlEvent, Result, TableId};
+use redoferry_common::{ChunkPurpose, Class, ControlEvent, Result, TableId, TableList, unix_millis};
 use redoferry_queue::Delivery;
 
+use super::destination::Destination;
 use super::load::Load;
 use super::{
-    Audience, ForeignKeys, Mode, Routing, SnapshotSender, Subscribers, TableEvent, TableState, TableSync, Verifier,
+    Audience, ForeignKeys, Mode, Routing, SnapshotSender, Subscribers, SyncState, TableEvent, TableSync, Verifier,
 };
-use crate::reports::Verification;
-
-/// The request number of a comparison that nobody asked for.
-const UNASKED: u64 = 0;
-/// An outcome stays this long, so that `redoferry verify` can read it before another comparison takes its place.
-const OUTCOME_SECONDS_MIN: u64 = 5;
+use crate::reports::Purpose;
 
 /// Tables with the one destination that they are due at, or with `None` for all.
 type Group = (Option<String>, BTreeSet<TableId>);
@@ -65,12 +61,12 @@ pub(crate) fn compare_after(sync: &mut TableSync, tables: &BTreeSet<TableId>, to
 }
 
 pub(crate) fn is_anything_due(sync: &TableSync) -> bool {
-    sync.destinations.values().any(|destination| destination.due_count() > 0)
+    sync.destinations.values().any(|destination| !destination.due_tables(is_first).is_empty())
 }
 
 /// Drops the probes of tables that have no rows at the source. They need no load, so their changes travel as they are.
 pub(crate) fn skip_empty_tables(sync: &mut TableSync, sender: &mut SnapshotSender) -> Result<()> {
-    let is_due = |table, state: TableState| state.is_probe_due() && sender.views.contains_key(&table);
+    let is_due = |table, state: SyncState| state.is_probe_due() && sender.views.contains_key(&table);
     let due = BTreeSet::from_iter(sync.destinations.values().flat_map(|it| it.due_tables(is_due)));
     let mut filled = BTreeSet::new();
     for table in &due {
@@ -93,17 +89,17 @@ pub(crate) fn skip_empty_tables(sync: &mut TableSync, sender: &mut SnapshotSende
 pub(crate) fn write_probes(sync: &mut TableSync, routing: &Routing, sender: &mut SnapshotSender) -> Result<()> {
     let views = sender.views;
     for to in routing.destinations.iter().filter(|to| routing.answers_late(to)) {
-        let unasked = due_at(sync, to, |table, state| state == TableState::ProbeDue && views.contains_key(&table));
+        let unasked = due_at(sync, to, |table, state| state == SyncState::ProbeDue && views.contains_key(&table));
         if !unasked.is_empty() {
             sync.loads.running.push(Load::new(ChunkPurpose::FIRST_LOAD, &sender.parents_first(&unasked)?, Some(to)));
         }
         // Over a one-way route the destination could never ask for the load that a probe would make it wait for.
-        let copies = due_at(sync, to, |_, state| state == TableState::CopyProbeDue && routing.is_one_way(to));
+        let copies = due_at(sync, to, |_, state| state == SyncState::CopyProbeDue && routing.is_one_way(to));
         if !copies.is_empty() {
             sync.apply(to, TableEvent::Probed, copies);
         }
     }
-    let is_due = |table, state: TableState| state.is_probe_due() && views.contains_key(&table);
+    let is_due = |table, state: SyncState| state.is_probe_due() && views.contains_key(&table);
     for (audience, tables) in grouped(sync, &routing.destinations, is_due) {
         tables.iter().try_for_each(|table| sender.write(ControlEvent::probe(*table, audience.as_deref())))?;
         for to in routing.destinations.iter().filter(|to| audience.as_ref().is_none_or(|only| only == *to)) {
@@ -116,19 +112,19 @@ pub(crate) fn write_probes(sync: &mut TableSync, routing: &Routing, sender: &mut
 
 /// Returns the loads that a changed `initial_sync` asks for, which the caller must now begin.
 pub(crate) fn take_due_loads(sync: &mut TableSync, routed: &[String]) -> Vec<Group> {
-    let is_due = |_, state| state == TableState::LoadDue;
+    let is_due = |_, state| state == SyncState::LoadDue;
     let due = grouped(sync, routed, is_due);
     sync.destinations.values_mut().for_each(|it| it.apply(TableEvent::Superseded, it.due_tables(is_due)));
     sync.is_changed |= !due.is_empty();
     due
 }
 
-fn due_at(sync: &TableSync, to: &str, is_meant: impl Fn(TableId, TableState) -> bool) -> BTreeSet<TableId> {
+fn due_at(sync: &TableSync, to: &str, is_meant: impl Fn(TableId, SyncState) -> bool) -> BTreeSet<TableId> {
     sync.destination(to).map(|destination| destination.due_tables(is_meant)).unwrap_or_default()
 }
 
 /// The tables that are due at every destination come first, for all at once, and then the rest for each.
-fn grouped(sync: &TableSync, routed: &[String], is_meant: impl Fn(TableId, TableState) -> bool) -> Vec<Group> {
+fn grouped(sync: &TableSync, routed: &[String], is_meant: impl Fn(TableId, SyncState) -> bool) -> Vec<Group> {
     let each = Vec::from_iter(routed.iter().map(|to| (to, due_at(sync, to, &is_meant))));
     let shared = each.iter().map(|(_, tables)| tables.clone()).reduce(|all, more| &all & &more).unwrap_or_default();
     let rest = Vec::from_iter(each.into_iter().map(|(to, tables)| (Some(to.clone()), &tables - &shared)));
@@ -138,13 +134,10 @@ fn grouped(sync: &TableSync, routed: &[String], is_meant: impl Fn(TableId, Table
 /// Whether the destination has answered all that was asked, and a table waits for what follows from the answer.
 pub(super) fn is_due(sync: &TableSync, delivery: &Delivery, subscribers: &Subscribers) -> bool {
     let to = &delivery.destination;
-    let may_be_replaced = |last: &Verification| {
-        let is_old = |at: i64| (subscribers.now_unix_millis / 1000).abs_diff(at) >= OUTCOME_SECONDS_MIN;
-        last.finished_at_unix_seconds.is_some_and(|at| last.request == UNASKED || is_old(at))
+    let may_compare = |destination: &Destination| {
+        !destination.due_tables(is_first).is_empty() && destination.may_begin_unasked(subscribers.now_unix_millis)
     };
-    let may_compare =
-        sync.destination(to).is_some_and(|it| it.due_count() > 0 && it.verification().is_none_or(may_be_replaced));
-    (may_compare || delivery.receipt.report.empty_tables().next().is_some())
+    (sync.destination(to).is_some_and(may_compare) || delivery.receipt.report.tables(TableList::Empty).next().is_some())
         && !subscribers.has_waiting_table
         && !sync.is_mending(to)
         && subscribers.answered_entry(delivery) >= sync.newest_entries.of(to)
@@ -154,7 +147,7 @@ pub(super) fn is_due(sync: &TableSync, delivery: &Delivery, subscribers: &Subscr
 pub(super) fn advance(sync: &mut TableSync, delivery: &Delivery, sender: &mut SnapshotSender) -> Result<()> {
     let (to, views) = (delivery.destination.as_str(), sender.views);
     let (empty, departed): (BTreeSet<_>, BTreeSet<_>) =
-        delivery.receipt.report.empty_tables().partition(|table| views.contains_key(table));
+        delivery.receipt.report.tables(TableList::Empty).partition(|table| views.contains_key(table));
     for table in departed {
         sender.write(ControlEvent::LoadCancelled { table })?;
         sync.newest_entries.set(Some(to), sender.writer.newest_entry());
@@ -167,25 +160,28 @@ pub(super) fn advance(sync: &mut TableSync, delivery: &Delivery, sender: &mut Sn
         return sender.write(begins);
     }
     let destination = sync.destination_mut(to);
-    if destination.is_verifying() {
+    if !destination.may_begin_unasked(unix_millis()) {
         return Ok(());
     }
     let last = destination.verification().cloned();
-    if last.as_ref().is_some_and(|last| last.request == UNASKED && !last.was_cancelled) {
-        destination.apply(TableEvent::ComparisonEnded, destination.due_tables(|_, _| true));
-    }
-    let is_no_mirror = |table, _| views.get(&table).is_none_or(|view| !view.operations.mirrors());
+    let is_no_mirror =
+        |table, state| is_first(table, state) && views.get(&table).is_none_or(|it| !it.operations.mirrors());
     destination.apply(TableEvent::Superseded, destination.due_tables(is_no_mirror));
-    if destination.due_count() == 0 {
+    if destination.due_tables(is_first).is_empty() {
         return Ok(());
     }
     // If the destination reports no differences itself, the last comparison is their only record, so none is left out.
-    if !destination.reports_drifts && last.is_some_and(|last| last.unrepaired_count > 0) {
+    if !delivery.receipt.report.knows_doubts() && last.is_some_and(|last| last.unrepaired_count > 0) {
         destination.apply(TableEvent::Suspected, views.keys().copied());
     }
-    let due = destination.due_tables(|_, _| true);
+    let due = destination.due_tables(is_first);
     let names = Vec::from_iter(sender.parents_first(&due)?.into_iter().map(|(table, schema)| (table, schema.name)));
     destination.apply(TableEvent::ComparisonBegan, due);
-    destination.verifier = Some(Verifier::new(UNASKED, to, &names, Mode::Compare));
+    destination.verifier = Some(Verifier::unasked(Purpose::First, to, &names, Mode::Compare));
     Ok(())
+}
+
+/// Whether this job, and not a resync, is to take the table on.
+fn is_first(_: TableId, state: SyncState) -> bool {
+    !state.is_in_doubt()
 }

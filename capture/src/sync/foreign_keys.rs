@@ -4,26 +4,44 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use redoferry_common::{Result, TableId, TableName};
 
-use crate::source::SnapshotReader;
+use crate::source::{Parent, SnapshotReader};
+
+type Parents = BTreeMap<TableId, Vec<TableId>>;
 
 /// Each of some tables, with its parents by foreign key among them.
-pub(crate) struct ForeignKeys(BTreeMap<TableId, Vec<TableId>>);
+#[derive(Default)]
+pub(crate) struct ForeignKeys {
+    all: Parents,
+    /// The parents without which a row can't be written at all.
+    required: Parents,
+}
 
 impl ForeignKeys {
     pub(crate) fn read(reader: &mut dyn SnapshotReader, tables: &[(TableId, TableName)]) -> Result<Self> {
         let ids: BTreeMap<_, _> = tables.iter().map(|(id, name)| (name, *id)).collect();
-        let mut parents = BTreeMap::new();
+        let mut keys = Self::default();
         for (id, name) in tables {
-            let found = reader.parents(name)?;
-            parents.insert(*id, found.iter().filter_map(|parent| ids.get(parent).copied()).collect());
+            for Parent { table, is_optional } in reader.parents(name)? {
+                keys.all.entry(*id).or_default().extend(ids.get(&table));
+                keys.required.entry(*id).or_default().extend(ids.get(&table).filter(|_| !is_optional));
+            }
         }
-        Ok(Self(parents))
+        Ok(keys)
+    }
+
+    fn children_of<'a>(&'a self, tables: &'a BTreeSet<TableId>) -> impl Iterator<Item = TableId> {
+        self.all.iter().filter(|(_, parents)| parents.iter().any(|parent| tables.contains(parent))).map(|(id, _)| *id)
+    }
+
+    /// The other tables that are a parent or a child of one of these.
+    pub(super) fn neighbours(&self, tables: &BTreeSet<TableId>) -> BTreeSet<TableId> {
+        let parents = tables.iter().filter_map(|table| self.all.get(table)).flatten().copied();
+        parents.chain(self.children_of(tables)).filter(|table| !tables.contains(table)).collect()
     }
 
     pub(crate) fn add_descendants(&self, tables: &mut BTreeSet<TableId>) {
         loop {
-            let children = self.0.iter().filter(|(_, parents)| parents.iter().any(|parent| tables.contains(parent)));
-            let new: Vec<_> = children.map(|(id, _)| *id).filter(|id| !tables.contains(id)).collect();
+            let new = Vec::from_iter(self.children_of(tables).filter(|id| !tables.contains(id)));
             if new.is_empty() {
                 return;
             }
@@ -31,20 +49,28 @@ impl ForeignKeys {
         }
     }
 
-    /// Tables that depend on each other in a circle come in any order, and before those that depend on them.
+    /// A ring of tables is opened at a foreign key that may be NULL, and comes before the tables that depend on it.
     pub(crate) fn parents_first(&self, tables: &BTreeSet<TableId>) -> Vec<TableId> {
-        let (mut ordered, mut seen) = (Vec::new(), BTreeSet::new());
-        let mut stack: Vec<_> = tables.iter().rev().map(|id| (*id, false)).collect();
-        while let Some((id, has_parents_placed)) = stack.pop() {
-            if has_parents_placed {
-                ordered.extend(tables.contains(&id).then_some(id));
-            } else if seen.insert(id) {
-                stack.push((id, true));
-                stack.extend(self.0.get(&id).into_iter().flatten().map(|parent| (*parent, false)));
-            }
-        }
+        let mut ordered =
+            after_their_parents(after_their_parents(tables.iter().copied().collect(), &self.all), &self.required);
+        ordered.retain(|table| tables.contains(table));
         ordered
     }
+}
+
+/// Moves each table's ancestors in front of it, and otherwise keeps the order.
+fn after_their_parents(tables: Vec<TableId>, parents: &Parents) -> Vec<TableId> {
+    let (mut ordered, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut stack: Vec<_> = tables.into_iter().rev().map(|id| (id, false)).collect();
+    while let Some((id, has_parents_placed)) = stack.pop() {
+        if has_parents_placed {
+            ordered.push(id);
+        } else if seen.insert(id) {
+            stack.push((id, true));
+            stack.extend(parents.get(&id).into_iter().flatten().map(|parent| (*parent, false)));
+        }
+    }
+    ordered
 }
 
 #[cfg(test)]
@@ -52,14 +78,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn parents_come_first_and_a_circle_is_no_trap() {
-        let parents = [(0, vec![2]), (1, vec![1]), (2, vec![1, 3]), (3, vec![2]), (4, vec![])];
-        let foreign_keys =
-            ForeignKeys(parents.map(|(id, of)| (TableId(id), of.into_iter().map(TableId).collect())).into());
-        let mut tables = BTreeSet::from([TableId(1)]);
-        foreign_keys.add_descendants(&mut tables);
-        let ordered = foreign_keys.parents_first(&tables);
-        let place = |id| ordered.iter().position(|it| *it == TableId(id)).unwrap();
-        assert!(ordered.len() == 4 && place(1) < place(2) && place(2).max(place(3)) < place(0), "{ordered:?}");
+    fn parents_come_first_and_a_ring_opens_at_its_optional_key() {
+        let parents = |list: &[(u32, &[u32])]| {
+            list.iter().map(|(id, of)| (TableId(*id), of.iter().copied().map(TableId).collect())).collect()
+        };
+        for (required, expected) in [((2, &[3][..]), [1, 3, 2, 0]), ((3, &[2]), [1, 2, 3, 0])] {
+            let all = parents(&[(0, &[2, 3]), (1, &[1]), (2, &[3, 1]), (3, &[2]), (4, &[])]);
+            let keys = ForeignKeys { all, required: parents(&[required, (0, &[2])]) };
+            let mut tables = BTreeSet::from([TableId(1)]);
+            assert_eq!(keys.neighbours(&tables), [TableId(2)].into());
+            keys.add_descendants(&mut tables);
+            assert_eq!(keys.parents_first(&tables), expected.map(TableId));
+        }
     }
 }

@@ -4,7 +4,7 @@ use redoferry_common::Result;
 use redoferry_queue::Delivery;
 
 use super::row_requests::AnsweredRequest;
-use super::{SnapshotSender, Subscribers, TableSync, first_sync};
+use super::{SnapshotSender, Subscribers, TableEvent, TableSync, background, first_sync, resync};
 
 /// Each kind of job is tried again on its own, so that trouble with one doesn't hold the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +14,10 @@ pub(crate) enum JobKind {
     /// Loads or compares the tables that were probed.
     FirstSync,
     Load,
+    /// Begins the resync of tables in doubt, which `Verify` then carries out.
+    Resync,
+    /// The same for the verification in the background.
+    Background,
     /// Sends the rows that a destination asks for.
     Resend,
     Verify,
@@ -21,14 +25,24 @@ pub(crate) enum JobKind {
 }
 
 impl JobKind {
-    pub(crate) const ALL: [Self; 6] =
-        [Self::Dismiss, Self::FirstSync, Self::Load, Self::Resend, Self::Verify, Self::Mend];
+    pub(crate) const ALL: [Self; 8] = [
+        Self::Dismiss,
+        Self::FirstSync,
+        Self::Load,
+        Self::Resync,
+        Self::Background,
+        Self::Resend,
+        Self::Verify,
+        Self::Mend,
+    ];
 
     pub(crate) fn describe(self, policy: &str) -> String {
         match self {
             Self::Dismiss => format!("detaching from {policy}"),
             Self::FirstSync => format!("beginning the first load or comparison of {policy}"),
             Self::Load => format!("loading {policy}"),
+            Self::Resync => format!("beginning a resync of {policy}"),
+            Self::Background => format!("beginning the background verification of {policy}"),
             Self::Resend => format!("sending missing rows of {policy}"),
             Self::Verify => format!("verifying {policy}"),
             Self::Mend => format!("mending {policy}"),
@@ -54,13 +68,15 @@ impl JobKind {
             Self::Load => false,
             _ if delivery.is_fork || delivery.is_detached() || sync.loads.is_loading(to) => false,
             Self::FirstSync => first_sync::is_due(sync, delivery, subscribers),
+            Self::Resync => resync::is_due(sync, delivery, subscribers),
+            Self::Background => background::is_due(sync, delivery, subscribers),
             Self::Resend => {
                 let last = destination.and_then(|it| it.answered_request.as_ref());
                 AnsweredRequest::is_due(last, delivery, subscribers.now_unix_millis)
             }
             Self::Verify => {
                 let verifier = destination.and_then(|it| it.verifier.as_ref());
-                verifier.is_some_and(|it| it.is_due(subscribers.answered_entry(delivery)))
+                verifier.is_some_and(|it| it.is_due(delivery, subscribers))
                     && !sync.may_await_first_load(delivery, subscribers)
             }
             // A table that isn't live can't be compared.
@@ -90,13 +106,16 @@ impl JobKind {
             match (self, &mut destination.mend, &mut destination.verifier) {
                 (Self::Dismiss, ..) => sync.keep_destinations(|name| subscribers.attached(Some(name)).next().is_some()),
                 (Self::FirstSync, ..) => first_sync::advance(sync, delivery, sender)?,
+                (Self::Resync, ..) => resync::begin(sync, delivery, subscribers, sender)?,
+                (Self::Background, ..) => background::begin(destination, delivery, subscribers, sender),
                 (Self::Resend, ..) => {
                     destination.answered_request =
                         Some(AnsweredRequest::send(delivery, subscribers.now_unix_millis, sender)?);
                 }
                 (Self::Verify, _, Some(verifier)) => {
-                    destination.reports_drifts |= delivery.receipt.report.drifts().next().is_some();
-                    verifier.advance(delivery, subscribers, sender)?;
+                    for (table, outcome) in verifier.advance(delivery, subscribers, sender)? {
+                        destination.conclude(table, outcome, subscribers.now_unix_millis / 1000);
+                    }
                 }
                 (Self::Mend, Some(mend), verifier) => mend.advance(delivery, verifier, sender)?,
                 (Self::Load | Self::Verify | Self::Mend, ..) => {}
@@ -113,7 +132,7 @@ impl JobKind {
 }
 
 fn advance_loads(sync: &mut TableSync, subscribers: &Subscribers, sender: &mut SnapshotSender) -> Result<()> {
-    let (queue, position) = (&mut sync.loads, sender.reader.position());
+    let (queue, position, mut unconfirmed) = (&mut sync.loads, sender.reader.position(), Vec::new());
     for index in queue.due(subscribers) {
         let load = &mut queue.running[index];
         queue.owed.extend(load.tables().filter(|table| !sender.views.contains_key(table)));
@@ -123,8 +142,12 @@ fn advance_loads(sync: &mut TableSync, subscribers: &Subscribers, sender: &mut S
         if load.tables().count() < unfinished {
             sync.heartbeats.owe(position);
         }
+        // A destination that can't answer needs digests, to end the doubts that a foreign key gave it during the load.
+        let one_way = subscribers.attached(load.audience.as_deref()).map(|it| &it.destination);
+        unconfirmed.extend(one_way.filter(|to| subscribers.routing.is_one_way(to)).map(|to| (to, sent.clone())));
         queue.newest_chunks.extend(sent.into_iter().map(|table| (table, position)));
     }
     queue.running.retain(|load| !load.is_done());
+    unconfirmed.into_iter().for_each(|(to, tables)| sync.apply(to, TableEvent::Suspected, tables));
     Ok(())
 }

@@ -105,7 +105,8 @@ impl Load {
         while weight < budget && read.len() < TABLES_PER_BURST_MAX {
             let Some(current) = self.pending.front_mut() else { break };
             let (view, purpose) = (&views[&current.table], ChunkPurpose::Load { id: self.id });
-            let weight_max = (!sender.references_itself(view)?).then_some(budget - weight);
+            let weight_max =
+                (subscribers.take_orphans(audience) || !sender.references_itself(view)?).then_some(budget - weight);
             let sent = sender.send_chunk(view, &current.unsent, purpose, audience, weight_max)?;
             read.push(current.table);
             weight += sent.weight;

@@ -1,4 +1,4 @@
-//! A stream's loads, from the emptying of their tables to their last chunk.
+//! A stream's loads, from their beginning to their last chunk.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +15,7 @@ use crate::source::TableView;
 pub(crate) struct LoadQueue {
     /// The oldest comes first.
     pub running: Vec<Load>,
-    /// The tables that the destinations have emptied, and that no running load has.
+    /// The tables that the destinations wait to be loaded, and that no running load has.
     pub owed: BTreeSet<TableId>,
     /// Since when tables have waited for open transactions before their load.
     waiting_since_unix_seconds: Option<i64>,
@@ -67,7 +67,7 @@ impl LoadQueue {
         let (is_midway, mut beginnings) = (self.running.iter().any(|load| load.is_midway_in(view.table)), Vec::new());
         // All loads begin again, in order, so that each destination still follows the newest that is meant for it.
         for load in self.running.iter_mut().filter(|load| is_midway && load.has(view.table)) {
-            // A new beginning would empty a table that had rows. A destination that awaits the rows goes on asking.
+            // A new beginning would overwrite a table that had rows. A destination that awaits the rows goes on asking.
             if load.id == ChunkPurpose::FIRST_LOAD {
                 load.remove_tables(|table| table == view.table);
             } else {

@@ -148,9 +148,9 @@ impl<'a> SnapshotSender<'a> {
         Ok(ordered.into_iter().filter_map(|id| Some((id, self.views.get(&id)?.schema.clone()))).collect())
     }
 
-    /// Key order doesn't put such a table's parent rows first, so its rows must arrive in one transaction.
+    /// Key order doesn't put such a table's parent rows first, so release 0.1.0 needs all its rows in one transaction.
     pub(super) fn references_itself(&mut self, view: &TableView) -> Result<bool> {
-        Ok(self.reader.parents(&view.schema.name)?.contains(&view.schema.name))
+        Ok(self.reader.parents(&view.schema.name)?.iter().any(|parent| parent.table == view.schema.name))
     }
 
     /// Writes one chunk from the start of `range`. It ends at the first new key past `weight_max`, if that is given.

@@ -2,8 +2,12 @@
 //!
 //! Where rows travel in bundles, receipts come late or never, so the room in the outbox sets the pace.
 
-use redoferry_common::config::{Config, Link, LinkKind};
-use redoferry_common::{Result, unix_millis};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::Duration;
+
+use redoferry_common::config::{Config, Link, LinkKind, OnDrift, Policy};
+use redoferry_common::{Result, TableId, unix_millis};
 use redoferry_queue::{Delivery, OutStream, Outbox};
 
 use super::pace::Pace;
@@ -11,7 +15,7 @@ use super::pace::Pace;
 /// A destination that has been silent for longer doesn't hold the others back.
 const SILENCE_SECONDS_MAX: i64 = 300;
 
-/// What a stream's links mean for its jobs.
+/// What a stream's links and policy mean for its jobs.
 #[derive(Clone, Default)]
 pub(crate) struct Routing {
     pub destinations: Vec<String>,
@@ -22,12 +26,16 @@ pub(crate) struct Routing {
     by_disk: Vec<String>,
     /// The backlog at which a load pauses. It leaves the other half of the outbox to live changes.
     backlog_bytes_max: u64,
+    pub verify_every: Option<Duration>,
+    pub on_drift: OnDrift,
 }
 
 impl Routing {
-    pub(crate) fn new(config: &Config, policy: &str) -> Self {
-        let mut routing = Self { backlog_bytes_max: config.queue.outbox_limit_bytes / 2, ..Self::default() };
-        for route in config.routes_out().filter(|route| route.stream.policy == policy) {
+    pub(crate) fn new(config: &Config, policy: &Policy) -> Self {
+        let (Policy { verify_every, on_drift, .. }, backlog_bytes_max) = (policy, config.queue.outbox_limit_bytes / 2);
+        let mut routing =
+            Self { backlog_bytes_max, verify_every: *verify_every, on_drift: *on_drift, ..Self::default() };
+        for route in config.routes_out().filter(|route| route.stream.policy == policy.name) {
             routing.destinations.push(route.to.clone());
             let mut links = route.hops().flat_map(|(from, to)| config.links_between(from, to));
             if links.any(Link::is_for_loads) || config.uses_bundles(route) {
@@ -50,6 +58,10 @@ impl Routing {
         self.one_way.iter().any(|name| name == destination)
     }
 
+    pub(super) fn is_by_disk(&self, destination: &str) -> bool {
+        self.by_disk.iter().any(|name| name == destination)
+    }
+
     /// Whether an answer from the destination takes days, or never comes.
     pub(super) fn answers_late(&self, destination: &str) -> bool {
         self.by_disk.iter().chain(&self.one_way).any(|name| name == destination)
@@ -64,6 +76,9 @@ pub(crate) struct Subscribers {
     /// The destinations by bundle for which the outbox already holds as much as a load may put there.
     backed_up: Vec<String>,
     pub has_waiting_table: bool,
+    pub live: Rc<BTreeSet<TableId>>,
+    /// The destinations that may have the only copy of a row which they handed over. Nothing is repaired there unasked.
+    pub may_hold_handovers: BTreeSet<String>,
     pub now_unix_millis: i64,
 }
 
@@ -73,10 +88,20 @@ impl Subscribers {
         let deliveries =
             routing.destinations.iter().map(|name| outbox.delivery(stream.id, name)).collect::<Result<_>>()?;
         let (routing, now_unix_millis) = (routing.clone(), unix_millis());
-        Ok(Self { stream, deliveries, routing, backed_up: Vec::new(), has_waiting_table: false, now_unix_millis })
+        let (backed_up, has_waiting_table, live, may_hold_handovers) = Default::default();
+        Ok(Self {
+            stream,
+            deliveries,
+            routing,
+            backed_up,
+            has_waiting_table,
+            live,
+            may_hold_handovers,
+            now_unix_millis,
+        })
     }
 
-    /// Finds the destinations whose backlog holds a load back. That is slow, so it is done only while there is a load.
+    /// Finds the destinations whose backlog holds a load back. That is slow, so it is done only while tables are sent.
     pub(crate) fn measure_backlogs(&mut self, outbox: &Outbox) -> Result<()> {
         for delivery in self.deliveries.iter().filter(|it| self.routing.by_bundle.contains(&it.destination)) {
             let backlog =
@@ -95,6 +120,18 @@ impl Subscribers {
     pub(super) fn allows_burst(&self, pace: &Pace, audience: Option<&str>) -> bool {
         let is_backed_up = self.backed_up.iter().any(|name| audience.is_none_or(|only| only == name));
         !is_backed_up && self.attached(audience).next().is_some() && pace.has_room(self.pacing_entry(audience))
+    }
+
+    /// Whether the destination has shown itself to run release 0.1.0.
+    pub(super) fn is_of_first_release(&self, delivery: &Delivery) -> bool {
+        delivery.applied() > 0 && !delivery.receipt.report.knows_doubts()
+    }
+
+    /// Whether these destinations can take a row before its parent. One whose answer comes late must have said so.
+    pub(super) fn take_orphans(&self, audience: Option<&str>) -> bool {
+        self.attached(audience).all(|it| {
+            it.receipt.report.knows_doubts() || it.applied() == 0 && !self.routing.answers_late(&it.destination)
+        })
     }
 
     /// The entry up to which no more answers are to be expected. On a one-way route none ever comes.
@@ -142,6 +179,8 @@ mod tests {
             routing: Routing::default(),
             backed_up: Vec::new(),
             has_waiting_table: false,
+            live: Rc::default(),
+            may_hold_handovers: BTreeSet::new(),
             now_unix_millis: 1_000_000,
         };
         assert_eq!([None, Some("fast"), Some("held")].map(|audience| subscribers.pacing_entry(audience)), [3, 4, 2]);

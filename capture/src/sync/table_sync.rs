@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use redoferry_common::config::InitialSync;
-use redoferry_common::{ControlEvent, Instant, LogPosition, Result, TableId, TableName, TableSchema};
+use redoferry_common::{ControlEvent, Instant, LogPosition, Result, TableId, TableList, TableName, TableSchema};
 use redoferry_queue::{Delivery, Outbox};
 use serde::{Deserialize, Serialize};
 
@@ -15,8 +15,10 @@ use super::heartbeats::Heartbeats;
 use super::load::Load;
 use super::load_queue::LoadQueue;
 use super::mend::Mend;
-use super::{Mode, Subscribers, TableEvent, TableState, Verifier};
-use crate::reports::{LOADS, MENDINGS, MendStage, UNSYNCED, Unsynced, VERIFICATIONS, policy_state, state_name};
+use super::{Mode, Subscribers, SyncState, TableEvent, Verifier};
+use crate::reports::{
+    LOADS, MENDINGS, MendStage, Purpose, UNSYNCED, Unsynced, VERIFICATIONS, policy_state, state_name,
+};
 use crate::source::{Store, TableView};
 
 type Schemas = Vec<(TableId, TableSchema)>;
@@ -80,7 +82,7 @@ impl TableSync {
         let tables = self.destinations.iter().map(|(name, destination)| Unsynced {
             audience: Some(name.clone()),
             tables: destination.due_count() as u64,
-            reports_drifts: destination.reports_drifts,
+            failing: destination.resyncs.failing(),
             ..Unsynced::default()
         });
         let entries = self.newest_entries.0.iter().map(|(audience, entry)| Unsynced {
@@ -92,17 +94,17 @@ impl TableSync {
     }
 
     /// The state of a table that no longer waits for open transactions. A job that has it comes before what is due.
-    pub(crate) fn state(&self, table: TableId, to: &str) -> TableState {
+    pub(crate) fn state(&self, table: TableId, to: &str) -> SyncState {
         let destination = self.destination(to);
-        let verifying = destination.and_then(|it| it.verifier.as_ref()?.state_of(table));
+        let due = destination.map(|it| it.state(table)).unwrap_or_default();
         if self.loads.owed.contains(&table) {
-            TableState::LoadDue
+            SyncState::LoadDue
         } else if self.loads.running.iter().any(|load| load.reaches(to) && load.has(table)) {
-            TableState::Loading
+            SyncState::Loading
         } else if self.is_mending(to) {
-            TableState::Mending
+            SyncState::Mending
         } else {
-            verifying.or(destination.map(|it| it.state(table))).unwrap_or_default()
+            due
         }
     }
 
@@ -117,6 +119,28 @@ impl TableSync {
 
     pub(crate) fn apply(&mut self, to: &str, event: TableEvent, tables: impl IntoIterator<Item = TableId>) {
         self.destination_mut(to).apply(event, tables);
+    }
+
+    pub(crate) fn note_doubt(&mut self, to: &str, tables: &[TableId], cause: &str) {
+        let destination = self.destination_mut(to);
+        tables.iter().for_each(|table| destination.resyncs.note_doubt(*table, cause));
+        destination.apply(TableEvent::Doubted, tables.iter().copied());
+    }
+
+    /// Why the origin doubts the table, in words that follow its name.
+    pub(crate) fn doubt(&self, table: TableId, to: &str, now_unix_seconds: i64) -> Option<String> {
+        self.destination(to)?.resyncs.describe(table, now_unix_seconds)
+    }
+
+    pub(crate) fn proved_at(&self, table: TableId, to: &str) -> Option<i64> {
+        self.destination(to)?.proved_at.get(&table).copied()
+    }
+
+    /// Whether a load or a resync may be sending whole tables.
+    pub(crate) fn is_sending_tables(&self) -> bool {
+        let is_resyncing =
+            |it: &Destination| it.verification().is_some_and(|it| it.purpose == Purpose::Resync && !it.is_finished);
+        !self.loads.running.is_empty() || self.destinations.values().any(is_resyncing)
     }
 
     pub(crate) fn is_mending(&self, to: &str) -> bool {
@@ -135,7 +159,7 @@ impl TableSync {
 
     /// Whether the destination has not answered a probe or a load yet, so that digests would be of no use to it.
     pub(super) fn may_await_first_load(&self, delivery: &Delivery, subscribers: &Subscribers) -> bool {
-        delivery.receipt.report.empty_tables().next().is_some()
+        delivery.receipt.report.tables(TableList::Empty).next().is_some()
             || subscribers.answered_entry(delivery) < self.newest_entries.of(&delivery.destination)
     }
 
@@ -217,8 +241,8 @@ impl TableSync {
         self.loads.follow_new_key(view)
     }
 
-    /// Has every destination empty these tables at `entry`, and skip their changes until a later load fills them.
-    pub(crate) fn empty_tables(&mut self, entry: u64, tables: Schemas) -> ControlEvent {
+    /// Has every destination skip these tables' changes from `entry` on, until a later load replaces their rows.
+    pub(crate) fn suspend_until_loaded(&mut self, entry: u64, tables: Schemas) -> ControlEvent {
         self.make_way_for_load(&tables, Audience::All);
         self.loads.owed.extend(tables.iter().map(|(table, _)| *table));
         ControlEvent::LoadBegins { id: entry, tables, audience: None }

@@ -3,17 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use redoferry_common::{
-    ApplyReport, ChunkPurpose, ControlEvent, DigestResult, DigestRun, Digests, KeyRange, Result, TableId, TableName,
-    unix_millis, unix_seconds,
+    ApplyReport, ChunkPurpose, Class, ControlEvent, DigestResult, DigestRun, Digests, Error, ErrorKind, Instant,
+    KeyRange, Result, TableId, TableList, TableName, unix_millis, unix_seconds,
 };
 use redoferry_queue::Delivery;
 use serde::{Deserialize, Serialize};
 
 use super::bisect::{Granularity, RangeCount, merged};
 use super::pace::Pace;
-use super::{SnapshotSender, Subscribers, TableState};
-use crate::reports::{Difference, Verification};
-use crate::source::TableView;
+use super::throttle::Throttle;
+use super::verify_tasks::{BadRange, Question, SentDigests, Task};
+use super::{SnapshotSender, Subscribers};
+use crate::reports::{Difference, Purpose, Verification};
+use crate::source::{TableView, Views};
 
 /// Keeps the destination's scan for one entry short.
 const ROWS_PER_ENTRY_MAX: u64 = 256 << 10;
@@ -24,77 +26,87 @@ pub(crate) enum Mode {
     Compare,
     /// Also sends the ranges that differ.
     Repair,
+    /// Sends every range, and compares afterwards.
+    Replace,
 }
 
-/// A range that differs, and its place in the summary's list.
-#[derive(Serialize, Deserialize)]
-struct BadRange {
-    range: KeyRange,
-    listed_at: usize,
+/// How a verification left one table.
+#[derive(Clone, Copy)]
+pub(crate) enum Outcome {
+    Equal {
+        as_of_unix_seconds: i64,
+    },
+    /// It differs, or could not be compared.
+    Unproved,
+    /// Only the destination knows.
+    Unanswered,
 }
 
-#[derive(Serialize, Deserialize)]
-enum Task {
-    Compare { ranges: VecDeque<KeyRange>, granularity: Granularity },
-    Repair { unsent: VecDeque<KeyRange>, bad_ranges: Vec<BadRange>, attempt: u8 },
-    Confirm { bad_ranges: Vec<BadRange>, attempt: u8 },
-}
-
-impl Task {
-    fn repair(bad_ranges: Vec<BadRange>, attempt: u8) -> Self {
-        let unsent = bad_ranges.iter().map(|bad_range| bad_range.range.clone()).collect();
-        Self::Repair { unsent, bad_ranges, attempt }
-    }
-}
-
-/// What the parts of an entry of digests stand for.
-#[derive(Serialize, Deserialize)]
-enum Question {
-    Compared { parts: Vec<RangeCount>, granularity: Granularity },
-    Repaired { bad_ranges: Vec<BadRange>, attempt: u8 },
-}
-
-#[derive(Serialize, Deserialize)]
-struct SentDigests {
-    entry: u64,
-    table: TableId,
-    question: Question,
+/// A table whose comparison has begun.
+#[derive(Default, Serialize, Deserialize)]
+struct Begun {
+    at_unix_seconds: i64,
+    unrepaired_count: u64,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Verifier {
     pub summary: Verification,
+    /// The tables that it is not done with.
     names: BTreeMap<TableId, String>,
     is_estimated: bool,
     /// A task that follows from an answer goes in front, which keeps the list short.
     tasks: VecDeque<(TableId, Task)>,
     unanswered: VecDeque<SentDigests>,
     pace: Pace,
+    #[serde(default)]
+    begun: BTreeMap<TableId, Begun>,
+    /// The tables that are only compared, whatever the mode.
+    #[serde(default)]
+    kept: BTreeSet<TableId>,
+    #[serde(skip)]
+    throttle: Throttle,
 }
 
 impl Verifier {
     pub(super) fn new(request: u64, destination: &str, tables: &[(TableId, TableName)], mode: Mode) -> Self {
-        let repair = mode == Mode::Repair;
-        let whole = || Task::Compare { ranges: [KeyRange::default()].into(), granularity: Granularity::FIRST };
+        let repair = mode != Mode::Compare;
+        let whole = || VecDeque::from([KeyRange::default()]);
+        let replace =
+            |(table, _): &(_, _)| (*table, Task::Repair { unsent: whole(), bad_ranges: Vec::new(), attempt: 1 });
+        let compare =
+            |(table, _): &(_, _)| (*table, Task::Compare { ranges: whole(), granularity: Granularity::FIRST });
         Self {
             summary: Verification { request, destination: destination.to_owned(), repair, ..Verification::default() },
             names: tables.iter().map(|(table, name)| (*table, name.to_string())).collect(),
-            tasks: tables.iter().map(|(table, _)| (*table, whole())).collect(),
+            tasks: tables
+                .iter()
+                .filter(|_| mode == Mode::Replace)
+                .map(replace)
+                .chain(tables.iter().map(compare))
+                .collect(),
             ..Self::default()
         }
     }
 
-    /// `None` once nothing remains to be done for the table.
-    pub(super) fn state_of(&self, table: TableId) -> Option<TableState> {
-        let tasks = self.tasks.iter().filter(|(id, _)| *id == table).map(|(_, it)| !matches!(it, Task::Compare { .. }));
-        let asked = self.unanswered.iter().filter(|it| it.table == table);
-        let is_repairing = tasks.chain(asked.map(|it| matches!(it.question, Question::Repaired { .. }))).max()?;
-        Some(if is_repairing { TableState::Repairing } else { TableState::Comparing })
+    pub(super) fn unasked(purpose: Purpose, destination: &str, tables: &[(TableId, TableName)], mode: Mode) -> Self {
+        let mut verifier = Self::new(0, destination, tables, mode);
+        // Counting the rows of a table that has no statistics would delay live changes.
+        (verifier.summary.purpose, verifier.is_estimated) = (purpose, purpose == Purpose::Background);
+        verifier
+    }
+
+    pub(super) fn keeping(self, kept: BTreeSet<TableId>) -> Self {
+        Self { kept, ..self }
+    }
+
+    fn has_work_on(&self, table: TableId) -> bool {
+        self.tasks.iter().any(|(id, _)| *id == table) || self.unanswered.iter().any(|asked| asked.table == table)
     }
 
     /// Whether a digest of the table that was read too early has been, or may yet be, taken for a difference.
     pub(super) fn may_misjudge(&self, table: TableId) -> bool {
-        self.state_of(table).is_some() || self.summary.unrepaired_count > 0
+        self.begun.contains_key(&table) || self.summary.unrepaired_count > 0 || self.summary.is_unanswered
     }
 
     pub(super) fn cancel(&mut self) {
@@ -121,72 +133,155 @@ impl Verifier {
 
     /// Gives up what remains to be done for a table.
     pub(super) fn skip_table(&mut self, table: TableId, reason: &str) {
-        let before = self.tasks.len() + self.unanswered.len();
         self.tasks.retain(|(id, _)| *id != table);
         self.unanswered.retain(|asked| asked.table != table);
-        if self.tasks.len() + self.unanswered.len() < before {
-            self.summary.not_compared.extend(self.names.get(&table).map(|name| (name.clone(), reason.to_owned())));
-        }
+        self.summary.not_compared.extend(self.names.remove(&table).map(|name| (name, reason.to_owned())));
     }
 
-    pub(super) fn is_due(&self, applied_entry: u64) -> bool {
-        let has_answer = self.unanswered.front().map_or(self.tasks.is_empty(), |asked| asked.entry <= applied_entry);
-        !self.summary.is_finished && (has_answer || self.may_send(applied_entry))
+    pub(super) fn is_due(&self, delivery: &Delivery, subscribers: &Subscribers) -> bool {
+        let answered = subscribers.answered_entry(delivery);
+        let has_answer = self.unanswered.front().map_or(self.tasks.is_empty(), |asked| asked.entry <= answered);
+        !self.summary.is_finished && (has_answer || self.may_send(delivery, subscribers))
     }
 
-    fn may_send(&self, applied_entry: u64) -> bool {
+    /// Whether the verification must leave the source, the link and the target to live changes most of the time.
+    fn is_throttled(&self, subscribers: &Subscribers) -> bool {
+        self.summary.purpose == Purpose::Background && !subscribers.routing.is_by_disk(&self.summary.destination)
+    }
+
+    fn may_send(&self, delivery: &Delivery, subscribers: &Subscribers) -> bool {
         match self.tasks.front() {
             None => false,
+            Some(_) if self.is_throttled(subscribers) => {
+                self.unanswered.is_empty()
+                    && self.throttle.has_rested()
+                    && self.pace.has_room(subscribers.answered_entry(delivery))
+            }
+            Some((_, Task::Repair { bad_ranges, .. })) if bad_ranges.is_empty() => {
+                subscribers.allows_burst(&self.pace, Some(&delivery.destination))
+            }
             // A repair that failed may need another table's repair first, so it waits for all that came before.
             Some((_, Task::Repair { attempt, .. })) => {
                 let is_as_late = |asked: &SentDigests| matches!(asked.question, Question::Repaired { attempt: its, .. } if its >= *attempt);
-                self.pace.has_room(applied_entry) && (*attempt == 1 || self.unanswered.iter().all(is_as_late))
+                self.pace.has_room(subscribers.answered_entry(delivery))
+                    && (*attempt == 1 || self.unanswered.iter().all(is_as_late))
             }
             Some(_) => self.unanswered.len() < ApplyReport::FINDINGS_MAX,
         }
     }
 
+    /// Takes one step, and returns the tables that it is done with.
     pub(super) fn advance(
         &mut self,
         delivery: &Delivery,
         subscribers: &Subscribers,
         sender: &mut SnapshotSender,
-    ) -> Result<()> {
-        let (views, applied_entry) = (sender.views, subscribers.answered_entry(delivery));
+    ) -> Result<Vec<(TableId, Outcome)>> {
         self.summary.is_unanswered |= subscribers.routing.is_one_way(&delivery.destination);
-        for table in self.names.keys().copied().collect::<Vec<_>>() {
-            match views.get(&table) {
-                None => self.skip_table(table, "it isn't live yet; run `redoferry verify` again later"),
-                Some(view) if !view.operations.mirrors() => {
-                    self.skip_table(table, "its `operations` leave out insert, update or delete");
-                }
-                Some(view) if !self.is_estimated => self.summary.rows_estimated += sender.reader.estimate_rows(view)?,
-                Some(_) => {}
-            }
-        }
-        self.is_estimated = true;
-        while let Some(asked) = self.unanswered.front().filter(|asked| asked.entry <= applied_entry) {
-            let finding = delivery.receipt.report.findings.iter().find(|finding| finding.entry == asked.entry);
-            if let Some(obstacle) = finding.and_then(|finding| finding.obstacle.as_ref()) {
-                self.skip_table(asked.table, obstacle);
-            } else if let Some(asked) = self.unanswered.pop_front() {
-                self.take_answer(&views[&asked.table], asked.question, finding);
-            }
-        }
-        if self.may_send(applied_entry)
+        let mut skipped = self.review_tables(sender)?;
+        let answered = self.take_answers(delivery, subscribers, sender.views, &mut skipped);
+        if self.may_send(delivery, subscribers)
             && let Some((table, task)) = self.tasks.pop_front()
         {
-            let budget = self.pace.next_weight(applied_entry, subscribers.now_unix_millis);
-            self.send(&views[&table], task, budget, sender)?;
+            self.begun.entry(table).or_insert(Begun { at_unix_seconds: unix_seconds(), unrepaired_count: 0 });
+            let started = Instant::now();
+            match self.send(&sender.views[&table], task, subscribers, delivery, sender) {
+                // One table that can't be read must not keep the others waiting.
+                Err(error) if self.may_pass_over(&error) && !sender.writer.is_midway => {
+                    skipped.push((table, error.message().to_owned()))
+                }
+                sent => sent?,
+            }
+            self.throttle.note_step(started.elapsed());
+        }
+        let mut outcomes = Vec::new();
+        for (table, reason) in skipped {
+            self.skip_table(table, &reason);
+            outcomes.push((table, Outcome::Unproved));
+        }
+        for table in
+            Vec::from_iter(answered.into_iter().filter(|it| self.names.contains_key(it) && !self.has_work_on(*it)))
+        {
+            self.names.remove(&table);
+            outcomes.push((
+                table,
+                match self.begun.remove(&table) {
+                    _ if self.summary.is_unanswered => Outcome::Unanswered,
+                    Some(Begun { at_unix_seconds, unrepaired_count: 0 }) => {
+                        Outcome::Equal { as_of_unix_seconds: at_unix_seconds }
+                    }
+                    _ => Outcome::Unproved,
+                },
+            ));
         }
         if self.tasks.is_empty() && self.unanswered.is_empty() {
             self.summary.rows_estimated = self.summary.rows_compared;
             self.finish();
         }
-        Ok(())
+        Ok(outcomes)
     }
 
-    fn take_answer(&mut self, view: &TableView, question: Question, finding: Option<&DigestResult>) {
+    fn may_pass_over(&self, error: &Error) -> bool {
+        self.summary.purpose != Purpose::Asked
+            && error.class() == Class::Failed
+            && error.kind() != ErrorKind::SnapshotTooOld
+    }
+
+    /// Returns the tables that can't be compared, each with the reason.
+    fn review_tables(&mut self, sender: &mut SnapshotSender) -> Result<Vec<(TableId, String)>> {
+        let mut skipped = Vec::new();
+        for &table in self.names.keys() {
+            let reason = match sender.views.get(&table) {
+                None => "it isn't live yet; run `redoferry verify` again later",
+                Some(view) if !view.operations.mirrors() => "its `operations` leave out insert, update or delete",
+                Some(_) if self.is_estimated => continue,
+                Some(view) => {
+                    match sender.reader.estimate_rows(view) {
+                        Err(error) if self.may_pass_over(&error) => {}
+                        rows => self.summary.rows_estimated += rows?,
+                    }
+                    continue;
+                }
+            };
+            skipped.push((table, reason.to_owned()));
+        }
+        self.is_estimated = true;
+        skipped.iter().for_each(|(table, reason)| self.skip_table(*table, reason));
+        Ok(skipped)
+    }
+
+    /// Returns the tables that had an answer.
+    fn take_answers(
+        &mut self,
+        delivery: &Delivery,
+        subscribers: &Subscribers,
+        views: &Views,
+        skipped: &mut Vec<(TableId, String)>,
+    ) -> BTreeSet<TableId> {
+        let (report, mut answered) = (&delivery.receipt.report, BTreeSet::new());
+        while let Some(asked) =
+            self.unanswered.pop_front_if(|asked| asked.entry <= subscribers.answered_entry(delivery))
+        {
+            answered.insert(asked.table);
+            let is_kept =
+                self.kept.contains(&asked.table) || report.tables(TableList::Kept).any(|it| it == asked.table);
+            let repairs = self.summary.repair && (self.summary.purpose == Purpose::Asked || !is_kept);
+            match report.findings.iter().find(|finding| finding.entry == asked.entry) {
+                Some(DigestResult { obstacle: Some(obstacle), .. }) => {
+                    self.skip_table(asked.table, obstacle);
+                    skipped.push((asked.table, obstacle.clone()));
+                }
+                // Silence means a match only from release 0.1.0. Any other destination never compared these digests.
+                None if report.knows_doubts() && !self.summary.is_unanswered => {
+                    self.tasks.push_front((asked.table, asked.question.into_task()));
+                }
+                finding => self.take_answer(&views[&asked.table], asked.question, finding, repairs),
+            }
+        }
+        answered
+    }
+
+    fn take_answer(&mut self, view: &TableView, question: Question, finding: Option<&DigestResult>, repairs: bool) {
         let differs = |part: usize| finding.is_some_and(|it| it.differing.iter().any(|at| usize::from(*at) == part));
         match question {
             Question::Compared { parts, granularity } => {
@@ -203,7 +298,7 @@ impl Verifier {
                     return self.tasks.push_front((view.table, Task::Compare { ranges, granularity }));
                 }
                 let bad_ranges = merged(differing).into_iter().map(|part| self.record(view, part)).collect();
-                if self.summary.repair {
+                if repairs {
                     self.tasks.push_front((view.table, Task::repair(bad_ranges, 1)));
                 }
             }
@@ -215,6 +310,9 @@ impl Verifier {
                         continue;
                     }
                     self.summary.unrepaired_count -= 1;
+                    self.begun
+                        .entry(view.table)
+                        .and_modify(|it| it.unrepaired_count = it.unrepaired_count.saturating_sub(1));
                     if let Some(listed) = self.summary.differing.get_mut(bad_range.listed_at) {
                         listed.is_repaired = true;
                     }
@@ -227,6 +325,7 @@ impl Verifier {
     }
 
     fn record(&mut self, view: &TableView, part: RangeCount) -> BadRange {
+        self.begun.entry(view.table).and_modify(|begun| begun.unrepaired_count += 1);
         let summary = &mut self.summary;
         let listed_at = summary.differing.len();
         if listed_at < Verification::LISTED_MAX {
@@ -239,10 +338,18 @@ impl Verifier {
     }
 
     /// Writes one entry of digests or one burst of rows, and puts what is to follow in front of the other tasks.
-    fn send(&mut self, view: &TableView, task: Task, budget: usize, sender: &mut SnapshotSender) -> Result<()> {
+    fn send(
+        &mut self,
+        view: &TableView,
+        task: Task,
+        subscribers: &Subscribers,
+        delivery: &Delivery,
+        sender: &mut SnapshotSender,
+    ) -> Result<()> {
         match task {
             Task::Compare { mut ranges, granularity } => {
-                let parts_max = Digests::PARTS_MAX.min((ROWS_PER_ENTRY_MAX / granularity.rows_per_part) as usize);
+                let rows_max = if self.is_throttled(subscribers) { self.throttle.rows() } else { ROWS_PER_ENTRY_MAX };
+                let parts_max = Digests::PARTS_MAX.min((rows_max / granularity.rows_per_part).max(1) as usize);
                 let (mut runs, mut parts) = (Vec::new(), Vec::new());
                 while parts.len() < parts_max {
                     let Some(range) = ranges.pop_front() else { break };
@@ -261,7 +368,14 @@ impl Verifier {
                 sender.write(self.ask(sender.writer.next_entry(), view.table, runs, question))
             }
             Task::Repair { mut unsent, bad_ranges, attempt } => {
-                let (audience, may_cut) = (Some(self.summary.destination.as_str()), !sender.references_itself(view)?);
+                let audience = Some(delivery.destination.as_str());
+                let may_cut = subscribers.take_orphans(audience) || !sender.references_itself(view)?;
+                let reached = if bad_ranges.is_empty() {
+                    subscribers.pacing_entry(audience)
+                } else {
+                    subscribers.answered_entry(delivery)
+                };
+                let budget = self.pace.next_weight(reached, subscribers.now_unix_millis);
                 let mut weight = 0;
                 while weight < budget {
                     let Some(range) = unsent.pop_front() else { break };
@@ -272,6 +386,7 @@ impl Verifier {
                 }
                 self.pace.note_burst(sender.writer.newest_entry(), weight, unix_millis());
                 let next = match unsent.is_empty() {
+                    true if bad_ranges.is_empty() => return Ok(()),
                     true => Task::Confirm { bad_ranges, attempt },
                     false => Task::Repair { unsent, bad_ranges, attempt },
                 };

@@ -241,6 +241,7 @@ fn decode_headers(input: &mut Reader, count: usize) -> Result<(Vec<Entry>, Vec<i
             commit: commits.next().unwrap_or_default(),
             continues: *kind == TRANSACTION_PART,
             changes: Vec::new(),
+            doubts: Vec::new(),
         })),
         CHUNK => packing::unpack::<Box<Chunk>>(header()?).map(Entry::Chunk),
         CONTROL_EVENT => packing::unpack(header()?).map(Entry::ControlEvent),

@@ -4,6 +4,7 @@ mod back_reference;
 mod body;
 pub mod bytes;
 mod column;
+mod doubts;
 pub mod frame;
 mod integers;
 #[cfg(test)]
@@ -20,7 +21,10 @@ pub const SUMMARY_SECTION: u64 = 1;
 pub const AUDIENCE_SECTION: u64 = 2;
 pub const PLAIN_BODY_SECTION: u64 = 3;
 pub const ZSTD_BODY_SECTION: u64 = 5;
-pub const SECTIONS: [u64; 4] = [SUMMARY_SECTION, AUDIENCE_SECTION, PLAIN_BODY_SECTION, ZSTD_BODY_SECTION];
+const DOUBTS_SECTION: u64 = 4;
+const STOPPING_DOUBTS_SECTION: u64 = 7;
+pub const SECTIONS: [u64; 6] =
+    [SUMMARY_SECTION, AUDIENCE_SECTION, PLAIN_BODY_SECTION, ZSTD_BODY_SECTION, DOUBTS_SECTION, STOPPING_DOUBTS_SECTION];
 /// Higher levels take longer and save under 1% of a large batch.
 const ZSTD_LEVEL: i32 = 5;
 
@@ -73,6 +77,8 @@ pub fn encode(entries: &[Entry]) -> Result<Vec<u8>> {
     if let Some(audience) = audience(entries) {
         sections.insert(1, (AUDIENCE_SECTION, audience));
     }
+    let doubts = doubts::encode(entries);
+    sections.extend(doubts.as_ref().map(|(tag, content)| (*tag, content.as_slice())));
     Ok(frame::encode(VERSION, &sections))
 }
 
@@ -92,7 +98,7 @@ fn audience(entries: &[Entry]) -> Option<&[u8]> {
 
 /// The name of the destination that every entry is addressed to, if there is one.
 pub(crate) fn sole_audience(payload: &[u8]) -> Result<Option<&[u8]>> {
-    let [_, audience, _, _] = frame::decode(payload, VERSION, SECTIONS)?;
+    let [_, audience, ..] = frame::decode(payload, VERSION, SECTIONS)?;
     Ok(audience.filter(|name| !name.is_empty()))
 }
 
@@ -109,8 +115,8 @@ fn compress(body: &Writer) -> std::io::Result<Vec<u8>> {
     encoder.finish()
 }
 
-fn open(payload: &[u8]) -> Result<(Summary, [Option<&[u8]>; 3])> {
-    let [summary, audience, plain, compressed] =
+fn open(payload: &[u8]) -> Result<(Summary, [Option<&[u8]>; 4])> {
+    let [summary, audience, plain, compressed, doubts, stopping_doubts] =
         frame::decode(payload, VERSION, SECTIONS).map_err(|error| error.within("batch"))?;
     let mut summary = Reader::new(summary.ok_or_else(|| damaged("no summary"))?);
     let (entries, unfinished, changes) = (summary.varint()?, summary.varint()?, summary.varint()?);
@@ -124,7 +130,7 @@ fn open(payload: &[u8]) -> Result<(Summary, [Option<&[u8]>; 3])> {
     if !plausible {
         return Err(damaged("its summary is out of range"));
     }
-    Ok((summary, [audience, plain, compressed]))
+    Ok((summary, [audience, plain, compressed, doubts.or(stopping_doubts)]))
 }
 
 pub fn summarise(payload: &[u8]) -> Result<Summary> {
@@ -132,8 +138,8 @@ pub fn summarise(payload: &[u8]) -> Result<Summary> {
 }
 
 pub fn decode(payload: &[u8]) -> Result<Vec<Entry>> {
-    let (summary, [stated_audience, bodies @ ..]) = open(payload)?;
-    let entries = match bodies {
+    let (summary, [stated_audience, bodies @ .., doubts]) = open(payload)?;
+    let mut entries = match bodies {
         [Some(plain), None] => body::decode(plain, summary)?,
         [None, Some(compressed)] => {
             let size = zstd::zstd_safe::get_frame_content_size(compressed).ok().flatten();
@@ -143,6 +149,7 @@ pub fn decode(payload: &[u8]) -> Result<Vec<Entry>> {
         }
         _ => return Err(damaged("no body")),
     };
+    doubts.map_or(Ok(()), |section| doubts::decode(section, &mut entries))?;
     if entries.iter().map(Entry::weight).sum::<usize>() > BATCH_WEIGHT_MAX {
         return Err(damaged("it is too large when decoded"));
     }

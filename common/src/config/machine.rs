@@ -61,6 +61,12 @@ impl OracleLogin {
         }
     }
 
+    /// When the password file was last saved, if there is one.
+    pub fn password_saved_at(&self) -> Option<std::time::SystemTime> {
+        let PasswordSource::File(path) = &self.password else { return None };
+        path.metadata().and_then(|file| file.modified()).ok()
+    }
+
     /// Reads the password. This is done at each login, so that a changed password file needs no restart.
     pub fn password(&self) -> Result<SecretString> {
         match &self.password {

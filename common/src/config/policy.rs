@@ -60,8 +60,9 @@ pub enum OnDoubt {
 }
 
 /// What follows a difference that no doubt explains.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum OnDrift {
+    #[default]
     Report,
     Repair,
 }

@@ -80,7 +80,7 @@ pub fn batch_seeds() -> Vec<(&'static str, Vec<u8>)> {
     let whole = |mode: u8, entries: &[Entry]| [vec![mode], encode(entries).unwrap()].concat();
     let in_parts = |mode, entries: &[Entry]| {
         let (payload, mut out) = (encode(entries).unwrap(), Writer::default());
-        let [summary, audience, plain, compressed] = frame::decode(&payload, VERSION, SECTIONS).unwrap();
+        let [summary, audience, plain, compressed, ..] = frame::decode(&payload, VERSION, SECTIONS).unwrap();
         out.byte(mode);
         out.sized(summary.unwrap());
         out.sized(&audience.map_or(Vec::new(), |name| [&[1], name].concat()));
@@ -121,7 +121,7 @@ fn change(op: Op, id: i64, values: Vec<Value>) -> Change {
 fn with_changes(number: i64, changes: Vec<Change>) -> Entry {
     let xid = Xid { segment: number as u16 % 2, slot: 3, sequence: 900 + number as u32 };
     let commit = Commit { xid, position: LogPosition(1000 + 7 * number as u64), ..Commit::default() };
-    Entry::Transaction(Transaction { commit, continues: number == 3, changes })
+    Entry::Transaction(Transaction { commit, continues: number == 3, changes, doubts: Vec::new() })
 }
 
 fn transaction(number: i64) -> Entry {

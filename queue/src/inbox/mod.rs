@@ -10,7 +10,8 @@ use std::ops::Deref;
 use std::path::Path;
 
 pub use partial::Partial;
-use redoferry_common::{ApplyReport, Batch, Order, Receipt, ReceiptVersion, Result, StreamName};
+use redoferry_common::codec::frame;
+use redoferry_common::{ApplyReport, Batch, Order, Receipt, ReceiptVersion, Result, StreamName, TableStatus};
 use relay::{drop_orders, onward, replace_receipt};
 use rusqlite::Row;
 pub use streams::Arrival;
@@ -18,9 +19,9 @@ use streams::{advance, find, find_or_create, insert_order, orders, revise, take_
 
 use crate::batches;
 use crate::file::{Opener, QueueFile};
-use crate::migration::Queue;
+use crate::migration::{self, Queue};
 use crate::outbox::{Delivery, OutStream, Via};
-use crate::sql::{WriteOutcome, all, run};
+use crate::sql::{WriteOutcome, all, one, run};
 
 pub struct Inbox(QueueFile);
 
@@ -110,6 +111,22 @@ impl Inbox {
     /// If the checkpoint went back after a restore, `stored` goes back too, and the next receipt asks for a refill.
     pub fn report(&self, name: &StreamName, report: &ApplyReport) -> Result<()> {
         self.write(|sql| take_report(sql, &mut find_or_create(sql, name)?, report))
+    }
+
+    /// Records where each of the stream's tables stands, for `redoferry status` here. It is no part of a receipt.
+    pub fn set_table_statuses(&self, name: &StreamName, tables: &[TableStatus]) -> Result<()> {
+        let values = (&name.origin, &name.policy, frame::encode_tagged(tables));
+        self.execute("INSERT OR REPLACE INTO table_statuses VALUES (?, ?, ?)", values).map(drop)
+    }
+
+    pub fn table_statuses(&self, name: &StreamName) -> Result<Vec<TableStatus>> {
+        let query = "SELECT content FROM table_statuses WHERE origin = ? AND policy = ?";
+        let content: Option<Vec<u8>> = self.read(|sql| match migration::is_pending(sql)? {
+            true => Ok(None),
+            false => one(sql, query, [&name.origin, &name.policy], |row| Ok(row.get(0)?)),
+        })?;
+        // Apply writes the list again when it differs, so a damaged one need not stop anything.
+        Ok(content.and_then(|content| frame::decode_tagged(&content).ok()).unwrap_or_default())
     }
 
     /// Adds the bytes from `start` on to the bytes that are kept. A start of 0 replaces those.

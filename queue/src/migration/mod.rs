@@ -1,6 +1,6 @@
 //! Creates the tables of a new queue file, and migrates a file of format version 1 to version 2.
 //!
-//! Version 2 has the same tables. It stores private state with tagged fields, where version 1 stored each struct's
+//! Version 2 adds one table to the inbox. It stores private state with tagged fields, where version 1 stored each struct's
 //! fields in order and without names. A role migrates a file in one transaction, so a crash leaves version 1 whole.
 //! A command leaves the file alone, and reads it through [`preview`].
 
@@ -15,6 +15,8 @@ use crate::sql::{SqlError, SqlResult};
 
 pub(crate) const FORMAT_VERSION: i64 = 2;
 const PACES: (&str, &str) = ("paces", "content");
+const TABLE_STATUSES: &str =
+    "CREATE TABLE table_statuses (origin TEXT, policy TEXT, content BLOB NOT NULL, PRIMARY KEY (origin, policy));";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Queue {
@@ -66,10 +68,11 @@ pub(crate) fn is_pending(sql: &Connection) -> SqlResult<bool> {
 
 /// Brings the file to the current version. The caller must keep other processes from doing so at the same time.
 pub(crate) fn run(connection: &mut Connection, queue: Queue) -> SqlResult<()> {
-    let guards: String = queue.tagged_columns().iter().map(guard).collect();
+    let new_tables = if queue == Queue::Inbox { TABLE_STATUSES } else { "" };
+    let additions: String = queue.tagged_columns().iter().map(guard).chain([new_tables.to_owned()]).collect();
     // The library passes on only the text of a hook's error, so the error itself goes through this channel.
     let (keep_error, step_errors) = std::sync::mpsc::channel();
-    let to_version_2 = M::up_with_hook(&guards, move |sql: &rusqlite::Transaction| {
+    let to_version_2 = M::up_with_hook(&additions, move |sql: &rusqlite::Transaction| {
         let convert_journal = |()| if queue == Queue::Outbox { capture::journal(sql) } else { Ok(()) };
         queue.convert_columns(sql).and_then(convert_journal).map_err(|error| {
             let _the_receiver_outlives_the_hook = keep_error.send(error);

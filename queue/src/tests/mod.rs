@@ -26,7 +26,12 @@ fn at(identity: u64, run: u64, entry: u64) -> StreamPosition {
 fn batch(after: StreamPosition, run: u64, last: u64, unfinished: u64) -> Batch {
     let entry = |number| {
         let commit = Commit { position: LogPosition(number), ..Commit::default() };
-        Entry::Transaction(Transaction { commit, continues: number > last - unfinished, changes: vec![] })
+        Entry::Transaction(Transaction {
+            commit,
+            continues: number > last - unfinished,
+            changes: vec![],
+            doubts: Vec::new(),
+        })
     };
     Batch::encode(after, run, &(after.entry + 1..=last).map(entry).collect::<Vec<_>>()).unwrap()
 }

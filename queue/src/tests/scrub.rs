@@ -22,7 +22,7 @@ fn secret(random: &mut Rng, bytes: usize) -> Vec<u8> {
 fn batch_of(after: StreamPosition, secret: &[u8]) -> Batch {
     let set = vec![Cell::new(0, Value::Bytes(secret.into()))];
     let changes = vec![Change { table: TableId(1), op: Op::Insert, key: vec![], set }];
-    let transaction = Transaction { commit: Commit::default(), continues: false, changes };
+    let transaction = Transaction { commit: Commit::default(), continues: false, changes, doubts: Vec::new() };
     Batch::encode(after, 7, &[Entry::Transaction(transaction)]).unwrap()
 }
 

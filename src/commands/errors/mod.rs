@@ -40,7 +40,7 @@ enum Action {
     },
     /// Try what is held or parked again now
     Retry,
-    /// Skip one held or parked transaction permanently. The target keeps a copy, and logs who gave the order
+    /// Skip one held or parked transaction, and have its tables resynced. The target keeps a copy, and logs who gave the order
     Skip {
         /// Its entry number, from the list
         entry: u64,
@@ -57,7 +57,7 @@ pub(crate) fn run(folder: &Path, Options { streams, action }: &Options) -> Resul
         None | Some(Action::List) => list(&ends),
         Some(Action::Show { entry, limit }) => show(&ends, *entry, *limit),
         Some(Action::Retry) => retry(&ends),
-        Some(Action::Skip { entry }) => skip(&ends, *entry),
+        Some(Action::Skip { entry }) => skip(&config, &ends, *entry),
         Some(Action::Accept) => accept(&ends),
     }
 }
@@ -110,16 +110,16 @@ fn retry(ends: &[RouteEnd]) -> Result<()> {
     say(if is_empty { "Nothing is held or parked." } else { "`redoferry errors` shows whatever fails again." })
 }
 
-fn skip(ends: &[RouteEnd], entry: u64) -> Result<()> {
+fn skip(config: &Config, ends: &[RouteEnd], entry: u64) -> Result<()> {
     let (end, failed) = find(ends, entry)?;
     let route = label(end.route);
     if matches!(failed.state, State::Skipped(_)) {
         return say_lines([format!("{route}: entry {entry} is already skipped")]);
     }
     if failed.failure.commit.is_none() {
-        let reload = route_command("reload", &end.route.stream.policy, &end.route.to);
+        let mend = route_command("mend", &end.route.stream.policy, &end.route.to);
         return Err(Error::failed(format!("entry {entry} is not a source transaction, so it can't be skipped"))
-            .fix(format!("remove the cause, or run `{reload}` at the origin")));
+            .fix(format!("remove the cause, or run `{mend}` at the origin")));
     }
     end.order(Instruction::Skip { entry })?;
     let is_gone = || Ok(end.failed_entries()?.listed.iter().all(|it| !it.is_open_at(entry)).then_some(()));
@@ -128,7 +128,13 @@ fn skip(ends: &[RouteEnd], entry: u64) -> Result<()> {
         false => format!("the order to skip entry {entry} is kept until apply at {} takes it", end.route.to),
     };
     say_lines([format!("{route}: {outcome}")])?;
-    say("The target will lack its changes. `redoferry verify --repair` at the origin makes the rows equal again.")
+    match config.is_one_way(end.route) {
+        true => {
+            let reload = route_command("reload", &end.route.stream.policy, &end.route.to);
+            say(format!("The target will lack its changes. `{reload}` at the origin makes the rows equal again."))
+        }
+        false => say("The origin resyncs its tables. To keep their rows as they are, run `redoferry errors accept`."),
+    }
 }
 
 fn accept(ends: &[RouteEnd]) -> Result<()> {

@@ -1,11 +1,12 @@
 //! Checks one destination against the source's own record of what committed. The only word of the product that the
-//! checker trusts is the report that a load or a mend is under way.
+//! checker trusts is the report that a load, a resync or a mend is under way.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use redoferry_capture::{MendStage, Unsynced};
+use redoferry_capture::{MendStage, Purpose, Unsynced};
 use redoferry_common::{ApplyReport, StreamPosition};
-use redoferry_testbed::{Ddl, TABLES};
+use redoferry_testbed::{Ddl, FIXED_TABLES, TABLES};
 use rusqlite::{Connection, OpenFlags, Row};
 
 use crate::simulator::{NODES, Simulator, TARGET};
@@ -20,10 +21,16 @@ struct State {
     contents: Contents,
     /// A destination that jumps past a DROP or a RENAME keeps the table, as it keeps one that has left its policy.
     is_gone: [bool; TABLES.len()],
+    /// A table that was created with rows reaches a destination only when capture has read it from the catalog.
+    may_be_late: [bool; TABLES.len()],
 }
 
 impl State {
     fn allows(&self, found: &Contents, table: usize) -> bool {
+        self.equals(found, table) || self.may_be_late[table] && found[table] == 0
+    }
+
+    fn equals(&self, found: &Contents, table: usize) -> bool {
         self.is_gone[table] || self.contents[table] == found[table]
     }
 }
@@ -38,15 +45,72 @@ pub(crate) struct Checker {
     /// The source after each commit, from before the first.
     states: Vec<State>,
     /// The index of the state that the target has reached. Only a restore may take the target back.
-    pub reached: usize,
+    reached: usize,
     /// Whether something has happened after which the manual lets this route stop and ask for a mend.
     pub may_need_mending: bool,
+    /// Whether rows have changed in a way that the product can find only later, so that a change may fail on them.
+    pub may_have_drifted: bool,
+    /// The tables that have had such a change, and those of them that the product has not proved equal since.
+    ever_drifted: BTreeSet<usize>,
+    unproved: BTreeMap<usize, SilentChange>,
+}
+
+#[derive(Default)]
+struct SilentChange {
+    /// For a change at the source, the SCN that the destination must pass first.
+    scn: u64,
+    /// The times of the proofs seen since. The first is from before the change, and the second may have begun before it.
+    proofs: Vec<Option<i64>>,
 }
 
 impl Checker {
     pub(crate) fn new(topology: &Topology, route: &Route) -> Self {
         let may_need_mending = route.is_withdrawn && !topology.policies[route.policy].has_initial_sync;
-        Self { states: vec![State::default()], reached: 0, may_need_mending }
+        let (ever_drifted, unproved) = Default::default();
+        Self {
+            states: vec![State::default()],
+            reached: 0,
+            may_need_mending,
+            may_have_drifted: false,
+            ever_drifted,
+            unproved,
+        }
+    }
+
+    pub(crate) fn note_silent_change(&mut self, table: usize, source_scn: Option<u64>) {
+        self.may_have_drifted = true;
+        // DDL may give the rows any of the names that it uses.
+        for table in if table < FIXED_TABLES { table..table + 1 } else { FIXED_TABLES..TABLES.len() } {
+            let scn = source_scn.max(self.unproved.get(&table).map(|earlier| earlier.scn)).unwrap_or(0);
+            self.ever_drifted.insert(table);
+            self.unproved.insert(table, SilentChange { scn, proofs: Vec::new() });
+        }
+    }
+
+    /// The backup may have rows that were edited, and repaired since.
+    pub(crate) fn note_restore(&mut self) {
+        self.reached = 0;
+        self.ever_drifted.clone().into_iter().for_each(|table| self.note_silent_change(table, None));
+    }
+
+    /// Checks a table again once the destination says that a whole comparison has proved it.
+    fn follow_proofs(&mut self, topology: &Topology, route: &Route, report: &ApplyReport, sim: &Simulator) {
+        if self.unproved.is_empty() {
+            return;
+        }
+        let statuses = topology.inbox(route.to).table_statuses(&topology.policies[route.policy].stream()).unwrap();
+        self.unproved.retain(|table, change| {
+            let status = statuses.iter().find(|status| status.name == format!("APP.{}", TABLES[*table]));
+            if let Some(status) = status.filter(|_| report.applied_through.0 >= change.scn) {
+                change.proofs.push(status.proved_equal_unix_seconds);
+                change.proofs.dedup();
+            }
+            let is_proved = change.proofs.iter().skip(1).flatten().count() >= 2;
+            if is_proved {
+                sim.count("silent changes proved gone", TABLES[*table]);
+            }
+            !is_proved
+        });
     }
 
     fn follow_source(&mut self, topology: &Topology, route: &Route) {
@@ -57,6 +121,13 @@ impl Checker {
                 let [old, new] =
                     [&change.before, &change.after].map(|row| row.as_ref().map_or(0, |(id, text)| hash(*id, text)));
                 state.contents[change.table] = state.contents[change.table].wrapping_sub(old).wrapping_add(new);
+            }
+            match committed.ddl {
+                Some((table, Ddl::Rename(to))) => state.may_be_late[to] = state.may_be_late[table],
+                Some((table, ddl @ (Ddl::Create(_) | Ddl::CreateFilled))) => {
+                    state.may_be_late[table] = ddl == Ddl::CreateFilled
+                }
+                _ => {}
             }
             match committed.ddl {
                 Some((table, Ddl::Rename(to))) => (state.is_gone[table], state.is_gone[to]) = (true, false),
@@ -70,16 +141,19 @@ impl Checker {
     /// A target that claims to be loaded must equal the source after some commit, and must not have gone back.
     pub(crate) fn check(&mut self, topology: &Topology, route: &Route, sim: &Simulator) -> Result<(), String> {
         let (policy, (report, found)) = (&topology.policies[route.policy], self.read_target(topology, route));
-        if let Some(failure) = report.failure.as_ref().filter(|it| it.entry > 0 && !self.may_need_mending)
+        if let Some(failure) =
+            report.failure.as_ref().filter(|it| it.entry > 0 && !self.may_need_mending && !self.may_have_drifted)
             && (failure.key.is_some() || failure.ora.is_some())
         {
             return Err(format!("it is held: {failure}"));
         }
         let Some(found) = found else { return Ok(()) };
+        self.follow_proofs(topology, route, &report, sim);
         self.follow_source(topology, route);
         // A table that has left its policy stays as it was, and is checked only at the end.
         let is_behind = |table: &usize| policy.was_narrowed && TABLES[*table] == EDITED_TABLE;
-        let current: Vec<_> = policy.table_indexes().filter(|table| !is_behind(table)).collect();
+        let current: Vec<_> =
+            policy.table_indexes().filter(|table| !is_behind(table) && !self.unproved.contains_key(table)).collect();
         let matches = |state: &State| current.iter().all(|table| state.allows(&found, *table));
         match (self.states[self.reached..].iter().position(matches), self.states.iter().rposition(matches)) {
             (Some(steps), _) => self.reached += steps,
@@ -107,14 +181,14 @@ impl Checker {
         let verification = verifications.iter().find(|it| it.destination == to);
         let unsynced = Unsynced::of(&redoferry_capture::unsynced(&outbox, policy.name).unwrap(), to);
         let differs =
-            |found| policy.table_indexes().any(|table| !self.states[self.states.len() - 1].allows(&found, table));
+            |found| policy.table_indexes().any(|table| !self.states[self.states.len() - 1].equals(&found, table));
         let reasons = [
             delivery.obstacle(&stream).map(|obstacle| obstacle.to_string()),
             report.failure.as_ref().map(|failure| format!("it is held: {failure}")),
             (delivery.applied() != stream.head.entry).then(|| format!("it lags behind {stream:?}: {delivery:?}")),
             redoferry_capture::loads(&outbox, policy.name).unwrap().first().map(|load| format!("{load:?}")),
             mendings.iter().find(|it| it.destination == to && it.stage != MendStage::Done).map(|it| format!("{it:?}")),
-            verification.filter(|it| !it.is_finished).map(|it| format!("{it:?}")),
+            verification.filter(|it| !it.is_finished && it.purpose != Purpose::Background).map(|it| format!("{it:?}")),
             (unsynced.tables > 0).then(|| format!("{unsynced:?}")),
             found.is_none().then(|| format!("it is not loaded: {report:?}")),
             found.is_some_and(differs).then(|| "its rows differ".to_owned()),

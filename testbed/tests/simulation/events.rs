@@ -4,11 +4,12 @@ use std::fs;
 use std::path::Path;
 
 use redoferry_queue::Role;
-use redoferry_testbed::TABLES;
+use redoferry_testbed::{Ddl, Storage, Surprise, TABLES};
+use rusqlite::{Connection, OpenFlags};
 
 use crate::cluster::Cluster;
 use crate::operator::{self, INBOX_RESTORES, RELOAD, RELOAD_EVERYWHERE, REPAIR};
-use crate::simulator::{NODES, TARGET};
+use crate::simulator::{NODES, PlantedBug, TARGET};
 use crate::topology::EDITED_TABLE;
 
 const DAY_MILLIS: usize = 86_400_000;
@@ -17,7 +18,7 @@ fn back_up(file: &Path) {
     let backup = file.with_extension("backup");
     if file.exists() {
         let _ = fs::remove_file(&backup);
-        rusqlite::Connection::open(file).unwrap().execute("VACUUM INTO ?", [backup.to_str()]).unwrap();
+        Connection::open(file).unwrap().execute("VACUUM INTO ?", [backup.to_str()]).unwrap();
     }
 }
 
@@ -43,7 +44,12 @@ pub(crate) fn perhaps_one(cluster: &mut Cluster) {
         sim.count(event, NODES[node]);
         processes.iter_mut().filter(|it| it.node == node && is_affected(it.role)).for_each(|process| process.kill());
     };
-    match sim.below(300) {
+    let event = sim.below(300);
+    // These are an operator's commands, and the faults that the manual leaves to a person.
+    if sim.is_unattended && matches!(event, 22 | 23 | 28 | 37..=44 | 46..66) {
+        return;
+    }
+    match event {
         0..4 => stop(node, "power cuts", |_| true),
         4..8 => {
             let skew = sim.below(4 * DAY_MILLIS) as i64 - 2 * DAY_MILLIS as i64;
@@ -56,7 +62,7 @@ pub(crate) fn perhaps_one(cluster: &mut Cluster) {
             restore(&target);
             let routes = topology.routes.iter().zip(checkers);
             for (_, checker) in routes.filter(|(route, _)| route.to == to) {
-                checker.reached = 0;
+                checker.note_restore();
                 checker.may_need_mending |= !topology.has_long_grace;
             }
         }
@@ -84,7 +90,54 @@ pub(crate) fn perhaps_one(cluster: &mut Cluster) {
         }
         46..66 => operator::follow_status(cluster, index),
         66..106 => run_ddl(cluster),
+        106..118 => spring_surprise(cluster),
+        118..122 => edit_target(cluster, index),
+        122 if sim.is_unattended && topology.starts_now(origin) => {
+            sim.count("losses of redo", NODES[origin]);
+            topology.sources[origin].server().database.lose_logs();
+            let routes = topology.routes.iter().zip(checkers);
+            routes
+                .filter(|(it, _)| topology.policies[it.policy].origin == origin)
+                .for_each(|(_, it)| it.may_need_mending = true);
+        }
         _ => {}
+    }
+}
+
+/// Changes a source's table in a way that redo doesn't give.
+fn spring_surprise(Cluster { sim, topology, checkers, .. }: &mut Cluster) {
+    let policy = &topology.policies[sim.below(topology.policies.len())];
+    let tables = Vec::from_iter(policy.table_indexes());
+    let (table, surprise) = (tables[sim.below(tables.len())], Surprise::ALL[sim.below(Surprise::ALL.len())]);
+    let database = &mut topology.sources[policy.origin].server().database;
+    // Under `start = "earliest"`, DDL from before the start would make all earlier redo unreadable.
+    let may_run =
+        topology.starts_now(policy.origin) || surprise.is_announced() && !matches!(surprise, Surprise::Ddl(_));
+    if !may_run || !database.spring(sim.below(database.threads.len()), table, surprise) {
+        return;
+    }
+    sim.count("unannounced changes", (TABLES[table], surprise, database.scn));
+    if !surprise.is_announced() && sim.bug != Some(PlantedBug::MissedDoubt) {
+        let routes =
+            topology.routes.iter().zip(checkers).filter(|(it, _)| topology.policies[it.policy].name == policy.name);
+        routes.for_each(|(_, checker)| checker.note_silent_change(table, Some(database.scn)));
+    }
+}
+
+/// Deletes, changes or adds a row at a destination, behind apply's back.
+fn edit_target(Cluster { sim, topology, checkers, .. }: &mut Cluster, index: usize) {
+    let (route, policy) = topology.route(index);
+    let table = policy.table_indexes().nth(sim.below(2)).unwrap_or(policy.table_indexes().next().unwrap());
+    let (name, id) = (format!("\"APP.{}\"", TABLES[table]), sim.below(120));
+    let statement = match sim.below(3) {
+        0 => format!("DELETE FROM {name} WHERE ID BETWEEN {id} AND {id} + 9"),
+        1 => format!("UPDATE {name} SET V = 'edited' WHERE ID BETWEEN {id} AND {id} + 9"),
+        _ => format!("INSERT INTO {name} (ID, V) VALUES ({id}, 'added')"),
+    };
+    let target = Connection::open_with_flags(topology.folder(route.to).join(TARGET), OpenFlags::SQLITE_OPEN_READ_WRITE);
+    if target.and_then(|target| target.execute(&statement, [])).is_ok_and(|rows| rows > 0) {
+        sim.count("silent edits at targets", (topology.describe(route), statement));
+        checkers[index].note_silent_change(table, None);
     }
 }
 
@@ -94,6 +147,7 @@ fn run_ddl(Cluster { sim, topology, .. }: &Cluster) {
     let database = &mut topology.sources[node].server().database;
     for _ in (0..1 + sim.below(2)).filter(|_| topology.starts_now(node)) {
         let (table, ddl) = database.some_ddl();
+        let ddl = if ddl == Ddl::Create(Storage::Heap) && sim.one_in(4) { Ddl::CreateFilled } else { ddl };
         sim.count("DDL statements", (TABLES[table], ddl, database.scn));
         database.run_ddl(sim.below(database.threads.len()), table, ddl);
         if !sim.one_in(3) {

@@ -60,7 +60,12 @@ fn a_seed_repeats_itself() {
 
 #[test]
 fn the_checker_catches_every_planted_bug() {
-    for bug in [PlantedBug::SeparateCheckpoint, PlantedBug::PurgeOnSending, PlantedBug::NoLateRedoClause] {
+    for bug in [
+        PlantedBug::SeparateCheckpoint,
+        PlantedBug::PurgeOnSending,
+        PlantedBug::NoLateRedoClause,
+        PlantedBug::MissedDoubt,
+    ] {
         // Fewer rounds keep a run short that never recovers. Without the bug, the seed must pass in as few.
         let is_caught =
             |seed| matches!(run(seed, Some(bug), 60), Ok(Err(_))) && matches!(run(seed, None, 60), Ok(Ok(_)));

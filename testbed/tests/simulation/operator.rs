@@ -39,22 +39,14 @@ pub(crate) fn follow_status(cluster: &mut Cluster, index: usize) {
     let (route, policy) = cluster.topology.route(index);
     let (outbox, to) = (cluster.topology.outbox(policy.origin), NODES[route.to]);
     let Some(stream) = outbox.stream(policy.name).unwrap() else { return };
-    // A row that redo doesn't give whole is read as of its commit, and later DDL forbids that read.
-    let is_overtaken = |message: &str| {
-        message.contains("APP.D")
-            && ["01466", "00942"].iter().any(|it| message.ends_with(&format!("its commit: ORA-{it}")))
-    };
-    if route.policy == 0 && outbox.alerts().unwrap().iter().any(|it| is_overtaken(&it.message)) {
-        return request(cluster, index, "reloads after DDL", RELOAD_EVERYWHERE);
-    }
     let (delivery, checker) = (outbox.delivery(stream.id, to).unwrap(), &mut cluster.checkers[index]);
     // An order is confirmed once it is in the inbox, and is lost with the inbox.
     let may_lack_order = cluster.sim.total(INBOX_RESTORES) > 0;
     checker.may_need_mending |= may_lack_order && matches!(delivery.attachment, Attachment::Resetting { .. });
-    if !checker.may_need_mending {
+    let (report, mends) = (&delivery.receipt.report, redoferry_capture::mendings(&outbox, policy.name).unwrap());
+    if !checker.may_need_mending && !checker.may_have_drifted {
         return;
     }
-    let (report, mends) = (&delivery.receipt.report, redoferry_capture::mendings(&outbox, policy.name).unwrap());
     let is_held = report.failure.as_ref().is_some_and(|failure| failure.entry > 0);
     // Disabling a policy or withdrawing a route makes the origin forget its mends.
     let is_forgotten =
@@ -63,11 +55,10 @@ pub(crate) fn follow_status(cluster: &mut Cluster, index: usize) {
         let (event, command) = if cluster.sim.one_in(3) { ("reloads to recover", RELOAD) } else { ("mends", MEND) };
         return request(cluster, index, event, command);
     }
-    // A first comparison only reports what differs, and status then asks for `verify --repair`.
+    // A difference that no doubt explains is only reported, and status then asks for `verify --repair`.
     let verifications = redoferry_capture::verifications(&outbox, policy.name).unwrap();
-    if verifications.iter().any(|it| it.destination == to && it.is_finished && it.unrepaired_count > 0)
-        && report.drifts().any(|drift| drift.remedy == DriftRemedy::Repair)
-    {
+    let is_repairing = verifications.iter().any(|it| it.destination == to && it.repair && !it.is_finished);
+    if !is_repairing && report.drifts().any(|drift| drift.remedy == DriftRemedy::Repair) {
         request(cluster, index, "repairs that status asks for", REPAIR);
     }
 }

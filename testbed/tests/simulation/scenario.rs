@@ -28,7 +28,7 @@ pub(crate) fn run(seed: u64, bug: Option<PlantedBug>, recovery_rounds: usize) ->
             (0..server.database.threads.len()).filter(|_| round % 8 == 1).for_each(|it| server.database.switch(it));
         }
         cluster.round(700)?;
-        if round % ROUNDS_BETWEEN_OPERATOR_VISITS == 8 {
+        if round % ROUNDS_BETWEEN_OPERATOR_VISITS == 8 && !cluster.sim.is_unattended {
             (0..cluster.checkers.len()).for_each(|route| operator::follow_status(&mut cluster, route));
         }
         if round >= 8 && round % 4 == 0 {

@@ -20,6 +20,8 @@ pub(crate) enum PlantedBug {
     SeparateCheckpoint,
     PurgeOnSending,
     NoLateRedoClause,
+    /// A change that redo doesn't give is taken for one that it announces.
+    MissedDoubt,
 }
 
 #[derive(Default)]
@@ -37,6 +39,8 @@ pub(crate) struct Simulator {
     pub writes_per_fault: usize,
     pub bug: Option<PlantedBug>,
     pub is_traced: bool,
+    /// In every other run the policies say `on_drift = "repair"`, and there is no operator.
+    pub is_unattended: bool,
     pub started: Instant,
     state: Arc<Mutex<State>>,
 }
@@ -46,7 +50,7 @@ impl Simulator {
         let mut rng = Rng::with_seed(seed);
         let (writes_per_fault, is_traced) = (rng.u32(10..200) as usize, std::env::var_os("REDOFERRY_TRACE").is_some());
         let state = Arc::new(Mutex::new(State { rng, injects_faults: true, ..State::default() }));
-        Self { writes_per_fault, bug, is_traced, started: Instant::now(), state }
+        Self { writes_per_fault, bug, is_traced, is_unattended: seed % 2 == 1, started: Instant::now(), state }
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {

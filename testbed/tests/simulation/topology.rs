@@ -7,7 +7,7 @@ use std::sync::MutexGuard;
 use redoferry_common::StreamName;
 use redoferry_oracle::Version;
 use redoferry_queue::{Inbox, Outbox};
-use redoferry_testbed::{Ddl, FIXED_TABLES, Server, Shared, Storage, TABLES};
+use redoferry_testbed::{Ddl, FIXED_TABLES, Server, Shared, Storage, Surprise, TABLES};
 
 use crate::simulator::{NODES, PlantedBug, Simulator, TARGET};
 
@@ -68,6 +68,7 @@ pub(crate) struct Topology {
     pub sources: Vec<Shared>,
     /// Whether an outbox keeps all that a restored target may ask for.
     pub has_long_grace: bool,
+    verify_seconds: usize,
 }
 
 impl Topology {
@@ -97,8 +98,16 @@ impl Topology {
         };
         let links = [[SHIP, HQ], [PORT, HQ], [SHIP, PORT]].into_iter().filter(is_hop).map(link).collect();
         let sources = NODES.iter().map(|_| source(sim)).collect();
-        let mut topology =
-            Self { root, keys: Vec::new(), links, policies, routes, sources, has_long_grace: sim.one_in(2) };
+        let mut topology = Self {
+            root,
+            keys: Vec::new(),
+            links,
+            policies,
+            routes,
+            sources,
+            has_long_grace: sim.one_in(2),
+            verify_seconds: 1 + sim.below(20),
+        };
         for node in 0..NODES.len() {
             fs::create_dir_all(topology.folder(node).join("policies")).unwrap();
             topology.keys.push(redoferry_transport::generate_key(&topology.folder(node).join("node.key")).unwrap());
@@ -188,6 +197,10 @@ impl Topology {
             let initial_sync = if policy.omits_initial_sync { "" } else { &setting };
             let mut text =
                 format!("name = '{name}'\ncycle = '400ms'\n{initial_sync}\nmode = '{mode}'\nenabled = {is_enabled}\n");
+            // Verifying so often after the faults would leave no moment at which every route is at rest.
+            let every = if sim.state().injects_faults { self.verify_seconds } else { 40 };
+            let on_drift = if sim.is_unattended { "repair" } else { "report" };
+            text += &format!("verify_every = '{every}s'\non_drift = '{on_drift}'\n");
             // A destination that no longer names a table is held by any changes to it that are still on their way.
             let is_missed =
                 node != *origin && !sim.state().injects_faults && index == 0 && !tables.contains(&EDITED_TABLE);
@@ -209,6 +222,7 @@ fn source(sim: &Simulator) -> Shared {
     server.version =
         [(10, 2), (11, 2), (19, 20), (19, 20)].map(|(major, minor)| Version { major, minor })[sim.below(4)];
     (server.returns_scn_order, server.breaks_one_in) = (sim.one_in(2), 100 + sim.below(1000) as u32);
+    server.hidden_sql = Some(Surprise::LOST_SQL);
     server.ignores_marks = sim.bug == Some(PlantedBug::NoLateRedoClause);
     (server.database.has_ties, server.database.tables) = (false, TABLES.len());
     server.database.run_ddl(0, FIXED_TABLES, Ddl::Create(Storage::Heap));

@@ -45,7 +45,9 @@ impl Tracer {
 fn describe(entry: &Entry) -> String {
     let changes = entry.changes().len();
     match entry {
-        Entry::Transaction(transaction) => format!("{changes} changes at SCN {}", transaction.commit.position),
+        Entry::Transaction(transaction) => {
+            format!("{changes} changes at SCN {} {:?}", transaction.commit.position, transaction.doubts)
+        }
         Entry::Chunk(chunk) => {
             let (table, purpose, scn, range) = (chunk.table, chunk.purpose, chunk.as_of, &chunk.range);
             format!("{changes} rows of {table} for {:?}, {purpose:?} at SCN {scn}, {range:?}", entry.audience())

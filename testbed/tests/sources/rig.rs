@@ -127,7 +127,7 @@ impl<D: Database> Rig<D> {
                     words.extend(ids.map(|(statement, id)| format!("{statement:?} {id}")));
                 }
                 (Event::Doubt(doubt), Some((_, words))) => {
-                    words.extend(doubt.tables.iter().map(|it| format!("Doubt {it}")))
+                    words.extend(doubt.names.iter().map(|it| format!("Doubt {it}")))
                 }
                 (Event::Commit { schema_changes, .. }, Some((position, words))) => {
                     assert!(*position <= read.through && *position < below);

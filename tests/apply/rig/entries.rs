@@ -33,11 +33,21 @@ pub(crate) fn commit(scn: u64) -> Commit {
 }
 
 pub(crate) fn transaction(scn: u64, changes: impl IntoIterator<Item = Change>) -> Entry {
-    Entry::Transaction(Transaction { commit: commit(scn), continues: false, changes: Vec::from_iter(changes) })
+    Entry::Transaction(Transaction {
+        commit: commit(scn),
+        continues: false,
+        changes: Vec::from_iter(changes),
+        doubts: Vec::new(),
+    })
 }
 
 pub(crate) fn part(scn: u64, changes: impl IntoIterator<Item = Change>) -> Entry {
-    Entry::Transaction(Transaction { commit: commit(scn), continues: true, changes: Vec::from_iter(changes) })
+    Entry::Transaction(Transaction {
+        commit: commit(scn),
+        continues: true,
+        changes: Vec::from_iter(changes),
+        doubts: Vec::new(),
+    })
 }
 
 pub(crate) fn chunk(purpose: ChunkPurpose) -> Entry {

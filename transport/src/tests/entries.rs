@@ -27,7 +27,12 @@ pub(crate) fn changes(seed: u64, bytes: usize) -> Vec<Change> {
 }
 
 pub(crate) fn transaction(seed: u64, bytes: usize, continues: bool) -> Entry {
-    Entry::Transaction(Transaction { commit: Commit::default(), continues, changes: changes(seed, bytes) })
+    Entry::Transaction(Transaction {
+        commit: Commit::default(),
+        continues,
+        changes: changes(seed, bytes),
+        doubts: Vec::new(),
+    })
 }
 
 pub(crate) fn load_chunk(changes: Vec<Change>) -> Chunk {

@@ -3,7 +3,7 @@
 use redoferry_capture::source::{Store, log_lost, restart_fix};
 use redoferry_common::{Commit, LogPosition, Result, TableId, TableName, Xid};
 
-use super::{ChangeRow, Record, RowContext, Serial, TransactionBuffer, affected_tables};
+use super::{ChangeRow, Gap, Record, RowContext, Serial, TransactionBuffer, affected_tables};
 use crate::row::{CsfJoiner, RedoRow, STATUS_CORRUPT, code, operation, real_rowid};
 use crate::sql::RowOp;
 use crate::sql::ddl::Ddl;
@@ -35,6 +35,8 @@ pub(crate) struct PassStats {
     pub repartitioned: Vec<(TableName, u64)>,
     /// A row was unreadable, and mining from an earlier log might make it readable.
     pub has_unsupported: bool,
+    /// The gaps that belong to no known transaction.
+    pub gaps: Vec<Gap>,
 }
 
 impl Assembler<'_> {
@@ -82,6 +84,23 @@ impl Assembler<'_> {
         self.buffer.check_open_count()
     }
 
+    /// Doubts a table at the commit of the transaction whose row can't be taken in.
+    pub(crate) fn doubt_row(&mut self, row: &RedoRow, table: TableName, cause: String) {
+        let gap = Gap { table: Some(table), cause };
+        match self.buffer.find(row.container, row.xid) {
+            Some(serial) => self.buffer.edit(serial).note_gap(gap),
+            None => self.doubt_pass(gap),
+        }
+    }
+
+    /// Doubts tables ahead of this pass's transactions, and again at the commit of each that may have the gap.
+    pub(crate) fn doubt_pass(&mut self, gap: Gap) {
+        if self.stats.gaps.iter().all(|known| known.table != gap.table) {
+            self.buffer.note_gap_in_all(&gap);
+            self.stats.gaps.push(gap);
+        }
+    }
+
     fn serial_for(&mut self, row: &RedoRow, known: Option<Serial>) -> Serial {
         known.unwrap_or_else(|| self.buffer.open(row.container, row.xid, None))
     }
@@ -108,9 +127,14 @@ impl Assembler<'_> {
             self.stats.tables_with_ddl.push(statement.table.clone());
             self.stats.repartitioned.extend(moves_rows.then(|| (statement.table.clone(), row.scn)));
             let effects = follow_ddl(self.tables, statement, row.scn, &|name| (self.may_adopt)(name, row.scn));
+            let is_unknown = matches!(effects[..], [DdlEffect::Doubted { .. }]);
             if moves_rows || effects.iter().any(DdlEffect::changes_layout) {
                 let first_scn = self.stats.first_layout_change_scn.get_or_insert(row.scn);
                 *first_scn = row.scn.min(*first_scn);
+            }
+            // DDL that is not understood may have moved the stored columns, and an excluded one must not pass for another.
+            if is_unknown && let Some(id) = effects.iter().find_map(|effect| effect.table(self.tables)) {
+                self.tables.question_layout(id);
             }
             transaction.effects.extend(effects);
         }
@@ -119,7 +143,7 @@ impl Assembler<'_> {
 
     fn change(&mut self, row: &RedoRow, table: TableId, known: Option<Serial>) -> Result<()> {
         // An undo row with a partial XID and no open transaction is from before capture began. If that transaction
-        // commits, its missing START stops capture, or gives a warning under `allow_missing_start`.
+        // commits, its missing START is a doubt, or a warning under `allow_missing_start`.
         if known.is_none() && (row.code == code::INTERNAL || row.xid.sequence == u32::MAX) {
             return Ok(());
         }

@@ -24,6 +24,6 @@ use lob_state::{LobState, LobStatement, LobTarget, NewLocator};
 use record::RowContext;
 pub(crate) use record::{Action, Linkage, Record};
 use transaction::Serial;
-pub(crate) use transaction::{OpenTransaction, TransactionEnd};
+pub(crate) use transaction::{Gap, OpenTransaction, TransactionEnd};
 pub(crate) use transaction_buffer::TransactionBuffer;
 use undo_row::{EarlierUpdate, StatementPart, UndoPlan, UndoRow};

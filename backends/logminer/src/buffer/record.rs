@@ -43,7 +43,7 @@ pub(crate) enum Action {
         columns: Vec<u16>,
         is_required: bool,
     },
-    /// The redo row could not be read. Capture stops, unless the row is undone or its transaction rolls back.
+    /// The redo row could not be read. Its table is doubted, unless the row is undone or its transaction rolls back.
     Unreadable {
         cause: String,
     },

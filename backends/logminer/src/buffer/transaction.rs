@@ -1,14 +1,14 @@
 //! One open transaction. Its records form a stack, with the top in memory and the older segments in the outbox.
 
-use redoferry_capture::source::Store;
+use redoferry_capture::source::{Doubt, Store};
 use redoferry_common::codec::frame;
-use redoferry_common::{Commit, Result, TableId, Xid};
+use redoferry_common::{Commit, Result, TableId, TableName, Xid};
 use redoferry_queue::SegmentId;
 use serde::{Deserialize, Serialize};
 
 use super::{LobState, Record};
 use crate::row::{RedoRow, operation};
-use crate::tables::{DdlEffect, DdlRow};
+use crate::tables::{DdlEffect, DdlRow, TableRegistry};
 
 const SEGMENT_BYTES: usize = 1 << 20;
 /// A top up to this size is saved inside the transaction, so that a slow transaction leaves no tiny segments.
@@ -60,6 +60,24 @@ impl Observations {
     }
 }
 
+/// Redo that capture could not read or place. Unlike an unreadable record, no undo row can cancel it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Gap {
+    /// `None` if it may be of any table.
+    pub table: Option<TableName>,
+    pub cause: String,
+}
+
+impl Gap {
+    pub(crate) fn to_doubt(&self, tables: &TableRegistry) -> Doubt {
+        let meant = tables.all().filter(|it| self.table.as_ref().is_none_or(|name| *name == it.layout.name));
+        let (ids, names) = meant.map(|table| (table.id, table.layout.name.clone())).unzip();
+        let mut doubt = Doubt { ids, names, cause: self.cause.clone() };
+        doubt.names.extend(self.table.clone());
+        doubt
+    }
+}
+
 fn is_default<T: Default + PartialEq>(field: &T) -> bool {
     *field == T::default()
 }
@@ -97,6 +115,9 @@ pub(crate) struct OpenTransaction {
     pub(super) ddl: Vec<DdlRow>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub effects: Vec<DdlEffect>,
+    /// What capture may have missed of it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<Gap>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) observations: Observations,
 }
@@ -138,6 +159,12 @@ impl OpenTransaction {
     pub(super) fn doubt(&mut self, table: TableId, scn: u64, cause: String) {
         self.lobs.end_statement();
         self.push(Record::unreadable(table, scn, cause));
+    }
+
+    pub(crate) fn note_gap(&mut self, gap: Gap) {
+        if self.gaps.iter().all(|known| known.table != gap.table) {
+            self.gaps.push(gap);
+        }
     }
 
     /// Spills a full top to the outbox. The newest record stays in memory, because the next row may add to it.

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
-use redoferry_capture::source::{Store, log_lost, restart_fix};
+use redoferry_capture::source::{Doubt, Store, log_lost, restart_fix};
 use redoferry_common::{Commit, Result, Xid};
 
-use super::transaction::{OpenTransaction, Serial, TransactionEnd, UndoSlot};
-use crate::tables::DdlEffect;
+use super::transaction::{Gap, OpenTransaction, Serial, TransactionEnd, UndoSlot};
 
 /// Above this much memory, the records of every transaction are spilled to disk.
 const MEMORY_BYTES_MAX: usize = 24 << 20;
@@ -163,23 +162,27 @@ impl TransactionBuffer {
         transaction.ending.map(|ending| (transaction, ending))
     }
 
-    /// Fails if a transaction with changes is still open after its undo slot was reused, because redo was missed.
-    pub(crate) fn check_slots(&mut self, safe_scn: u64, store: &mut Store) -> Result<()> {
+    /// Gives up the transactions that are still open after their undo slot was reused, because their end was missed.
+    /// Returns a doubt for each that had changes.
+    pub(crate) fn give_up_displaced(&mut self, safe_scn: u64, store: &mut Store) -> Vec<Doubt> {
+        let mut doubts = Vec::new();
         for (serial, scn) in self.displaced.extract_if(.., |(_, scn)| *scn <= safe_scn).collect::<Vec<_>>() {
-            match self.transactions.get(&serial).filter(|transaction| transaction.ending.is_none()) {
-                Some(transaction) if transaction.has_records() => {
-                    return Err(log_lost(format!(
-                        "transaction {} changed captured tables, and its undo slot was reused at SCN {scn} with no \
-                         COMMIT or ROLLBACK read: redo was missed",
-                        transaction.xid
-                    ))
-                    .fix(restart_fix("")));
-                }
-                Some(_) => self.forget(serial, store),
-                None => {}
-            }
+            let Some(transaction) = self.transactions.get(&serial).filter(|it| it.ending.is_none()) else { continue };
+            let cause = format!(
+                "transaction {} changed captured tables, and its undo slot was reused at SCN {scn} with no COMMIT or \
+                 ROLLBACK read: redo was missed",
+                transaction.xid
+            );
+            let ids = transaction.tables.iter().copied().collect();
+            doubts.extend(transaction.has_records().then(|| Doubt { ids, cause, ..Doubt::default() }));
+            self.forget(serial, store);
         }
-        Ok(())
+        doubts
+    }
+
+    pub(super) fn note_gap_in_all(&mut self, gap: &Gap) {
+        self.transactions.values_mut().for_each(|transaction| transaction.note_gap(gap.clone()));
+        self.changed.extend(self.transactions.keys());
     }
 
     /// Every later transaction gets a higher serial than this.
@@ -189,14 +192,6 @@ impl TransactionBuffer {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &OpenTransaction> {
         self.transactions.values()
-    }
-
-    /// Drops the effects of DDL that has committed and is not yet yielded, as far as they pass the test.
-    pub(crate) fn forget_effects(&mut self, is_meant: impl Fn(&DdlEffect) -> bool) {
-        for transaction in self.transactions.values_mut().filter(|it| it.effects.iter().any(&is_meant)) {
-            transaction.effects.retain(|effect| !is_meant(effect));
-            self.changed.insert(transaction.serial);
-        }
     }
 
     /// Up to `most` open transactions, oldest first.

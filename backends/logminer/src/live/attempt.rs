@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use redoferry_capture::source::{doubt, log_lost, restart_fix};
 use redoferry_common::{Error, Result, TableName};
 use redoferry_oracle::values::Sql;
 
@@ -10,7 +9,7 @@ use super::{
     AddresslessKey, CreatedTable, DdlBoundary, Filter, Log, Lookahead, MinedRow, PassPlan, RedoPosition, ZERO_ADDRESS,
     dictionary, disabled_logging, push_object_ids,
 };
-use crate::buffer::Assembler;
+use crate::buffer::{Assembler, Gap};
 use crate::row::{RedoRow, code};
 
 pub(super) struct PassAttempt<'a, 'i> {
@@ -26,8 +25,8 @@ pub(super) struct PassAttempt<'a, 'i> {
     pub is_outdated: bool,
     /// The indexes into `lookahead.created` of the tables whose DDL this attempt has not read yet.
     uncreated: BTreeSet<usize>,
-    /// The error for the first row that could not be assigned to its table. It is ignored if the attempt is outdated.
-    pub unassigned_row: Option<Error>,
+    /// The captured tables whose rows came under each other's name.
+    misnamed: BTreeSet<TableName>,
 }
 
 impl<'a, 'i> PassAttempt<'a, 'i> {
@@ -57,7 +56,7 @@ impl<'a, 'i> PassAttempt<'a, 'i> {
             uncreated: (0..lookahead.created.len()).collect(),
             lookahead,
             is_outdated: false,
-            unassigned_row: None,
+            misnamed: BTreeSet::new(),
         }
     }
 
@@ -113,6 +112,8 @@ impl<'a, 'i> PassAttempt<'a, 'i> {
         }
         if is_change && !is_filtered_id && !row.is_checkpoint() && self.assembler.tables.of_row(row).is_none() {
             self.note_unknown_object(row);
+        } else if is_change && is_filtered_id {
+            self.check_name(row);
         }
         if row.code == code::DDL {
             disabled_logging::check_ddl(row, self.previous.start_bounds)?;
@@ -169,7 +170,15 @@ impl<'a, 'i> PassAttempt<'a, 'i> {
             .filter(|(place, _)| is_early(*place))
         {
             let cause = format!("a change at SCN {} was read before the DDL that made the table", row.scn);
-            self.unassigned_row.get_or_insert(doubt(&table.name, cause));
+            self.assembler.doubt_row(row, table.name.clone(), cause);
+        }
+    }
+
+    fn check_name(&mut self, row: &RedoRow) {
+        let tables = &self.assembler.tables;
+        let Some(own) = tables.with_object_id(row.object_id).map(|id| &tables.get(id).layout.name) else { return };
+        if own.name != row.table && tables.named(row.owner, row.table).is_some() {
+            self.misnamed.extend([own.clone(), TableName::new(row.owner, row.table)]);
         }
     }
 
@@ -181,7 +190,7 @@ impl<'a, 'i> PassAttempt<'a, 'i> {
             // The next attempt reads the object ids again, and so finds this id if it belongs to a new partition.
             self.is_outdated = true;
         } else if tables.find(&name).is_none_or(|table| table.known_from_scn < row.scn) {
-            self.unassigned_row.get_or_insert_with(|| dictionary::other_object(&name, row.object_id));
+            self.assembler.doubt_row(row, name, dictionary::other_object(row.object_id));
         }
     }
 
@@ -196,11 +205,19 @@ impl<'a, 'i> PassAttempt<'a, 'i> {
             return Ok(());
         }
         self.next.addressless.insert(key, *met);
-        let is_captured = self.assembler.tables.of_row(&row).is_some() && row.code != code::INTERNAL;
-        if is_captured || row.code == code::DDL {
-            let RedoRow { owner, table, scn, .. } = row;
-            let message = format!("a change to {owner}.{table} at SCN {scn} has no log address (RS_ID)");
-            return Err(log_lost(message).fix(restart_fix("")));
+        let table = self.assembler.tables.of_row(&row).filter(|_| row.code != code::INTERNAL);
+        if table.is_some() || row.code == code::DDL {
+            let RedoRow { owner, table: name, scn, .. } = row;
+            let cause = format!("a change to {owner}.{name} at SCN {scn} has no log address (RS_ID)");
+            match table.filter(|_| row.code != code::DDL) {
+                Some(id) => self.assembler.doubt_row(&row, self.assembler.tables.get(id).layout.name.clone(), cause),
+                None => {
+                    let captured = Vec::from_iter(self.assembler.tables.captured().map(|table| table.id));
+                    captured.into_iter().for_each(|id| self.assembler.tables.question_layout(id));
+                    self.assembler.doubt_pass(Gap { table: None, cause });
+                }
+            }
+            return Ok(());
         }
         // An empty commit on thread 0 has no START, and is skipped.
         if mined.thread == 0 && row.code == code::COMMIT && !self.assembler.buffer.knows(row.container, row.xid) {
@@ -209,17 +226,23 @@ impl<'a, 'i> PassAttempt<'a, 'i> {
         self.assembler.take(row)
     }
 
-    /// Doubts a repartitioned table if rows of a dropped segment were skipped, which may have been its partition.
-    pub(super) fn check_partitions(&self) -> Result<()> {
-        let tables = &self.assembler.tables;
+    /// Doubts what only the whole pass can show. `is_current` says that the pass has read all the redo there is.
+    pub(super) fn review(&mut self, is_current: bool) {
+        let mut gaps = Vec::new();
+        // Rows of a dropped segment were skipped, and it may have been a partition of a table that was repartitioned.
         for (name, scn) in self.assembler.stats.repartitioned.iter().filter(|_| self.next.skipped_dropped_segment) {
-            if tables.find(name).is_some_and(|table| table.known_from_scn < *scn) {
+            if self.assembler.tables.find(name).is_some_and(|table| table.known_from_scn < *scn) {
                 let cause = format!(
                     "it was repartitioned at SCN {scn}, and earlier changes may have been to a partition that is gone"
                 );
-                return Err(doubt(name, cause));
+                gaps.push(Gap { table: Some(name.clone()), cause });
             }
         }
-        Ok(())
+        // LogMiner shows today's names, so older redo is rightly misnamed if a rename is still to be read.
+        if is_current && self.assembler.stats.first_layout_change_scn.is_none() {
+            let cause = "it has swapped names with another table, as in DBMS_REDEFINITION";
+            gaps.extend(self.misnamed.iter().map(|name| Gap { table: Some(name.clone()), cause: cause.to_owned() }));
+        }
+        gaps.into_iter().for_each(|gap| self.assembler.doubt_pass(gap));
     }
 }

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use redoferry_capture::source::{log_lost, restart_fix, rules_for};
+use redoferry_capture::source::rules_for;
 use redoferry_common::config::Config;
 use redoferry_common::{Class, Error, Instant, Result, Shutdown, TableId, TableName};
 use redoferry_oracle::catalog;
@@ -12,7 +12,7 @@ use redoferry_oracle::catalog;
 use super::{Dictionary, LogMiner, PassOutcome, dictionary, disabled_logging};
 use crate::buffer::Assembler;
 use crate::reader::{PassResult, StartBounds};
-use crate::tables::{Layout, Table, TableRegistry, confirm_layout};
+use crate::tables::{DdlEffect, Layout, Table, TableRegistry, confirm_layout};
 
 const COMPARISON_INTERVAL: Duration = Duration::from_secs(5);
 /// How long DDL that the catalog shows may take to reach the log. Oracle writes its redo buffer at least this often.
@@ -87,9 +87,12 @@ impl CatalogMonitor {
                 return Ok(PassOutcome::Discard);
             }
             self.accept_snapshot(logminer, snapshot, with_ddl, assembler.tables, result)?;
-            self.next_at = Some(Instant::now() + COMPARISON_INTERVAL);
+            // A table that was just read is checked once more, since DDL may have come in between.
+            let has_read_tables = !result.new_tables.is_empty()
+                || result.effects.iter().any(|it| matches!(it, DdlEffect::Doubted { .. }));
+            self.next_at = (!has_read_tables).then(|| Instant::now() + COMPARISON_INTERVAL);
         }
-        if with_ddl.iter().any(|name| assembler.tables.is_wanted(name)) {
+        if !assembler.stats.gaps.is_empty() || with_ddl.iter().any(|name| assembler.tables.is_wanted(name)) {
             self.make_due();
         }
         result.progress.fault = combined(self.hidden.iter().chain(&self.faults));
@@ -106,41 +109,71 @@ impl CatalogMonitor {
         tables: &mut TableRegistry,
         result: &mut PassResult,
     ) -> Result<()> {
-        let replaced = tables.captured().filter(|table| snapshot.has_other_id(table));
-        let mut faults = Vec::new();
-        for name in replaced.map(|table| &table.layout.name).filter(|name| !with_ddl.contains(name)) {
-            match snapshot.own_ids.get(name) {
-                Some(id) => return Err(dictionary::other_object(name, *id)),
-                None => faults.push(vanished(name)),
+        let mut faults = std::mem::take(&mut snapshot.faults);
+        follow_renames(&snapshot, with_ddl, tables, result);
+        let mut outdated = BTreeMap::new();
+        for (id, layout) in snapshot.layouts.drain(..).filter(|(_, layout)| !with_ddl.contains(&layout.name)) {
+            match confirm_layout(tables, id, layout) {
+                Some(DdlEffect::Doubted { table, cause }) => drop(outdated.insert(table, cause)),
+                effect => result.effects.extend(effect),
             }
-        }
-        for name in snapshot.uncaptured(tables).filter(|name| !with_ddl.contains(name)) {
-            match self.read_new_table(logminer, name, tables.config()) {
-                Ok(table) if table.object_ids.iter().all(|id| tables.with_object_id(*id).is_none()) => {
-                    result.new_tables.push(table)
-                }
-                // This is a captured table under a new name. The old name is reported as vanished.
-                Ok(_) => {}
-                Err(problem) if problem.class() == Class::Usage => faults.push(problem),
-                Err(error) => return Err(error),
-            }
-        }
-        for (id, layout) in snapshot.layouts.into_iter().filter(|(_, layout)| !with_ddl.contains(&layout.name)) {
-            result.effects.extend(confirm_layout(tables, id, layout));
             if snapshot.with_problems.contains(&id) {
                 tables.edit(id, |table| table.needs_check = true);
             }
         }
-        snapshot.faults.extend(faults);
-        (self.faults, self.warnings) = (snapshot.faults, snapshot.warnings);
+        for table in tables.captured().filter(|it| snapshot.has_other_id(it) && !with_ddl.contains(&it.layout.name)) {
+            match snapshot.own_ids.get(&table.layout.name) {
+                Some(id) => drop(outdated.insert(table.layout.name.clone(), dictionary::other_object(*id))),
+                None => result.vanished.push(table.id),
+            }
+        }
+        result.vanished.iter().for_each(|id| tables.retire(*id));
+        let mut read = |name: &TableName, config: &Config| match read_table(logminer, name, config) {
+            Err(problem) if problem.class() == Class::Usage => {
+                faults.push(problem);
+                Ok(None)
+            }
+            table => table.map(Some),
+        };
+        // The catalog is the authority on a table that is not what the redo has made of it.
+        for (name, cause) in outdated {
+            let Some(table) = read(&name, tables.config())? else { continue };
+            let id = tables.register(table);
+            result.effects.push(DdlEffect::Doubted { table: name, cause });
+            result.effects.push(DdlEffect::Altered(id, tables.get(id).layout.clone()));
+        }
+        for name in snapshot.uncaptured(tables).filter(|name| !with_ddl.contains(name)) {
+            result.new_tables.extend(read(name, tables.config())?);
+        }
+        (self.faults, self.warnings) = (faults, snapshot.warnings);
         Ok(())
     }
+}
 
-    fn read_new_table(&mut self, logminer: &mut LogMiner, name: &TableName, config: &Config) -> Result<Table> {
-        let mut table = logminer.dictionary().find_table(name, config)?;
-        logminer.set_known_from(std::slice::from_mut(&mut table))?;
-        self.make_due();
-        Ok(table)
+fn read_table(logminer: &mut LogMiner, name: &TableName, config: &Config) -> Result<Table> {
+    let mut table = logminer.dictionary().find_table(name, config)?;
+    logminer.set_known_from(std::slice::from_mut(&mut table)).map(|()| table)
+}
+
+/// Gives its new name to each captured table that was renamed with no DDL in redo, so that its exclusions still hold.
+fn follow_renames(
+    snapshot: &CatalogSnapshot,
+    with_ddl: &[TableName],
+    tables: &mut TableRegistry,
+    result: &mut PassResult,
+) {
+    for name in Vec::from_iter(snapshot.uncaptured(tables).filter(|name| !with_ddl.contains(name)).cloned()) {
+        let renamed = snapshot.own_ids.get(&name).and_then(|object| tables.with_object_id(*object));
+        let is_captured = |id: &TableId| tables.find(&tables.get(*id).layout.name).is_some_and(|it| it.id == *id);
+        let Some(id) =
+            renamed.filter(is_captured).filter(|id| !snapshot.own_ids.contains_key(&tables.get(*id).layout.name))
+        else {
+            continue;
+        };
+        let cause = format!("{} was renamed to this, and redo did not show it", tables.get(id).layout.name);
+        tables.edit(id, |table| (table.layout.name, table.needs_check) = (name.clone(), true));
+        result.effects.push(DdlEffect::Doubted { table: name, cause });
+        result.effects.push(DdlEffect::Altered(id, tables.get(id).layout.clone()));
     }
 }
 
@@ -168,7 +201,7 @@ impl CatalogSnapshot {
             let problems_before = snapshot.faults.len() + snapshot.warnings.len();
             for rule in rules_for(tables.config(), &found.name) {
                 snapshot.faults.extend(dictionary::unminable(database, rule, &found));
-                // This is only a warning, because an update without its key is looked up, or stops capture.
+                // This is only a warning, because an update without its key is looked up, or doubts its table.
                 let level = dictionary::missing_logging(session, &database.logging, rule, &found)?;
                 let warning = level.map(|level| dictionary::missing_logging_warning(rule, &found.name, level));
                 snapshot.warnings.extend(warning);
@@ -194,11 +227,6 @@ impl CatalogSnapshot {
         let reshaped = self.layouts.iter().filter(|(id, layout)| !layout.agrees_with(&tables.get(*id).layout));
         replaced.chain(reshaped.map(|(_, layout)| &layout.name)).chain(self.uncaptured(tables)).cloned().collect()
     }
-}
-
-fn vanished(table: &TableName) -> Error {
-    log_lost(format!("{table} is gone from the source, and redo showed no DROP or RENAME of it"))
-        .fix(restart_fix("take it out of the policy, or "))
 }
 
 /// Combines several problems into one error.

@@ -167,7 +167,10 @@ impl SourceChecker<'_> {
     }
 
     fn foreign_keys(&mut self, session: &mut dyn Session, policy: &Policy, child: &TableName) -> Result<()> {
-        for parent in catalog::parents(session, child)?.iter().filter(|parent| policy.capturing_rule(parent).is_none())
+        for parent in catalog::parents(session, child)?
+            .iter()
+            .map(|it| &it.table)
+            .filter(|parent| policy.capturing_rule(parent).is_none())
         {
             if let Some(other) = rules_for(self.config, parent).next() {
                 let message = format!(

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use redoferry_capture::source::{doubt, rules_for};
+use redoferry_capture::source::rules_for;
 use redoferry_common::config::{Config, TableRule};
 use redoferry_common::{Error, Result, TableName, quoted};
 use redoferry_oracle::catalog::{self, CatalogTable, Logging};
@@ -230,7 +230,7 @@ fn logging_fix(message: String, rule: &TableRule, table: &TableName, level: &str
         .fix(format!("ALTER TABLE {} ADD SUPPLEMENTAL LOG DATA ({level}) COLUMNS;", table.quoted()))
 }
 
-pub(super) fn other_object(table: &TableName, object_id: u64) -> Error {
-    let cause = format!("its name now belongs to another object ({object_id}), as after DBMS_REDEFINITION or a rename");
-    doubt(table, cause)
+/// The cause of a doubt.
+pub(super) fn other_object(object_id: u64) -> String {
+    format!("its name now belongs to another object ({object_id}), as after DBMS_REDEFINITION or a rename")
 }

@@ -1,6 +1,5 @@
 //! Mines the logs of a pass in one LogMiner session, and audits the logs that the pass has finished.
 
-use redoferry_capture::source::{log_lost, restart_fix};
 use redoferry_common::Result;
 use redoferry_oracle::Flow;
 use redoferry_oracle::values::Sql;
@@ -9,6 +8,7 @@ use super::{
     FetchEnd, Filter, Log, LogMiner, Logs, MiningHints, MiningMode, PASS_ROWS_MAX, PassAttempt, PassOutcome, SPAN_MIN,
     TextForm, explain, in_container, push_object_ids,
 };
+use crate::buffer::Gap;
 use crate::row::CsfJoiner;
 
 /// Mines these threads in one LogMiner session.
@@ -92,11 +92,11 @@ fn finish_logs(
             }
             let Log { thread, sequence, first_scn, .. } = log;
             let (last_scn, counted) = (next_scn - 1, counted?);
-            let message = format!(
+            let cause = format!(
                 "log {sequence} of thread {thread} (SCN {first_scn} to {last_scn}) holds {counted} changes and \
                  commits, but {fetched} were read"
             );
-            return Err(log_lost(message).fix(restart_fix("")));
+            attempt.assembler.doubt_pass(Gap { table: None, cause });
         }
     }
     let starts = threads.iter().filter_map(|logs| attempt.next.threads.get(&logs[0].thread)).map(|own| own.first_scn);

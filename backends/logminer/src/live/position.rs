@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use redoferry_capture::source::{log_lost, restart_fix};
+use redoferry_capture::source::{restart_fix, source_rewound};
 use redoferry_common::config::Start;
 use redoferry_common::{ColumnType, Error, LogPosition, Result, Timestamp, Value};
 use redoferry_oracle::Session;
@@ -28,7 +28,7 @@ pub(super) fn check_pdb_incarnation(session: &mut dyn Session, pdb: u32, start_b
         return Ok(());
     };
     let (back_to_scn, opened_scn) = (row.text(0), row.text(1));
-    Err(log_lost(format!(
+    Err(source_rewound(format!(
         "the pluggable database was taken back to SCN {back_to_scn}, and opened with RESETLOGS at SCN {opened_scn}"
     ))
     .fix(restart_fix("")))

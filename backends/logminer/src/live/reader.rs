@@ -1,6 +1,6 @@
 //! One pass of live capture: chooses its end, lists the logs, mines each thread, and checks that nothing was missed.
 
-use redoferry_capture::source::{ReadProgress, Store, log_lost, restart_fix};
+use redoferry_capture::source::{ReadProgress, Store, restart_fix, source_rewound};
 use redoferry_common::config::{CaptureSettings, Config, Start, TableRule};
 use redoferry_common::{LogPosition, Result};
 use redoferry_oracle::Session;
@@ -54,7 +54,7 @@ impl LiveReader {
                 return Ok(current_scn);
             }
         };
-        Err(log_lost(change).fix(restart_fix("check `connect`; if the source was restored or replaced, ")))
+        Err(source_rewound(change).fix(restart_fix("check `connect`; if the source was restored or replaced, ")))
     }
 
     fn list_logs(&mut self, threads: &[logs::Thread]) -> Result<Logs> {
@@ -167,8 +167,7 @@ impl RedoReader for LiveReader {
         if attempt.assembler.stats.has_unsupported && !std::mem::replace(&mut self.hints.starts_one_log_earlier, true) {
             return Ok(None);
         }
-        attempt.unassigned_row.take().map_or(Ok(()), Err)?;
-        attempt.check_partitions()?;
+        attempt.review(is_current);
 
         let PassAttempt { assembler, mut next, rows, .. } = attempt;
         let progress = ReadProgress {

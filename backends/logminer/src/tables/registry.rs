@@ -97,6 +97,11 @@ impl TableRegistry {
         &self.all[&id]
     }
 
+    /// Also the dropped tables, whose last changes may not be published yet.
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Table> {
+        self.all.values()
+    }
+
     /// The tables that some policy captures now.
     pub(crate) fn captured(&self) -> impl Iterator<Item = &Table> {
         self.all.values().filter(|table| self.find(&table.layout.name).is_some_and(|found| found.id == table.id))
@@ -133,6 +138,11 @@ impl TableRegistry {
     /// Whether a table of this name is or was captured.
     pub(crate) fn was_ever_captured(&self, name: &TableName) -> bool {
         self.all.values().any(|table| table.layout.name == *name)
+    }
+
+    /// Stops trusting the table's layout until the catalog has confirmed it.
+    pub(crate) fn question_layout(&mut self, id: TableId) {
+        self.edit(id, |table| (table.needs_check, table.layout.uncertain_from_place) = (true, Some(1)));
     }
 
     pub(crate) fn with_object_id(&self, object_id: u64) -> Option<TableId> {

@@ -387,7 +387,7 @@ fn a_new_session_takes_the_newest_configuration_unless_that_is_refused() {
 
 #[test]
 fn a_table_passes_through_the_states_of_the_diagram() {
-    use redoferry_capture::TableState::*;
+    use redoferry_capture::SyncState::*;
     let states_after = |rig: &mut Rig, request: Option<Request>| {
         request.inspect(|request| drop(rig.ask(request)));
         let mut states = Vec::new();

@@ -1,17 +1,16 @@
 //! Logging in to an Oracle target, and one stream's session there.
 
 use std::collections::hash_map::Entry;
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use foldhash::HashMap;
 use redoferry_apply::target::{
-    Checkpoint, Connector, ControlTables, LogLine, PreviousTable, RecordKind, RowChanges, RowError, RowSet, RowSets,
-    ScanMode, SchemaChanges, Support, Table, Transactions, Work,
+    Checkpoint, Connector, ControlTables, LogLine, PreviousTable, RecordKind, Reference, RowChanges, RowError, RowSet,
+    RowSets, ScanMode, SchemaChanges, Support, Table, Transactions, Work,
 };
 use redoferry_common::config::{Config, DdlMode, OracleLogin};
 use redoferry_common::{
-    Cell, Change, Class, Error, Key, KeyRange, Result, Shutdown, StreamName, StreamPosition, TableId, TableName, Value,
+    Cell, Change, Error, Key, KeyRange, Result, Shutdown, StreamName, StreamPosition, TableId, TableName, Value,
     printable,
 };
 
@@ -25,27 +24,17 @@ use crate::{Bind, Session};
 
 pub struct OracleConnector {
     login: OracleLogin,
-    /// Streams log in one at a time and share a refusal, since a wrong password from each could lock the account.
-    refusal: Mutex<Option<Error>>,
 }
 
 impl OracleConnector {
     pub fn new(login: OracleLogin) -> Self {
-        Self { login, refusal: Mutex::default() }
+        Self { login }
     }
 }
 
 impl Connector for OracleConnector {
-    fn connect(&self, _: &Config, stream: &StreamName, stop: &Shutdown, work: Work) -> Result<()> {
-        let mut refusal = self.refusal.lock().unwrap_or_else(PoisonError::into_inner);
-        refusal.clone().map_or(Ok(()), Err)?;
-        if stop.is_requested() {
-            return Ok(());
-        }
-        let session = crate::connect_to_tables(&self.login);
-        *refusal = session.as_ref().err().filter(|error| error.class() == Class::Usage).cloned();
-        drop(refusal);
-        work(&mut OracleTarget::new(session?, stream)?)
+    fn connect(&self, _: &Config, stream: &StreamName, _: &Shutdown, work: Work) -> Result<()> {
+        work(&mut OracleTarget::new(crate::connect_to_tables(&self.login)?, stream)?)
     }
 }
 
@@ -184,6 +173,11 @@ impl SchemaChanges for OracleTarget<'_> {
 
     fn enforces_key(&mut self, table: &Table) -> Result<bool> {
         Ok(self.dml_without_flush(table)?.layout.constraints.has_unique_key)
+    }
+
+    fn references(&mut self, table: &Table) -> Result<Vec<Reference>> {
+        let references = self.dml_without_flush(table)?.layout.constraints.references.iter().cloned();
+        Ok(references.map(|(parent, nullable_columns)| Reference { parent, nullable_columns }).collect())
     }
 
     fn clear_table_cache(&mut self) {

@@ -174,10 +174,8 @@ impl TableDml<'_> {
         // The children that are loaded with this table are empty by now. Nothing would refill any other.
         for ((child, on_delete), before) in children.zip(before) {
             if before > 0 && (*on_delete == OnDelete::SetNull || self.count_rows(child)? < before) {
-                return Err(Error::failed(format!("emptying it would cascade into {child}")).fix(
-                    "disable that foreign key until the table is loaded; or, if one policy has both tables, run \
-                     `redoferry reload` at the origin",
-                ));
+                return Err(Error::failed(format!("emptying it would cascade into {child}"))
+                    .fix("disable that foreign key until the table is replaced"));
             }
         }
         Ok(())

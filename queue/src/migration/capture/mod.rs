@@ -41,7 +41,7 @@ fn convert_row(name: &str, old: &[u8], rows: &mut StateRows) -> Result<()> {
             rows.push(("source/newest commit".to_owned(), newest_commit));
             (kind, tagged::<streams::Progress>(old))
         }
-        "stop" => (kind, converted(old, |stop: Option<streams::Stop>| stop.map(streams::Stop::converted))),
+        "stop" => (kind, tagged::<Option<streams::Stop>>(old)),
         "scanned" => ("known rules", tagged::<Vec<String>>(old)),
         "answer" => (kind, tagged::<streams::Answer>(old)),
         "loads" => (kind, tagged::<Vec<streams::LoadProgress>>(old)),

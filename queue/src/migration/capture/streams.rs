@@ -11,7 +11,7 @@ frozen! {
     struct Progress { scn: u64, saved_at_unix_seconds: i64, current_at_unix_seconds: i64, open_transactions: u64,
         oldest_open: Vec<(Xid, i64)>, needed_logs: Vec<(u32, u64)>, #[serde(skip_serializing)] pub released_scn: u64,
         goal: Option<(u64, i64)> }
-    struct Stop { message: String, fix: String, #[serde(skip_deserializing)] is_log_lost: bool }
+    struct Stop { message: String, fix: String }
 
     enum Request {
         Reload { policy: Option<String>, tables: Vec<String>, to: Option<String>, from_now: bool, given_by: String },
@@ -81,13 +81,6 @@ pub struct Destination {
     mend: Option<Mend>,
     answered_request: Option<AnsweredRequest>,
     missed_abort_entry: u64,
-}
-
-impl Stop {
-    /// Version 1 kept no kind, so the next step that it named has to tell.
-    pub fn converted(self) -> Self {
-        Self { is_log_lost: self.fix.contains("--from-now"), ..self }
-    }
 }
 
 impl Member {
