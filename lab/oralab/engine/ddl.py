@@ -188,6 +188,7 @@ class _Ddl(StorageParser):
         if self.peek(1).text.removeprefix("SUB") == "PARTITION" and not is_maintenance:
             raise unmodelled(f"{self.peek().text} {self.peek(1).text}")
         table = self.session.exclusive(name, waits=self.sees("ADD"))
+        privileges.demand_on(self.session, "ALTER", table)
         structure = Structure(table, self.context)
         if is_maintenance:
             partition_ddl.Maintenance(table, self.context).run(self)

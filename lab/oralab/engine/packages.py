@@ -60,6 +60,11 @@ def _raise_application_error(session: Session, num: Value, msg: str) -> None:
     raise OraError(-_whole(session, num), msg)
 
 
+@_procedure("DBMS_OUTPUT.PUT_LINE")
+def _put_line(_: Session, item: Value) -> None:
+    """No client of the lab reads the lines."""
+
+
 @_procedure("DBMS_LOGMNR.ADD_LOGFILE")
 def _add_logfile(session: Session, logfilename: str, options: Value = CONSTANTS["ADDFILE"]) -> None:
     session.miner.add(logfilename, _whole(session, options))
