@@ -91,13 +91,17 @@ pub struct ColumnType {
     pub kind: DataType,
     /// Length or precision.
     pub size: Option<u32>,
-    /// Digits behind the point: of a NUMBER, or of the seconds of an INTERVAL DAY TO SECOND.
+    /// Digits behind the point: of a NUMBER, or of the seconds of an INTERVAL DAY TO SECOND. On text it marks a rowid.
     pub scale: Option<i32>,
     /// Whether `size` counts characters, not bytes.
     pub in_characters: bool,
 }
 
 impl ColumnType {
+    /// Rowids travel as text. Only the scale marks them, so a release that doesn't know them sees a VARCHAR2.
+    pub const ROWID: Self = Self { kind: DataType::Varchar, size: Some(18), scale: Some(0), in_characters: false };
+    pub const UROWID: Self = Self { size: Some(4000), ..Self::ROWID };
+
     /// Reads a declaration such as `NUMBER(10,2)`. A type that we don't know is `DataType::Unsupported`.
     pub fn parse(declared: &str) -> Self {
         let declared = declared.to_ascii_uppercase();
@@ -116,6 +120,11 @@ impl ColumnType {
             }
         }
         let name = words.join(" ");
+        match name.as_str() {
+            "ROWID" => return Self::ROWID,
+            "UROWID" => return Self::UROWID,
+            _ => {}
+        }
         if let Some((kind, _)) = TYPE_NAMES.iter().find(|(_, names)| names.contains(&name.as_str())) {
             parsed.kind = *kind;
         }
@@ -123,6 +132,15 @@ impl ColumnType {
             parsed.scale.get_or_insert(0);
         }
         parsed
+    }
+
+    pub fn is_rowid(&self) -> bool {
+        matches!(*self, Self::ROWID | Self::UROWID)
+    }
+
+    /// Whether values are filled with blanks to the column's size.
+    pub fn is_padded(&self) -> bool {
+        matches!(self.kind, DataType::Char | DataType::NChar)
     }
 
     /// Whether this is a 32K string or RAW, which Oracle stores and logs like a LOB.
@@ -145,6 +163,8 @@ impl Display for ColumnType {
         let name = TYPE_NAMES.iter().find(|(kind, _)| *kind == self.kind).map_or("unsupported", |(_, names)| names[0]);
         let size = self.size.map(|size| format!("({size})")).unwrap_or_default();
         match (self.kind, self.size, self.scale) {
+            _ if *self == Self::ROWID => out.write_str("ROWID"),
+            _ if *self == Self::UROWID => out.write_str("UROWID"),
             (DataType::Number, None, Some(scale)) => write!(out, "NUMBER(*,{scale})"),
             (DataType::Number, Some(size), Some(scale)) if scale != 0 => write!(out, "NUMBER({size},{scale})"),
             (DataType::Char | DataType::Varchar, Some(size), _) if self.in_characters => {
@@ -237,6 +257,8 @@ mod tests {
             ("INTERVAL DAY TO SECOND(3)", "INTERVAL DAY TO SECOND(3)"),
             ("INTERVAL YEAR(4) TO MONTH", "INTERVAL YEAR(4) TO MONTH"),
             ("NUMBER); DROP TABLE T; --", "NUMBER"),
+            ("rowid", "ROWID"),
+            ("UROWID(100)", "UROWID"),
             ("BOOLEAN", "unsupported"),
         ] {
             assert_eq!(ColumnType::parse(declared).to_string(), written);

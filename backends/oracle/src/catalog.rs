@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use redoferry_common::{ColumnType, DataType, Result, TableName};
 use serde::{Deserialize, Serialize};
 
-use crate::{Bind, Row, Session};
+use crate::{Bind, Row, Session, Version};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CatalogColumn {
@@ -27,7 +27,16 @@ pub struct CatalogTable {
     pub columns: Vec<CatalogColumn>,
     /// The primary key, or else the shortest unique key whose columns are all NOT NULL.
     pub key: Vec<String>,
+    pub key_names: KeyNames,
     pub is_index_organized: bool,
+}
+
+/// The names under which DDL can drop a table's key. Both are `None` if the names are unknown.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyNames {
+    pub constraint: Option<String>,
+    /// The owner and name of the unique index, for a key that is not the primary key.
+    pub index: Option<TableName>,
 }
 
 /// Which old values the table's own supplemental log groups add to redo.
@@ -51,10 +60,19 @@ pub fn every_table_name(session: &mut dyn Session, owner: &str) -> Result<Vec<Ta
     ordinary_tables(session, "DBA_TABLES", owner)
 }
 
+/// The condition that the table `d` is not external. Before 12.2 only a `view` of external tables tells.
+pub fn not_external(version: Version, view: &str) -> String {
+    if version.marks_external_tables() {
+        return "EXTERNAL = 'NO'".to_owned();
+    }
+    format!("NOT EXISTS (SELECT 1 FROM {view} e WHERE e.OWNER = d.OWNER AND e.TABLE_NAME = d.TABLE_NAME)")
+}
+
 fn ordinary_tables(session: &mut dyn Session, view: &str, owner: &str) -> Result<Vec<TableName>> {
+    let is_internal = not_external(session.version(), "ALL_EXTERNAL_TABLES");
     let query = format!(
-        "SELECT TABLE_NAME FROM {view} WHERE OWNER = :1 AND TEMPORARY = 'N' AND NESTED = 'NO' AND SECONDARY = 'N' \
-         AND DROPPED = 'NO' AND (IOT_TYPE IS NULL OR IOT_TYPE = 'IOT') ORDER BY TABLE_NAME"
+        "SELECT TABLE_NAME FROM {view} d WHERE OWNER = :1 AND TEMPORARY = 'N' AND NESTED = 'NO' AND SECONDARY = 'N' \
+         AND DROPPED = 'NO' AND (IOT_TYPE IS NULL OR IOT_TYPE = 'IOT') AND {is_internal} ORDER BY TABLE_NAME"
     );
     Ok(session.rows(&query, &[owner.into()])?.iter().map(|row| TableName::new(owner, row.text(0))).collect())
 }
@@ -73,14 +91,15 @@ pub fn table(session: &mut dyn Session, name: &TableName) -> Result<Option<Catal
          ORDER BY INTERNAL_COLUMN_ID"
     );
     let columns: Vec<_> = session.rows(&query, &binds(name))?.iter().map(column).collect();
-    let key = key(session, name, &columns)?;
+    let (key, key_names) = key(session, name, &columns)?;
     let is_index_organized = table.text(0) == "IOT";
-    Ok(Some(CatalogTable { name: name.clone(), columns, key, is_index_organized }))
+    Ok(Some(CatalogTable { name: name.clone(), columns, key, key_names, is_index_organized }))
 }
 
 fn column(row: &Row) -> CatalogColumn {
     let mut column_type = ColumnType::parse(row.text(1));
     match column_type.kind {
+        _ if column_type.is_rowid() => {}
         DataType::Number => (column_type.size, column_type.scale) = (row.optional(3), row.optional(4)),
         DataType::DecimalFloat => column_type.size = row.optional(3),
         DataType::Char | DataType::Varchar if row.text(6) == "C" => {
@@ -103,28 +122,39 @@ fn column(row: &Row) -> CatalogColumn {
     }
 }
 
-fn key(session: &mut dyn Session, table: &TableName, columns: &[CatalogColumn]) -> Result<Vec<String>> {
+fn key(session: &mut dyn Session, table: &TableName, columns: &[CatalogColumn]) -> Result<(Vec<String>, KeyNames)> {
     // A key that was never validated may have duplicates among its older rows.
     let constraints = "SELECT c.CONSTRAINT_NAME, k.COLUMN_NAME FROM ALL_CONSTRAINTS c \
         JOIN ALL_CONS_COLUMNS k ON k.OWNER = c.OWNER AND k.CONSTRAINT_NAME = c.CONSTRAINT_NAME \
         WHERE c.OWNER = :1 AND c.TABLE_NAME = :2 AND c.CONSTRAINT_TYPE = 'P' AND c.STATUS = 'ENABLED' \
         AND c.VALIDATED = 'VALIDATED' ORDER BY k.POSITION";
-    let indexes = "SELECT i.INDEX_NAME, k.COLUMN_NAME FROM ALL_INDEXES i \
+    let indexes = "SELECT i.INDEX_NAME, k.COLUMN_NAME, i.OWNER FROM ALL_INDEXES i \
         JOIN ALL_IND_COLUMNS k ON k.INDEX_OWNER = i.OWNER AND k.INDEX_NAME = i.INDEX_NAME \
         WHERE i.TABLE_OWNER = :1 AND i.TABLE_NAME = :2 AND i.UNIQUENESS = 'UNIQUE' ORDER BY i.INDEX_NAME, k.COLUMN_POSITION";
-    let is_usable = |name: &String, must_be_filled: bool| {
-        let column = columns.iter().find(|column| column.name == *name && !(must_be_filled && column.nullable));
+    let is_usable = |name: &str, must_be_filled: bool| {
+        let column = columns.iter().find(|column| column.name == name && !(must_be_filled && column.nullable));
         column.is_some_and(|it| it.stored_at.is_some() && !it.is_system && it.column_type.is_comparable())
     };
     for (query, is_primary) in [(constraints, true), (indexes, false)] {
         let rows = session.rows(query, &binds(table))?;
         let keys = rows.chunk_by(|a, b| a.text(0) == b.text(0));
-        let keys = keys.map(|rows| rows.iter().map(|row| row.text(1).to_owned()).collect::<Vec<_>>());
-        if let Some(key) = keys.filter(|key| key.iter().all(|name| is_usable(name, !is_primary))).min_by_key(Vec::len) {
-            return Ok(key);
-        }
+        let usable = keys.filter(|key| key.iter().all(|row| is_usable(row.text(1), !is_primary)));
+        let Some(key @ [first, ..]) = usable.min_by_key(|key| key.len()) else { continue };
+        let names = match is_primary {
+            true => KeyNames { constraint: Some(first.text(0).to_owned()), index: None },
+            false => names_of_index(session, table, TableName::new(first.text(2), first.text(0)))?,
+        };
+        return Ok((key.iter().map(|row| row.text(1).to_owned()).collect(), names));
     }
-    Ok(Vec::new())
+    Ok(Default::default())
+}
+
+/// A unique index, and the constraint that it enforces, if there is one.
+fn names_of_index(session: &mut dyn Session, table: &TableName, index: TableName) -> Result<KeyNames> {
+    let query = "SELECT CONSTRAINT_NAME, INDEX_NAME FROM ALL_CONSTRAINTS WHERE OWNER = :1 AND TABLE_NAME = :2";
+    let rows = session.rows(query, &binds(table))?;
+    let constraint = rows.iter().find(|row| row.text(1) == index.name).map(|row| row.text(0).to_owned());
+    Ok(KeyNames { constraint, index: Some(index) })
 }
 
 /// Each of an owner's tables with its own object id.

@@ -26,7 +26,7 @@ impl Scan<'_> {
     pub fn run(&self, session: &mut dyn Session, each: &mut dyn FnMut(Row) -> Result<Flow>) -> Result<()> {
         let mut select = Select::new(&self.schema.columns, &self.table.quoted(), self.as_of_scn);
         self.push_condition(select.clauses.push(" WHERE "));
-        let order: Vec<_> = self.key_columns().map(|column| self.ordered(column, &quoted(&column.name))).collect();
+        let order: Vec<_> = self.key_columns().map(|column| self.ordered(column)).collect();
         if self.schema.is_ranged() {
             select.clauses.push(" ORDER BY ").push(&order.join(", "));
         }
@@ -40,6 +40,16 @@ impl Scan<'_> {
 
     /// Gives each row's key, and its hash for a digest. LOBs stream through.
     pub fn hash_rows(&self, session: &mut dyn Session, each: &mut dyn FnMut(Key, u64) -> Result<Flow>) -> Result<()> {
+        self.hash_adjusted_rows(session, &|_, value| value, each)
+    }
+
+    /// Like [`Self::hash_rows`], after `adjust` has replaced each value that is no LOB.
+    pub(crate) fn hash_adjusted_rows(
+        &self,
+        session: &mut dyn Session,
+        adjust: &dyn Fn(u16, Value) -> Value,
+        each: &mut dyn FnMut(Key, u64) -> Result<Flow>,
+    ) -> Result<()> {
         self.run(session, &mut |row| {
             let (mut hasher, mut key_cells) = (RowHasher::default(), Vec::new());
             for (column, field) in self.schema.columns.iter().zip(row.0) {
@@ -51,7 +61,7 @@ impl Scan<'_> {
                         hasher.extend(&piece);
                     }
                 } else {
-                    let value = values::read(column, field)?;
+                    let value = adjust(column.id, values::read(column, field)?);
                     hasher.add(&value);
                     key_cells.extend(self.schema.key.contains(&column.id).then(|| Cell::new(column.id, value)));
                 }
@@ -109,7 +119,7 @@ impl Scan<'_> {
                 // All character sets order an ASCII bound alike, so Oracle can use the index with no conversion.
                 let is_plain = !column.column_type.kind.is_national() && value.content().is_some_and(<[u8]>::is_ascii);
                 let converts = self.needs_conversion(column) && !is_plain;
-                let compared = if converts { self.ordered(column, &name) } else { name.clone() };
+                let compared = if converts { self.ordered(column) } else { unconverted(column) };
                 sql.push("(").push(&compared).push(&format!(" {operator} "));
                 match converts {
                     true => sql.bind(crate::Bind::Bytes(value.content().map(<[u8]>::to_vec))),
@@ -130,11 +140,13 @@ impl Scan<'_> {
         kind.is_national() || kind.is_text() && !ORDERED_CHARACTER_SETS.contains(&self.character_set)
     }
 
-    fn ordered(&self, column: &Column, name: &str) -> String {
-        if self.needs_conversion(column) {
-            format!("UTL_I18N.STRING_TO_RAW({name}, 'AL32UTF8')")
-        } else {
-            name.to_owned()
-        }
+    fn ordered(&self, column: &Column) -> String {
+        let value = unconverted(column);
+        if self.needs_conversion(column) { format!("UTL_I18N.STRING_TO_RAW({value}, 'AL32UTF8')") } else { value }
     }
+}
+
+/// The column as keys compare it. Oracle orders rowids by address, which is not the order of their text.
+fn unconverted(column: &Column) -> String {
+    if column.column_type.is_rowid() { values::selected(column) } else { quoted(&column.name) }
 }

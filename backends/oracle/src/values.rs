@@ -174,6 +174,8 @@ fn time_text(time: Timestamp, with_fraction: bool) -> String {
 pub(crate) fn selected(column: &Column) -> String {
     let name = quoted(&column.name);
     match column.column_type.kind {
+        _ if column.column_type == ColumnType::ROWID => format!("ROWIDTOCHAR({name})"),
+        _ if column.column_type == ColumnType::UROWID => format!("CAST({name} AS VARCHAR2(4000))"),
         DataType::Number | DataType::DecimalFloat => format!("TO_CHAR({name}, 'TM9')"),
         DataType::BinaryFloat | DataType::BinaryDouble | DataType::YearToMonth | DataType::DayToSecond => {
             format!("TO_CHAR({name})")

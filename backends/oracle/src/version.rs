@@ -18,6 +18,11 @@ impl Version {
         self >= Self { major: 19, minor: 10 }
     }
 
+    /// Whether `ALL_TABLES` has the column `EXTERNAL`.
+    pub fn marks_external_tables(self) -> bool {
+        (self.major, self.minor) >= (12, 2)
+    }
+
     /// A column's own collation, and `ALL_TAB_COLS.COLLATION`, came with 12.2.
     pub fn has_collations(self) -> bool {
         self >= Self { major: 12, minor: 2 }

@@ -19,7 +19,7 @@ use crate::errors::to_error;
 use crate::file::{TargetFile, needs_migration};
 use crate::statements::Statements;
 use crate::write_lock::{WriteGuard, WriteLock};
-use crate::{migration, row_sets, schema};
+use crate::{migration, row_sets, schema, unlogged};
 
 pub struct SqliteConnector {
     path: PathBuf,
@@ -188,7 +188,8 @@ impl SchemaChanges for SqliteTarget<'_> {
 
     fn ensure_table(&mut self, previous: Option<&PreviousTable>, table: &Table) -> Result<()> {
         self.statements.forget();
-        schema::ensure(self.sql, previous, table)
+        schema::ensure(self.sql, previous, table)?;
+        previous.map_or(Ok(()), |previous| unlogged::follow(self.sql, &previous.schema, table))
     }
 
     fn drop_table(&mut self, table: &Table) -> Result<()> {

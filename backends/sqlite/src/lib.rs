@@ -8,6 +8,7 @@ mod number;
 mod row_sets;
 mod schema;
 mod statements;
+mod unlogged;
 mod write_lock;
 
 pub use connection::SqliteConnector;

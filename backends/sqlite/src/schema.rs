@@ -145,8 +145,11 @@ fn check_exists(sql: &Connection, table: &Table) -> Result<()> {
     if exists(sql, &table.target)? {
         return Ok(());
     }
-    Err(Error::failed(format!("the target has lost its table {}", table.target))
-        .fix(format!("put it back, or to go on without its rows: {};", definition(table))))
+    Err(Error::failed(format!("the target has lost its table {}", table.target)).fix(format!(
+        "if it was renamed here ahead of the source, give the new name as its `target`; otherwise put it back, or \
+             to go on without its rows: {};",
+        definition(table)
+    )))
 }
 
 fn check_names_differ(schema: &TableSchema) -> Result<()> {
@@ -195,8 +198,11 @@ fn definition(table: &Table) -> String {
 }
 
 fn lost_column(table: &Table, column: &Column) -> Error {
-    Error::failed(format!("{} has lost its column {} at the target", table.target, column.name))
-        .fix(format!("put it back, or to go on without its values: {};", addition(table, column)))
+    Error::failed(format!("{} has lost its column {} at the target", table.target, column.name)).fix(format!(
+        "if the source will drop it too, list it in `exclude_columns` on this node; otherwise put it back, or to \
+             go on without its values: {};",
+        addition(table, column)
+    ))
 }
 
 fn add_missing<'a>(sql: &Connection, table: &Table, wanted: impl Iterator<Item = &'a Column>) -> Result<()> {
@@ -270,8 +276,7 @@ fn follow_ddl(sql: &Connection, previous: &PreviousTable, table: &Table) -> Resu
     if key_changes {
         remove_primary_key(sql, &table.target)?;
     }
-    follow_columns(sql, before, table)?;
-    pad_widened(sql, before, table)
+    follow_columns(sql, before, table)
 }
 
 /// SQLite can't alter a primary key, so the rows move to a table without one. A unique index takes its place.
@@ -322,22 +327,4 @@ fn follow_columns(sql: &Connection, before: &TableSchema, table: &Table) -> Resu
             error.within(format!("cannot drop {}", old.name)).fix("drop the index, view or trigger that uses it")
         })
     })
-}
-
-/// Oracle pads the values of a CHAR that grows, or that was a VARCHAR2, and sends no change for it.
-fn pad_widened(sql: &Connection, before: &TableSchema, table: &Table) -> Result<()> {
-    for column in &table.schema.columns {
-        let is_padded = matches!(column.column_type.kind, DataType::Char | DataType::NChar);
-        if !is_padded || before.column(column.id).is_none_or(|old| old.column_type == column.column_type) {
-            continue;
-        }
-        let (name, size) = (quoted(&column.name), column.column_type.size.unwrap_or(1).min(2000));
-        let in_bytes = column.column_type.kind == DataType::Char && !column.column_type.in_characters;
-        let length = format!("{}({name})", if in_bytes { "octet_length" } else { "length" });
-        let padding = format!("printf('%*s', {size} - {length}, '')");
-        // Another stream's rows may hold numbers here.
-        let is_short = format!("typeof({name}) = 'text' AND {length} < {size}");
-        run(sql, &format!("UPDATE {} SET {name} = {name} || {padding} WHERE {is_short}", sql_name(&table.target)))?;
-    }
-    Ok(())
 }

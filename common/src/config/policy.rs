@@ -109,6 +109,11 @@ impl Policy {
         own == name || own.split_once('@').is_some_and(|(whole, _)| whole == name)
     }
 
+    /// How the names begin of the scratch tables that every wildcard leaves out.
+    pub fn scratch_prefixes() -> impl Iterator<Item = &'static str> {
+        SCRATCH_PREFIXES.split_ascii_whitespace()
+    }
+
     /// A table's own rule wins over a wildcard, and an earlier wildcard over a later one.
     pub fn rule_for(&self, table: &TableName) -> Option<&TableRule> {
         self.tables.iter().filter(|rule| rule.pattern.matches(table)).min_by_key(|rule| rule.pattern.is_wildcard())
@@ -119,7 +124,7 @@ impl Policy {
     /// A destination goes by [`Self::rule_for`], so that a new exclusion doesn't hold the changes that are on their way.
     pub fn capturing_rule(&self, table: &TableName) -> Option<&TableRule> {
         let is_left_out = || {
-            SCRATCH_PREFIXES.split_ascii_whitespace().any(|prefix| table.name.starts_with(prefix))
+            Self::scratch_prefixes().any(|prefix| table.name.starts_with(prefix))
                 || self.exclude_tables.iter().any(|pattern| pattern.matches(table))
         };
         self.rule_for(table).filter(|rule| !rule.pattern.is_wildcard() || !is_left_out())

@@ -53,7 +53,13 @@ static LAYOUT: LazyLock<Layout> = LazyLock::new(|| {
         is_identity: false,
     });
     let (name, columns) = (TableName::new("APP", "T"), columns.collect());
-    Layout::from_catalog(CatalogTable { name, columns, key: vec![], is_index_organized: false })
+    Layout::from_catalog(CatalogTable {
+        name,
+        columns,
+        key: vec![],
+        key_names: Default::default(),
+        is_index_organized: false,
+    })
 });
 
 static DECODERS: LazyLock<[Decoder; 2]> = LazyLock::new(|| {

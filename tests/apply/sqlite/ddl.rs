@@ -98,3 +98,21 @@ fn an_edited_target_holds_the_stream_while_the_rows_lie_in_the_old_one() {
     node.settle();
     assert_eq!(node.target.stored("SELECT ID FROM APP.NEW"), ["1", "2"]);
 }
+
+#[test]
+fn a_wider_char_pads_the_streams_own_rows_whatever_their_bytes_at_the_source() {
+    let mut node = Node::<Sqlite>::start(&format!("{EVERY_TABLE}\nrows = {{ SITE = ['a'] }}"));
+    let row = change(Op::Insert, &[], &[text(0, "éé"), text(1, "a ")]);
+    node.apply(&[table_t(&["CODE CHAR(2)", "SITE CHAR(2)"], &[0]), transaction(1, [row])]);
+    node.execute("INSERT INTO APP.T VALUES ('x ', 'b ')");
+    node.apply(&[table_t(&["CODE CHAR(4)", "SITE CHAR(3)"], &[0])]);
+    assert_eq!(node.target.stored("SELECT * FROM APP.T ORDER BY SITE"), ["'éé  ' 'a  '", "'x ' 'b '"]);
+}
+
+#[test]
+fn a_new_column_that_the_target_had_first_gets_the_sources_values() {
+    let mut node = Node::<Sqlite>::after(&[table_t(&PLAIN, &[0])]);
+    node.execute("ALTER TABLE APP.T ADD A NOT NULL DEFAULT 1; ALTER TABLE APP.T ADD B DEFAULT 2");
+    node.apply(&[transaction(1, [insert(1, "a")]), table_t(&[PLAIN[0], PLAIN[1], "A NUMBER", "B NUMBER"], &[0])]);
+    assert_eq!(node.target.stored("SELECT A, B FROM APP.T"), ["1 NULL"]);
+}

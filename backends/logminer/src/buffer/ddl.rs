@@ -70,6 +70,10 @@ fn resolve(tables: &TableRegistry, row: &RedoRow, scope: Scope, ddl: Ddl) -> Vec
             let is_needless = matches!(ddl, Ddl::Doubt { .. }) && tables.named(&table.owner, &table.name).is_none();
             if is_needless { Vec::new() } else { vec![(table, ddl)] }
         }
+        Scope::Index(index) => {
+            let keyed = tables.captured().filter(|table| table.layout.may_rest_on(&index));
+            keyed.map(|table| (table.layout.name.clone(), ddl.clone())).collect()
+        }
         _ => {
             // A table without object ids, as in an export, may be partitioned.
             let is_partitioned = |table: &Table| table.object_ids.len() != 1;

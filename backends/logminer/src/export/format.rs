@@ -5,7 +5,7 @@ use std::path::Path;
 
 use redoferry_common::config::read_text_up_to;
 use redoferry_common::{ColumnType, DataType, Error, Result, TableName, TableSchema, Timestamp, Xid};
-use redoferry_oracle::catalog::{CatalogColumn, CatalogTable};
+use redoferry_oracle::catalog::{CatalogColumn, CatalogTable, KeyNames};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -28,6 +28,11 @@ pub(crate) struct TableEntry {
     name: String,
     columns: Vec<ColumnEntry>,
     key: Option<Vec<String>>,
+    /// The names under which DDL may drop the key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    key_constraint: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    key_index: Option<String>,
     #[serde(default)]
     object_ids: Vec<u64>,
     #[serde(default)]
@@ -65,6 +70,7 @@ struct Versioned {
 impl TableEntry {
     pub(crate) fn of(table: &Table) -> Self {
         let layout = &table.layout;
+        let names = if layout.key.is_empty() { KeyNames::default() } else { layout.key_state.names.clone() };
         let column = |(_, it): &(u16, CatalogColumn)| ColumnEntry {
             name: it.name.clone(),
             declared: if it.column_type.kind == DataType::Unsupported {
@@ -80,6 +86,8 @@ impl TableEntry {
             name: layout.name.name.clone(),
             columns: layout.columns.iter().map(column).collect(),
             key: Some(layout.key.iter().filter_map(|id| layout.column(*id)).map(|it| it.name.clone()).collect()),
+            key_constraint: names.constraint,
+            key_index: names.index.map(|index| index.name),
             object_ids: table.object_ids.clone(),
             index_organized: layout.is_index_organized,
         }
@@ -109,7 +117,9 @@ impl TableEntry {
             type_name: entry.declared,
         };
         let columns = self.columns.into_iter().zip(1..).map(column).collect();
-        let table = CatalogTable { name, columns, key, is_index_organized: self.index_organized };
+        let index = self.key_index.map(|index| TableName::new(&name.owner, index));
+        let key_names = KeyNames { constraint: self.key_constraint, index };
+        let table = CatalogTable { name, columns, key, key_names, is_index_organized: self.index_organized };
         Ok(Table::new(Layout::from_catalog(table), self.object_ids, 0))
     }
 }

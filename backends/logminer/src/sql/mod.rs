@@ -6,7 +6,9 @@ mod scanner;
 mod statement;
 #[cfg(test)]
 mod tests;
+mod time_mask;
 
 pub use redoferry_capture::source::RowOp;
 pub use scanner::Parsed;
 pub use statement::{ColumnValues, Literal, Statement, parse, parse_with_bare_quotes};
+pub(crate) use time_mask::read_time;

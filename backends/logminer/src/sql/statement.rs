@@ -208,6 +208,7 @@ fn call<'a>(input: &mut Scanner<'a>) -> Parsed<Literal<'a>> {
         () if is("to_date") => arguments(input).map(|(text, mask)| Literal::Date(text, mask))?,
         () if is("to_timestamp") => arguments(input).map(|(text, mask)| Literal::Timestamp(text, mask))?,
         () if is("hextoraw") => Literal::Hex(arguments(input)?.0),
+        () if is("chartorowid") => Literal::Text(arguments(input)?.0),
         () if is("to_timestamp_tz") || is("to_timestamp_itz") => {
             arguments(input).map(|(text, mask)| Literal::Zoned(text, mask))?
         }
@@ -250,7 +251,7 @@ fn arguments<'a>(input: &mut Scanner<'a>) -> Parsed<(Cow<'a, str>, Option<Cow<'a
     Ok((first, second))
 }
 
-fn unistr(mut text: &str) -> Parsed<Vec<u16>> {
+pub(super) fn unistr(mut text: &str) -> Parsed<Vec<u16>> {
     let mut units = Vec::with_capacity(text.len());
     while let Some((plain, escaped)) = text.split_once('\\') {
         units.extend(plain.encode_utf16());

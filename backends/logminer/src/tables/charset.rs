@@ -76,6 +76,19 @@ impl CharacterSet {
         ))
     }
 
+    /// The bytes that a text takes. `None` if this character set may lack one of its characters.
+    pub(crate) fn byte_length(&self, text: &str) -> Option<usize> {
+        match self.0.as_str() {
+            _ if text.is_ascii() || self.is_utf8() => Some(text.len()),
+            // This set stores each half of a surrogate pair in three bytes.
+            "UTF8" => Some(text.chars().map(|it| if it.len_utf16() == 2 { 6 } else { it.len_utf8() }).sum()),
+            _ => {
+                let (bytes, ..) = self.encoding()?.encode(text);
+                (self.decode(&bytes)? == text).then_some(bytes.len())
+            }
+        }
+    }
+
     /// `None` if the bytes are not text in this character set, or if Oracle's conversion of them is unknown.
     pub fn decode<'a>(&self, bytes: &'a [u8]) -> Option<Cow<'a, str>> {
         let name = self.0.as_str();

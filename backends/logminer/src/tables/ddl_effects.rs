@@ -1,12 +1,11 @@
 //! Follows committed DDL: how it changes a table's layout, and what the streams must be told.
 
-use redoferry_common::{Cell, ColumnType, DataType, TableId, TableName, Value};
+use redoferry_common::{Cell, TableId, TableName};
 use serde::{Deserialize, Serialize};
 
-use super::decode::is_time;
-use super::{Layout, Table, TableRegistry};
+use super::{Layout, Table, TableRegistry, unlogged};
 use crate::sql::Parsed;
-use crate::sql::ddl::{Alteration, ColumnDefault, ColumnDefinition, Ddl};
+use crate::sql::ddl::{Alteration, ColumnDefault, ColumnDefinition, Ddl, KeyChange, KeyReference};
 
 /// A DDL statement that waits for its commit.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -80,9 +79,7 @@ pub(crate) fn follow_ddl(
         (_, Ddl::Opaque { what }) if known.is_some() || is_wanted(&row.table) => doubted(&row.table, &what),
         (Some(_), Ddl::Doubt { what }) => doubted(&row.table, &what),
         (Some(_), Ddl::MayEmpty { statement }) => vec![DdlEffect::MayBeEmptied { table: row.table, statement }],
-        (Some(id), Ddl::Alter(parts)) if is_in_catalog => {
-            row_changes(None, &tables.get(id).layout, id, &parts).unwrap_or_else(|cause| doubted(&row.table, &cause))
-        }
+        (Some(id), Ddl::Alter(parts)) if is_in_catalog => row_effects(tables, id, None, &tables.get(id).layout, &parts),
         // The catalog already showed this table, under a name that the table got later.
         (_, Ddl::Create { .. })
             if tables.with_object_id(row.object_id).is_some_and(|id| scn <= tables.get(id).known_from_scn) =>
@@ -119,6 +116,10 @@ pub(crate) fn follow_ddl(
             table.needs_check = true;
             Vec::new()
         }),
+        (Some(id), Ddl::Index(index, change)) => {
+            let part = Alteration::Key(KeyReference::Index(index), change);
+            alter(tables, id, &[part], scn).unwrap_or_else(|cause| doubted(&row.table, &cause))
+        }
         (Some(id), Ddl::Alter(parts)) => {
             alter(tables, id, &parts, scn).unwrap_or_else(|cause| doubted(&row.table, &cause))
         }
@@ -129,14 +130,26 @@ fn alter(tables: &mut TableRegistry, id: TableId, parts: &[Alteration], scn: u64
     let before = &tables.get(id).layout;
     let mut layout = before.clone();
     parts.iter().try_for_each(|part| layout.alter(part))?;
-    let fills = row_changes(Some(before), &layout, id, parts)?;
-    Ok(set_layout(tables, id, layout, scn).into_iter().chain(fills).collect())
+    let is_drop_by_name = |part: &Alteration| {
+        matches!(part, Alteration::Key(KeyReference::Constraint(_), KeyChange::Drop | KeyChange::Disable))
+    };
+    if layout.has_nameless_key() && parts.iter().any(is_drop_by_name) {
+        tracing::warn!(
+            "a constraint of {} was dropped or disabled, and the name of its key is not known. If that was the key, \
+             live capture learns it from the catalog; for an export, give `key_constraint` in tables.json",
+            layout.name
+        );
+    }
+    // The layout follows the DDL even if the rows are in doubt, so that later redo can be read.
+    let on_rows = row_effects(tables, id, Some(before), &layout, parts);
+    Ok(set_layout(tables, id, layout, scn).into_iter().chain(on_rows).collect())
 }
 
 fn set_layout(tables: &mut TableRegistry, id: TableId, layout: Layout, scn: u64) -> Option<DdlEffect> {
     tables.edit(id, |table| {
         table.needs_check = true;
-        if table.layout == layout {
+        if table.layout.differs_only_in_key_names(&layout) {
+            table.layout = layout;
             return None;
         }
         table.earlier = Some((scn, std::mem::replace(&mut table.layout, layout.clone())));
@@ -153,8 +166,9 @@ pub(crate) fn confirm_layout(tables: &mut TableRegistry, id: TableId, mut from_c
         }
         table.needs_check = false;
         from_catalog.take_ids_from(&table.layout);
-        (std::mem::replace(&mut table.layout, from_catalog.clone()) != from_catalog)
-            .then_some(DdlEffect::Altered(id, from_catalog))
+        from_catalog.keep_disabled_key_of(&table.layout);
+        let before = std::mem::replace(&mut table.layout, from_catalog.clone());
+        (!before.differs_only_in_key_names(&from_catalog)).then_some(DdlEffect::Altered(id, from_catalog))
     })
 }
 
@@ -166,72 +180,17 @@ fn without_default(part: &Alteration) -> Alteration {
     }
 }
 
-/// What ALTER TABLE does to the existing rows, for which Oracle writes no redo. `before` is the old layout, if known.
-fn row_changes(before: Option<&Layout>, layout: &Layout, id: TableId, parts: &[Alteration]) -> Parsed<Vec<DdlEffect>> {
-    let mut cells = Vec::new();
-    for part in parts {
-        let (Alteration::Add(column) | Alteration::Modify(column)) = part else { continue };
-        let Some(column_type) = column.column_type.filter(|_| !column.is_virtual) else { continue };
-        let name = &column.name;
-        if matches!(part, Alteration::Modify(_)) {
-            let old = before.and_then(|before| before.column(before.id_of(name)?));
-            let is_stored = old.is_none_or(|old| old.stored_at.is_some());
-            if is_stored && converts_values(old.map(|old| old.column_type), column_type) {
-                let cause =
-                    format!("ALTER TABLE padded or converted the values of {name} without writing them to redo");
-                return Err(cause);
-            }
-        } else if let Some(column_id) = layout.id_of(name) {
-            let value = default_value(&column.default, column_type)
-                .ok_or_else(|| format!("its new column {name} has a default that only the database can compute"))?;
-            cells.extend((!value.is_null()).then(|| Cell::new(column_id, value)));
-        }
-    }
-    Ok(Vec::from_iter((!cells.is_empty()).then_some(DdlEffect::DefaultFilled(id, cells))))
-}
-
-/// Whether a change of type may alter values. Oracle allows other changes only if they keep every value.
-fn converts_values(old: Option<ColumnType>, new: ColumnType) -> bool {
-    match (old, new.kind) {
-        (None, DataType::Char | DataType::NChar) => new.size != Some(1),
-        (None, kind) => matches!(kind, DataType::Date | DataType::TimestampLocal),
-        (Some(old), DataType::Char | DataType::NChar) => old.kind.is_text() && old != new,
-        (Some(ColumnType { kind: DataType::Date, .. }), DataType::Timestamp) => false,
-        (Some(old), kind) => is_time(old.kind) && is_time(kind) && old.kind != kind,
-    }
-}
-
-/// The value of a default. `None` if it depends on the session or the time, or if Oracle would round or convert it.
-fn default_value(default: &ColumnDefault, column_type: ColumnType) -> Option<Value> {
-    let kind = column_type.kind;
-    let is_numeric = matches!(kind, DataType::Number | DataType::BinaryFloat | DataType::BinaryDouble);
-    let is_plain_integer = |text: &str| text.parse::<i64>().is_ok_and(|number| number.to_string() == text);
-    match default {
-        ColumnDefault::Null => Some(Value::Null),
-        ColumnDefault::Text(text) if text.is_empty() => Some(Value::Null),
-        // The suffixes `f` and `d` make a literal binary floating point, which rounds it.
-        ColumnDefault::Number(text) | ColumnDefault::Text(text)
-            if is_numeric && !text.ends_with(['f', 'F', 'd', 'D']) =>
-        {
-            Value::parse(kind, text).filter(|value| match (value, column_type.scale) {
-                (Value::Number { scale, .. }, Some(most)) => i32::from(*scale) <= most,
-                (Value::WideNumber(_), Some(_)) => false,
-                _ => true,
-            })
-        }
-        ColumnDefault::Number(text) if !is_plain_integer(text) => None,
-        ColumnDefault::Number(text) | ColumnDefault::Text(text) if matches!(kind, DataType::Char | DataType::NChar) => {
-            let width = column_type.size.unwrap_or(1).min(2000) as usize;
-            text.is_ascii().then(|| Value::text(format!("{text:width$}")))
-        }
-        ColumnDefault::Number(text) | ColumnDefault::Text(text) if kind.is_text() && kind != DataType::Xml => {
-            Some(Value::text(text.as_str()))
-        }
-        ColumnDefault::EmptyLob if kind.is_lob() => Some(kind.empty_value()),
-        ColumnDefault::Date(day) if matches!(kind, DataType::Date | DataType::Timestamp) => {
-            Value::parse(kind, &format!("{day} 00:00:00"))
-        }
-        ColumnDefault::YearToMonth(text) if kind == DataType::YearToMonth => Value::parse(kind, text),
-        _ => None,
+/// What ALTER TABLE does to the existing rows. `before` is the old layout, if it is known.
+fn row_effects(
+    tables: &TableRegistry,
+    id: TableId,
+    before: Option<&Layout>,
+    layout: &Layout,
+    parts: &[Alteration],
+) -> Vec<DdlEffect> {
+    match unlogged::filled_cells(before, layout, parts, &tables.encodings().character_set) {
+        Ok(cells) if cells.is_empty() => Vec::new(),
+        Ok(cells) => vec![DdlEffect::DefaultFilled(id, cells)],
+        Err(cause) => vec![DdlEffect::Doubted { table: layout.name.clone(), cause }],
     }
 }

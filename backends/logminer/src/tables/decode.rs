@@ -9,7 +9,7 @@ use redoferry_common::{Cell, ColumnType, DataType, Value};
 use super::charset::{CharacterSet, Encodings};
 use super::layout::{Layout, is_user_column};
 use super::stored;
-use crate::sql::{ColumnValues, Literal, Parsed};
+use crate::sql::{ColumnValues, Literal, Parsed, read_time};
 
 /// LogMiner may show only part of a LONG above this length.
 const WHOLE_LONG_BYTES_MAX: usize = 1000;
@@ -192,6 +192,7 @@ impl Decoder {
                 Some(bytes) if kind == DataType::Blob && form == ValueForm::Literal => Some(Value::Bytes(bytes.into())),
                 Some(_) if kind.is_lob() || kind == DataType::Xml => return Ok(None),
                 Some(bytes) if bytes.is_empty() => Some(Value::Null),
+                Some(bytes) if column.column_type.is_rowid() => return Ok(stored::rowid(&bytes)),
                 Some(bytes) if kind == DataType::TimestampZoned => {
                     return Ok(stored::decode(kind, &bytes, &self.encodings));
                 }
@@ -200,7 +201,7 @@ impl Decoder {
             Literal::Date(text, mask) | Literal::Timestamp(text, mask) | Literal::Zoned(text, mask)
                 if is_time(kind) =>
             {
-                with_year_first(text, mask.as_deref()).and_then(|text| Value::parse(kind, &text))
+                time_value(column.column_type, &text, mask.as_deref())
             }
             Literal::YearToMonth(text) if kind == DataType::YearToMonth => Value::parse(kind, &text),
             Literal::DayToSecond(text) if kind == DataType::DayToSecond => Value::parse(kind, &text),
@@ -258,18 +259,14 @@ pub fn bytes_of(text: &str) -> Option<Vec<u8>> {
     if text.len() % 2 == 1 { hex::decode(format!("0{text}")) } else { hex::decode(text) }.ok()
 }
 
-/// Rewrites a time so that the year comes first. `None` if the mask loses the century.
-fn with_year_first<'a>(text: Cow<'a, str>, mask: Option<&str>) -> Option<Cow<'a, str>> {
-    let Some(mask) = mask.filter(|mask| !mask.trim_start_matches('S').starts_with("YYYY-MM-DD HH24:MI:SS")) else {
-        return Some(text);
-    };
-    let mask = mask.to_ascii_uppercase();
-    let ((date_mask, time_mask), (date, time)) = (mask.split_once(' ')?, text.trim_start().split_once(' ')?);
-    let separators = ['-', '/', '.'];
-    let field = |name| {
-        date_mask.split(separators).zip(date.split(separators)).find(|(it, _)| *it == name).map(|(_, digits)| digits)
-    };
-    time_mask
-        .starts_with("HH24:MI:SS")
-        .then_some(format!("{}-{}-{} {time}", field("YYYY")?, field("MM")?, field("DD")?).into())
+/// Reads a time of redo. `None` if its mask loses the century, the time of day or digits that the column keeps.
+fn time_value(column_type: ColumnType, text: &str, mask: Option<&str>) -> Option<Value> {
+    let kind = column_type.kind;
+    let Some(mask) = mask else { return Value::parse(kind, text) };
+    let is_usual = mask.trim_start_matches('S').starts_with("YYYY-MM-DD HH24:MI:SS");
+    is_usual.then(|| Value::parse(kind, text)).flatten().or_else(|| {
+        let digits = if kind == DataType::Date { 0 } else { column_type.size.unwrap_or(6) };
+        let time = read_time(text, mask).filter(|time| time.has_clock && time.fraction_digits >= digits)?;
+        Value::parse(kind, &format!("{} {}", time.local, time.zone))
+    })
 }

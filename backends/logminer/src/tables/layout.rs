@@ -3,9 +3,10 @@
 use redoferry_capture::source::{SourceTable, TableView};
 use redoferry_common::config::TableRule;
 use redoferry_common::{Column, ColumnType, DataType, Error, LogPosition, Result, TableId, TableName, TableSchema};
-use redoferry_oracle::catalog::{CatalogColumn, CatalogTable};
+use redoferry_oracle::catalog::{CatalogColumn, CatalogTable, KeyNames};
 use serde::{Deserialize, Serialize};
 
+use super::keys::KeyState;
 use crate::sql::Parsed;
 use crate::sql::ddl::{Alteration, ColumnDefault, ColumnDefinition};
 
@@ -15,6 +16,8 @@ pub struct Layout {
     /// The columns, each with its [`Column::id`].
     pub columns: Vec<(u16, CatalogColumn)>,
     pub key: Vec<u16>,
+    #[serde(default)]
+    pub(crate) key_state: Box<KeyState>,
     pub is_index_organized: bool,
     /// From this stored place on, Oracle may have inserted a hidden column that only the catalog shows.
     pub uncertain_from_place: Option<u16>,
@@ -27,7 +30,8 @@ pub(super) fn is_user_column(column: &CatalogColumn) -> bool {
 
 impl Layout {
     pub fn empty(name: TableName, is_index_organized: bool) -> Self {
-        Self { name, columns: Vec::new(), key: Vec::new(), is_index_organized, uncertain_from_place: None, next_id: 0 }
+        let (columns, key, key_state) = Default::default();
+        Self { name, columns, key, key_state, is_index_organized, uncertain_from_place: None, next_id: 0 }
     }
 
     pub fn from_catalog(table: CatalogTable) -> Self {
@@ -35,12 +39,36 @@ impl Layout {
         layout.columns = (0..=u16::MAX).zip(table.columns).collect();
         layout.next_id = layout.columns.len() as u16;
         layout.key = table.key.iter().filter_map(|name| layout.id_of(name)).collect();
+        layout.key_state.names = table.key_names;
         layout
+    }
+
+    /// The catalog doesn't show a disabled key, so that is taken from the layout that followed the DDL.
+    pub(super) fn keep_disabled_key_of(&mut self, older: &Self) {
+        if self.key.is_empty() && older.key.is_empty() {
+            self.key_state = older.key_state.clone();
+        }
+    }
+
+    /// Whether the two are the same to streams and decoders.
+    pub(super) fn differs_only_in_key_names(&self, other: &Self) -> bool {
+        *self == Self { key_state: self.key_state.clone(), ..other.clone() }
+    }
+
+    /// Whether DDL can drop the key under a name that is not known.
+    pub(super) fn has_nameless_key(&self) -> bool {
+        !self.key.is_empty() && self.key_state.names == KeyNames::default()
+    }
+
+    /// Whether this index is, or may be, what makes the key unique.
+    pub(crate) fn may_rest_on(&self, index: &TableName) -> bool {
+        self.key_state.has_index(index) || self.has_nameless_key() && index.owner == self.name.owner
     }
 
     /// Reuses the ids of the older layout's columns of the same name, so that a destination sees the same columns.
     pub(super) fn take_ids_from(&mut self, older: &Self) {
-        let key_names: Vec<_> = self.key.iter().filter_map(|id| self.column(*id)).map(|it| it.name.clone()).collect();
+        let names = |ids: &[u16]| Vec::from_iter(ids.iter().filter_map(|id| Some(self.column(*id)?.name.clone())));
+        let (key, disabled) = (names(&self.key), names(&self.key_state.disabled));
         self.next_id = older.next_id;
         for (id, column) in &mut self.columns {
             *id = older.id_of(&column.name).unwrap_or_else(|| {
@@ -48,7 +76,8 @@ impl Layout {
                 self.next_id.wrapping_sub(1)
             });
         }
-        self.key = key_names.iter().filter_map(|name| self.id_of(name)).collect();
+        self.key = key.iter().filter_map(|name| self.id_of(name)).collect();
+        self.key_state.disabled = disabled.iter().filter_map(|name| self.id_of(name)).collect();
     }
 
     pub(crate) fn id_of(&self, name: &str) -> Option<u16> {
@@ -67,8 +96,12 @@ impl Layout {
     /// Whether both layouts have the same column names and data types, which is all that decoding depends on.
     pub(crate) fn agrees_with(&self, other: &Self) -> bool {
         fn outline(layout: &Layout) -> Vec<(&str, DataType)> {
-            let mut columns: Vec<_> =
-                layout.user_columns().map(|(_, it)| (it.name.as_str(), it.column_type.kind)).collect();
+            // A layout that an earlier release saved has its rowid columns as unsupported.
+            let kind = |it: &CatalogColumn| match it.type_name.as_str() {
+                "ROWID" | "UROWID" if it.column_type.kind == DataType::Unsupported => DataType::Varchar,
+                _ => it.column_type.kind,
+            };
+            let mut columns: Vec<_> = layout.user_columns().map(|(_, it)| (it.name.as_str(), kind(it))).collect();
             columns.sort_by_key(|(name, _)| *name);
             columns
         }
@@ -132,9 +165,8 @@ impl Layout {
                 let at = place(column)?;
                 let (id, column) = &mut self.columns[at];
                 (column.name, column.is_system) = (format!("SYS_C{id:05}_UNUSED$"), true);
-                if self.key.contains(id) {
-                    self.key.clear();
-                }
+                let id = *id;
+                self.forget_key_with(id);
             }
             Alteration::DropUnused => {
                 let is_unused = |column: &CatalogColumn| column.is_system && column.name.starts_with("SYS_C");
@@ -150,9 +182,22 @@ impl Layout {
                 let places = names.iter().map(|name| place(name)).collect::<Parsed<Vec<_>>>()?;
                 places.iter().for_each(|at| self.columns[*at].1.nullable = false);
                 self.key = places.iter().map(|at| self.columns[*at].0).collect();
+                *self.key_state = KeyState::default();
+            }
+            Alteration::KeyName(name) => self.key_state.names.constraint = Some(name.clone()),
+            Alteration::Key(reference, change) => {
+                let id_of = |name: &str| self.columns.iter().find(|(_, it)| it.name == name).map(|(id, _)| *id);
+                self.key_state.follow(&mut self.key, reference, change, id_of);
             }
         }
         Ok(())
+    }
+
+    /// Oracle drops a key together with any of its columns.
+    fn forget_key_with(&mut self, id: u16) {
+        if self.key.contains(&id) || self.key_state.disabled.contains(&id) {
+            (self.key, self.key_state) = Default::default();
+        }
     }
 
     fn next_place(&self) -> u16 {
@@ -194,9 +239,7 @@ impl Layout {
 
     fn remove(&mut self, at: usize) {
         let (id, removed) = self.columns.remove(at);
-        if self.key.contains(&id) {
-            self.key.clear();
-        }
+        self.forget_key_with(id);
         let Some(freed) = removed.stored_at else { return };
         let places = self.columns.iter_mut().filter_map(|(_, column)| column.stored_at.as_mut());
         places.chain(&mut self.uncertain_from_place).filter(|place| **place > freed).for_each(|place| *place -= 1);

@@ -4,9 +4,11 @@ mod charset;
 mod ddl_effects;
 mod decode;
 mod former_names;
+mod keys;
 mod layout;
 mod registry;
 mod stored;
+mod unlogged;
 
 pub use charset::{CharacterSet, Encodings};
 pub(crate) use ddl_effects::{DdlEffect, DdlRow, confirm_layout, follow_ddl};

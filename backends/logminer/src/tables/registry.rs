@@ -93,6 +93,10 @@ impl TableRegistry {
         &self.config
     }
 
+    pub(super) fn encodings(&self) -> &Encodings {
+        &self.encodings
+    }
+
     pub(crate) fn get(&self, id: TableId) -> &Table {
         &self.all[&id]
     }

@@ -38,6 +38,21 @@ pub(super) fn decode(kind: DataType, bytes: &[u8], encodings: &Encodings) -> Opt
     value.filter(Value::is_valid)
 }
 
+/// A physical rowid holds an object, a file, a block and a slot, and its text gives each in base 64.
+///
+/// `None` for the other forms that a UROWID can have, which are then read from the table.
+pub(super) fn rowid(bytes: &[u8]) -> Option<Value> {
+    const DIGITS: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    let (object, rest) = bytes.split_first_chunk()?;
+    let (address, slot) = rest.split_first_chunk()?;
+    let (object, address) = (u32::from_be_bytes(*object), u32::from_be_bytes(*address));
+    let slot = u16::from_be_bytes(slot.try_into().ok()?);
+    let fields = [(object, 6), (address >> 22, 3), (address & 0x3F_FFFF, 6), (slot.into(), 3)];
+    let digits =
+        |(field, length): (u32, u32)| (0..length).rev().map(move |at| DIGITS[(field >> (6 * at)) as usize % 64]);
+    Some(Value::text(fields.into_iter().flat_map(digits).map(char::from).collect::<String>()))
+}
+
 fn biased(bytes: &[u8; 4]) -> i64 {
     i64::from(u32::from_be_bytes(*bytes)) - (1 << 31)
 }
@@ -78,6 +93,12 @@ fn timestamp(bytes: &[u8]) -> Option<Timestamp> {
 mod tests {
     use super::*;
     use crate::tables::CharacterSet;
+
+    #[test]
+    fn a_stored_rowid_gives_its_text() {
+        assert_eq!(rowid(&hex::decode("0001393601c001630002").unwrap()), Some(Value::text("AAATk2AAHAAAAFjAAC")));
+        assert_eq!(rowid(&[2; 13]), None);
+    }
 
     #[test]
     fn stored_bytes_give_exact_values() {

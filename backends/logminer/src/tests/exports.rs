@@ -124,7 +124,6 @@ fn ddl_that_changes_rows_unseen_is_never_passed_over() {
         "alter table t drop partition p1",
         "alter table other exchange partition p with table t",
         "alter table t add made date default sysdate",
-        "alter table t modify v char(20)",
         "alter table t drop column unknown",
         "rename t to u",
     ] {

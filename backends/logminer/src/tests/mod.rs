@@ -2,6 +2,7 @@
 
 mod catalog;
 mod ddl;
+mod exact;
 mod export_files;
 mod exports;
 mod histories;

@@ -1,11 +1,12 @@
 //! Parses the definitions of columns and constraints.
 
-use redoferry_common::{ColumnType, DataType};
+use redoferry_common::ColumnType;
 
 use super::default::column_default;
 use super::model::{Alteration, ColumnDefault, ColumnDefinition};
 use super::phrases::{COLUMN_PROPERTIES, CONSTRAINT_STATES, IDENTITY_OPTIONS, INDEX_PROPERTIES, TYPES};
 use super::tokens::Tokens;
+use super::types::built_in_type;
 use crate::sql::scanner::Parsed;
 
 /// Oracle's limit on the columns of a key.
@@ -34,7 +35,7 @@ pub(super) fn definitions(input: &mut Tokens, verb: Verb, parts: &mut Vec<Altera
         input.limit(parts.len())?;
         if !input.accept(",") {
             // The key is moved to the end, because it may be declared before its columns.
-            parts[first..].sort_by_key(|part| matches!(part, Alteration::PrimaryKey(_)));
+            parts[first..].sort_by_key(|part| matches!(part, Alteration::PrimaryKey(_) | Alteration::KeyName(_)));
             return input.expect(")");
         }
     }
@@ -68,13 +69,16 @@ fn definition(input: &mut Tokens, verb: Verb, parts: &mut Vec<Alteration>) -> Pa
     }
     // Several constraints may follow one ADD, with no commas between them.
     while input.sees("constraint|primary+key|unique|foreign+key|check") {
-        input.accept("constraint NAME");
+        let name = constraint_name(input);
         if input.accept("primary key") {
             let key = names(input)?;
             if key.len() > KEY_COLUMNS_MAX {
                 return input.expected(&format!("a key of at most {KEY_COLUMNS_MAX} columns"));
             }
-            parts.extend(constraint_holds(input).then_some(Alteration::PrimaryKey(key)));
+            if constraint_holds(input) {
+                parts.push(Alteration::PrimaryKey(key));
+                parts.extend(name.map(Alteration::KeyName));
+            }
             input.limit(parts.len())?;
         } else if input.accept("unique|check ()") || input.accept("foreign key () references NAME ()?") {
             constraint_holds(input);
@@ -85,9 +89,27 @@ fn definition(input: &mut Tokens, verb: Verb, parts: &mut Vec<Alteration>) -> Pa
     Ok(())
 }
 
+/// Parses `CONSTRAINT name`, if that comes next.
+pub(super) fn constraint_name(input: &mut Tokens) -> Option<String> {
+    (input.sees("constraint NAME") && input.accept("constraint")).then(|| input.qualified().ok())?.map(|(_, name)| name)
+}
+
 /// Parses a constraint's state. Returns whether every row must satisfy the constraint.
 pub(super) fn constraint_holds(input: &mut Tokens) -> bool {
-    let (mut holds, mut has_index) = (true, false);
+    let state = constraint_state(input);
+    !state.is_disabled && !state.is_unvalidated
+}
+
+/// Which of the words DISABLE, ENABLE and NOVALIDATE a constraint's state has.
+#[derive(Default)]
+pub(super) struct ConstraintState {
+    pub is_disabled: bool,
+    pub is_enabled: bool,
+    pub is_unvalidated: bool,
+}
+
+pub(super) fn constraint_state(input: &mut Tokens) -> ConstraintState {
+    let (mut state, mut has_index) = (ConstraintState::default(), false);
     loop {
         has_index |= input.sees("using index");
         // ENABLE and DISABLE also start clauses of their own.
@@ -96,13 +118,14 @@ pub(super) fn constraint_holds(input: &mut Tokens) -> bool {
             || input.sees(
                 "enable|disable validate|novalidate? constraint NAME check|unique|primary|foreign|not|references",
             );
-        if is_state && input.accept("disable|novalidate") {
-            holds = false;
-        } else if !(is_state && input.accept("enable")
-            || has_index && input.accept_listed(&[INDEX_PROPERTIES])
-            || accept_state(input))
-        {
-            return holds;
+        if is_state && input.accept("disable") {
+            state.is_disabled = true;
+        } else if is_state && input.accept("enable") {
+            state.is_enabled = true;
+        } else if is_state && input.accept("novalidate") {
+            state.is_unvalidated = true;
+        } else if !(has_index && input.accept_listed(&[INDEX_PROPERTIES]) || accept_state(input)) {
+            return state;
         }
     }
 }
@@ -128,15 +151,16 @@ fn column(input: &mut Tokens, verb: Verb, parts: &mut Vec<Alteration>) -> Parsed
     let start = *input;
     column.column_type = column_type(input, verb);
     let (mut is_key, mut has_source) = (false, column.column_type.is_some());
+    let mut key_name = None;
     loop {
-        input.accept("constraint NAME");
+        let name = constraint_name(input);
         if input.accept("not null") {
             column.nullable = constraint_holds(input).then_some(false);
         } else if input.accept("null") {
             column.nullable = Some(true);
             constraint_holds(input);
         } else if input.accept("primary key") {
-            is_key = constraint_holds(input);
+            (is_key, key_name) = (constraint_holds(input), name);
         } else if input.accept("unique|check+()") {
             constraint_holds(input);
         } else if input.accept("references NAME ()?") {
@@ -167,13 +191,14 @@ fn column(input: &mut Tokens, verb: Verb, parts: &mut Vec<Alteration>) -> Parsed
     let key = is_key.then(|| Alteration::PrimaryKey(vec![column.name.clone()]));
     parts.push(if verb == Verb::Add { Alteration::Add(column) } else { Alteration::Modify(column) });
     parts.extend(key);
+    parts.extend(key_name.filter(|_| is_key).map(Alteration::KeyName));
     Ok(())
 }
 
 fn column_type(input: &mut Tokens, verb: Verb) -> Option<ColumnType> {
     let start = *input;
-    if input.accept_listed(&[TYPES]) {
-        return Some(spelled_out(&start.words_before(input).to_ascii_uppercase().replace(" . ", ".")));
+    if let Some(built_in) = built_in_type(input) {
+        return Some(built_in);
     }
     let mut ahead = start;
     let is_property =
@@ -184,20 +209,4 @@ fn column_type(input: &mut Tokens, verb: Verb) -> Option<ColumnType> {
     // DBMS_METADATA quotes XMLTYPE. Any other name is a user-defined type, which cannot be replicated.
     let is_xml = matches!(start.words_before(input).as_str(), r#""XMLTYPE""# | r#""SYS" . "XMLTYPE""#);
     Some(ColumnType::parse(if is_xml { "XMLTYPE" } else { "" }))
-}
-
-/// Fills in a type's default sizes as the catalog does, so that the two can be compared.
-fn spelled_out(declared: &str) -> ColumnType {
-    let declared = declared.replace("NATIONAL CHARACTER", "NCHAR").replace("NATIONAL CHAR", "NCHAR");
-    let mut column_type = ColumnType::parse(&declared.replace("LONG VARCHAR", "LONG").replace("- ", "-"));
-    let usual = match column_type.kind {
-        DataType::Char | DataType::NChar => Some(1),
-        DataType::Timestamp | DataType::TimestampZoned | DataType::TimestampLocal => Some(6),
-        DataType::YearToMonth | DataType::DayToSecond => Some(2),
-        DataType::DecimalFloat => Some(if declared == "REAL" { 63 } else { 126 }),
-        _ => None,
-    };
-    column_type.size = column_type.size.or(usual);
-    column_type.scale = column_type.scale.or((column_type.kind == DataType::DayToSecond).then_some(6));
-    column_type
 }

@@ -7,7 +7,9 @@
 //! table that it could touch in doubt. `docs/internals/ddl.md` has the details.
 
 mod column;
+mod constant;
 mod default;
+mod interval;
 mod lexer;
 mod model;
 mod phrases;
@@ -16,7 +18,9 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod types;
 
+pub(crate) use constant::Constant;
 pub use lexer::are_alike;
-pub use model::{Alteration, ColumnDefault, ColumnDefinition, Ddl, Scope};
+pub use model::{Alteration, ColumnDefault, ColumnDefinition, Ddl, KeyChange, KeyReference, Scope};
 pub use statement::parse;

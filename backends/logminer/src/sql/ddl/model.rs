@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use redoferry_common::{ColumnType, TableName};
+use redoferry_common::{ColumnType, DataType, TableName, Value};
 use serde::{Deserialize, Serialize};
 
 /// The tables that a statement is about.
@@ -12,6 +12,8 @@ pub enum Scope {
     Table(TableName),
     /// One table, unless the table exists already.
     AbsentTable(TableName),
+    /// The table that has this index, given by owner and name.
+    Index(TableName),
     Owner(String),
     Partitioned,
     All,
@@ -23,6 +25,7 @@ impl Scope {
             Self::Table(own) | Self::AbsentTable(own) => {
                 own.name == table.name && (own.owner.is_empty() || own.owner == table.owner)
             }
+            Self::Index(index) => index.owner.is_empty() || index.owner == table.owner,
             Self::Owner(owner) => *owner == table.owner,
             Self::Partitioned | Self::All => true,
         }
@@ -33,6 +36,7 @@ impl Display for Scope {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Table(table) | Self::AbsentTable(table) => table.fmt(out),
+            Self::Index(index) => write!(out, "the table of {index}"),
             Self::Owner(owner) => write!(out, "the tables of {owner}"),
             Self::Partitioned => out.write_str("partitioned tables"),
             Self::All => out.write_str("all tables"),
@@ -57,6 +61,8 @@ pub enum Ddl {
     },
     /// The list is empty if no column changes. The catalog is checked afterwards in either case.
     Alter(Vec<Alteration>),
+    /// An index that may serve as the table's key is dropped or renamed.
+    Index(TableName, KeyChange),
     /// Rows move to new partitions, under new object ids.
     Repartition,
     /// Rows change or appear without redo, or the statement's effect is unknown.
@@ -111,6 +117,26 @@ pub enum Alteration {
     PrimaryKey(Vec<String>),
     /// Oracle adds or drops stored columns of its own.
     HiddenColumns,
+    /// The name of the primary key that the same statement adds.
+    KeyName(String),
+    Key(KeyReference, KeyChange),
+}
+
+/// How DDL names a constraint or an index, which may or may not be the table's key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum KeyReference {
+    Primary,
+    Unique(Vec<String>),
+    Constraint(String),
+    Index(TableName),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum KeyChange {
+    Drop,
+    Disable,
+    Enable,
+    Rename { to: String },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -131,7 +157,6 @@ pub enum ColumnDefault {
     Text(String),
     Computed,
     EmptyLob,
-    /// These two hold the text of the literal.
-    Date(String),
-    YearToMonth(String),
+    /// Any other constant, with the type of its expression.
+    Typed(DataType, Value),
 }

@@ -154,7 +154,6 @@ pub(super) const MAINTENANCE: &str = "
     modify lob|varray+NAME () ()?
     modify nested table NAME
     modify default attributes for+partition? for+()|LABEL?
-    rename constraint NAME to NAME
     rename partition|subpartition for+()|NAME to NAME
     rename lob () partition|subpartition? NAME to NAME
     drop supplemental log data () columns
@@ -172,6 +171,7 @@ pub(super) const MAINTENANCE: &str = "
 pub(super) const CONSTRAINT_CHANGES: &str = "
     enable|disable validate|novalidate? primary+key|unique+()|constraint+NAME
     modify primary+key|unique+()|constraint+NAME
+    rename constraint NAME to NAME
     drop unique+()|constraint+NAME";
 
 /// The beginnings of clauses that keep every row, though perhaps in a partition with a new object id.

@@ -3,7 +3,7 @@
 use redoferry_common::TableName;
 
 use super::lexer::Token;
-use super::model::{Ddl, Scope};
+use super::model::{Ddl, KeyChange, Scope};
 use super::phrases::{OBJECT_MODIFIERS, OBJECTS, STATEMENTS, VIEW_MAINTENANCE};
 use super::table;
 use super::tokens::Tokens;
@@ -33,6 +33,9 @@ struct Statement<'a> {
 impl Statement<'_> {
     /// Parses the statement. An error means that even the kind of statement, or its object, is unknown.
     fn read(&mut self) -> Parsed<Affected> {
+        if let Some((index, change)) = self.index_change() {
+            return Ok(vec![(Scope::Index(index.clone()), Ddl::Index(index, change))]);
+        }
         if self.is_harmless() {
             return Ok(Vec::new());
         }
@@ -80,6 +83,18 @@ impl Statement<'_> {
             () if input.accept("flashback table") => self.flashback(),
             () => input.expected("a known kind of statement"),
         }
+    }
+
+    /// Recognizes the statements that drop or rename an index, because a unique index may serve as a key.
+    fn index_change(&self) -> Option<(TableName, KeyChange)> {
+        let mut ahead = Statement { input: self.input, owner: self.owner };
+        let is_drop = ahead.input.is_at("drop");
+        let index = ahead.input.accept("drop|alter index if+exists?").then(|| ahead.name().ok())??;
+        if is_drop {
+            return Some((index, KeyChange::Drop));
+        }
+        let (_, to) = ahead.input.accept("rename to").then(|| ahead.input.qualified().ok())??;
+        Some((index, KeyChange::Rename { to }))
     }
 
     fn is_harmless(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Parses what follows the table's name in CREATE TABLE and ALTER TABLE.
 
 use super::column::{self, Verb};
-use super::model::{Alteration, Ddl};
+use super::model::{Alteration, Ddl, KeyChange, KeyReference};
 use super::phrases::{CONSTRAINT_CHANGES, MAINTENANCE, PARTITION_DETAILS, PROPERTIES, REPARTITIONS};
 use super::tokens::Tokens;
 use crate::sql::scanner::Parsed;
@@ -27,7 +27,7 @@ pub(super) fn create(input: &mut Tokens) -> Parsed<Option<Ddl>> {
             is_index_organized = true;
         } else if input.accept(ROW_ARCHIVAL) {
             parts.push(Alteration::HiddenColumns);
-        } else if !input.accept_listed(&[PROPERTIES]) && !constraint_change(input) {
+        } else if !input.accept_listed(&[PROPERTIES]) && !constraint_change(input, &mut parts) {
             break;
         }
     }
@@ -54,7 +54,7 @@ pub(super) fn alter(input: &mut Tokens, further: &str) -> Parsed<Ddl> {
         } else if is_column
             || !(input.accept_listed(&[PROPERTIES, MAINTENANCE, further])
                 || moves_rows && input.accept_listed(&[PARTITION_DETAILS])
-                || constraint_change(input))
+                || constraint_change(input, &mut parts))
         {
             if input.is_finished() {
                 break;
@@ -79,13 +79,33 @@ fn unlogged_change(input: &Tokens) -> Option<&'static str> {
     clauses.into_iter().find(|(pattern, _)| input.sees(pattern)).map(|(_, what)| what)
 }
 
-fn constraint_change(input: &mut Tokens) -> bool {
-    let is_found = input.accept_listed(&[CONSTRAINT_CHANGES]);
-    if is_found {
-        column::constraint_holds(input);
-        input.accept(DROP_CONSTRAINT_OPTIONS);
+/// Parses a clause that names an existing constraint, if one comes next.
+fn constraint_change(input: &mut Tokens, parts: &mut Vec<Alteration>) -> bool {
+    let mut clause = *input;
+    if !input.accept_listed(&[CONSTRAINT_CHANGES]) {
+        return false;
     }
-    is_found
+    let state = column::constraint_state(input);
+    input.accept(DROP_CONSTRAINT_OPTIONS);
+    let is_rename = clause.is_at("rename");
+    let mut change = match () {
+        () if clause.is_at("drop") => Some(KeyChange::Drop),
+        () if clause.is_at("disable") || state.is_disabled => Some(KeyChange::Disable),
+        // Older rows may have duplicates under a key that was not validated.
+        () if clause.sees("enable novalidate") || state.is_unvalidated => None,
+        () => (clause.is_at("enable") || state.is_enabled).then_some(KeyChange::Enable),
+    };
+    clause.accept("drop|disable|enable|modify|rename validate|novalidate?");
+    let reference = match () {
+        () if clause.accept("primary key") => Some(KeyReference::Primary),
+        () if clause.accept("unique") => column::names(&mut clause).ok().map(KeyReference::Unique),
+        () => column::constraint_name(&mut clause).map(KeyReference::Constraint),
+    };
+    if is_rename && clause.accept("to") {
+        change = clause.name().ok().map(|to| KeyChange::Rename { to });
+    }
+    parts.extend(reference.zip(change).map(|(reference, change)| Alteration::Key(reference, change)));
+    true
 }
 
 fn change_columns(input: &mut Tokens, parts: &mut Vec<Alteration>) -> Parsed<()> {
