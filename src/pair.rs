@@ -8,8 +8,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use redoferry_apply::{ApplyOptions, CommitGate};
-use redoferry_common::config::{Config, Database, LiveConfig, MACHINE_FILE, NODES_FILE, Start};
-use redoferry_common::{Context, Error, Result, Shutdown, StreamName, quoted, random_id};
+use redoferry_common::config::{Config, Database, LiveConfig, MACHINE_FILE, NODES_FILE, Policy, Start};
+use redoferry_common::{Context, Error, Result, Shutdown, StreamName, TableName, quoted, random_id};
 use redoferry_queue::{Delivery, Inbox, OutStream, Outbox, Role, RoleLock, Severity};
 use redoferry_transport::{Traffic, Transport, generate_key};
 use tempfile::TempDir;
@@ -37,16 +37,15 @@ pub(crate) struct Pair {
 impl Pair {
     /// Sets both nodes up to carry every table of `export`. Nothing runs yet, and `target` isn't touched.
     pub(crate) fn new(export: &Path, target: &Path, grace: Duration) -> Result<Self> {
-        let owners: BTreeSet<_> =
-            redoferry_logminer::export_tables(export)?.into_iter().map(|table| table.owner).collect();
-        if owners.is_empty() {
+        let tables = redoferry_logminer::export_tables(export)?;
+        if tables.is_empty() {
             return Err(Error::usage(format!("{} lists no table", export.join("tables.json").display()))
                 .fix("describe each table to replay there"));
         }
         // A fresh name makes a new stream, whatever checkpoints the target holds already.
         let policy = format!("replay-{:016x}", random_id()?);
         let folder = temporary_folder()?;
-        let [mut origin, mut destination] = write_nodes(folder.path(), &policy_text(&policy, &owners))?;
+        let [mut origin, mut destination] = write_nodes(folder.path(), &policy_text(&policy, &tables))?;
         for config in [&mut origin, &mut destination] {
             config.queue.outbox_limit_bytes = QUEUE_LIMIT_BYTES;
             config.queue.inbox_limit_bytes = QUEUE_LIMIT_BYTES;
@@ -144,9 +143,12 @@ pub(crate) fn temporary_folder() -> Result<TempDir> {
     folder.context(|| "cannot create a temporary folder").map_err(|error| error.fix("set TMPDIR to a writable folder"))
 }
 
-fn policy_text(name: &str, owners: &BTreeSet<String>) -> String {
-    let table = |owner: &String| format!("[[table]]\nname = {}\n", toml_string(&format!("{}.*", quoted(owner))));
-    let tables: String = owners.iter().map(table).collect();
+/// Takes every table of these tables' owners. A wildcard leaves out scratch tables, so the listed ones are named.
+fn policy_text(name: &str, listed: &[TableName]) -> String {
+    let scratch = listed.iter().filter(|it| Policy::scratch_prefixes().any(|prefix| it.name.starts_with(prefix)));
+    let wildcards = listed.iter().map(|table| format!("{}.*", quoted(&table.owner)));
+    let patterns = BTreeSet::from_iter(wildcards.chain(scratch.map(TableName::quoted)));
+    let tables: String = patterns.iter().map(|it| format!("[[table]]\nname = {}\n", toml_string(it))).collect();
     format!("name = '{name}'\ncycle = '200ms'\n{tables}[[route]]\nfrom = '{ORIGIN}'\nto = '{DESTINATION}'\n")
 }
 

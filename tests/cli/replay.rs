@@ -46,6 +46,17 @@ fn replay_applies_what_committed_even_from_a_file_saved_on_windows() {
 }
 
 #[test]
+fn a_listed_table_is_replayed_even_if_its_name_is_that_of_a_scratch_table() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("redo")).unwrap();
+    let tables = r#"[{"owner": "APP", "name": "MLOG$_T", "columns": [{"name": "ID", "type": "NUMBER"}]}]"#;
+    fs::write(folder.path().join("redo/tables.json"), tables).unwrap();
+    fs::write(folder.path().join("redo/1.jsonl"), "").unwrap();
+    replay(folder.path()).succeeds();
+    assert_eq!(sqlite_rows(&folder.path().join("out.db"), r#"SELECT ID FROM "APP.MLOG$_T""#).unwrap(), [""; 0]);
+}
+
+#[test]
 fn a_malformed_line_is_named_and_changes_nothing() {
     let folder = tempfile::tempdir().unwrap();
     simulate(folder.path());
