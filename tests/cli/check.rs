@@ -70,7 +70,7 @@ fn the_script_follows_the_release_and_the_kind() {
     ]);
     pair.ship.set_machine(&format!("{ORACLE}user = 'ferry'"));
     let target = pair.ship.run(&["check", "--sql", "--oracle", "19", "--kind", "non-cdb"]).succeeds();
-    assert!(target.contains("UPDATE, DELETE ON \"APP\".\"STOCK\""), "{target}");
+    assert!(target.contains("UPDATE, DELETE, ALTER ON \"APP\".\"STOCK\""), "{target}");
     assert!(!target.contains("LOGMINING") && !target.contains("ANY"), "{target}");
 }
 

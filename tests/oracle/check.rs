@@ -14,7 +14,7 @@ fn rig(tables: &[&str], policy: &str) -> Rig {
 /// As SQL*Plus would.
 pub(crate) fn run_script(database: &mut Database, script: &str) {
     let mut statement = String::new();
-    for line in script.lines().filter(|line| !line.starts_with("--") && *line != "SET DEFINE OFF") {
+    for line in script.lines().filter(|line| !line.starts_with("--") && !line.starts_with("SET ")) {
         if line != "/" {
             statement += &format!("{line}\n");
         }
@@ -180,4 +180,50 @@ fn without_a_description_the_schemas_that_the_stream_brought_are_compared() {
     rig.ship.run(&["check"]).says(&["not compared with the source: the character set\n", "0 errors"]);
     rig.target.run("ALTER TABLE #.T DROP COLUMN NAME");
     rig.ship.run(&["check"]).fails(1, &["it lacks NAME"]);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn lab_the_script_grants_alter_and_passes_over_what_a_wildcard_leaves_out() {
+    let mut rig = rig(&[PLAIN], "exclude_tables = ['#.OLD*']\n[[table]]\nname = '#.*'");
+    let (user, password) = (format!("F{}", rig.schema), std::env::var("REDOFERRY_TEST_PASSWORD").unwrap());
+    rig.target.commit(&[
+        "CREATE TABLE #.A (ID NUMBER) ORGANIZATION EXTERNAL (TYPE ORACLE_LOADER LOCATION ('a'))",
+        "CREATE TABLE #.OLD_T (ID NUMBER)",
+        "CREATE TABLE #.SYS_EXPORT_SCHEMA_01 (ID NUMBER)",
+        &format!("CREATE USER {user} IDENTIFIED BY \"{password}\""),
+        &format!("GRANT CREATE SESSION, CREATE TABLE, UNLIMITED TABLESPACE TO {user}"),
+        &format!("GRANT SELECT, INSERT, UPDATE, DELETE ON #.T TO {user}"),
+        &format!("GRANT SELECT ON #.A TO {user}"),
+    ]);
+    rig.ship.set_machine(&section(TARGET).replace("'FERRY'", &format!("'{user}'")));
+    rig.ship.run(&["check"]).says(&["warning: the login lacks ALTER ON", "0 errors"]);
+    let script = rig.ship.run(&["check", "--sql"]).succeeds();
+    // Without this condition the loop meets the external table first, which refuses its grant.
+    assert!(script.contains("AND EXTERNAL = 'NO'"), "{script}");
+    run_script(&mut rig.target, &script.replace("AND EXTERNAL = 'NO'", ""));
+    let report = rig.ship.run(&["check"]).succeeds();
+    assert!(!report.contains("lacks"), "{report}");
+    rig.set_policy("[[table]]\nname = '#.OLD_T'\n[[table]]\nname = '#.SYS_EXPORT_SCHEMA_01'");
+    rig.ship.run(&["check"]).fails(1, &["OLD_T, or this user can't see it", "SCHEMA_01, or this user can't see it"]);
+}
+
+#[test]
+#[ignore = "needs Oracle or the lab"]
+fn foreign_keys_that_a_load_cannot_get_past_are_named() {
+    let mut rig = rig(&[], EVERY_TABLE);
+    for table in ["A", "B", "C", "D"] {
+        rig.target.run(&format!("CREATE TABLE #.{table} (ID NUMBER PRIMARY KEY, MUST NUMBER NOT NULL, MAY NUMBER)"));
+    }
+    rig.target.commit(&[
+        "ALTER TABLE #.A ADD CONSTRAINT RIGID FOREIGN KEY (MUST) REFERENCES #.B",
+        "ALTER TABLE #.B ADD CONSTRAINT BACK FOREIGN KEY (MUST) REFERENCES #.A",
+        "ALTER TABLE #.B ADD CONSTRAINT LATE FOREIGN KEY (MAY) REFERENCES #.B DEFERRABLE",
+        "ALTER TABLE #.C ADD FOREIGN KEY (MUST) REFERENCES #.D",
+        "ALTER TABLE #.D ADD FOREIGN KEY (MAY) REFERENCES #.C",
+        "ALTER TABLE #.D ADD FOREIGN KEY (MUST) REFERENCES #.D",
+    ]);
+    let report = rig.ship.run(&["check"]).succeeds();
+    assert_eq!(report.matches("DISABLE CONSTRAINT").count(), 2, "{report}");
+    assert!(report.contains("CONSTRAINT \"RIGID\"") && report.contains("CONSTRAINT \"LATE\""), "{report}");
 }

@@ -24,7 +24,7 @@ fn classify(code: u32) -> (ErrorKind, Option<&'static str>) {
         1 => (DuplicateKey, "remove or correct the row at the target that has this key; the stream goes on by itself"),
         1400 | 1407 | 2290 => (BadValue, "make the target's constraint match the source's"),
         2291 => (MissingParent, "add the parent row at the target, or put the parent table in the same policy"),
-        2292 => (HasChildren, "remove the target's child rows, or put the child table in the same policy"),
+        2292 => (HasChildren, "point the target's child rows at another parent, or disable that foreign key"),
         1401 | 1438 | 1461 | 12899 => (BadValue, "widen the column at the target"),
         1722 | 1841 | 1858 | 1882 => {
             (BadValue, "give the target's column the type and time zone file that the source's has")

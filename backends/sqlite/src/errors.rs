@@ -6,8 +6,14 @@ use rusqlite::{ErrorCode, ffi};
 pub(crate) fn to_error(cause: rusqlite::Error) -> Error {
     let Some(code) = cause.sqlite_error() else { return Error::failed(cause.to_string()) };
     if let ffi::SQLITE_CONSTRAINT_PRIMARYKEY | ffi::SQLITE_CONSTRAINT_UNIQUE = code.extended_code {
-        return Error::new(ErrorKind::DuplicateKey, format!("unique constraint violated ({cause})"))
-            .fix("remove or correct the row at the target that has this key; the stream goes on by itself");
+        let fix = match code.extended_code {
+            ffi::SQLITE_CONSTRAINT_UNIQUE => {
+                "remove or correct the row at the target that has this key; or, if you made that unique index and the \
+                 source has dropped or disabled its own, DROP INDEX at the target; the stream goes on by itself"
+            }
+            _ => "remove or correct the row at the target that has this key; the stream goes on by itself",
+        };
+        return Error::new(ErrorKind::DuplicateKey, format!("unique constraint violated ({cause})")).fix(fix);
     }
     let message = cause.to_string();
     match code.code {
@@ -25,9 +31,10 @@ pub(crate) fn to_error(cause: rusqlite::Error) -> Error {
         }
         ErrorCode::TooBig => Error::failed(message)
             .fix("the row is larger than SQLite holds: add the column to `exclude_columns` in this node's policy"),
-        ErrorCode::ConstraintViolation => {
-            Error::failed(message).fix("remove that constraint or trigger at the target; the stream goes on by itself")
-        }
+        ErrorCode::ConstraintViolation => Error::failed(message).fix(
+            "the source lacks that constraint or trigger, or has dropped or disabled it: remove it at the target; \
+                 the stream goes on by itself",
+        ),
         _ => Error::failed(message),
     }
 }

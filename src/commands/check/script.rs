@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use redoferry_common::config::{Config, Database, OracleLogin, Policy, TableRule, identifier};
 use redoferry_common::{Error, Result, TableName, printable, quoted};
 use redoferry_logminer::{CATALOG_VIEWS, MINING_VIEWS, PDB_VIEW, SourceCheck};
+use redoferry_oracle::catalog;
+use redoferry_oracle::target::{ddl_privileges, needs_alter};
 use redoferry_queue::Role;
 
 use super::platform::{Kind, Platform};
@@ -49,6 +51,7 @@ pub(super) fn print(config: &Config, stated: Option<Platform>, only: Option<Part
     let mut lines = vec![
         format!("-- Redoferry node {}: Oracle {major}.{minor}, {kind}. Run this {runner}.", config.node),
         "SET DEFINE OFF".to_owned(),
+        "SET SERVEROUTPUT ON".to_owned(),
     ];
     for (part, login) in logins {
         let mut script = Script::new(config, platform, login)?;
@@ -73,6 +76,12 @@ struct Script<'a> {
 
 fn literal(text: &str) -> String {
     format!("'{}'", printable(text).replace('\'', "''"))
+}
+
+/// The LIKE that matches the same names as a pattern with `*` and `?`.
+fn like(pattern: &str) -> String {
+    let escaped = pattern.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_");
+    format!("LIKE {} ESCAPE '\\'", literal(&escaped.replace('*', "%").replace('?', "_")))
 }
 
 impl<'a> Script<'a> {
@@ -134,27 +143,35 @@ impl<'a> Script<'a> {
     }
 
     /// Runs a statement for each `NAME` that the query gives, with that name quoted between its two parts.
+    ///
+    /// A statement that fails is reported, and the loop goes on with the next name.
     fn for_each(&mut self, query: &str, before: &str, after: &str) {
         let [before, after] = [format!("{before}\""), format!("\"{after}")].map(|part| literal(&part));
         let block = format!(
-            "BEGIN\n  FOR t IN ({query}) LOOP\n    EXECUTE IMMEDIATE {before} || t.NAME || {after};\n  END LOOP;\nEND;\n/"
+            "BEGIN\n  FOR t IN ({query}) LOOP\n    BEGIN\n      EXECUTE IMMEDIATE {before} || t.NAME || {after};\n    \
+             EXCEPTION WHEN OTHERS THEN\n      DBMS_OUTPUT.PUT_LINE(t.NAME || ': ' || SQLERRM);\n    END;\n  \
+             END LOOP;\nEND;\n/"
         );
         self.add_block(block.lines().map(str::to_owned).collect());
     }
 
     /// A statement on each of `owner`'s tables that a wildcard matches. The login may see none of them yet.
     fn for_matches(&mut self, policy: &Policy, rule: &TableRule, owner: &str, only: &str, around: [&str; 2]) {
-        let like = rule.pattern.name.name.replace('\\', "\\\\").replace('%', "\\%").replace('_', "\\_");
-        let like = literal(&like.replace('*', "%").replace('?', "_"));
+        let excluded = policy.exclude_tables.iter().filter(|it| it.name.owner == rule.pattern.name.owner);
+        let left_out =
+            Policy::scratch_prefixes().map(|it| format!("{it}*")).chain(excluded.map(|it| it.name.name.clone()));
+        let left_out: String = left_out.map(|it| format!("\n      AND TABLE_NAME NOT {}", like(&it))).collect();
+        let is_internal = catalog::not_external(self.platform.version, "DBA_EXTERNAL_TABLES");
         let has_own_rule = |it: &&TableRule| !it.pattern.is_wildcard() && rule.pattern.matches(&it.pattern.name);
         let others = policy.tables.iter().filter(has_own_rule);
         let others: String =
             others.map(|it| format!("\n      AND TABLE_NAME <> {}", literal(&it.pattern.name.name))).collect();
         let query = format!(
-            "SELECT TABLE_NAME AS NAME FROM DBA_TABLES d WHERE OWNER = {} AND TABLE_NAME LIKE {like} ESCAPE '\\'\n      \
-             AND TABLE_NAME NOT LIKE 'REDOFERRY\\_%' ESCAPE '\\' AND TEMPORARY = 'N' AND NESTED = 'NO'\n      \
-             AND SECONDARY = 'N' AND DROPPED = 'NO' AND (IOT_TYPE IS NULL OR IOT_TYPE = 'IOT'){others}{only}",
-            literal(owner)
+            "SELECT TABLE_NAME AS NAME FROM DBA_TABLES d WHERE OWNER = {} AND TABLE_NAME {}\n      \
+             AND {is_internal} AND TEMPORARY = 'N' AND NESTED = 'NO'\n      \
+             AND SECONDARY = 'N' AND DROPPED = 'NO' AND (IOT_TYPE IS NULL OR IOT_TYPE = 'IOT'){left_out}{others}{only}",
+            literal(owner),
+            like(&rule.pattern.name.name)
         );
         self.add(format!("-- Run this again when {} matches a new table.", rule.pattern));
         self.for_each(&query, &format!("{} {}.", around[0], quoted(owner)), &format!(" {}", around[1]));
@@ -187,15 +204,20 @@ impl<'a> Script<'a> {
         self.own_tables();
         let config = self.config;
         for policy in config.routes_in().filter_map(|route| config.policy_named(&route.stream.policy)) {
-            let privileges = redoferry_oracle::target::ddl_privileges(policy, &self.user);
+            let privileges = ddl_privileges(policy, &self.user);
             if privileges.len() > 1 {
                 self.add(
                     "-- `create_tables` or `ddl = \"apply\"` needs the ANY privileges, unless the user owns the schema.",
                 );
             }
-            if privileges.is_empty() {
-                for rule in &policy.tables {
-                    self.grant_on("SELECT, INSERT, UPDATE, DELETE", policy, rule, &rule.target_of(&rule.pattern.name));
+            for rule in &policy.tables {
+                let table = rule.target_of(&rule.pattern.name);
+                match (privileges.is_empty(), needs_alter(policy, &self.user, &table)) {
+                    (true, true) => self.grant_on("SELECT, INSERT, UPDATE, DELETE, ALTER", policy, rule, &table),
+                    (true, false) => self.grant_on("SELECT, INSERT, UPDATE, DELETE", policy, rule, &table),
+                    // A table that apply is yet to create can't be named in a grant.
+                    (false, true) => self.grant("ALTER ANY TABLE"),
+                    (false, false) => {}
                 }
             }
             privileges.into_iter().for_each(|privilege| self.grant(privilege));

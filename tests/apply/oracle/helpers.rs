@@ -30,3 +30,11 @@ pub(super) fn follow(node: &mut Node<Oracle>, ddl: Entry) {
     statements.split(';').filter(|it| it.contains(" TABLE ")).for_each(|statement| node.execute(statement));
     node.settle();
 }
+
+/// Apply logs in as a user who has only these grants beyond what the control tables need.
+pub(super) fn node_with_grants(grants: &[&str]) -> Node<Oracle> {
+    let node = Node::start_with(POLICY, Oracle::switch_to_new_user);
+    node.execute("CREATE TABLE APP.T (ID NUMBER(9) PRIMARY KEY, NAME VARCHAR2(20))");
+    grants.iter().for_each(|grant| node.execute(&format!("GRANT {grant} TO {}", node.target.user)));
+    node
+}

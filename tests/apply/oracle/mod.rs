@@ -2,5 +2,6 @@
 
 mod array_dml;
 mod constraints;
+mod ddl;
 mod helpers;
 mod tables;

@@ -43,7 +43,7 @@ fn lobs_are_streamed_and_patched() {
     assert_eq!(node.target.value("WORDS CLOB"), Value::text("a  é船  z"));
     assert_eq!(node.target.value("DATA BLOB"), Value::Bytes([1, 0, 3, 0, 9].into()));
 
-    follow(&mut node, table_t(&["ID NUMBER", "WORDS CLOB", "DATA BLOB", "WIDE NCLOB"], &[0]));
+    node.apply(&[table_t(&["ID NUMBER", "WORDS CLOB", "DATA BLOB", "WIDE NCLOB"], &[0])]);
     let words = "a船😀".repeat(32 << 10);
     let pieces = [text(1, &words), Cell::new(2, Value::Bytes(words.as_bytes().into())), text(3, &words)];
     let appends = pieces.clone().map(|piece| change(Op::LobAppend, &[number(0, 1)], &[piece]));
@@ -136,7 +136,7 @@ fn ddl_is_ignored_when_the_policy_says_so() {
 #[test]
 #[ignore = "needs Oracle or the lab"]
 fn a_created_table_is_not_altered_under_hold_nor_made_anew_when_it_vanishes() {
-    let mut node = under("create_tables = true");
+    let mut node = under("ddl = 'hold'\ncreate_tables = true");
     node.apply(&[table_t(&["ID NUMBER(9)", "NAME VARCHAR2(2)"], &[0])]);
     follow(&mut node, table_t(&PLAIN, &[0]));
     node.execute("DROP TABLE APP.T");
@@ -254,14 +254,6 @@ fn lab_a_collation_that_ignores_case_misleads_neither_a_delete_nor_a_repair() {
     empty.range.through = Some(Key(vec![Value::text("Z")]));
     node.apply(&[Entry::Chunk(empty)]);
     assert_eq!(node.rows(ROWS), ["1 a"]);
-}
-
-/// Apply logs in as a user who has only these grants beyond what the control tables need.
-fn node_with_grants(grants: &[&str]) -> Node<Oracle> {
-    let node = Node::start_with(POLICY, Oracle::switch_to_new_user);
-    node.execute("CREATE TABLE APP.T (ID NUMBER(9) PRIMARY KEY, NAME VARCHAR2(20))");
-    grants.iter().for_each(|grant| node.execute(&format!("GRANT {grant} TO {}", node.target.user)));
-    node
 }
 
 #[test]

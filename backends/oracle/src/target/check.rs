@@ -10,8 +10,9 @@ use redoferry_queue::Severity;
 
 use super::constraints::{self, Constraints, OnDelete};
 use super::control_tables::{self, OracleControlTables};
-use super::schema;
+use super::rings::{self, Link};
 use super::value_checks::is_unicode;
+use super::{differences, schema};
 use crate::catalog::{self, CatalogTable};
 use crate::{Bind, Session, privileges};
 
@@ -34,6 +35,11 @@ pub fn ddl_privileges(policy: &Policy, user: &str) -> Vec<&'static str> {
         (false, true, true) => [&create[..], &write].concat(),
         (true, _, true) => [&create[..], &write, &["ALTER ANY TABLE", "DROP ANY TABLE"]].concat(),
     }
+}
+
+/// Whether `user` needs a grant to add and widen the columns of this table, as `ddl = "add"` does.
+pub fn needs_alter(policy: &Policy, user: &str, table: &TableName) -> bool {
+    policy.ddl == DdlMode::Add && table.owner != user
 }
 
 /// Fails only if it can't log in.
@@ -155,15 +161,35 @@ impl Checker<'_> {
             self.character_set(source, &schemas)?;
         }
         let targets: BTreeSet<_> = tables.iter().map(|(table, _)| table.target.clone()).collect();
+        let mut links = Vec::new();
         for (table, from) in tables {
-            self.step(|checker| checker.table(table, from, &targets));
+            self.step(|checker| checker.table(table, from, &targets, &mut links));
         }
+        self.findings.extend(rings::obstacles(links).into_iter().map(|warning| (Severity::Warning, warning)));
+        self.right_to_alter(policy, &targets)?;
         let mut lacking = ddl_privileges(policy, &self.user);
         lacking.retain(|privilege| !self.holds(privilege));
         if !lacking.is_empty() {
             let severity =
                 if self.has_all(&targets)? && unknown.is_empty() { Severity::Warning } else { Severity::Error };
             self.lacks(severity, &lacking.join(", "), &format!(", for `create_tables` or `ddl` in {}", policy.name));
+        }
+        Ok(())
+    }
+
+    /// Without the right, the stream only holds when a column is added or widened. So this is a warning.
+    fn right_to_alter(&mut self, policy: &Policy, tables: &BTreeSet<TableName>) -> Result<()> {
+        let query =
+            "SELECT GRANTEE FROM ALL_TAB_PRIVS WHERE TABLE_SCHEMA = :1 AND TABLE_NAME = :2 AND PRIVILEGE = 'ALTER'";
+        for table in tables {
+            if needs_alter(policy, &self.user, table)
+                && !self.holds("ALTER ANY TABLE")
+                && self.session.rows(query, &[table.owner.as_str().into(), table.name.as_str().into()])?.is_empty()
+                && schema::exists(self.session, table)?
+            {
+                let purpose = ", so a new or wider column at the source will hold the stream";
+                self.lacks(Severity::Warning, &format!("ALTER ON {}", table.quoted()), purpose);
+            }
         }
         Ok(())
     }
@@ -206,7 +232,14 @@ impl Checker<'_> {
         Ok(())
     }
 
-    fn table(&mut self, mut table: Table, from: SchemaFrom, targets: &BTreeSet<TableName>) -> Result<()> {
+    /// Adds the table's foreign keys to `links`.
+    fn table(
+        &mut self,
+        mut table: Table,
+        from: SchemaFrom,
+        targets: &BTreeSet<TableName>,
+        links: &mut Vec<Link>,
+    ) -> Result<()> {
         // Reading the layout would stop at the first trigger.
         if !std::mem::replace(&mut table.may_have_triggers, true) && schema::exists(self.session, &table.target)? {
             let triggers = constraints::enabled_triggers(self.session, &table.target)?;
@@ -223,6 +256,7 @@ impl Checker<'_> {
         self.identity(&table, &found)?;
         let constraints = Constraints::read(self.session, &table)?;
         self.relations(&table.target, &constraints, targets);
+        links.extend(constraints.foreign_keys.into_iter().map(|key| (table.target.clone(), key)));
         if from == SchemaFrom::Source { self.columns(&table, &found) } else { Ok(()) }
     }
 
@@ -279,10 +313,10 @@ impl Checker<'_> {
                 }
                 continue;
             };
-            if schema::is_narrower(at_target.column_type, at_source.column_type) {
+            if differences::is_narrower(at_target.column_type, at_source.column_type) {
                 let (here, there) = (at_target.column_type, at_source.column_type);
                 let message = format!("{name} of {target} is a {here}, narrower than the source's {there}");
-                self.note(Severity::Warning, message, modify(&schema::declared(there)));
+                self.note(Severity::Warning, message, modify(&differences::declared(there)));
             }
             if at_source.nullable && !at_target.nullable {
                 let message = format!("{name} of {target} is NOT NULL, and may be NULL at the source");

@@ -18,9 +18,9 @@ use redoferry_common::{
 use super::array_dml::{self, ArrayDml};
 use super::control_tables::{self, OracleControlTables};
 use super::dml::TableDml;
-use super::multi_row_update;
 use super::schema::{self, Layout, Mismatch};
 use super::value_checks::CharsetCheck;
+use super::{multi_row_update, refusals, unlogged};
 use crate::{Bind, Session};
 
 pub struct OracleConnector {
@@ -85,7 +85,7 @@ impl<'s> OracleTarget<'s> {
         let session = self.session.as_mut();
         let layout = match self.layouts.entry(table.id) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(schema::layout(session, None, table).map_err(|it| it.error)?),
+            Entry::Vacant(place) => place.insert(schema::known_layout(session, table)?),
         };
         // The source's transaction may have deferred its constraints, and redo doesn't say.
         if layout.constraints.has_deferrable && !std::mem::replace(&mut self.is_deferred, true) {
@@ -110,7 +110,7 @@ impl Transactions for OracleTarget<'_> {
         self.array_dml.flush(self.session.as_mut())?;
         self.control_tables().write_checkpoint(reached)?;
         self.last_ddl.clear();
-        self.session.commit()
+        self.session.commit().map_err(|error| refusals::explain(error, self.layouts.values().map(|it| &it.constraints)))
     }
 
     fn rollback(&mut self) -> Result<()> {
@@ -150,7 +150,7 @@ impl SchemaChanges for OracleTarget<'_> {
         self.array_dml.flush(self.session.as_mut())?;
         let layout = schema::layout(self.session.as_mut(), previous, table).map_err(|it| self.keep_pending_ddl(it))?;
         self.layouts.insert(table.id, layout);
-        Ok(())
+        previous.map_or(Ok(()), |previous| unlogged::follow(&mut self.dml(table)?, &previous.schema))
     }
 
     fn drop_table(&mut self, table: &Table) -> Result<()> {
@@ -173,9 +173,7 @@ impl SchemaChanges for OracleTarget<'_> {
         }
         self.layouts.clear();
         for statement in &statements {
-            let fix = "run it as a user who may; the stream goes on by itself";
-            let outcome = self.session.execute(statement, &[]);
-            outcome.map_err(|error| error.within(format!("cannot run {statement}")).fix(fix))?;
+            self.session.execute(statement, &[]).map_err(|error| refusals::of_ddl(error, statement))?;
             tracing::info!("ran at the target: {}", printable(statement));
         }
         self.last_ddl = statements;

@@ -11,8 +11,37 @@ pub(super) enum OnDelete {
     SetNull,
 }
 
+/// A constraint or unique index that can refuse a change.
+pub(super) struct Rule {
+    /// Its owner and name.
+    pub name: TableName,
+    /// The table that it is declared on.
+    pub table: TableName,
+    pub kind: RuleKind,
+    /// Whether it is the primary key here, and the stream's schema shows that the source has no such key.
+    pub is_gone_at_source: bool,
+}
+
+pub(super) enum RuleKind {
+    PrimaryKey(Vec<String>),
+    UniqueIndex,
+    Other,
+}
+
+/// An enabled foreign key from one table to `parent`.
+pub(super) struct ForeignKey {
+    pub name: String,
+    pub parent: TableName,
+    pub is_deferrable: bool,
+    /// Whether a row can be stored without its parent for a while, with NULL in a column that is not in the key.
+    pub may_be_null: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Constraints {
+    /// The table's own, and the foreign keys that refer to it.
+    pub rules: Vec<Rule>,
+    pub foreign_keys: Vec<ForeignKey>,
     pub has_triggers: bool,
     /// Whether an index makes sure, at each statement, that no two rows share the stream's key.
     pub has_unique_key: bool,
@@ -39,7 +68,7 @@ impl Constraints {
             let triggers = triggers.as_ref().ok_or_else(|| triggers_hidden(table))?;
             triggers.first().map_or(Ok(()), |trigger| Err(trigger_would_fire(table, trigger)))?;
         }
-        let query = "SELECT i.INDEX_NAME, k.COLUMN_NAME FROM ALL_INDEXES i \
+        let query = "SELECT i.INDEX_NAME, k.COLUMN_NAME, i.OWNER FROM ALL_INDEXES i \
                      JOIN ALL_IND_COLUMNS k ON k.INDEX_OWNER = i.OWNER AND k.INDEX_NAME = i.INDEX_NAME \
                      WHERE i.TABLE_OWNER = :1 AND i.TABLE_NAME = :2 AND i.UNIQUENESS = 'UNIQUE' ORDER BY i.INDEX_NAME";
         let indexed = session.rows(query, &name)?;
@@ -48,12 +77,15 @@ impl Constraints {
             table.schema.column_named(name).is_some_and(|it| table.schema.key.contains(&it.id) && !it.nullable)
         };
         let mut indexes = indexed.chunk_by(|a, b| a.text(0) == b.text(0));
-        let query = "SELECT CONSTRAINT_NAME FROM ALL_CONSTRAINTS \
-                     WHERE OWNER = :1 AND TABLE_NAME = :2 AND DEFERRABLE = 'DEFERRABLE'";
+        let query = "SELECT c.CONSTRAINT_NAME, k.COLUMN_NAME, c.CONSTRAINT_TYPE, c.DEFERRABLE FROM ALL_CONSTRAINTS c \
+                     LEFT JOIN ALL_CONS_COLUMNS k ON k.OWNER = c.OWNER AND k.CONSTRAINT_NAME = c.CONSTRAINT_NAME \
+                     WHERE c.OWNER = :1 AND c.TABLE_NAME = :2 AND c.STATUS = 'ENABLED' ORDER BY c.CONSTRAINT_NAME";
+        let declared = session.rows(query, &name)?;
         let mut constraints = Self {
             has_triggers: triggers.is_none_or(|triggers| !triggers.is_empty()),
             has_unique_key: indexes.any(|columns| columns.iter().all(|row| is_in_key(row.text(1)))),
-            has_deferrable: !session.rows(query, &name)?.is_empty(),
+            has_deferrable: declared.iter().any(|row| row.text(3) == "DEFERRABLE"),
+            rules: own_rules(table, &declared, &indexed),
             ..Self::default()
         };
         for (own, other) in [("c", "p"), ("p", "c")] {
@@ -73,11 +105,20 @@ impl Constraints {
                 constraints.has_deferrable |= row.text(3) == "DEFERRABLE";
                 if own == "c" {
                     constraints.is_cascaded_into |= row.text(2) == "CASCADE";
-                    constraints.references.push((related.clone(), nullable_columns(session, table, row.text(4))?));
+                    let nullable = nullable_columns(session, table, row.text(4))?;
+                    constraints.foreign_keys.push(ForeignKey {
+                        name: row.text(4).to_owned(),
+                        parent: related.clone(),
+                        is_deferrable: row.text(3) == "DEFERRABLE",
+                        may_be_null: !nullable.is_empty(),
+                    });
+                    constraints.references.push((related.clone(), nullable));
                     constraints.parents.push(related);
                 } else {
                     let on_delete = if row.text(2) == "CASCADE" { OnDelete::Cascade } else { OnDelete::SetNull };
                     constraints.cascades.extend((row.text(2) != "NO ACTION").then(|| (related.clone(), on_delete)));
+                    let (name, table) = (TableName::new(&related.owner, row.text(4)), related.clone());
+                    constraints.rules.push(Rule { name, table, kind: RuleKind::Other, is_gone_at_source: false });
                     constraints.children.push(related);
                 }
             }
@@ -101,6 +142,29 @@ impl Constraints {
         }
         Ok(())
     }
+}
+
+/// Takes the rows of the table's constraints and of its unique indexes, each with a name and a column.
+///
+/// Constraints come first, because an index often has the name of the constraint that it enforces.
+fn own_rules(table: &Table, declared: &[Row], indexed: &[Row]) -> Vec<Rule> {
+    let rule = |name, kind| Rule { name, table: table.target.clone(), kind, is_gone_at_source: false };
+    let constraint = |rows: &[Row]| {
+        let name = TableName::new(&table.target.owner, rows[0].text(0));
+        if rows[0].text(2) != "P" {
+            return rule(name, RuleKind::Other);
+        }
+        let columns = Vec::from_iter(rows.iter().map(|row| row.text(1).to_owned()));
+        let ids = columns.iter().map(|name| Some(table.schema.column_named(name)?.id)).collect::<Option<Vec<_>>>();
+        let key = &table.schema.key;
+        let is_other_key = ids.is_some_and(|ids| key.is_empty() || key.iter().any(|id| !ids.contains(id)));
+        // The policy's own `key` hides the source's, and under a filter the duplicate may be another stream's row.
+        let is_gone_at_source = is_other_key && table.rule.key.is_none() && table.owned_rows.is_empty();
+        Rule { is_gone_at_source, ..rule(name, RuleKind::PrimaryKey(columns)) }
+    };
+    let index = |rows: &[Row]| rule(TableName::new(rows[0].text(2), rows[0].text(0)), RuleKind::UniqueIndex);
+    let same_name = |a: &Row, b: &Row| a.text(0) == b.text(0);
+    declared.chunk_by(same_name).map(constraint).chain(indexed.chunk_by(same_name).map(index)).collect()
 }
 
 /// The columns of a constraint that may be NULL at the target, and are not in the stream's key.

@@ -1,12 +1,14 @@
 //! Row changes in Oracle, bound by the target's own column types.
 
 use redoferry_apply::target::{RowError, RowSet, ScanMode, Support, Table, lob_is_null, lob_type_mismatch};
+use redoferry_common::config::DdlMode;
 use redoferry_common::{
     Cell, Change, Column, ColumnType, DataType, Error, Key, KeyRange, Op, Result, RowFilter, TableName, Value, quoted,
 };
 
 use super::constraints::OnDelete;
-use super::schema::Layout;
+use super::refusals;
+use super::schema::{Layout, Mismatch};
 use super::value_checks::{self, CharsetCheck};
 use crate::scan::Scan;
 use crate::values::{self, Sql};
@@ -32,14 +34,33 @@ impl TableDml<'_> {
             // If nothing is left to write, the row has to be there all the same.
             return self.select_one("'Y'", &change.key).map(drop);
         };
-        match self.session.execute(&sql.text, &sql.binds)? {
+        match self.execute(&sql)? {
             // Redo has the child's delete too, and the target's own cascade may have come first.
             0 if change.op == Op::Delete && self.layout.constraints.is_cascaded_into => Ok(()),
             count => RowError::unless_one_row(count),
         }
     }
 
+    /// Runs a statement that changes rows, and returns their number.
+    pub(super) fn execute(&mut self, sql: &Sql) -> Result<u64> {
+        let outcome = self.session.execute(&sql.text, &sql.binds);
+        outcome.map_err(|error| refusals::explain(error, [&self.layout.constraints]))
+    }
+
+    /// Refuses a change that needs a column which the target lacks, unless the policy says to do without it.
+    fn check_present(&self, is_needed: impl Fn(u16) -> bool) -> Result<()> {
+        match self.layout.absent.iter().find(|id| self.table.ddl != DdlMode::Ignore && is_needed(**id)) {
+            Some(id) => Err(Mismatch::lost_column(self.table, self.table.column(*id)?).error),
+            None => Ok(()),
+        }
+    }
+
     pub(super) fn check_values(&mut self, cells: &[Cell]) -> Result<()> {
+        self.check_present(|id| Cell::find(cells, id).is_some())?;
+        self.check_present_values(cells)
+    }
+
+    fn check_present_values(&mut self, cells: &[Cell]) -> Result<()> {
         for cell in cells.iter().filter(|cell| !self.layout.absent.contains(&cell.column)) {
             let place = self.table.index_of(cell.column)?;
             let column = &self.layout.schema.columns[place];
@@ -57,7 +78,13 @@ impl TableDml<'_> {
 
     /// `None` for an update with nothing to write.
     pub(super) fn statement(&mut self, change: &Change) -> Result<Option<Sql>> {
-        self.check_values(&change.set)?;
+        if change.op == Op::Insert {
+            let has_value = |id| Cell::find(&change.set, id).is_some_and(|value| !value.is_null());
+            self.check_present(|id| has_value(id) || self.layout.maybe_renamed.contains(&id))?;
+            self.check_present_values(&change.set)?;
+        } else {
+            self.check_values(&change.set)?;
+        }
         let name = self.table.target.quoted();
         let given = |column: &Column| Cell::find(&change.set, column.id);
         let mut sql = Sql::default();
@@ -68,7 +95,8 @@ impl TableDml<'_> {
                 for (index, column) in self.layout.written.iter().enumerate() {
                     let value = given(column).unwrap_or(&Value::Null);
                     self.check_null(column, value)?;
-                    sql.push(if index == 0 { "" } else { ", " }).value(column.column_type, value);
+                    sql.push(if index == 0 { "" } else { ", " });
+                    sql.value(column.column_type, &self.layout.stored(column.id, value));
                 }
                 sql.push(")");
             }
@@ -84,8 +112,10 @@ impl TableDml<'_> {
 
     pub(super) fn scan(&mut self, range: &KeyRange, mode: ScanMode, each: &mut dyn FnMut(Key, u64)) -> Result<()> {
         let mut schema = mode.columns_of(&self.layout.schema);
+        self.check_present(|id| schema.column(id).is_some())?;
         let Layout { absent, repadded, constraints, .. } = self.layout;
-        if let Some(column) = absent.iter().chain(repadded).find_map(|id| schema.column(*id)) {
+        let is_unreadable = |id: &u16| absent.contains(id) || repadded.get(id).is_some_and(|it| !it.is_reversible());
+        if let Some(column) = schema.columns.iter().find(|column| is_unreadable(&column.id)) {
             return Err(Error::failed(format!("the target lacks {}, or pads it to another length", column.name))
                 .fix("give the column its type at the source"));
         }
@@ -93,18 +123,27 @@ impl TableDml<'_> {
         let is_read = |id| schema.column(id).is_some() || self.table.owned_rows.iter().any(|(owned, _)| *owned == id);
         schema.columns = self.layout.schema.columns.iter().filter(|column| is_read(column.id)).cloned().collect();
         // Oracle would take the range's ends in the column's own order.
-        let whole = schema.key.iter().any(|id| constraints.collated.contains(id)).then(KeyRange::default);
+        let is_collated = schema.key.iter().any(|id| constraints.collated.contains(id));
+        let to_target = |(value, id): (&Value, &u16)| repadded.get(id).map_or(value.clone(), |it| it.to_target(value));
+        let end =
+            |key: &Option<Key>| key.as_ref().map(|key| Key(key.0.iter().zip(&schema.key).map(to_target).collect()));
+        let is_repadded = schema.key.iter().any(|id| repadded.contains_key(id));
+        let own_range = match () {
+            () if is_collated => Some(KeyRange::default()),
+            () => is_repadded.then(|| KeyRange { after: end(&range.after), through: end(&range.through), ..*range }),
+        };
         let scan = Scan {
             table: &self.table.target,
             schema: &schema,
             character_set: &self.charset_check.character_set,
             as_of_scn: None,
-            range: whole.as_ref().unwrap_or(range),
+            range: own_range.as_ref().unwrap_or(range),
             filter: &self.table.owned_rows,
             rows_max: None,
         };
-        scan.hash_rows(self.session, &mut |key, hash| {
-            if whole.is_none() || range.contains(&key) {
+        let to_source = |id, value: Value| repadded.get(&id).map(|it| it.to_source(&value)).unwrap_or(value);
+        scan.hash_adjusted_rows(self.session, &to_source, &mut |key, hash| {
+            if own_range.is_none() || range.contains(&key) {
                 each(key, hash);
             }
             Ok(Flow::Continue)
@@ -113,10 +152,10 @@ impl TableDml<'_> {
 
     /// Declines a large type that is no LOB, which has no locator to append to.
     pub(super) fn append(&mut self, key: &[Cell], piece: &Cell) -> Result<Support, RowError> {
+        self.check_values(std::slice::from_ref(piece))?;
         if self.layout.absent.contains(&piece.column) {
             return Ok(Support::Taken);
         }
-        self.check_values(std::slice::from_ref(piece))?;
         let column = self.column(piece.column)?;
         let (name, column_type) = (quoted(&column.name), column.column_type);
         if !column_type.kind.is_lob() {
@@ -142,6 +181,7 @@ impl TableDml<'_> {
     }
 
     pub(super) fn read(&mut self, key: &[Cell], column: u16) -> Result<Value, RowError> {
+        self.check_present(|id| id == column)?;
         let column = self.column(column)?.clone();
         if self.layout.absent.contains(&column.id) {
             return Ok(column.column_type.kind.empty_value());
@@ -168,7 +208,7 @@ impl TableDml<'_> {
             return Ok(());
         }
         let before = children.clone().map(|(child, _)| self.count_rows(child)).collect::<Result<Vec<_>>>()?;
-        if self.session.execute(&delete.text, &delete.binds)? == 0 {
+        if self.execute(&delete)? == 0 {
             return Ok(());
         }
         // The children that are loaded with this table are empty by now. Nothing would refill any other.
@@ -198,7 +238,7 @@ impl TableDml<'_> {
         self.check_values(set)?;
         let Some(update) = self.update_of(set) else { return Ok(()) };
         let update = self.on_rows(update, RowSet::owned(self.table));
-        self.session.execute(&update.text, &update.binds).map(drop)
+        self.execute(&update).map(drop)
     }
 
     /// `UPDATE … SET …`, unless the target has none of these columns to write.
@@ -207,14 +247,15 @@ impl TableDml<'_> {
         let mut separator = "";
         for column in &self.layout.written {
             if let Some(value) = Cell::find(set, column.id) {
-                sql.push(separator).push(&quoted(&column.name)).push(" = ").value(column.column_type, value);
+                sql.push(separator).push(&quoted(&column.name)).push(" = ");
+                sql.value(column.column_type, &self.layout.stored(column.id, value));
                 separator = ", ";
             }
         }
         (!separator.is_empty()).then_some(sql)
     }
 
-    fn on_rows(&self, mut sql: Sql, RowSet { within, except }: RowSet) -> Sql {
+    pub(super) fn on_rows(&self, mut sql: Sql, RowSet { within, except }: RowSet) -> Sql {
         self.push_filter(sql.push(" WHERE "), within);
         for filter in except {
             // NOT would leave out a row with a NULL as well.
@@ -270,7 +311,7 @@ impl TableDml<'_> {
             // Another character set leaves room for another number of blanks.
             let is_in_bytes = column_type.kind == DataType::Char && !column_type.in_characters;
             let may_shrink = is_in_bytes && value.content().is_some_and(|bytes| !bytes.is_ascii());
-            let push_value = if may_shrink || repadded.contains(id) { Sql::padded_value } else { Sql::value };
+            let push_value = if may_shrink || repadded.contains_key(id) { Sql::padded_value } else { Sql::value };
             push_value(sql.push(" = "), *column_type, value);
             if constraints.collated.contains(id) {
                 push_value(sql.push(&format!(" AND {name} COLLATE BINARY = ")), *column_type, value);

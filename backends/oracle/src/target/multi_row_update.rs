@@ -6,7 +6,7 @@ use redoferry_apply::target::RowError;
 use redoferry_common::{Cell, Change, DataType, Result, quoted};
 
 use super::dml::TableDml;
-use crate::values::Sql;
+use crate::values::{self, Sql};
 
 /// Older releases take 255 arguments in a CASE. A branch counts as two, and ELSE as one.
 const BRANCHES_MAX: usize = 127;
@@ -32,7 +32,9 @@ pub(super) fn apply(dml: &mut TableDml, updates: &[&Change]) -> Result<(), RowEr
             continue;
         }
         sql.push(std::mem::replace(&mut separator, ", ")).push(&name).push(" = ");
-        push_case(&mut sql, &branches, &name, |sql, (key, value)| {
+        let unchanged = if column_type.is_rowid() { values::selected(column) } else { name };
+        push_case(&mut sql, &branches, &unchanged, |sql, (key, value)| {
+            let value = &dml.layout.stored(column.id, value);
             dml.push_match(sql.push(" WHEN "), key)?;
             // All results must be of one type, and only this type is bound as another.
             match column_type.kind {
@@ -48,7 +50,7 @@ pub(super) fn apply(dml: &mut TableDml, updates: &[&Change]) -> Result<(), RowEr
         dml.push_match(sql.push(if index == 0 { " WHERE (" } else { " OR " }), &update.key)?;
     }
     dml.push_is_owned(sql.push(") AND "));
-    match dml.session.execute(&sql.text, &sql.binds)?.cmp(&(updates.len() as u64)) {
+    match dml.execute(&sql)?.cmp(&(updates.len() as u64)) {
         Ordering::Less => Err(RowError::NoRow),
         Ordering::Equal => Ok(()),
         Ordering::Greater => Err(RowError::ManyRows),

@@ -1,12 +1,17 @@
 //! Comparing an Oracle table with the schema that the source has, and saying which DDL would make them match.
 
+use std::borrow::Cow;
+
+use foldhash::HashMap;
 use redoferry_apply::target::{PreviousTable, Table};
 use redoferry_common::config::DdlMode;
-use redoferry_common::{Column, ColumnType, DataType, Error, Result, TableName, TableSchema, quoted};
+use redoferry_common::{Column, DataType, Error, Result, TableName, TableSchema, Value, quoted};
 
 use super::constraints::Constraints;
+use super::differences::{self, Effect, declared, family, find};
+use super::padding::Padding;
 use crate::Session;
-use crate::catalog::{self, CatalogColumn};
+use crate::catalog::{self, CatalogTable};
 
 /// The stream's columns as the target declares them.
 pub(super) struct Layout {
@@ -14,10 +19,12 @@ pub(super) struct Layout {
     pub schema: TableSchema,
     /// The columns that can be written: no virtual ones, and large ones last, as ORA-24816 demands.
     pub written: Vec<Column>,
-    /// The columns that the target lacks, under `ddl = "ignore"`.
+    /// The columns that the target lacks. Unless `ddl = "ignore"`, a change that needs one of them is refused.
     pub absent: Vec<u16>,
+    /// The absent columns that the target may have under another name, where an insert would give them a default.
+    pub maybe_renamed: Vec<u16>,
     /// The CHAR columns that the target pads to another length than the source.
-    pub repadded: Vec<u16>,
+    pub repadded: HashMap<u16, Padding>,
     pub constraints: Constraints,
 }
 
@@ -28,12 +35,30 @@ pub(super) struct Mismatch {
     pub allowed_ddl: Vec<String>,
 }
 
+impl Layout {
+    /// A value of the source, as it is written to the target's column.
+    pub(super) fn stored<'a>(&self, column: u16, value: &'a Value) -> Cow<'a, Value> {
+        self.repadded.get(&column).map_or(Cow::Borrowed(value), |padding| Cow::Owned(padding.trimmed(value)))
+    }
+}
+
 impl Mismatch {
     fn new(cause: String, statements: Vec<String>, otherwise: &str, is_allowed: bool) -> Self {
         let remedy: Vec<_> = statements.iter().map(String::as_str).chain([otherwise]).collect();
         let fix = format!("the stream goes on by itself after this at the target: {}", remedy.join("; "));
         let allowed_ddl = if is_allowed { statements } else { Vec::new() };
         Self { error: Error::failed(cause).fix(fix.trim_end()), allowed_ddl }
+    }
+
+    /// For a column that earlier changes of the stream had, and that the target no longer has.
+    pub(super) fn lost_column(table: &Table, column: &Column) -> Self {
+        let difference = differences::lacking(column);
+        let cause = format!("{} doesn't match the source: {}", table.target, difference.cause);
+        let add = format!("ALTER TABLE {} {}", table.target.quoted(), difference.clause);
+        let otherwise = "then run `redoferry verify --repair` at the origin. But if the column was renamed here ahead \
+                         of the source, rename it back instead. If the source will drop it too, it is enough to \
+                         list it in `exclude_columns` on this node";
+        Self::new(cause, vec![add], otherwise, false)
     }
 
     pub(super) fn not_dropped(table: &Table) -> Self {
@@ -54,6 +79,12 @@ pub(super) fn exists(session: &mut dyn Session, table: &TableName) -> Result<boo
     Ok(catalog::table(session, table)?.is_some())
 }
 
+/// The layout of a table whose schema the stream has brought before.
+pub(super) fn known_layout(session: &mut dyn Session, table: &Table) -> Result<Layout> {
+    let unchanged = PreviousTable { schema: table.schema.clone(), renamed_from: None };
+    layout(session, Some(&unchanged), table).map_err(|mismatch| mismatch.error)
+}
+
 pub(super) fn layout(
     session: &mut dyn Session,
     previous: Option<&PreviousTable>,
@@ -72,33 +103,43 @@ pub(super) fn layout(
         let rename = format!("ALTER TABLE {} RENAME TO {}", old.quoted(), quoted(&target.name));
         return Err(Mismatch::new(cause, vec![rename], "", may_alter));
     }
-    let Some(mut found) = found else {
+    let Some(found) = found else {
         let cause = format!("the target has no table {target}, or this user can't see it");
-        let otherwise = "or GRANT SELECT, INSERT, UPDATE, DELETE on it to this user";
+        let mut otherwise = "or GRANT SELECT, INSERT, UPDATE, DELETE on it to this user".to_owned();
+        if previous.is_some() {
+            otherwise += "; or, if it was renamed here ahead of the source, give the new name as its `target`";
+        }
         // The rows of a table that has vanished don't come again.
         let missing =
-            Mismatch::new(cause, vec![definition(table)], otherwise, table.may_be_created && previous.is_none());
+            Mismatch::new(cause, vec![definition(table)], &otherwise, table.may_be_created && previous.is_none());
         return Err(Mismatch { error: missing.error.with_ora(942), ..missing });
     };
-    found.columns.retain(|column| !column.is_system);
-    let differences = differences(previous.map(|previous| &previous.schema), table, &found.columns);
+    let differences = differences::between(previous.map(|previous| &previous.schema), table, &found);
     if !differences.is_empty() {
-        let (causes, changes): (Vec<_>, Vec<_>) = differences.into_iter().unzip();
-        let statements = changes.iter().map(|change| format!("ALTER TABLE {name} {change}")).collect();
+        let only_extends = differences.iter().all(|difference| difference.effect == Effect::Extends);
+        let statements = differences.iter().map(|it| format!("ALTER TABLE {name} {}", it.clause)).collect();
+        let causes = Vec::from_iter(differences.iter().map(|difference| difference.cause.as_str()));
         let cause = format!("{target} doesn't match the source: {}", causes.join("; "));
-        return Err(Mismatch::new(cause, statements, "", may_alter));
+        return Err(Mismatch::new(cause, statements, "", may_alter || only_extends && table.ddl == DdlMode::Add));
     }
-    let (constraints, (written, absent, repadded)) = (Constraints::read(session, table)?, Default::default());
-    let mut layout = Layout { schema: table.schema.clone(), written, absent, repadded, constraints };
+    Ok(matching_layout(table, &found, Constraints::read(session, table)?))
+}
+
+fn matching_layout(table: &Table, found: &CatalogTable, constraints: Constraints) -> Layout {
+    let (written, absent, maybe_renamed, repadded) = Default::default();
+    let mut layout = Layout { schema: table.schema.clone(), written, absent, maybe_renamed, repadded, constraints };
+    let own_columns = found.columns.iter().filter(|it| !it.is_system && table.schema.column_named(&it.name).is_none());
     for column in &mut layout.schema.columns {
-        let Some(at_target) = find(&found.columns, &column.name) else {
+        let Some(at_target) = find(found, &column.name) else {
+            let has_look_alike = own_columns.clone().any(|own| family(own.column_type) == family(column.column_type));
+            layout.maybe_renamed.extend(has_look_alike.then_some(column.id));
             layout.absent.push(column.id);
             continue;
         };
-        if matches!(at_target.column_type.kind, DataType::Char | DataType::NChar)
-            && at_target.column_type != column.column_type
-        {
-            layout.repadded.push(column.id);
+        if at_target.column_type.is_padded() && at_target.column_type != column.column_type {
+            layout
+                .repadded
+                .insert(column.id, Padding { at_source: column.column_type, at_target: at_target.column_type });
         }
         (column.column_type, column.nullable) = (at_target.column_type, at_target.nullable);
         layout.written.extend(at_target.stored_at.map(|_| column.clone()));
@@ -106,84 +147,7 @@ pub(super) fn layout(
     layout.written.sort_by_key(|column| {
         (!column.column_type.is_comparable(), matches!(column.column_type.kind, DataType::Long | DataType::LongRaw))
     });
-    Ok(layout)
-}
-
-fn find<'a>(columns: &'a [CatalogColumn], name: &str) -> Option<&'a CatalogColumn> {
-    columns.iter().find(|column| column.name == name)
-}
-
-/// Each difference in words, with the clause of ALTER TABLE that removes it.
-fn differences(before: Option<&TableSchema>, table: &Table, found: &[CatalogColumn]) -> Vec<(String, String)> {
-    let (after, ignores) = (&table.schema, table.ddl == DdlMode::Ignore);
-    let before = before.filter(|_| !ignores);
-    let (mut differences, mut renamed) = (Vec::new(), Vec::new());
-    for old in before.iter().flat_map(|before| &before.columns) {
-        if after.column_named(&old.name).is_some() || find(found, &old.name).is_none() {
-            continue;
-        }
-        differences.push(match after.column(old.id) {
-            Some(new) => {
-                renamed.push(new.id);
-                let clause = format!("RENAME COLUMN {} TO {}", quoted(&old.name), quoted(&new.name));
-                (format!("{} was renamed to {}", old.name, new.name), clause)
-            }
-            None => (format!("{} was dropped", old.name), format!("DROP COLUMN {}", quoted(&old.name))),
-        });
-    }
-    for column in after.columns.iter().filter(|column| !renamed.contains(&column.id)) {
-        let Column { name, column_type, .. } = column;
-        let declared = declared(*column_type);
-        let modify = |how: &str| format!("MODIFY ({} {how})", quoted(name));
-        let Some(at_target) = find(found, name) else {
-            if !ignores || after.key.contains(&column.id) {
-                differences.push((format!("it lacks {name}"), format!("ADD ({} {declared})", quoted(name))));
-            }
-            continue;
-        };
-        let old = before.and_then(|before| before.column(column.id));
-        if family(at_target.column_type) != family(*column_type) {
-            differences.push((format!("{name} is a {}, not a {column_type}", at_target.type_name), modify(&declared)));
-        } else if old.is_some_and(|old| old.column_type != *column_type)
-            && is_narrower(at_target.column_type, *column_type)
-        {
-            differences.push((format!("{name} was widened to {column_type}"), modify(&declared)));
-        }
-        if column.nullable && !at_target.nullable && old.is_some_and(|old| !old.nullable) {
-            differences.push((format!("{name} may now be NULL"), modify("NULL")));
-        }
-    }
-    differences
-}
-
-/// A size or scale that isn't given is the largest.
-pub(super) fn is_narrower(at_target: ColumnType, at_source: ColumnType) -> bool {
-    let scale = |it: ColumnType| it.scale.map_or(i64::MAX, i64::from);
-    let whole = |it: ColumnType| it.size.map_or(i64::MAX, |size| i64::from(size) - i64::from(it.scale.unwrap_or(0)));
-    at_target.kind == at_source.kind
-        && (whole(at_target) < whole(at_source)
-            || scale(at_target) < scale(at_source)
-            || at_target.size == at_source.size && at_source.in_characters && !at_target.in_characters)
-}
-
-/// Within a family, a value arrives as it is or is refused. Across families Oracle would convert it.
-fn family(column_type: ColumnType) -> DataType {
-    match column_type.kind {
-        DataType::DecimalFloat => DataType::Number,
-        DataType::BinaryFloat => DataType::BinaryDouble,
-        DataType::Date | DataType::TimestampLocal => DataType::Timestamp,
-        kind if kind.is_text() => DataType::Varchar,
-        kind if kind.is_binary() => DataType::Raw,
-        kind => kind,
-    }
-}
-
-/// Left to the session's NLS_LENGTH_SEMANTICS, a CHAR might be padded to another length than at the source.
-pub(super) fn declared(column_type: ColumnType) -> String {
-    match (column_type.kind, column_type.size) {
-        (DataType::Char, Some(size)) if !column_type.in_characters => format!("CHAR({size} BYTE)"),
-        _ => column_type.to_string(),
-    }
+    layout
 }
 
 fn definition(table: &Table) -> String {
