@@ -230,12 +230,7 @@ impl Group<'_> {
             let error = Error::new(ErrorKind::Doubted, format!("it is in doubt, and `on_doubt` is \"stop\": {cause}"));
             return Err(ApplyError::in_table(tables.first().and_then(|id| applier.tables.name_of(*id)), error));
         }
-        for table in tables {
-            applier.tables.doubt(*table, cause.clone(), DoubtedBy::Origin);
-            let line =
-                applier.tables.name_of(*table).map(|name| LogLine::about_table("DOUBTED", applier.time, name, None));
-            applier.stats.lines.extend(line.map(|line| line.with_message(cause.clone())));
-        }
+        tables.iter().for_each(|table| applier.doubt(*table, cause, DoubtedBy::Origin));
         Ok(())
     }
 
@@ -296,10 +291,11 @@ impl Group<'_> {
                 outcome.map_err(|error| ApplyError::in_table(applier.tables.name_of(*table), error))?;
             }
             ControlEvent::RedoLost => {
-                return Err(Error::needs_resync(
-                    "the origin lost redo here, and this destination was not mended for that",
-                )
-                .into());
+                snapshots::resync_or_hold(
+                    applier,
+                    applier.tables.ids(),
+                    "the origin lost redo while this destination had no route",
+                )?;
             }
             ControlEvent::Heartbeat { through: position } => {
                 snapshots::mark_consistent(applier.tables, *position);
@@ -314,7 +310,7 @@ impl Group<'_> {
                 self.may_unblock_parked |= !self.error_queue.all().is_empty();
             }
             ControlEvent::LoadAborted { newest_id, tables, .. } => {
-                snapshots::check_load_not_aborted(applier, *newest_id, tables)?;
+                snapshots::abort_load(applier, *newest_id, tables)?;
             }
             ControlEvent::Digests(digests) if digests.is_gap() => {
                 applier.tables.drifts.suspect(digests.table, DriftCause::Gap)

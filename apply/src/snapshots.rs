@@ -3,12 +3,13 @@
 use std::rc::Rc;
 
 use foldhash::HashSet;
+use redoferry_common::config::OnDoubt;
 use redoferry_common::{Change, Chunk, ChunkPurpose, Error, KeyRange, LogPosition, Op, TableId, TableSchema};
 
 use crate::apply_error::{ApplyError, ApplyResult};
 use crate::recourse::Recourse;
 use crate::rows::{RowApplier, RowWriter};
-use crate::state::{DriftCause, LoadInto, SchemaReason, SnapshotWatermarks, Tables};
+use crate::state::{DoubtedBy, DriftCause, LoadInto, SchemaReason, SnapshotWatermarks, Tables};
 use crate::target::{LogLine, RowSet, ScanMode, Table, malformed};
 
 type Schemas = [(TableId, TableSchema)];
@@ -88,12 +89,27 @@ pub(crate) fn probe(applier: &mut RowApplier, table: TableId) -> ApplyResult {
     Ok(())
 }
 
-pub(crate) fn check_load_not_aborted(applier: &RowApplier, newest_id: u64, tables: &[TableId]) -> ApplyResult {
+/// Ends the loads that the origin has given up, if this destination still waits for them.
+pub(crate) fn abort_load(applier: &mut RowApplier, newest_id: u64, tables: &[TableId]) -> ApplyResult {
     let is_awaited =
-        |table: &&TableId| applier.tables.watermarks.get(**table).is_some_and(|it| it.awaits_load_up_to(newest_id));
-    let Some(table) = tables.iter().find(is_awaited) else { return Ok(()) };
-    let error = Error::needs_resync("the rest of its load was given up while this destination had no route");
-    Err(ApplyError::in_table(applier.tables.name_of(*table), error))
+        |id: &TableId| applier.tables.watermarks.get(*id).is_some_and(|it| it.awaits_load_up_to(newest_id));
+    let awaited = Vec::from_iter(tables.iter().copied().filter(is_awaited));
+    if awaited.is_empty() {
+        return Ok(());
+    }
+    resync_or_hold(applier, awaited.clone(), "the rest of its load was given up while this destination had no route")?;
+    awaited.into_iter().for_each(|id| applier.tables.watermarks.edit(id).end_load());
+    Ok(())
+}
+
+/// Doubts tables that lack entries for good. The stream is held instead where no resync would follow.
+pub(crate) fn resync_or_hold(applier: &mut RowApplier, tables: Vec<TableId>, cause: &str) -> ApplyResult {
+    if applier.tables.recourse != Recourse::TwoWay || applier.tables.policy.on_doubt == OnDoubt::Stop {
+        let only = tables.first().filter(|_| tables.len() == 1).and_then(|id| applier.tables.name_of(*id));
+        return Err(ApplyError::in_table(only, Error::needs_resync(cause)));
+    }
+    tables.into_iter().for_each(|id| applier.doubt(id, cause, DoubtedBy::Destination));
+    Ok(())
 }
 
 /// The stream has brought every commit up to `position`.

@@ -94,7 +94,18 @@ fn entry() -> impl Strategy<Value = Entry> {
         match kind {
             7 => ControlEvent::RolledBack(commit).into(),
             6 => Entry::Chunk(Chunk { table, purpose, as_of, range, audience: None, continues, changes }.into()),
-            _ => Entry::Transaction(Transaction { commit, continues, changes, doubts: Vec::new() }),
+            _ => {
+                let doubt =
+                    crate::TableDoubt {
+                        tables: vec![table, TableId(70_000)], cause: "é".to_owned(), stops: continues
+                    };
+                Entry::Transaction(Transaction {
+                    commit,
+                    continues,
+                    changes,
+                    doubts: vec![doubt; (kind as usize).saturating_sub(3)],
+                })
+            }
         }
     })
 }

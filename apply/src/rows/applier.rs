@@ -61,6 +61,13 @@ impl<'a> RowApplier<'a> {
         table.map_err(|error| ApplyError::in_table(self.tables.name_of(id), error))
     }
 
+    /// Doubts a table, with a line in the sync log.
+    pub(crate) fn doubt(&mut self, id: TableId, cause: &str, by: DoubtedBy) {
+        self.tables.doubt(id, cause.to_owned(), by);
+        let line = self.tables.name_of(id).map(|name| LogLine::about_table("DOUBTED", self.time, name, None));
+        self.stats.lines.extend(line.map(|line| line.with_message(cause.to_owned())));
+    }
+
     /// Asks the origin for the rows that this transaction has left in doubt, and checks that not too many are wanted.
     pub(super) fn finish_transaction(&mut self) -> ApplyResult {
         self.replaced.clear();
@@ -72,7 +79,7 @@ impl<'a> RowApplier<'a> {
                     return Err(ApplyError::in_table(Some(&table.schema.name), Error::needs_resync(cause)));
                 }
                 self.tables.watermarks.edit(table.id).forget_wanted();
-                self.tables.doubt(table.id, cause, DoubtedBy::Destination);
+                self.doubt(table.id, &cause, DoubtedBy::Destination);
             }
         }
         Ok(())

@@ -64,9 +64,7 @@ fn doubt_if_excused(applier: &mut RowApplier, table: &Table, kind: ErrorKind) ->
         _ if repairs_drift && kind != ErrorKind::BadValue => "a change did not fit its rows",
         _ => return Ok(false),
     };
-    applier.tables.doubt(id, cause.to_owned(), DoubtedBy::Destination);
-    let line = LogLine::about_table("DOUBTED", applier.time, &table.schema.name, None);
-    applier.stats.lines.push(line.with_message(cause.to_owned()));
+    applier.doubt(id, cause, DoubtedBy::Destination);
     Ok(true)
 }
 

@@ -267,8 +267,11 @@ fn follow_ddl(sql: &Connection, previous: &PreviousTable, table: &Table) -> Resu
         // In two steps, or SQLite would refuse a change of case alone.
         run(sql, &format!("ALTER TABLE {} RENAME TO {TEMPORARY_NAME}", sql_name(old_name)))?;
         if exists(sql, &table.target)? {
-            return Err(Error::failed(format!("{old_name} was renamed to {}, which the target has too", table.target))
-                .fix("drop or rename whichever of the two is not wanted at the target"));
+            return Err(Error::needs_resync(format!(
+                "{old_name} was renamed to {}, which the target has too",
+                table.target
+            ))
+            .fix("drop or rename whichever of the two is not wanted at the target"));
         }
         run(sql, &format!("ALTER TABLE {TEMPORARY_NAME} RENAME TO {}", sql_name(&table.target)))?;
     }

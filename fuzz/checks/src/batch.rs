@@ -7,8 +7,8 @@ use redoferry_common::codec::{
 };
 use redoferry_common::{
     Batch, Cell, Change, Chunk, ChunkPurpose, Column, ColumnType, Commit, ControlEvent, DataType, DigestRun, Digests,
-    Entry, Key, KeyRange, LogPosition, Op, Result, StreamPosition, TableId, TableName, TableSchema, Transaction, Value,
-    Xid,
+    Entry, Key, KeyRange, LogPosition, Op, Result, StreamPosition, TableDoubt, TableId, TableName, TableSchema,
+    Transaction, Value, Xid,
 };
 
 use crate::bytes::fix_checksum;
@@ -91,11 +91,18 @@ pub fn batch_seeds() -> Vec<(&'static str, Vec<u8>)> {
     vec![
         ("raw", whole(RAW, &[ControlEvent::Heartbeat { through: LogPosition(9) }.into()])),
         ("zstd", whole(CHECKSUMMED, &transactions)),
+        ("doubt", whole(CHECKSUMMED, &[doubted()])),
         ("transactions", in_parts(PLAIN, &transactions)),
         ("one-value", in_parts(PLAIN, &[with_changes(0, vec![change(Op::Insert, 1, values(0).split_off(9))])])),
         ("notes", in_parts(PLAIN, &notes())),
         ("load", in_parts(COMPRESSED, &[load()])),
     ]
+}
+
+fn doubted() -> Entry {
+    let doubts =
+        vec![TableDoubt { tables: vec![TableId(1)], cause: "a partition was dropped".to_owned(), stops: false }];
+    Entry::Transaction(Transaction { commit: Commit::default(), continues: false, changes: Vec::new(), doubts })
 }
 
 fn values(row: i64) -> Vec<Value> {

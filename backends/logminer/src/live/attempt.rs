@@ -93,8 +93,12 @@ impl<'a, 'i> PassAttempt<'a, 'i> {
         if !mined.has_address() {
             return self.take_addressless(mined, session_key);
         }
-        let mark = self.previous.threads.get(&mined.thread).and_then(|own| own.mark.as_deref());
-        let was_read = row.scn <= self.previous.end_scn && mark.is_some_and(|mark| mined.address <= mark);
+        let own = self.previous.threads.get(&mined.thread);
+        // A log from before the start has no mark, and is mined only to help LogMiner read the next.
+        let was_read = own.is_some_and(|own| match own.mark.as_deref() {
+            Some(mark) => row.scn <= self.previous.end_scn && mined.address <= mark,
+            None => mined.log_sequence().is_some_and(|sequence| sequence < own.sequence),
+        });
         self.check_follows_creation(row, was_read);
         if was_read {
             mined.row.may_be_repeated = true;

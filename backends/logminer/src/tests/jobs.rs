@@ -387,27 +387,28 @@ fn a_new_session_takes_the_newest_configuration_unless_that_is_refused() {
 
 #[test]
 fn a_table_passes_through_the_states_of_the_diagram() {
-    use redoferry_capture::SyncState::*;
+    use redoferry_common::TableState::*;
     let states_after = |rig: &mut Rig, request: Option<Request>| {
         request.inspect(|request| drop(rig.ask(request)));
         let mut states = Vec::new();
         for _ in 0..20 {
-            states.push(rig.engine.table_states().unwrap().first().map_or(Live, |(.., state)| *state));
+            states.push(rig.table_status().state);
             rig.engine.pass().unwrap();
-            states.push(rig.engine.table_states().unwrap().first().map_or(Live, |(.., state)| *state));
+            states.push(rig.table_status().state);
             rig.engine.run_jobs().unwrap();
             rig.replica.catch_up(&rig.outbox);
         }
         states.dedup();
         states
     };
-    assert_eq!(states_after(&mut with_rows("", TABLE_T, 10), None), [CompareDue, Comparing, Live]);
+    assert_eq!(states_after(&mut with_rows("", TABLE_T, 10), None), [Comparing, Live]);
 
     let mut rig = with_rows("", LOADED_T, 10);
     assert_eq!(states_after(&mut rig, None), [Loading, Live]);
     rig.replica.rows.remove(&key(4));
-    let repair = Request::Verify { policy: None, tables: Vec::new(), to: None, repair: true };
-    assert_eq!(states_after(&mut rig, Some(repair)), [Comparing, Repairing, Live]);
+    rig.commit(0, code::DDL, OBJECT_ID, "alter table t drop partition p1");
+    assert_eq!(states_after(&mut rig, None), [Live, Resyncing, Live]);
+    assert!(rig.is_equal() && rig.table_status().proved_equal_unix_seconds.is_some());
     assert_eq!(states_after(&mut rig, Some(mend_b())), [Mending, Live]);
     rig.commit(0, code::DDL, OBJECT_ID, "alter table t truncate partition a");
     rig.engine.pass().unwrap_err();

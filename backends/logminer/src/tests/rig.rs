@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::time::Duration;
 
-use redoferry_capture::{Answer, Engine, Request, Verification, answer};
+use redoferry_capture::{Answer, Engine, Request, TableStatuses, Verification, answer};
 use redoferry_common::environment::{self, Environment};
-use redoferry_common::{ControlEvent, Entry, Result, Value};
+use redoferry_common::{ControlEvent, Entry, Result, TableStatus, Value};
 use redoferry_queue::{Outbox, Severity};
 use redoferry_testbed::{OBJECT_ID, Server, Shared};
 
@@ -151,6 +151,11 @@ impl Rig {
         let verification = redoferry_capture::verifications(&self.outbox, "p").unwrap().remove(0);
         assert!(verification.is_finished);
         verification
+    }
+
+    /// The first table of policy `p`.
+    pub(super) fn table_status(&self) -> TableStatus {
+        TableStatuses::read(&self.outbox, "p").unwrap().at("b", &Default::default(), 0).remove(0)
     }
 
     pub(super) fn is_equal(&self) -> bool {
