@@ -287,6 +287,8 @@ impl Group<'_> {
                 outcome.map_err(|error| ApplyError::in_table(Some(&table.schema.name), error))?;
             }
             ControlEvent::TableDropped { table } => {
+                let line = |name| LogLine::about_table("DROPPED", applier.time, name, None);
+                applier.stats.lines.extend(applier.tables.name_of(*table).map(line));
                 let outcome = applier.tables.remove(applier.target, *table);
                 outcome.map_err(|error| ApplyError::in_table(applier.tables.name_of(*table), error))?;
             }

@@ -210,6 +210,11 @@ impl Worker<'_> {
             (Instruction::Retry, _) => return orders::retry_parked(target, state, self.stop),
             (Instruction::Skip { entry }, _) if state.error_queue.all().contains_key(entry) => {
                 state.transact(target, |state, target| orders::skip_parked(target, state, *entry, by))?;
+                // The table is in doubt now, so a retry would overwrite rows with what the next order is to skip.
+                let is_skip_of_parked = |(_, next): &(_, Order)| matches!(next.instruction, Instruction::Skip { entry } if state.error_queue.all().contains_key(&entry));
+                if self.inbox.orders(self.stream)?.iter().any(is_skip_of_parked) {
+                    return Ok(());
+                }
                 return orders::retry_parked(target, state, self.stop);
             }
             (Instruction::Skip { entry }, held) if *entry == at.entry + 1 && reader.refresh()? >= *entry => {

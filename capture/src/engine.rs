@@ -248,7 +248,7 @@ impl Engine {
             return Ok(Vec::new());
         }
         let publisher = self.take_publisher()?;
-        let mut due = self.publisher.insert(publisher).due_jobs(&self.store.outbox)?;
+        let mut due = self.publisher.insert(publisher).due_jobs(&self.store)?;
         self.backoffs.filter(&mut due, &self.store.outbox).map(|()| due)
     }
 

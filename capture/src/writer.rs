@@ -74,6 +74,7 @@ impl StreamWriter {
 
     pub(crate) fn add(&mut self, entry: impl Into<Entry>, store: &mut Store) -> Result<()> {
         let entry = entry.into();
+        store.whole_tables.follow(self.stream, &entry);
         self.entries_weight += entry.weight();
         self.is_midway = entry.continues();
         self.entries.push(entry);

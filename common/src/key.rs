@@ -150,6 +150,11 @@ impl RowsDigest {
         self.count += 1;
         self.sum = self.sum.wrapping_add(hash);
     }
+
+    pub fn remove_row(&mut self, hash: u64) {
+        self.count = self.count.saturating_sub(1);
+        self.sum = self.sum.wrapping_sub(hash);
+    }
 }
 
 #[cfg(test)]

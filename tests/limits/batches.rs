@@ -5,20 +5,24 @@ use redoferry_common::*;
 use redoferry_common::{LogPosition, TableId};
 
 use super::capped::{POLICY, await_refusal, capped_pair, varints};
-use crate::support::APPLY;
+use crate::support::{APPLY, Pair};
 
 const PLAIN: u64 = 3;
 const COMPRESSED: u64 = 5;
 
-#[track_caller]
-fn assert_held(on_error: &str, payload: Vec<u8>, cause: &str) {
+fn offer(on_error: &str, payload: Vec<u8>) -> Pair {
     let mut pair = capped_pair("");
     pair.ship.write("policies/p.toml", &format!("on_error = '{on_error}'\n{POLICY}"));
     let batch = Batch::from_payload(StreamPosition { identity: 1, run: 0, entry: 0 }, 1, payload).unwrap();
     let stream = StreamName { origin: "hq".into(), policy: "p".into() };
     pair.ship.inbox().store(&stream, &[batch], u64::MAX).unwrap();
     pair.ship.start(APPLY);
-    await_refusal(&mut pair.ship, cause);
+    pair
+}
+
+#[track_caller]
+fn assert_held(on_error: &str, payload: Vec<u8>, cause: &str) {
+    await_refusal(&mut offer(on_error, payload).ship, cause);
 }
 
 fn payload(entries: u64, changes: u64, section: u64, body: &[u8]) -> Vec<u8> {
@@ -89,7 +93,7 @@ fn missed_updates(transactions: impl Iterator<Item = Vec<i64>>) -> Vec<u8> {
 #[test]
 fn only_so_many_missing_rows_are_asked_for() {
     let payload = missed_updates([(0..=10_000).collect()].into_iter());
-    assert_held("overwrite", payload, "lacks more than 10000 of its rows");
+    offer("overwrite", payload).ship.await_status(1, &["in doubt: the target lacks more than 10000 of its rows"]);
 }
 
 #[test]

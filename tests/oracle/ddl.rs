@@ -5,7 +5,7 @@ use crate::support::*;
 
 #[test]
 #[ignore = "needs Oracle or the lab"]
-fn truncate_cascade_elsewhere_stops_only_a_table_that_is_empty_afterwards() {
+fn truncate_cascade_elsewhere_doubts_only_a_table_that_is_empty_afterwards() {
     let mut rig = Rig::new(&[PLAIN, OTHER], "[[table]]\nname = '#.T'");
     rig.start();
     rig.source.commit(&["INSERT INTO #.T VALUES (1, 'stays')"]);
@@ -15,10 +15,10 @@ fn truncate_cascade_elsewhere_stops_only_a_table_that_is_empty_afterwards() {
 
     rig.source.commit(&["DELETE FROM #.T"]);
     rig.source.run("TRUNCATE TABLE #.U CASCADE");
-    rig.hq.await_status(1, &["CASCADE may have removed its rows"]);
-    rig.hq.run(&["reload", "--table", &format!("{}.T", rig.schema)]).succeeds();
-    rig.source.commit(&["INSERT INTO #.T VALUES (3, 'reloaded')"]);
+    rig.source.commit(&["INSERT INTO #.T VALUES (3, 'later')"]);
     rig.assert_equal_after_wait(&["T"]);
+    let [cause] = rig.sync_log("DOUBTED", "MESSAGE").try_into().unwrap();
+    assert!(cause.contains("CASCADE may have removed its rows"), "{cause}");
 }
 
 #[test]

@@ -36,9 +36,9 @@ fn a_skipped_transaction_shows_until_a_repair() {
     rig.ship.kill(APPLY);
     rig.ship.start(APPLY);
     for node in [&rig.hq, &rig.ship] {
-        node.await_status(1, &["DIFFERS", "which was skipped", "verify --repair"]);
+        node.await_status(1, &["RESYNCING", "was skipped", "NO_TWO", "verify --repair"]);
     }
-    rig.hq.run(&["wait"]).fails(1, &["which was skipped"]);
+    rig.hq.run(&["wait"]).fails(1, &["was skipped"]);
 
     rig.target.run("ALTER TABLE #.T DROP CONSTRAINT NO_TWO");
     rig.hq.run(&["verify", "--repair"]).succeeds();
@@ -131,10 +131,7 @@ fn a_slip_at_the_destination_after_an_ordinary_edit_deletes_nothing() {
     rig.start();
     rig.wait();
     rig.edit_policy("[[table]]\nname = '#.T'\nrows = { SITE = ['a', 'b'] }");
-    rig.await_at_target(
-        &format!("SELECT COUNT(*) FROM REDOFERRY_LOG WHERE EVENT = 'LOADED' AND POLICY = '{}'", rig.policy()),
-        &["2"],
-    );
+    rig.wait();
     let policy = std::fs::read_to_string(rig.ship.path("policies/p.toml")).unwrap();
     rig.ship.write("policies/p.toml", &policy.replace(", 'b'", ""));
     rig.ship.await_status(1, &["still has rows that have left `rows`"]);

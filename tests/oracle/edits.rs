@@ -6,7 +6,7 @@ const ONE_TABLE: &str = "initial_sync = true\n[[table]]\nname = '#.T'";
 
 #[test]
 #[ignore = "needs Oracle or the lab"]
-fn a_disabled_policy_captures_nothing_and_is_loaded_when_enabled_again() {
+fn a_disabled_policy_captures_nothing_and_is_resynced_when_enabled_again() {
     let mut rig = Rig::new(&[PLAIN, OTHER], ONE_TABLE);
     rig.add_second_policy();
     rig.start();

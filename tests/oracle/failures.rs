@@ -54,9 +54,7 @@ fn hold_stops_at_the_bad_transaction_until_the_origin_orders_a_skip() {
         node.run(&["errors", "show", &entry]).says(&["held", "ORA-00001", "1 change:", &change]);
     }
 
-    rig.hq.run(&["errors", "skip", &entry]).says(&["verify --repair"]);
-    rig.hq.run(&["wait"]).fails(1, &["which was skipped"]);
-    rig.hq.run(&["verify", "--repair"]).succeeds();
+    rig.hq.run(&["errors", "skip", &entry]).says(&["resyncs its tables"]);
     rig.assert_equal_after_wait(&["T"]);
     let [logged] = rig.sync_log("SKIPPED", "FIRST_ENTRY || ' ' || MESSAGE").try_into().unwrap();
     assert!(logged.starts_with(&format!("{entry} ")) && logged.contains("tester@hq"), "{logged}");
@@ -94,16 +92,10 @@ fn a_parked_transaction_is_skipped_at_the_destination_and_its_row_repaired() {
     rig.hq.run(&["wait"]).fails(1, &["1 parked transaction"]);
     let parked = listed(&rig.ship, "parked");
     rig.ship.run(&["errors", "skip", &parked[0]]).succeeds();
-    rig.hq.await_status(1, &["which was skipped"]);
+    rig.await_equal(&["T"]);
     assert_eq!(listed(&rig.ship, "skipped"), parked);
     assert!(rig.sync_log("SKIPPED", "MESSAGE").concat().contains("tester@ship"));
-
-    rig.hq.run(&["verify"]).fails(1, &["differs", "fix: run `redoferry verify --repair"]);
-    rig.hq.await_status(1, &["differs from the source in 1 range"]);
-    assert_eq!(rig.target.names("T"), "1 in the way");
-    rig.hq.run(&["verify", "--repair"]).says(&["1 repaired"]);
-    assert_eq!(rig.target.names("T"), "1 new");
-    rig.hq.await_status(0, &["verified"]);
+    rig.hq.await_status(0, &["1 repaired"]);
 }
 
 #[test]

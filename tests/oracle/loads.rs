@@ -1,7 +1,7 @@
 //! Loads, verification and repair, while the source is being written.
 
 use fastrand::Rng;
-use redoferry_common::{Batch, ControlEvent, Entry};
+use redoferry_common::{Batch, ControlEvent, Entry, LogPosition};
 
 use crate::database::{Database, TARGET};
 use crate::rig::{EVERY_TABLE, Rig};
@@ -129,4 +129,38 @@ fn three_rows_altered_among_100_000_are_repaired_for_a_fiftieth_of_a_reload() {
     rig.assert_equal_after_wait(&["T"]);
     println!("reload: {reload_bytes} bytes; verify: {verify_bytes}; verify and repair: {repair_bytes}");
     assert!(repair_bytes * 50 < reload_bytes);
+}
+
+#[test]
+#[ignore = "needs Oracle or the lab"]
+fn a_large_table_without_a_key_is_read_beside_capture_and_takes_in_the_changes_meanwhile() {
+    let mut rig = Rig::new(&["KEYLESS (N NUMBER, NAME VARCHAR2(40))"], EVERY_TABLE);
+    rig.source.commit(&["INSERT INTO #.KEYLESS SELECT MOD(LEVEL, 6000), NULL FROM DUAL CONNECT BY LEVEL <= 12000"]);
+    let write = |writer: &mut Database, random: &mut Rng, step| {
+        let n = random.u32(..6000);
+        writer.run(&match step % 3 {
+            0 => format!("INSERT INTO #.KEYLESS (N) VALUES ({n})"),
+            1 => format!("UPDATE #.KEYLESS SET NAME = 's{step}' WHERE N = {n} AND ROWNUM = 1"),
+            _ => format!("DELETE FROM #.KEYLESS WHERE N = {n} AND ROWNUM = 1"),
+        });
+    };
+    rig.while_writing(write, |rig| {
+        rig.start();
+        rig.wait();
+        rig.hq.run(&["verify"]).says(&["no differences"]);
+        rig.target.commit(&["INSERT INTO #.KEYLESS VALUES (-1, 'stray')"]);
+        rig.hq.run(&["verify", "--repair"]).says(&["1 repaired"]);
+    });
+    rig.assert_equal_after_wait(&["KEYLESS"]);
+
+    // Commits that are newer than a chunk came before it in the stream.
+    let (mut newest_commit, mut overtaken_chunks) = (LogPosition::default(), 0);
+    for entry in rig.batches().iter().flat_map(|batch| batch.decode().unwrap()) {
+        match entry {
+            Entry::Transaction(transaction) => newest_commit = transaction.commit.position,
+            Entry::Chunk(chunk) => overtaken_chunks += u32::from(chunk.as_of < newest_commit),
+            Entry::ControlEvent(_) => {}
+        }
+    }
+    assert!(overtaken_chunks > 0);
 }

@@ -22,7 +22,7 @@ fn assert_recovered(rig: &mut Rig, tables: &[&str]) {
 
 #[test]
 #[ignore = "needs Oracle or the lab"]
-fn reloading_one_table_gets_capture_past_ddl_that_it_cannot_follow() {
+fn one_table_is_reloaded_alone_in_the_middle_of_its_resync() {
     let mut rig = Rig::new(&[PLAIN, OTHER], &format!("initial_sync = false\nddl = 'apply'\n{EVERY_TABLE}"));
     rig.target.commit(&["INSERT INTO #.U VALUES (9, 'not loaded')"]);
     rig.start();
@@ -33,7 +33,6 @@ fn reloading_one_table_gets_capture_past_ddl_that_it_cannot_follow() {
         "INSERT INTO #.T (ID, NAME) VALUES (2, 'meanwhile')",
         "INSERT INTO #.U VALUES (2, 'meanwhile')",
     ]);
-    rig.hq.await_status(1, &["redoferry reload --table"]);
     rig.hq.run(&["reload", "--table", "NOBODY.ABSENT"]).fails(2, &["ABSENT", "fix:"]);
     rig.hq.run(&["reload", "--table", &format!("{}.t", rig.schema)]).succeeds();
     assert_recovered(&mut rig, &["T"]);

@@ -31,8 +31,6 @@ fn a_site_behind_a_relay_and_a_disk_converges_and_its_failure_is_skipped_from_he
     let stream = outbox.stream(&rig.policy()).unwrap().unwrap();
     let entry = outbox.delivery(stream.id, "ship").unwrap().receipt.report.failure.unwrap().entry;
     rig.hq.run(&["errors", "skip", &entry.to_string()]).succeeds();
-    rig.hq.run(&["wait"]).fails(1, &["which was skipped"]);
-    rig.hq.run(&["verify", "--repair"]).succeeds();
     rig.assert_equal_after_wait(&["T"]);
     assert!(rig.sync_log("SKIPPED", "MESSAGE").concat().contains("tester@hq"));
     rig.hq.await_status(0, &["healthy"]);

@@ -54,6 +54,18 @@ impl Rig {
         self.write_policy("u.toml", "#-u", "[[table]]\nname = '#.U'");
     }
 
+    /// A further destination of every policy that there is so far. It is not started.
+    pub(crate) fn add_sqlite_destination(&self, name: &str) -> Node {
+        let node = Node::init(self.root.path(), name, true, TO_SQLITE);
+        let nodes = [&self.hq, &self.ship, &node];
+        introduce(&nodes);
+        for file in ["policies/p.toml", "policies/u.toml"].into_iter().filter(|file| self.hq.path(file).exists()) {
+            let text = format!("{}[[route]]\nfrom = 'hq'\nto = '{name}'\n", self.hq.read(file));
+            nodes.iter().for_each(|node| node.write(file, &text));
+        }
+        node
+    }
+
     fn write_policy(&self, file: &str, name: &str, body: &str) {
         let cycle = if body.contains("cycle") { "" } else { "cycle = '100ms'" };
         let text = format!("name = '{name}'\n{cycle}\n{body}\n[[route]]\nfrom = 'hq'\nto = 'ship'\n");

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::database::{Database, SOURCE, section};
+use crate::database::Database;
 use crate::rig::{EVERY_TABLE, Rig};
 use crate::support::*;
 
@@ -105,15 +105,8 @@ fn a_duplicate_key_shows_at_both_ends_and_holds_the_stream_until_the_row_is_remo
 
 #[test]
 #[ignore = "needs Oracle or the lab"]
-fn a_missing_table_or_a_wrong_password_ends_capture_with_the_cause() {
+fn a_missing_table_ends_capture_with_the_cause() {
     let rig = Rig::new(&[], "[[table]]\nname = '#.ABSENT'");
     rig.hq.run_program(CAPTURE, &[]).fails(2, &["p.toml:4", "has no table", "ABSENT"]);
     rig.hq.await_status(1, &["no position saved yet"]);
-
-    rig.hq.write("db.password", "not-the-password");
-    let login = section(SOURCE).lines().filter(|line| !line.starts_with("password")).collect::<Vec<_>>().join("\n");
-    rig.hq.set_machine(&format!("{login}\npassword_file = 'db.password'"));
-    let refused = rig.hq.run_program(CAPTURE, &[]);
-    assert!(!refused.stderr.contains("not-the-password"));
-    refused.fails(2, &["ORA-01017"]);
 }

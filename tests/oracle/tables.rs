@@ -116,8 +116,7 @@ fn lab_a_redefined_table_is_doubted_before_it_has_another_row() {
     rig.wait();
     rig.source.commit(&["INSERT INTO #.U VALUES (1, 'redefined')"]);
     rig.source.run("BEGIN DBMS_REDEFINITION.FINISH_REDEF_TABLE('#', 'T', 'U'); END;");
-    assert_unhealthy(&rig, &["T exactly", "DBMS_REDEFINITION", "redoferry reload --table"]);
-    rig.hq.run(&["reload", "--table", &format!("{}.T", rig.schema)]).succeeds();
+    rig.assert_equal_after_wait(&["T"]);
     rig.source.commit(&["INSERT INTO #.T VALUES (2, 'b')"]);
     rig.assert_equal_after_wait(&["T"]);
 }

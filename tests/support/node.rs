@@ -140,6 +140,15 @@ impl Node {
         })
     }
 
+    /// Runs the first command in a `fix:` line of `output` whose words after `redoferry` begin with `start`.
+    #[track_caller]
+    pub(crate) fn type_fix(&self, output: &str, start: &str) {
+        let fixes = output.lines().filter_map(|line| line.trim().strip_prefix("fix: "));
+        let mut commands = fixes.flat_map(|fix| fix.split('`')).filter_map(|it| it.strip_prefix("redoferry "));
+        let command = commands.find(|it| it.starts_with(start)).unwrap_or_else(|| panic!("no {start:?} in {output}"));
+        self.run(&Vec::from_iter(command.split(' '))).succeeds();
+    }
+
     /// Waits until capture has saved its starting point.
     #[track_caller]
     pub(crate) fn await_capture_position(&self) {

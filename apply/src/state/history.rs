@@ -26,6 +26,9 @@ pub(super) struct TableHistory {
     /// When rows were last deleted for a load or repair, or changes were lost, if this node owns other rows.
     removed_at_unix_seconds: Option<i64>,
     removals: u16,
+    /// The source has dropped the table, and the target still has it. Its rows are stale if the name is used again.
+    #[serde(default)]
+    pub has_outlived_a_drop: bool,
 }
 
 pub(crate) struct Histories(pub(super) RecordMap<TableId, TableHistory>);

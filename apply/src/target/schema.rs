@@ -16,7 +16,7 @@ pub trait SchemaChanges {
     /// With one, a missing table is an error, because its rows would not be sent again.
     fn ensure_table(&mut self, previous: Option<&PreviousTable>, table: &Table) -> Result<()>;
 
-    /// Follows a DROP TABLE. Under a `rows` filter, the rows of other streams must stay.
+    /// Follows a DROP TABLE, unless `ddl` says to keep the table. Under a `rows` filter, other streams' rows must stay.
     fn drop_table(&mut self, table: &Table) -> Result<()>;
 
     /// Runs the DDL that the last failure waits for, if the policy allows it, and returns the number of statements.

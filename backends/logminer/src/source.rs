@@ -29,11 +29,13 @@ pub struct LogMinerSource {
     emitter: Emitter,
     /// Whether a position was ever saved. Only the tables of the first start can have redo from before they were read.
     has_saved_position: bool,
+    login: Option<OracleLogin>,
 }
 
 impl LogMinerSource {
     pub fn connect(login: &OracleLogin, config: &Arc<Config>) -> Result<Self> {
-        Ok(Self::new(LiveReader::new(LogMiner::connect(login, &config.capture)?, &config.capture), config))
+        let reader = LiveReader::new(LogMiner::connect(login, &config.capture)?, &config.capture);
+        Ok(Self { login: Some(login.clone()), ..Self::new(reader, config) })
     }
 
     /// Mines through the caller's sessions. `in_container` sees the tables, when mining from a CDB's root.
@@ -53,7 +55,7 @@ impl LogMinerSource {
 
     pub(crate) fn new(reader: impl RedoReader + 'static, config: &Arc<Config>) -> Self {
         let (tables, (buffer, emitter)) = (TableRegistry::new(config.clone(), reader.encodings()), Default::default());
-        Self { reader: Box::new(reader), tables, buffer, emitter, has_saved_position: false }
+        Self { reader: Box::new(reader), tables, buffer, emitter, has_saved_position: false, login: None }
     }
 }
 
@@ -137,7 +139,7 @@ impl Source for LogMinerSource {
 
     fn snapshot(&mut self, scn: LogPosition) -> Result<Box<dyn SnapshotReader + '_>> {
         let (session, character_set) = self.reader.session().ok_or_else(|| Error::failed("an export has no tables"))?;
-        Ok(Box::new(FlashbackReader { session, character_set, scn }))
+        Ok(Box::new(FlashbackReader { session, character_set, scn, login: self.login.as_ref() }))
     }
 
     fn write_feedback(&mut self, table: &TableName, rows: &[FeedbackRow]) -> Result<()> {

@@ -1,6 +1,9 @@
 //! Reads a source's tables by flashback query, which shows them exactly as of an SCN.
 
-use redoferry_capture::source::{Flow, LobPieces, Parent, RangeScan, SnapshotReader, SnapshotRow, TableView};
+use redoferry_capture::source::{
+    Flow, LobPieces, Parent, RangeScan, SecondSession, SnapshotReader, SnapshotRow, TableView,
+};
+use redoferry_common::config::OracleLogin;
 use redoferry_common::{Cell, Column, Error, Key, KeyRange, LogPosition, Result, TableName, Value, quoted};
 
 use crate::catalog;
@@ -15,6 +18,8 @@ pub struct FlashbackReader<'a> {
     /// The database's character set, which decides how text keys are put in order.
     pub character_set: &'a str,
     pub scn: LogPosition,
+    /// How to open a second session, if that can be done.
+    pub login: Option<&'a OracleLogin>,
 }
 
 impl<'a> FlashbackReader<'a> {
@@ -87,6 +92,20 @@ impl SnapshotReader for FlashbackReader<'_> {
         let mut sql = Sql::new(format!("SELECT 1 FROM {} AS OF SCN ", view.schema.name.quoted()));
         self.push_filter(view, sql.bind(self.scn).push(" WHERE ROWNUM = 1 AND "));
         Ok(!self.session.rows(&sql.text, &sql.binds)?.is_empty())
+    }
+
+    fn has_more_rows_than(&mut self, view: &TableView, count: u64) -> Result<bool> {
+        let mut sql = Sql::new(format!("SELECT COUNT(*) FROM {} WHERE ROWNUM <= ", view.schema.name.quoted()));
+        self.push_filter(view, sql.push(&format!("{} AND ", count + 1)));
+        Ok(self.session.one_row(&sql.text, &sql.binds).and_then(|row| row.number::<u64>(0)).map_err(explain)? > count)
+    }
+
+    fn second_session(&mut self) -> Option<SecondSession> {
+        let (login, character_set, scn) = (self.login?.clone(), self.character_set.to_owned(), self.scn);
+        Some(Box::new(move |work| {
+            let session = &mut *crate::connect_to_tables(&login)?;
+            work(&mut FlashbackReader { session, character_set: &character_set, scn, login: None })
+        }))
     }
 
     fn estimate_rows(&mut self, view: &TableView) -> Result<u64> {

@@ -82,11 +82,15 @@ impl Publisher {
     }
 
     /// The policies whose jobs can take a step, each with the kind of job.
-    pub(crate) fn due_jobs(&self, outbox: &Outbox) -> Result<Vec<(String, JobKind)>> {
+    pub(crate) fn due_jobs(&self, store: &Store) -> Result<Vec<(String, JobKind)>> {
         let mut due = Vec::new();
         for stream in &self.streams {
-            let subscribers = stream.subscribers(outbox)?;
-            let kinds = JobKind::ALL.into_iter().filter(|kind| kind.is_due(&stream.sync, &subscribers));
+            let subscribers = stream.subscribers(&store.outbox)?;
+            let is_reading = store.whole_tables.is_reading(stream.writer.stream);
+            let kinds = JobKind::ALL
+                .into_iter()
+                .filter(|kind| !(is_reading && matches!(kind, JobKind::Load | JobKind::Verify)));
+            let kinds = kinds.filter(|kind| kind.is_due(&stream.sync, &subscribers));
             due.extend(kinds.map(|kind| (stream.policy.name.clone(), kind)));
         }
         Ok(due)

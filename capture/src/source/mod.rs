@@ -13,6 +13,6 @@ pub use event::{Author, Event, RowAction, RowChange, RowId, RowOp, SchemaChange,
 pub use interface::{
     Catalog, FEEDBACK_COLUMNS, FeedbackRow, Holdings, JoinPoint, ReadProgress, RereadTable, Source, SourceTable,
 };
-pub use snapshot::{Flow, LobPieces, Parent, RangeScan, SnapshotReader, SnapshotRow};
+pub use snapshot::{Flow, LobPieces, Parent, RangeScan, SecondSession, SnapshotReader, SnapshotRow, SnapshotWork};
 pub use store::Store;
 pub use view::{LiveTables, TableView, Views, rules_for};

@@ -27,6 +27,11 @@ pub trait SnapshotReader {
     /// Whether any row passes the view's filter.
     fn has_rows(&mut self, view: &TableView) -> Result<bool>;
 
+    fn has_more_rows_than(&mut self, view: &TableView, count: u64) -> Result<bool>;
+
+    /// A way to read as of the same position on another thread. `None` if the source has only one session.
+    fn second_session(&mut self) -> Option<SecondSession>;
+
     /// Roughly how many rows pass the view's filter, for showing progress. This and what follows may read the present.
     fn estimate_rows(&mut self, view: &TableView) -> Result<u64>;
 
@@ -36,6 +41,10 @@ pub trait SnapshotReader {
     /// The distinct values of a text column that are among `upper_case` once they are put in upper case.
     fn spellings(&mut self, table: &TableName, column: &Column, upper_case: &[String]) -> Result<Vec<Value>>;
 }
+
+/// Logs in, and lends the reader to the work that it is given.
+pub type SecondSession = Box<dyn FnOnce(SnapshotWork) -> Result<()> + Send>;
+pub type SnapshotWork<'a> = Box<dyn FnOnce(&mut dyn SnapshotReader) -> Result<()> + 'a>;
 
 /// The table that a foreign key refers to.
 pub struct Parent {

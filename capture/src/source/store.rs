@@ -5,6 +5,8 @@ use redoferry_queue::{Outbox, PassCommit, SegmentId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::sync::WholeTables;
+
 /// Past this, what a pass has written is staged on disk.
 const UNSTAGED_BYTES_MAX: usize = 4 << 20;
 
@@ -13,6 +15,7 @@ pub struct Store {
     pub(crate) outbox: Outbox,
     pub(crate) pass: PassCommit,
     unstaged_bytes: usize,
+    pub(crate) whole_tables: WholeTables,
 }
 
 fn source_state(name: &str) -> String {
@@ -21,12 +24,13 @@ fn source_state(name: &str) -> String {
 
 impl Store {
     pub fn new(outbox: Outbox) -> Self {
-        Self { outbox, pass: PassCommit::default(), unstaged_bytes: 0 }
+        Self { outbox, pass: PassCommit::default(), unstaged_bytes: 0, whole_tables: WholeTables::default() }
     }
 
     /// Goes back to the last commit.
     pub fn discard(&mut self) -> Result<()> {
         (self.pass, self.unstaged_bytes) = (PassCommit::default(), 0);
+        self.whole_tables.discard();
         self.pass.last_segment = self.outbox.discard_staged()?;
         Ok(())
     }
@@ -34,6 +38,7 @@ impl Store {
     /// Only capture calls this, never a source.
     pub fn commit(&mut self) -> Result<()> {
         self.outbox.commit_pass(&self.pass)?;
+        self.whole_tables.commit();
         let last_segment = std::mem::take(&mut self.pass).last_segment;
         (self.pass.last_segment, self.unstaged_bytes) = (last_segment, 0);
         Ok(())

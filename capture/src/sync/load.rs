@@ -6,6 +6,7 @@ use redoferry_common::{ChunkPurpose, ControlEvent, KeyRange, Result, TableId, Ta
 use serde::{Deserialize, Serialize};
 
 use super::pace::Pace;
+use super::whole_tables::Wanted;
 use super::{SnapshotSender, Subscribers};
 use crate::reports::LoadProgress;
 
@@ -105,6 +106,9 @@ impl Load {
         while weight < budget && read.len() < TABLES_PER_BURST_MAX {
             let Some(current) = self.pending.front_mut() else { break };
             let (view, purpose) = (&views[&current.table], ChunkPurpose::Load { id: self.id });
+            if !sender.prepare(view, Wanted::Rows, subscribers)? {
+                break;
+            }
             let weight_max =
                 (subscribers.take_orphans(audience) || !sender.references_itself(view)?).then_some(budget - weight);
             let sent = sender.send_chunk(view, &current.unsent, purpose, audience, weight_max)?;
@@ -119,7 +123,9 @@ impl Load {
                 self.pending.pop_front();
             }
         }
-        self.pace.note_burst(sender.writer.newest_entry(), weight, unix_millis());
+        if !read.is_empty() {
+            self.pace.note_burst(sender.writer.newest_entry(), weight, unix_millis());
+        }
         Ok(read)
     }
 

@@ -26,6 +26,7 @@ mod table_sync;
 mod throttle;
 mod verify;
 mod verify_tasks;
+mod whole_tables;
 
 pub(crate) use backoff::JobBackoffs;
 pub(crate) use foreign_keys::ForeignKeys;
@@ -36,3 +37,4 @@ pub(crate) use state::{SyncState, TableEvent};
 pub(crate) use subscribers::{Routing, Subscribers};
 pub(crate) use table_sync::{Audience, TableSync};
 pub(crate) use verify::{Mode, Outcome, Verifier};
+pub(crate) use whole_tables::WholeTables;

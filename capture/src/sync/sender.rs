@@ -7,7 +7,9 @@ use redoferry_common::{
     RowsDigest, TableId, TableName, TableSchema,
 };
 
+use super::Subscribers;
 use super::foreign_keys::ForeignKeys;
+use super::whole_tables::Wanted;
 use crate::source::{Flow, RangeScan, SnapshotReader, SnapshotRow, Store, TableView, Views, overlaid};
 use crate::writer::{PART_WEIGHT, StreamWriter, check_weight};
 
@@ -94,6 +96,14 @@ struct ChunkPart {
 }
 
 impl ChunkPart {
+    /// Returns the change's weight.
+    fn push(&mut self, change: Change) -> Result<usize> {
+        let weight = check_weight(&change)?;
+        self.weight += weight;
+        self.chunk.changes.push(change);
+        Ok(weight)
+    }
+
     /// Returns the part as an entry, and begins the next.
     fn end(&mut self, through: Option<Key>, continues: bool) -> Entry {
         let changes = std::mem::take(&mut self.chunk.changes);
@@ -153,6 +163,13 @@ impl<'a> SnapshotSender<'a> {
         Ok(self.reader.parents(&view.schema.name)?.iter().any(|parent| parent.table == view.schema.name))
     }
 
+    /// Returns whether the table can be sent or digested now. Otherwise it is being read whole, beside capture.
+    pub(super) fn prepare(&mut self, view: &TableView, wanted: Wanted, subscribers: &Subscribers) -> Result<bool> {
+        let (stream, folder) = (self.writer.stream, &subscribers.routing.spool_folder);
+        let is_ready = self.store.whole_tables.prepare(stream, view, wanted, &mut *self.reader, folder);
+        is_ready.map_err(|error| unreadable(error, view))
+    }
+
     /// Writes one chunk from the start of `range`. It ends at the first new key past `weight_max`, if that is given.
     pub(super) fn send_chunk(
         &mut self,
@@ -165,29 +182,37 @@ impl<'a> SnapshotSender<'a> {
         self.has_sent_rows = true;
         let row_weight_min = size_of::<Change>() + view.schema.columns.len() * size_of::<Cell>();
         let mut cursor = Cursor::new(view, range, weight_max.map(|weight| weight.div_ceil(row_weight_min) as u64));
-        let (table, as_of, audience) = (view.table, self.reader.position(), audience.map(str::to_owned));
+        let reading = self.store.whole_tables.take(self.writer.stream, view.table, Wanted::Rows);
+        let as_of = reading.as_ref().map_or(self.reader.position(), |reading| reading.as_of);
+        let (table, audience) = (view.table, audience.map(str::to_owned));
         let chunk =
             Chunk { table, purpose, as_of, range: range.clone(), audience, continues: false, changes: Vec::new() };
         let (mut part, mut weight) = (ChunkPart { chunk, weight: 0, is_ranged: cursor.is_ranged }, 0);
-        let scanned = self.reader.scan(&RangeScan { view, range, rows_max: cursor.rows_max }, &mut |row| {
-            let key = Key::of(&view.schema.key, &row.cells);
-            let may_cut = cursor.may_cut_before(&key)?;
-            if may_cut && weight_max.is_some_and(|most| weight >= most) {
-                return Ok(cursor.stop());
-            }
-            send_row(view, row, None, &mut |change| {
-                let is_insert = change.op == Op::Insert;
-                if part.weight >= PART_WEIGHT && (may_cut || !is_insert || !part.is_ranged) {
-                    let through = if is_insert { cursor.last_key.clone() } else { Some(key.clone()) };
-                    self.writer.add(part.end(through, true), self.store)?;
+        let scanned = match reading {
+            Some(reading) => reading.rows(&mut |change| {
+                cursor.rows += u64::from(change.op == Op::Insert);
+                if part.weight >= PART_WEIGHT {
+                    self.writer.add(part.end(None, true), self.store)?;
                 }
-                let added = check_weight(&change)?;
-                (part.weight, weight) = (part.weight + added, weight + added);
-                part.chunk.changes.push(change);
-                Ok(())
-            })?;
-            Ok(cursor.take(key))
-        });
+                part.push(change).map(|added| weight += added)
+            }),
+            None => self.reader.scan(&RangeScan { view, range, rows_max: cursor.rows_max }, &mut |row| {
+                let key = Key::of(&view.schema.key, &row.cells);
+                let may_cut = cursor.may_cut_before(&key)?;
+                if may_cut && weight_max.is_some_and(|most| weight >= most) {
+                    return Ok(cursor.stop());
+                }
+                send_row(view, row, None, &mut |change| {
+                    let is_insert = change.op == Op::Insert;
+                    if part.weight >= PART_WEIGHT && (may_cut || !is_insert || !part.is_ranged) {
+                        let through = if is_insert { cursor.last_key.clone() } else { Some(key.clone()) };
+                        self.writer.add(part.end(through, true), self.store)?;
+                    }
+                    part.push(change).map(|added| weight += added)
+                })?;
+                Ok(cursor.take(key))
+            }),
+        };
         let rows = cursor.rows;
         let (through, rest) = scanned.and_then(|()| cursor.finish()).map_err(|error| unreadable(error, view))?;
         self.write(part.end(through, false))?;
@@ -209,6 +234,10 @@ impl<'a> SnapshotSender<'a> {
             return Err(
                 Error::new(ErrorKind::Busy, "the snapshot is ahead of the stream").fix("it is tried again by itself")
             );
+        }
+        if let Some(reading) = self.store.whole_tables.take(self.writer.stream, view.table, Wanted::Digest) {
+            let parts = vec![reading.digest().map_err(|error| unreadable(error, view))?];
+            return Ok((DigestRun { range: range.clone(), splits: Vec::new(), parts }, None));
         }
         let mut cursor = Cursor::new(view, range, rows_per_part.map(|rows| rows * parts_max as u64));
         let rows_wanted = cursor.rows_max.map(|rows| rows - ROWS_PER_KEY_MAX);

@@ -3,6 +3,7 @@
 //! Where rows travel in bundles, receipts come late or never, so the room in the outbox sets the pace.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -28,13 +29,20 @@ pub(crate) struct Routing {
     backlog_bytes_max: u64,
     pub verify_every: Option<Duration>,
     pub on_drift: OnDrift,
+    /// Where a table is kept while it is being read whole.
+    pub spool_folder: PathBuf,
 }
 
 impl Routing {
     pub(crate) fn new(config: &Config, policy: &Policy) -> Self {
         let (Policy { verify_every, on_drift, .. }, backlog_bytes_max) = (policy, config.queue.outbox_limit_bytes / 2);
-        let mut routing =
-            Self { backlog_bytes_max, verify_every: *verify_every, on_drift: *on_drift, ..Self::default() };
+        let mut routing = Self {
+            backlog_bytes_max,
+            verify_every: *verify_every,
+            on_drift: *on_drift,
+            spool_folder: config.state_folder.clone(),
+            ..Self::default()
+        };
         for route in config.routes_out().filter(|route| route.stream.policy == policy.name) {
             routing.destinations.push(route.to.clone());
             let mut links = route.hops().flat_map(|(from, to)| config.links_between(from, to));

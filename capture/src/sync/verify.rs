@@ -13,6 +13,7 @@ use super::bisect::{Granularity, RangeCount, merged};
 use super::pace::Pace;
 use super::throttle::Throttle;
 use super::verify_tasks::{BadRange, Question, SentDigests, Task};
+use super::whole_tables::Wanted;
 use super::{SnapshotSender, Subscribers};
 use crate::reports::{Difference, Purpose, Verification};
 use crate::source::{TableView, Views};
@@ -346,6 +347,11 @@ impl Verifier {
         delivery: &Delivery,
         sender: &mut SnapshotSender,
     ) -> Result<()> {
+        let wanted = if matches!(task, Task::Repair { .. }) { Wanted::Rows } else { Wanted::Digest };
+        if !sender.prepare(view, wanted, subscribers)? {
+            self.tasks.push_front((view.table, task));
+            return Ok(());
+        }
         match task {
             Task::Compare { mut ranges, granularity } => {
                 let rows_max = if self.is_throttled(subscribers) { self.throttle.rows() } else { ROWS_PER_ENTRY_MAX };

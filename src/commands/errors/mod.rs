@@ -133,7 +133,7 @@ fn skip(config: &Config, ends: &[RouteEnd], entry: u64) -> Result<()> {
             let reload = route_command("reload", &end.route.stream.policy, &end.route.to);
             say(format!("The target will lack its changes. `{reload}` at the origin makes the rows equal again."))
         }
-        false => say("The origin resyncs its tables. To keep their rows as they are, run `redoferry errors accept`."),
+        false => say("The origin resyncs its tables, and `redoferry wait` returns when that is done."),
     }
 }
 

@@ -109,6 +109,7 @@ fn spring_surprise(Cluster { sim, topology, checkers, .. }: &mut Cluster) {
     let policy = &topology.policies[sim.below(topology.policies.len())];
     let tables = Vec::from_iter(policy.table_indexes());
     let (table, surprise) = (tables[sim.below(tables.len())], Surprise::ALL[sim.below(Surprise::ALL.len())]);
+    let surprise = if sim.bug == Some(PlantedBug::MissedDoubt) { Surprise::LostRow } else { surprise };
     let database = &mut topology.sources[policy.origin].server().database;
     // Under `start = "earliest"`, DDL from before the start would make all earlier redo unreadable.
     let may_run =

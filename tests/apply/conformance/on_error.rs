@@ -139,8 +139,10 @@ fn a_stream_touches_no_row_of_another_owner_even_under_overwrite<D: Database>() 
     }
 }
 
-fn lost_redo_holds_a_destination_that_was_not_reset<D: Database>() {
-    assert!(drifted::<D>("park").refuse(&[ControlEvent::RedoLost.into()]).fix.contains("redoferry mend"));
+fn lost_redo_is_a_doubt_at_a_destination_that_was_not_reset<D: Database>() {
+    assert_eq!(Node::<D>::after(&[stock(), ControlEvent::RedoLost.into()]).doubted(), [TableId(1)]);
+    let mut node = Node::<D>::start(&format!("on_doubt = 'stop'\non_error = 'park'\n{EVERY_TABLE}"));
+    assert!(node.refuse(&[stock(), ControlEvent::RedoLost.into()]).fix.contains("redoferry mend"));
 }
 
 on_every_target!(
@@ -153,5 +155,5 @@ on_every_target!(
     a_reset_jumps_a_held_stream_forward_but_never_back,
     a_row_that_is_overwritten_and_then_leaves_is_asked_for,
     a_stream_touches_no_row_of_another_owner_even_under_overwrite,
-    lost_redo_holds_a_destination_that_was_not_reset,
+    lost_redo_is_a_doubt_at_a_destination_that_was_not_reset,
 );

@@ -49,7 +49,7 @@ fn lobs_are_patched_by_code_point_and_by_byte<D: Database>() {
     let mut node = Node::<D>::after(&[table_t(&LOB_COLUMNS, &[0])]);
     node.apply(&lob_patches());
     node.apply(&[digests_of(&[patched_row()], &[0])]);
-    assert_eq!(node.settle().findings, []);
+    assert_eq!(node.differing_parts(), [0; 0]);
     let patch_of_null = change(Op::LobAppend, &[number(0, 2)], &[text(1, "more")]);
     node.refuse_with(
         &[transaction(2, [change(Op::Insert, &[], &[number(0, 2)]), patch_of_null])],

@@ -62,11 +62,12 @@ fn a_table_that_has_left_the_origin_no_longer_differs<D: Database>() {
     assert_eq!(node.settle().drifts().count(), 0);
 }
 
-fn a_load_that_was_given_up_holds_only_a_destination_that_awaits_it<D: Database>() {
+fn a_load_that_was_given_up_is_a_doubt_only_at_a_destination_that_awaits_it<D: Database>() {
     let given_up = |newest_id| ControlEvent::LoadAborted { newest_id, tables: vec![TableId(1)], audience: None }.into();
     let mut node = Node::<D>::after(&[begin_load(1), begin_load(2), given_up(1)]);
-    let failure = node.refuse(&[given_up(2)]);
-    assert!(failure.message.contains("given up") && failure.fix.contains("redoferry mend --policy"), "{failure}");
+    assert_eq!(node.doubted(), []);
+    node.apply(&[given_up(2)]);
+    assert_eq!((node.doubted(), node.settle().loading), (vec![TableId(1)], 0));
 }
 
 fn a_repaired_table_is_whole_only_once_the_stream_has_reached_what_the_repair_shows<D: Database>() {
@@ -85,8 +86,9 @@ fn a_repair_that_fails_is_logged_and_holds_nothing<D: Database>() {
     let repair = |rows: [Change; 2]| rows_of(ChunkPurpose::Repair, 5, (Some(1), Some(5)), rows);
     node.apply(&[repair([insert(2, "z"), insert(4, "d")]), repair([insert(2, "c"), insert(4, "b")])]);
     assert_eq!(node.rows("SELECT * FROM APP.STOCK ORDER BY ID"), ["1 a", "2 c", "4 b", "9 z"]);
-    let found = node.rows("SELECT EVENT FROM REDOFERRY_LOG WHERE TABLE_NAME IS NOT NULL ORDER BY FIRST_ENTRY");
-    assert_eq!(found, ["FAILED", "REPAIRED"]);
+    let found = node.rows("SELECT EVENT FROM REDOFERRY_LOG WHERE TABLE_NAME IS NOT NULL ORDER BY FIRST_ENTRY, EVENT");
+    assert_eq!(found, ["FAILED", "REPAIRED", "REPAIRED"]);
+    assert_eq!(node.doubted(), [TableId(1)]);
 }
 
 /// A database may sort these in another order than ours.
@@ -112,10 +114,10 @@ fn digests_find_the_one_part_that_differs_whatever_the_keys_type<D: Database>() 
         let table = table_t(&["SITE NUMBER", &format!("K {declared}"), "V NUMBER"], &[0, 1]);
         node.apply(&[table, transaction(1, inserts(&rows))]);
         node.apply(&[digests_of(&rows, &[0, 1])]);
-        assert_eq!(node.settle().findings, [], "{declared}");
+        assert_eq!(node.differing_parts(), [0; 0], "{declared}");
         node.apply(&[transaction(2, [change(Op::Update, &rows[4][..2], &[number(2, 1)])]), digests_of(&rows, &[0, 1])]);
         node.restart();
-        assert_eq!(node.settle().findings[0].differing, [4], "{declared}");
+        assert_eq!(node.differing_parts(), [4], "{declared}");
     }
 }
 
@@ -146,7 +148,7 @@ on_every_target!(
     chunks_for_another_node_or_an_older_load_are_passed_over,
     a_cancelled_load_is_no_longer_awaited,
     a_table_that_has_left_the_origin_no_longer_differs,
-    a_load_that_was_given_up_holds_only_a_destination_that_awaits_it,
+    a_load_that_was_given_up_is_a_doubt_only_at_a_destination_that_awaits_it,
     a_repaired_table_is_whole_only_once_the_stream_has_reached_what_the_repair_shows,
     a_repair_that_fails_is_logged_and_holds_nothing,
     digests_find_the_one_part_that_differs_whatever_the_keys_type,

@@ -125,7 +125,10 @@ fn a_load_never_cascades_into_a_table_that_it_does_not_refill() {
     for rule in ["ON DELETE CASCADE", "ON DELETE SET NULL"] {
         let mut node = family(rule);
         node.apply(&[transaction(1, [insert(1, "a"), child(7, 1)])]);
-        node.refuse_with(&[load_of(1, table_t(&PLAIN, &[0]))], "would cascade");
+        let rows = |id| rows_of(ChunkPurpose::Load { id }, 5, (None, None), [insert(1, "b")]);
+        node.apply(&[load_of(1, table_t(&PLAIN, &[0])), rows(1)]);
+        // Without a key, the rows can only be replaced all at once.
+        node.refuse_with(&[load_of(2, table_t(&PLAIN, &[])), rows(2)], "would cascade");
         assert_eq!(node.rows("SELECT ID || ' ' || PARENT FROM APP.C"), ["7 1"]);
     }
 }

@@ -11,7 +11,7 @@ fn run_fix(node: &Node<Oracle>, fix: &str) {
 
 fn digests_match(node: &mut Node<Oracle>, rows: &[Vec<Cell>]) -> bool {
     node.apply(&[digests_of(rows, &[0])]);
-    node.settle().findings.is_empty()
+    node.differing_parts().is_empty()
 }
 
 #[test]

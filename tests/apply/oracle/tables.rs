@@ -4,7 +4,7 @@ use std::env;
 
 use redoferry_apply::TableRecord;
 use redoferry_common::codec::frame;
-use redoferry_common::{Class, DataType, Key};
+use redoferry_common::{DataType, Key};
 
 use super::helpers::*;
 use crate::rig::*;
@@ -93,10 +93,9 @@ fn one_of_equal_keyless_rows_is_changed_even_if_the_commit_gets_no_answer() {
 
 #[test]
 #[ignore = "needs Oracle or the lab"]
-fn a_refused_login_ends_apply() {
-    let mut node = Node::<Oracle>::start_with(POLICY, |target| target.password_variable = "REDOFERRY_TEST_TARGET");
-    let error = node.outcome().unwrap_err();
-    assert_eq!((error.class(), error.ora()), (Class::Usage, Some(1017)));
+fn a_refused_login_is_reported() {
+    let node = Node::<Oracle>::start_with(POLICY, |target| target.password_variable = "REDOFERRY_TEST_TARGET");
+    assert_eq!(node.wait_until(|report| report.failure.is_some()).failure.unwrap().ora, Some(1017));
 }
 
 #[test]
@@ -277,7 +276,8 @@ fn lab_a_load_never_cascades_into_a_table_that_the_user_cannot_see() {
     node.apply(&[load_of(1, table_t(&PLAIN, &[0]))]);
     node.execute("INSERT INTO APP.T VALUES (1, 'a')");
     node.execute("INSERT INTO APP.C VALUES (1)");
-    node.refuse_with(&[load_of(2, table_t(&PLAIN, &[0]))], "would cascade");
+    let no_rows = rows_of(ChunkPurpose::Load { id: 2 }, 5, (None, None), []);
+    node.refuse_with(&[load_of(2, table_t(&PLAIN, &[])), no_rows], "would cascade");
 }
 
 #[test]

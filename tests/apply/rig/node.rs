@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 use redoferry_apply::ApplyOptions;
 use redoferry_common::config::LiveConfig;
 use redoferry_common::{
-    ApplyReport, Batch, Entry, Failure, Instruction, Order, Result, Shutdown, StreamName, StreamPosition,
+    ApplyReport, Batch, Entry, Failure, Instruction, Order, Result, Shutdown, StreamName, StreamPosition, TableId,
+    TableList,
 };
 use redoferry_queue::{Arrival, Inbox};
 
 pub(crate) const EVERY_TABLE: &str = "create_tables = true\n[[table]]\nname = 'APP.*'";
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// What the conformance suite needs of a target, beside apply's own connection to it.
 ///
@@ -161,6 +162,18 @@ impl<D: Database> Node<D> {
 
     pub(crate) fn settle(&self) -> ApplyReport {
         self.wait_until(|report| report.applied == self.end() && report.failure.is_none())
+    }
+
+    /// The parts that differed in the newest entry of digests, whose result the receipt must state.
+    pub(crate) fn differing_parts(&self) -> Vec<u16> {
+        let newest = self.settle().findings.into_iter().max_by_key(|finding| finding.entry).unwrap();
+        assert!(newest.entry > 0 && newest.obstacle.is_none(), "{newest:?}");
+        newest.differing
+    }
+
+    /// The tables whose resync the receipt asks for.
+    pub(crate) fn doubted(&self) -> Vec<TableId> {
+        self.settle().tables(TableList::Doubted).collect()
     }
 
     /// Waits out passing trouble, such as the test's own lock on the target.

@@ -14,7 +14,7 @@ fn five_hundred_rows_may_trade_their_keys_and_no_more() {
     let ring = |size: i64| (1..=size).map(move |id| moved(id, id % size + 1));
     node.apply(&[transaction(2, ring(500))]);
     let failure = node.refuse(&[transaction(3, ring(501))]);
-    assert!(failure.message.contains("over 500 updates wait") && failure.fix.contains("reload"), "{failure}");
+    assert!(failure.message.contains("over 500 updates wait") && failure.fix.contains("errors skip"), "{failure}");
     assert_eq!(failure.ora, Some(1));
 }
 
@@ -27,7 +27,7 @@ fn only_so_much_waits_for_the_rest_of_its_transaction() {
         node.send(&[part(2, (first..first + 30).map(shifted))]);
     }
     let failure = node.refuse(&[transaction(2, [moved(271, 272)])]);
-    assert!(failure.message.contains("no more than 256 MiB") && failure.fix.contains("reload"), "{failure}");
+    assert!(failure.message.contains("no more than 256 MiB") && failure.fix.contains("errors skip"), "{failure}");
 }
 
 #[test]

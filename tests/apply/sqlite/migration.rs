@@ -49,7 +49,7 @@ fn converted_keys_are_found_by_pending_changes_and_have_the_same_digests() {
     let updates = rows.iter().map(|row| change(Op::Update, &row[..1], &row[1..]));
     node.send(&[transaction(1, updates), digests_of(&rows, &[0])]);
     convert(&mut node);
-    assert_eq!(node.settle().findings, []);
+    assert_eq!(node.differing_parts(), [0; 0]);
     let found = node.target.stored("SELECT typeof(K) FROM APP.T ORDER BY PLACE");
     assert_eq!(found, RISING.map(|it| format!("'{}'", it.1)));
 }

@@ -52,7 +52,7 @@ fn neighbouring_decimals_stay_apart_as_keys_in_ranges_and_in_keyless_rows() {
         assert_eq!(node.target.stored("SELECT count(DISTINCT K) FROM APP.T"), [RISING.len().to_string()]);
         if !key.is_empty() {
             node.apply(&[digests_of(&rows, &[0])]);
-            assert_eq!(node.settle().findings, [], "{declared}");
+            assert_eq!(node.differing_parts(), [0; 0], "{declared}");
         }
         let delete = |row: &Vec<Cell>| change(Op::Delete, &row[..2 - key.len()], &[]);
         node.apply(&[transaction(2, rows.iter().step_by(2).map(delete))]);
@@ -77,7 +77,7 @@ fn a_declared_type_serves_for_as_long_as_it_alters_no_value() {
         node.execute(&format!("CREATE TABLE APP.T (K {declared} PRIMARY KEY)"));
         let rows = ["-0.01", "5", "9999999999999.99"].map(|text| vec![decimal(0, text)]);
         node.apply(&[table_t(&["K NUMBER(15,2)"], &[0]), transaction(1, inserts(&rows)), digests_of(&rows, &[0])]);
-        assert_eq!(node.settle().findings, [], "{declared}");
+        assert_eq!(node.differing_parts(), [0; 0], "{declared}");
         node.refuse_with(&[table_t(&["K NUMBER(16,2)"], &[0])], "would alter its values");
     }
 }
@@ -96,7 +96,7 @@ fn a_decimal_that_somebody_wrote_as_text_differs_and_is_repaired() {
     let (mut node, rows) = (Node::<Sqlite>::start(EVERY_TABLE), [vec![decimal(0, "0.5")]]);
     node.execute("CREATE TABLE APP.T (K PRIMARY KEY); INSERT INTO APP.T VALUES ('0.5')");
     node.apply(&[table_t(&["K NUMBER"], &[0]), digests_of(&rows, &[0])]);
-    assert_eq!(node.settle().findings[0].differing, [0]);
+    assert_eq!(node.differing_parts(), [0]);
     node.apply(&[rows_of(ChunkPurpose::Repair, 50, (None, None), inserts(&rows))]);
     assert_eq!(node.target.stored("SELECT K FROM APP.T"), ["0.5"]);
 }

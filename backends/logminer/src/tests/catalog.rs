@@ -1,6 +1,6 @@
 //! What redo doesn't show and the catalog does: redefined and unseen tables, gaps in logging, a PDB taken back.
 
-use redoferry_capture::Request;
+use redoferry_common::ControlEvent;
 use redoferry_queue::Severity;
 use redoferry_testbed::{Ddl, FIXED_TABLES, OBJECT_ID, Server, Storage};
 
@@ -11,29 +11,27 @@ use crate::row::code;
 const EVERY_TABLE: &str = "[[table]]\nname = 'APP.*'";
 
 #[test]
-fn a_redefined_table_stops_capture_with_or_without_rows_until_it_is_reloaded() {
+fn a_redefined_table_is_doubted_with_or_without_rows_and_followed_under_its_new_id() {
     for has_rows in [false, true] {
         let mut rig = Rig::running(1, TABLE_T, |_| {});
         rig.shared.server().object_ids = vec![700];
         if has_rows {
             rig.commit(0, code::INSERT, 700, INSERT_1);
-            assert!(rig.stop().contains("another object (700)"));
         }
-        rig.assert_stays_stopped("cannot capture APP.T exactly: its name now belongs to another object (700)");
-        let (tables, given_by) = (vec!["APP.T".to_owned()], "dba".to_owned());
-        rig.submit(&Request::Reload { policy: None, tables, to: None, from_now: false, given_by });
         assert!(rig.answers_mark());
+        rig.assert_doubts("another object");
+        rig.restart();
         rig.commit(0, code::INSERT, 700, INSERT_2);
         assert!(rig.catch_up().unwrap().contains(&"Insert [] ID = 2, V = b".to_owned()));
     }
 }
 
 #[test]
-fn a_table_that_is_gone_with_no_ddl_is_a_fault() {
+fn a_table_that_is_gone_with_no_ddl_is_dropped() {
     let mut rig = Rig::running(1, EVERY_TABLE, |server| server.database.tables = 3);
     rig.shared.server().database.tables = 2;
-    assert!(!rig.answers_mark());
-    assert!(rig.conditions(Severity::Error).contains("APP.U is gone from the source"));
+    assert!(rig.answers_mark());
+    assert_eq!(rig.events(|event| matches!(event, ControlEvent::TableDropped { .. })), 1);
 }
 
 #[test]

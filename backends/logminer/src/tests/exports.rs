@@ -127,7 +127,7 @@ fn ddl_that_changes_rows_unseen_is_never_passed_over() {
         "alter table t drop column unknown",
         "rename t to u",
     ] {
-        let error = ddl(&Node::new("", TABLE_T), text).unwrap_err();
+        let error = redoferry_capture::source::advise_for_export(ddl(&Node::new("", TABLE_T), text).unwrap_err());
         assert!(error.message().contains("APP.T") && error.message().contains("SCN 3"), "{error}");
         assert!(error.next_step().is_some(), "{error}");
     }

@@ -228,16 +228,14 @@ fn a_reload_resets_only_a_destination_that_is_stuck() {
 }
 
 #[test]
-fn a_reload_gets_capture_past_ddl_that_it_cannot_follow() {
-    let mut rig = with_rows("", TABLE_T, 10);
+fn ddl_that_cannot_be_followed_is_resynced_across_a_restart_with_no_load() {
+    let mut rig = loaded(10);
+    rig.shared.server().rows.remove(&4);
     rig.commit(0, code::DDL, OBJECT_ID, "alter table t truncate partition a");
-    assert!(rig.engine.pass().unwrap_err().to_string().contains("redoferry reload --table"));
+    rig.assert_doubts("a partition was dropped or truncated");
     rig.restart();
-    assert!(rig.refusal(&reload(Some("b"), false)).contains("leave out --to"));
-    rig.ask(&reload(None, false));
-    assert!(loads(&rig.outbox, "p").unwrap()[0].is_waiting);
     rig.settle();
-    assert!(rig.is_equal());
+    assert_eq!((rig.is_equal(), rig.load_beginnings()), (true, 1));
 }
 
 #[test]
@@ -260,7 +258,7 @@ fn only_a_reload_from_now_gets_capture_past_resetlogs() {
 }
 
 #[test]
-fn a_policy_that_is_enabled_again_is_loaded_once_open_transactions_have_ended() {
+fn a_policy_that_is_enabled_again_is_resynced_once_open_transactions_have_ended() {
     let mut rig = with_rows("", TABLE_T, 10);
     rig.shared.server().database.script(0, &[BEGIN]);
     rig.work();
@@ -269,7 +267,7 @@ fn a_policy_that_is_enabled_again_is_loaded_once_open_transactions_have_ended() 
         rig.adopt();
     }
     rig.settle();
-    assert_eq!((rig.load_beginnings(), rig.chunks(), loads(&rig.outbox, "p").unwrap().len()), (1, 0, 1));
+    assert_eq!((rig.chunks(), rig.table_status().state), (0, redoferry_common::TableState::Resyncing));
     rig.shared.server().database.script(0, &[COMMIT]);
     rig.settle();
     assert!(rig.is_equal());
@@ -410,9 +408,7 @@ fn a_table_passes_through_the_states_of_the_diagram() {
     assert_eq!(states_after(&mut rig, None), [Live, Resyncing, Live]);
     assert!(rig.is_equal() && rig.table_status().proved_equal_unix_seconds.is_some());
     assert_eq!(states_after(&mut rig, Some(mend_b())), [Mending, Live]);
-    rig.commit(0, code::DDL, OBJECT_ID, "alter table t truncate partition a");
-    rig.engine.pass().unwrap_err();
-    assert_eq!(states_after(&mut rig, Some(reload(None, false))), [Waiting, Loading, Live]);
+    assert_eq!(states_after(&mut rig, Some(reload(None, false))), [Loading, Live]);
 }
 
 #[test]

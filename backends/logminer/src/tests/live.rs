@@ -54,7 +54,7 @@ fn a_direct_path_rollback_is_fetched_though_it_names_no_table() {
     for (place, operation) in (1..).zip(["DPI SAVEPOINT", "DIRECT INSERT", "DPI ROLLBACK SAVEPOINT"]) {
         rig.shared.server().database.threads[0].logs[0].rows[place].operation = operation;
     }
-    assert!(rig.stop().contains("cannot capture APP.T exactly"));
+    rig.assert_doubts("direct");
 }
 
 #[test]
@@ -64,21 +64,21 @@ fn the_audit_finds_a_row_that_no_fetch_returned() {
     rig.insert(INSERT_1);
     rig.catch_up().unwrap();
     rig.switch(1);
-    assert!(rig.stop().contains("holds 2 changes and commits, but 1 were read"));
+    rig.assert_doubts("holds 2 changes and commits, but 1 were read");
 }
 
 #[test]
-fn a_late_commit_on_another_thread_stops_capture_until_it_is_accepted() {
-    let mut rig = Rig::start(2, "", |server| server.last_redo_lies = true).unwrap();
-    rig.commit(1, code::INSERT, OBJECT_ID, INSERT_1);
-    let late = std::mem::take(&mut rig.shared.server().database.threads[1].logs[0].rows);
-    rig.insert(INSERT_2);
-    rig.catch_up().unwrap();
-    rig.shared.server().database.threads[1].logs[0].rows = late;
-    assert!(rig.stop().contains("set `accept_late_commit = 113`"));
-    rig.node.write("redoferry.toml", "node = 'a'\n[capture]\naccept_late_commit = 113");
-    rig.restart();
-    assert_eq!(rig.catch_up().unwrap(), ["Insert [] ID = 2, V = b", "Insert [] ID = 1, V = a"]);
+fn a_late_commit_on_another_thread_is_a_doubt_unless_it_is_accepted() {
+    for (settings, is_doubted) in [("", true), ("[capture]\naccept_late_commit = 113", false)] {
+        let mut rig = Rig::start(2, settings, |server| server.last_redo_lies = true).unwrap();
+        rig.commit(1, code::INSERT, OBJECT_ID, INSERT_1);
+        let late = std::mem::take(&mut rig.shared.server().database.threads[1].logs[0].rows);
+        rig.insert(INSERT_2);
+        rig.catch_up().unwrap();
+        rig.shared.server().database.threads[1].logs[0].rows = late;
+        assert_eq!(rig.catch_up().unwrap(), ["Insert [] ID = 2, V = b", "Insert [] ID = 1, V = a"]);
+        assert_eq!(rig.doubts().is_empty(), !is_doubted);
+    }
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn ddl_on_one_thread_is_known_before_anothers_rows_behind_it() {
 }
 
 #[test]
-fn a_new_partition_is_captured_and_one_that_came_and_went_stops_capture() {
+fn a_new_partition_is_captured_and_one_that_came_and_went_is_a_doubt() {
     let mut rig = Rig::start(1, "", |server| server.object_ids.push(600)).unwrap();
     rig.catch_up().unwrap();
     rig.shared.server().object_ids.push(601);
@@ -114,7 +114,7 @@ fn a_new_partition_is_captured_and_one_that_came_and_went_stops_capture() {
     assert_eq!(rig.catch_up().unwrap(), ["Insert [] ID = 1, V = a"]);
     rig.commit(0, code::INSERT, 602, INSERT_2);
     rig.commit(0, code::DDL, OBJECT_ID, "alter table t merge partitions a, b into partition c");
-    assert!(rig.stop().contains("APP.T exactly: it was repartitioned"));
+    rig.assert_doubts("it was repartitioned");
 }
 
 #[test]
@@ -145,15 +145,22 @@ fn a_starting_point_before_the_oldest_log_is_refused() {
 
 #[test]
 fn what_redo_lacks_is_read_as_of_the_commit_and_never_taken_for_null() {
-    let mut rig = Rig::start(1, "", |server| server.columns[1] = ["V", "LONG"]).unwrap();
-    let changes = [
-        (code::UPDATE, OBJECT_ID, "update T set V = Unsupported Type where ID = '1'"),
-        (code::UPDATE, OBJECT_ID, "update T set ID = '2' where ID = '1'"),
-    ];
-    rig.shared.server().database.script(0, &[BEGIN, changes[0], changes[1], COMMIT]);
-    assert!(rig.stop().contains("APP.T exactly: cannot read row (ID = 2) as of its commit: 0 rows match"));
-    rig.shared.server().table_rows = vec![vec!["long text"]];
-    assert_eq!(rig.catch_up().unwrap(), ["Update [ID = 1] ID = 2", "Update [ID = 2] V = long text"]);
+    let with_stored = |rows| {
+        let mut rig =
+            Rig::start(1, "", |server| (server.columns[1], server.table_rows) = (["V", "LONG"], rows)).unwrap();
+        let changes = [
+            (code::UPDATE, OBJECT_ID, "update T set V = Unsupported Type where ID = '1'"),
+            (code::UPDATE, OBJECT_ID, "update T set ID = '2' where ID = '1'"),
+        ];
+        rig.shared.server().database.script(0, &[BEGIN, changes[0], changes[1], COMMIT]);
+        (rig.catch_up().unwrap(), rig.doubts())
+    };
+    let (lines, doubts) = with_stored(vec![vec!["long text"]]);
+    assert_eq!(lines, ["Update [ID = 1] ID = 2", "Update [ID = 2] V = long text"]);
+    assert_eq!(doubts, "");
+    let (lines, doubts) = with_stored(Vec::new());
+    assert_eq!(lines, ["Update [ID = 1] ID = 2"]);
+    assert!(doubts.contains("as of its commit: 0 rows match"), "{doubts}");
 }
 
 #[test]

@@ -100,6 +100,22 @@ impl Rig {
         self.catch_up().unwrap_err().to_string()
     }
 
+    /// Catches up, and returns the causes of all doubts in the stream.
+    pub(super) fn doubts(&mut self) -> String {
+        self.catch_up().unwrap();
+        let causes = |entry: Entry| match entry {
+            Entry::Transaction(transaction) => transaction.doubts,
+            _ => Vec::new(),
+        };
+        self.node.entries().into_iter().flat_map(causes).map(|doubt| doubt.cause + "\n").collect()
+    }
+
+    #[track_caller]
+    pub(super) fn assert_doubts(&mut self, cause: &str) {
+        let doubts = self.doubts();
+        assert!(doubts.contains(cause), "{doubts}");
+    }
+
     pub(super) fn restart(&mut self) {
         self.engine = self.node.engine(&self.shared).unwrap();
     }

@@ -137,7 +137,7 @@ fn a_table_that_was_made_and_renamed_just_before_the_start_keeps_its_rows() {
 }
 
 #[test]
-fn a_row_that_was_passed_before_another_threads_ddl_showed_stops_capture() {
+fn a_row_that_was_passed_before_another_threads_ddl_showed_is_a_doubt() {
     let mut rig = Rig::running(2, POLICY, |_| {});
     let (late, objects) = {
         let database = &mut rig.shared.server().database;
@@ -148,7 +148,7 @@ fn a_row_that_was_passed_before_another_threads_ddl_showed_stops_capture() {
     rig.catch_up().unwrap();
     rig.shared.server().database.threads[1].logs[0].rows = late;
     rig.shared.server().database.objects = objects;
-    assert!(rig.stop().contains("cannot capture APP.DA exactly: a change at SCN 111 was read before the DDL"));
+    rig.assert_doubts("a change at SCN 111 was read before the DDL");
 }
 
 /// Whether a LOB could not be read from its table, because a flashback query cannot go back past the table's DDL.

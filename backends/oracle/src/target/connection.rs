@@ -143,7 +143,7 @@ impl SchemaChanges for OracleTarget<'_> {
     }
 
     fn drop_table(&mut self, table: &Table) -> Result<()> {
-        if table.ddl != DdlMode::Ignore && self.has_table(&table.target)? {
+        if matches!(table.ddl, DdlMode::Hold | DdlMode::Apply) && self.has_table(&table.target)? {
             // Under a `rows` filter other streams may have rows here, so it is enough that this one's are gone.
             match (table.rule.rows.is_empty(), table.ddl) {
                 (false, DdlMode::Apply) => self.delete_rows(table, RowSet::owned(table))?,

@@ -18,8 +18,15 @@ pub(super) struct Rule {
     /// The table that it is declared on.
     pub table: TableName,
     pub kind: RuleKind,
-    /// Whether it is the primary key here, and the stream's schema shows that the source has no such key.
-    pub is_gone_at_source: bool,
+    pub at_source: AtSource,
+}
+
+/// Whether the source has the same rule. The stream's schema tells that only of a primary key.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum AtSource {
+    Present,
+    Gone,
+    Unknown,
 }
 
 pub(super) enum RuleKind {
@@ -118,7 +125,7 @@ impl Constraints {
                     let on_delete = if row.text(2) == "CASCADE" { OnDelete::Cascade } else { OnDelete::SetNull };
                     constraints.cascades.extend((row.text(2) != "NO ACTION").then(|| (related.clone(), on_delete)));
                     let (name, table) = (TableName::new(&related.owner, row.text(4)), related.clone());
-                    constraints.rules.push(Rule { name, table, kind: RuleKind::Other, is_gone_at_source: false });
+                    constraints.rules.push(Rule { name, table, kind: RuleKind::Other, at_source: AtSource::Unknown });
                     constraints.children.push(related);
                 }
             }
@@ -148,7 +155,7 @@ impl Constraints {
 ///
 /// Constraints come first, because an index often has the name of the constraint that it enforces.
 fn own_rules(table: &Table, declared: &[Row], indexed: &[Row]) -> Vec<Rule> {
-    let rule = |name, kind| Rule { name, table: table.target.clone(), kind, is_gone_at_source: false };
+    let rule = |name, kind| Rule { name, table: table.target.clone(), kind, at_source: AtSource::Unknown };
     let constraint = |rows: &[Row]| {
         let name = TableName::new(&table.target.owner, rows[0].text(0));
         if rows[0].text(2) != "P" {
@@ -157,10 +164,13 @@ fn own_rules(table: &Table, declared: &[Row], indexed: &[Row]) -> Vec<Rule> {
         let columns = Vec::from_iter(rows.iter().map(|row| row.text(1).to_owned()));
         let ids = columns.iter().map(|name| Some(table.schema.column_named(name)?.id)).collect::<Option<Vec<_>>>();
         let key = &table.schema.key;
-        let is_other_key = ids.is_some_and(|ids| key.is_empty() || key.iter().any(|id| !ids.contains(id)));
-        // The policy's own `key` hides the source's, and under a filter the duplicate may be another stream's row.
-        let is_gone_at_source = is_other_key && table.rule.key.is_none() && table.owned_rows.is_empty();
-        Rule { is_gone_at_source, ..rule(name, RuleKind::PrimaryKey(columns)) }
+        let at_source = match ids.map(|ids| !key.is_empty() && key.iter().all(|id| ids.contains(id))) {
+            Some(true) => AtSource::Present,
+            // The policy's own `key` hides the source's, and under a filter the duplicate may be another stream's row.
+            Some(false) if table.rule.key.is_none() && table.owned_rows.is_empty() => AtSource::Gone,
+            _ => AtSource::Unknown,
+        };
+        Rule { at_source, ..rule(name, RuleKind::PrimaryKey(columns)) }
     };
     let index = |rows: &[Row]| rule(TableName::new(rows[0].text(2), rows[0].text(0)), RuleKind::UniqueIndex);
     let same_name = |a: &Row, b: &Row| a.text(0) == b.text(0);

@@ -4,7 +4,7 @@
 
 use redoferry_common::{Error, TableName, quoted};
 
-use super::constraints::{Constraints, Rule, RuleKind};
+use super::constraints::{AtSource, Constraints, Rule, RuleKind};
 
 /// Names the constraint that refused a change, and the statement that removes it.
 pub(super) fn explain<'a>(error: Error, tables: impl IntoIterator<Item = &'a Constraints>) -> Error {
@@ -19,6 +19,7 @@ pub(super) fn explain<'a>(error: Error, tables: impl IntoIterator<Item = &'a Con
         _ => return error,
     };
     let (what, statement) = match (found, column) {
+        (Some(rule), _) if rule.at_source == AtSource::Present => return error,
         (Some(rule), _) => (rule.name.to_string(), rule.removal()),
         (None, Some((table, column))) => (
             format!("NOT NULL on {table}.{column}"),
@@ -26,7 +27,7 @@ pub(super) fn explain<'a>(error: Error, tables: impl IntoIterator<Item = &'a Con
         ),
         (None, None) => return error,
     };
-    if found.is_some_and(|rule| rule.is_gone_at_source) {
+    if found.is_some_and(|rule| rule.at_source == AtSource::Gone) {
         let cause =
             format!("the source has dropped or disabled its key, or never had it, and the target still has {what}");
         let fix = format!("the stream goes on by itself after this at the target: {statement}");
