@@ -184,7 +184,7 @@ impl Engine {
             false => self.publisher = Some(publisher),
         }
         // No mark is reached while a table is left out, so that `redoferry wait` doesn't pass.
-        if read.fault.is_none() {
+        if read.fault.is_none() && !read.may_lack_tables {
             self.marks.answer_reached(published, &self.store.outbox)?;
         }
         Ok(read.is_current)

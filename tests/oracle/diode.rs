@@ -14,7 +14,7 @@ fn a_load_crosses_a_diode_and_the_destination_logs_what_differs() {
     let table = format!("\"{}.T\"", rig.schema);
     let await_count = |rows: &str, count| rig.ship.await_rows(&format!("SELECT count(*) FROM {rows}"), &[count]);
     await_count(&table, "3000");
-    await_that("the load is proved", || rig.ship.run(&["status"]).stdout.contains("proved equal"));
+    await_that("the load is proved", || rig.ship.run(&["status"]).stdout.contains("live, proved equal"));
 
     let replica = rusqlite::Connection::open(rig.ship.path("replica.db")).unwrap();
     replica.execute(&format!("DELETE FROM {table} WHERE ID = 7"), []).unwrap();

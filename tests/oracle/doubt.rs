@@ -69,6 +69,7 @@ fn lab_a_release_full_of_surprises_needs_no_command_and_empties_no_table() {
     let policy = "create_tables = true\nexclude_tables = ['#.U', '#.X*']\n[[table]]\nname = '#.*'";
     let mut rig = Rig::new(&[PLAIN, OTHER, PARTITIONED, WIDENED, WITH_LOB, REDEFINED], policy);
     rig.add_second_policy();
+    rig.source.run("ALTER DATABASE ADD SUPPLEMENTAL LOG DATA (PRIMARY KEY) COLUMNS");
     let mut port = rig.add_sqlite_destination("port");
     TABLES.iter().for_each(|table| fill(&mut rig.source, table, 400));
     rig.create_at_source("OLD (ID NUMBER(9) PRIMARY KEY)");
@@ -226,9 +227,10 @@ fn over_a_diode_the_ranges_replace_what_is_there() {
 }
 
 #[test]
-#[ignore = "needs Oracle or the lab"]
-fn a_dropped_table_stays_at_the_target_and_is_resynced_when_its_name_is_used_again() {
+#[ignore = "needs the lab"]
+fn lab_a_dropped_table_stays_at_the_target_and_is_resynced_when_its_name_is_used_again() {
     let mut rig = Rig::new(&[PLAIN, OTHER], EVERY_TABLE);
+    rig.source.run("ALTER DATABASE ADD SUPPLEMENTAL LOG DATA (PRIMARY KEY) COLUMNS");
     ["T", "U"].iter().for_each(|table| fill(&mut rig.source, table, 3));
     rig.start();
     rig.wait();

@@ -26,9 +26,6 @@ pub(super) struct TableHistory {
     /// When rows were last deleted for a load or repair, or changes were lost, if this node owns other rows.
     removed_at_unix_seconds: Option<i64>,
     removals: u16,
-    /// The source has dropped the table, and the target still has it. Its rows are stale if the name is used again.
-    #[serde(default)]
-    pub has_outlived_a_drop: bool,
 }
 
 pub(crate) struct Histories(pub(super) RecordMap<TableId, TableHistory>);
@@ -42,12 +39,14 @@ impl Histories {
         self.0.get(table.id).is_some_and(|history| history.filters == std::slice::from_ref(&table.owned_rows))
     }
 
-    /// For a load that begins. What earlier edits did to the table's rows no longer matters.
     pub(crate) fn reset_for_load(&mut self, target: &mut dyn Target, table: &Table) -> Result<()> {
-        self.delete_leftovers(target, table)?;
-        let history = self.0.edit(table.id);
+        self.delete_leftovers(target, table).map(|()| self.forget_edits(table.id))
+    }
+
+    /// After a load or a resync, what earlier edits did to the table's rows no longer matters.
+    pub(super) fn forget_edits(&mut self, id: TableId) {
+        let history = self.0.edit(id);
         (history.is_edited_at_origin, history.has_lost_leftovers) = (false, false);
-        Ok(())
     }
 
     /// Deletes the stream's rows for a load, a repair or a TRUNCATE.

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use redoferry_common::config::{Config, DdlMode, OnDrift, Policy};
+use redoferry_common::config::{Config, OnDrift, Policy};
 use redoferry_common::{Error, Key, KeyRange, Result, TableId, TableName, TableSchema};
 use serde::{Deserialize, Serialize};
 
@@ -225,10 +225,6 @@ impl Tables {
         if has_left_its_rows {
             self.doubt(id, "it was renamed to a name that the target still had".to_owned(), DoubtedBy::Destination);
         }
-        if self.histories.0.get(id).is_some_and(|history| history.has_outlived_a_drop) {
-            self.histories.0.edit(id).has_outlived_a_drop = false;
-            self.doubt(id, "the target kept it when the source dropped it".to_owned(), DoubtedBy::Destination);
-        }
         let table = self.get(id)?;
         if is_edit { self.histories.note_origin_edit(target, &table) } else { Ok(()) }
     }
@@ -264,7 +260,11 @@ impl Tables {
     }
 
     pub(crate) fn note_equal(&mut self, id: TableId, range: &KeyRange) {
+        let was_doubted = self.drifts.is_doubted(id);
         self.drifts.note_equal(id, range);
+        if was_doubted && !self.drifts.is_doubted(id) {
+            self.histories.forget_edits(id);
+        }
         self.proofs.note_equal(id, range);
         self.deferred.forget(id, range);
     }
@@ -350,14 +350,9 @@ impl Tables {
 
     pub(crate) fn remove(&mut self, target: &mut dyn Target, id: TableId) -> Result<()> {
         if self.records.get(id).is_some() {
-            let table = self.get(id)?;
-            target.drop_table(&table)?;
-            let has_outlived = target.has_table(&table.target)? && table.ddl == DdlMode::Add;
+            target.drop_table(&*self.get(id)?)?;
             self.forget(id);
             self.histories.0.remove(id);
-            if has_outlived {
-                self.histories.0.edit(id).has_outlived_a_drop = true;
-            }
         }
         Ok(())
     }

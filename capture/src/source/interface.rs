@@ -130,6 +130,8 @@ pub struct ReadProgress {
     pub holds_commits: bool,
     /// Whether there are events, or a new position to save.
     pub has_moved: bool,
+    /// Whether DDL may have brought in a table that the source has yet to look up.
+    pub may_lack_tables: bool,
     /// Trouble that doesn't stop capture yet.
     pub warning: Option<Error>,
     /// Why some table can't be trusted at the destinations, while the others go on.

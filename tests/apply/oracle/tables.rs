@@ -62,6 +62,8 @@ fn ddl_holds_until_the_statements_given_are_run() {
     assert_eq!(node.rows(ROWS), ["1 a"]);
     node.apply(&[chunk(ChunkPurpose::Truncate), transaction(60, [insert(2, "b")])]);
     assert_eq!(node.rows(ROWS), ["2 b"]);
+    node.write_policy("ddl = 'hold'\n[[table]]\nname = 'APP.*'");
+    node.restart();
     follow(&mut node, ControlEvent::TableDropped { table: TableId(1) }.into());
 }
 

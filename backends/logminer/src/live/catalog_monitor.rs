@@ -25,6 +25,8 @@ const PROBLEMS_SHOWN_MAX: usize = 8;
 pub(super) struct CatalogMonitor {
     /// Whether the last pass reached the current SCN.
     pub was_current: bool,
+    /// Whether a comparison has followed the last DDL on a table of the policies.
+    has_followed_ddl: bool,
     /// When the next comparison is due. `None` if it is due now.
     next_at: Option<Instant>,
     /// When the tables were last listed. While capture is behind, they are listed now and then, but not compared.
@@ -87,14 +89,18 @@ impl CatalogMonitor {
                 return Ok(PassOutcome::Discard);
             }
             self.accept_snapshot(logminer, snapshot, with_ddl, assembler.tables, result)?;
+            self.has_followed_ddl = true;
             // A table that was just read is checked once more, since DDL may have come in between.
             let has_read_tables = !result.new_tables.is_empty()
                 || result.effects.iter().any(|it| matches!(it, DdlEffect::Doubted { .. }));
             self.next_at = (!has_read_tables).then(|| Instant::now() + COMPARISON_INTERVAL);
         }
-        if !assembler.stats.gaps.is_empty() || with_ddl.iter().any(|name| assembler.tables.is_wanted(name)) {
+        let has_ddl = with_ddl.iter().any(|name| assembler.tables.is_wanted(name));
+        if has_ddl || !assembler.stats.gaps.is_empty() {
             self.make_due();
         }
+        self.has_followed_ddl &= !has_ddl;
+        result.progress.may_lack_tables = !self.has_followed_ddl;
         result.progress.fault = combined(self.hidden.iter().chain(&self.faults));
         result.progress.warning = combined(result.progress.warning.iter().chain(&self.warnings));
         Ok(PassOutcome::Keep)
