@@ -59,7 +59,7 @@ enum Command {
     Errors(errors::Options),
     /// Compare the destinations' tables with the source's, and repair what differs if asked
     Verify(verify::Options),
-    /// Clear tables at the destinations, and load them again from the source
+    /// Load tables again from the source, replacing the destinations' rows range by range
     Reload(recovery::Reload),
     /// Bring back a destination that is forked, too far behind or detached, by repairing only what differs
     Mend(recovery::Mend),

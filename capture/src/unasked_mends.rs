@@ -44,7 +44,13 @@ impl UnaskedMends {
                     .iter()
                     .all(|it| it.destination != route.to || it.stage == MendStage::Done);
             let is_behind = delivery.heard_at_unix_seconds.is_some() && delivery.receipt.stored.entry < stream.purged;
-            if delivery.attachment == Attachment::Attached && !delivery.is_fork && (is_behind || is_forgotten) {
+            let is_stranded = match delivery.attachment {
+                Attachment::Attached => is_behind || is_forgotten,
+                // It has had the order to jump, and a restored target has taken it back.
+                Attachment::Resetting { .. } => is_behind && outbox.orders(stream.id, &route.to)?.is_empty(),
+                Attachment::Detached { .. } => false,
+            };
+            if is_stranded && !delivery.is_fork {
                 self.ask(Some((stream.policy, route.to.clone())), config, outbox)?;
             }
         }

@@ -32,7 +32,7 @@ const EXAMPLES: &[(&str, &str, &str)] = &[
     ("errors list", "redoferry errors list --policy logistics", "list those of one policy"),
     ("errors show", "redoferry errors show 17 --limit 500", "with up to 500 of its changes"),
     ("errors retry", "redoferry errors retry --to ship-7", "after you have removed the cause there"),
-    ("errors skip", "redoferry errors skip 17", "the target then differs until it is repaired"),
+    ("errors skip", "redoferry errors skip 17", "its tables are then resynced"),
     (
         "errors accept",
         "redoferry errors accept --to ship-7",

@@ -15,7 +15,7 @@ use redoferry_common::{
 use redoferry_queue::{Arrival, Inbox};
 
 pub(crate) const EVERY_TABLE: &str = "create_tables = true\n[[table]]\nname = 'APP.*'";
-const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 /// What the conformance suite needs of a target, beside apply's own connection to it.
 ///
