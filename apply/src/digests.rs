@@ -2,7 +2,9 @@
 
 use redoferry_common::{Class, DigestResult, DigestRun, Digests, Error, Result, RowsDigest};
 
+use crate::recourse::Recourse;
 use crate::rows::RowApplier;
+use crate::state::DriftCause;
 use crate::target::{LogLine, ScanMode, malformed};
 
 /// What can't be compared is a finding too, and never holds the stream.
@@ -33,6 +35,8 @@ fn differing_parts(applier: &mut RowApplier, Digests { table, runs, .. }: &Diges
         return Err(Error::failed("the table is being loaded").fix("verify it when the load is done"));
     }
     let (mut differing, mut number, was_doubted) = (Vec::new(), 0, applier.tables.drifts.is_doubted(table.id));
+    let is_asked_again = applier.tables.recourse == Recourse::TwoWay && applier.tables.drifts.cause(table.id).is_none();
+    let cause = if is_asked_again { DriftCause::FoundOnce } else { DriftCause::Found };
     for run in runs {
         let mut found = vec![RowsDigest::default(); run.parts.len()];
         let mut add = |key, hash| found[run.part_holding(&key)].add_row(hash);
@@ -41,7 +45,7 @@ fn differing_parts(applier: &mut RowApplier, Digests { table, runs, .. }: &Diges
             if here == at_source {
                 applier.tables.note_equal(table.id, &run.range_of(part));
             } else {
-                applier.tables.drifts.note_differing(table.id, run.range_of(part));
+                applier.tables.drifts.note_differing(table.id, run.range_of(part), cause);
                 differing.push(number);
                 let range = run.range_of(part).describe(&table.schema);
                 let line = LogLine::about_table("DIFFERS", applier.time, &table.schema.name, Some(range));

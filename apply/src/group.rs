@@ -172,6 +172,7 @@ impl Group<'_> {
         let (entry, position) = reader.entry_after(self.reached.position)?;
         self.reached.position = position;
         self.writer.applier.time = ChangeTime { log_position: LogPosition::ZERO, entry: self.unit.first_entry };
+        self.writer.applier.is_single_row = matches!(entry, Entry::Chunk(chunk) if chunk.range.is_single);
         self.writer.applier.purpose = if let Entry::Chunk(chunk) = entry { Some(chunk.purpose) } else { None };
         match entry {
             Entry::Transaction(part) => self.apply_part(entry, part.commit)?,

@@ -138,10 +138,12 @@ pub(crate) fn begin_mend(applier: &mut RowApplier, schemas: &Schemas) -> ApplyRe
 pub(crate) fn apply_chunk(writer: &mut RowWriter, chunk: &Chunk, is_first_part: bool) -> ApplyResult {
     let tables = &writer.applier.tables;
     let watermarks = tables.watermarks.get(chunk.table);
+    // Where receipts come late or never, the origin replaces a table in doubt without knowing what must be kept.
+    let is_unasked =
+        tables.recourse == Recourse::OneWay || !chunk.range.is_single && tables.drifts.awaits_digests(chunk.table);
     let is_due = match chunk.purpose {
         ChunkPurpose::Load { id } => watermarks.is_some_and(|watermarks| watermarks.awaits_load(id)),
-        // Over a one-way route the origin can't know what must be kept, and no operator can ask for a repair.
-        ChunkPurpose::Repair if tables.recourse == Recourse::OneWay && tables.keeps_rows(chunk.table) => false,
+        ChunkPurpose::Repair if is_unasked && tables.keeps_rows(chunk.table) => false,
         ChunkPurpose::Repair => watermarks.is_none_or(|watermarks| !watermarks.will_load(&chunk.range)),
         ChunkPurpose::Truncate => true,
     };

@@ -14,7 +14,7 @@ use crate::progress::{PROGRESS_STATE, Progress, STOP_STATE, Stop, progress};
 use crate::publish::{Context, Occasion, Publisher, carry_out, local_apply, publish_events, require_tables};
 use crate::reports::show;
 use crate::requests::{Answer, Marks, Request, reply};
-use crate::source::{Source, Store};
+use crate::source::{Source, Store, WholeTables};
 use crate::sync::{JobBackoffs, JobKind};
 use crate::writer::Captured;
 
@@ -49,6 +49,12 @@ impl Engine {
 
     pub fn outbox(&self) -> &Outbox {
         &self.store.outbox
+    }
+
+    /// Trades the readings of whole tables with the caller, who keeps them from one session to the next.
+    pub(crate) fn swap_whole_tables(&mut self, other: &mut WholeTables) {
+        other.discard();
+        std::mem::swap(&mut self.store.whole_tables, other);
     }
 
     pub fn config(&self) -> &Arc<Config> {

@@ -17,6 +17,7 @@ pub mod source;
 mod sync;
 mod table_statuses;
 mod unasked_mends;
+mod weight;
 mod writer;
 
 pub use engine::Engine;

@@ -9,7 +9,7 @@ use redoferry_queue::{Outbox, Role, Severity};
 
 use crate::engine::Engine;
 use crate::requests::Request;
-use crate::source::{Source, advise_for_export};
+use crate::source::{Source, WholeTables, advise_for_export};
 use crate::sync::JobBackoffs;
 use crate::unasked_mends::UnaskedMends;
 
@@ -28,8 +28,15 @@ pub type OpenSource<'a> = &'a dyn Fn(&Arc<Config>) -> Result<Box<dyn Source>>;
 /// Any other trouble is shown by `redoferry status` and tried again, so that transport beside it keeps delivering.
 pub fn run(config: &LiveConfig, shutdown: &Shutdown, open_source: OpenSource) -> Result<()> {
     let (backoff, job_backoffs) = (Backoff::up_to(RETRY_PAUSE_MAX), JobBackoffs::default());
-    let mut capture =
-        Capture { live: config, shutdown, in_force: None, backoff, job_backoffs, unasked: UnaskedMends::default() };
+    let mut capture = Capture {
+        live: config,
+        shutdown,
+        in_force: None,
+        backoff,
+        job_backoffs,
+        whole_tables: WholeTables::default(),
+        unasked: UnaskedMends::default(),
+    };
     let outbox = Outbox::open(&config.current().state_folder)?;
     outbox.clear_all(Role::Capture)?;
     while !shutdown.is_requested() {
@@ -87,6 +94,7 @@ struct Capture<'a> {
     backoff: Backoff,
     /// These outlast a session, since a job's failure may be what ended it.
     job_backoffs: JobBackoffs,
+    whole_tables: WholeTables,
     unasked: UnaskedMends,
 }
 
@@ -95,7 +103,9 @@ impl Capture<'_> {
         let mut engine = open_engine(&self.live.current(), self.in_force.as_ref(), open_source)?;
         self.in_force = Some(engine.config().clone());
         engine.backoffs = std::mem::take(&mut self.job_backoffs);
+        engine.swap_whole_tables(&mut self.whole_tables);
         let outcome = self.run_cycles(&mut engine);
+        engine.swap_whole_tables(&mut self.whole_tables);
         self.job_backoffs = engine.backoffs;
         outcome
     }

@@ -2,15 +2,12 @@
 
 use std::ops::AddAssign;
 
-use redoferry_common::codec::{BATCH_WEIGHT_MAX, BATCH_WEIGHT_USUAL};
-use redoferry_common::{Batch, Change, Commit, Entry, Error, Op, Result, StreamPosition, TableDoubt, Transaction};
+use redoferry_common::codec::BATCH_WEIGHT_USUAL;
+use redoferry_common::{Batch, Change, Commit, Entry, Op, Result, StreamPosition, TableDoubt, Transaction};
 use redoferry_queue::OutStream;
 
 use crate::source::Store;
-
-/// A larger transaction or chunk travels in parts, so that neither end holds it whole.
-pub(crate) const PART_WEIGHT: usize = 512 << 10;
-const CHANGE_WEIGHT_MAX: usize = BATCH_WEIGHT_MAX - BATCH_WEIGHT_USUAL - 2 * PART_WEIGHT;
+use crate::weight::{PART_WEIGHT, check_weight};
 
 /// What has gone into the streams.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,17 +22,6 @@ impl AddAssign for Captured {
         self.transactions += more.transactions;
         self.changes += more.changes;
     }
-}
-
-/// Returns the change's weight, or refuses a change that no batch could hold.
-pub(crate) fn check_weight(change: &Change) -> Result<usize> {
-    let weight = change.weight();
-    if weight > CHANGE_WEIGHT_MAX {
-        let limit = CHANGE_WEIGHT_MAX >> 20;
-        let message = format!("a row of {weight} bytes, without its LOBs, is past the limit of {limit} MiB");
-        return Err(Error::failed(message).fix("leave its largest columns out with `exclude_columns`"));
-    }
-    Ok(weight)
 }
 
 #[derive(Default)]

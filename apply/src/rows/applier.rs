@@ -42,6 +42,8 @@ pub(crate) struct RowApplier<'a> {
     pub time: ChangeTime,
     /// `None` unless it is a chunk.
     pub purpose: Option<ChunkPurpose>,
+    /// Whether that chunk is one row that the origin sends unasked, and not part of an operator's repair.
+    pub is_single_row: bool,
     pub(super) lobs: LobPatcher,
     /// The tables that have come to want a row in this transaction.
     wanting: Vec<Rc<Table>>,
@@ -53,7 +55,7 @@ pub(crate) struct RowApplier<'a> {
 impl<'a> RowApplier<'a> {
     pub(super) fn new(target: &'a mut dyn Target, tables: &'a mut Tables) -> Self {
         let (stats, time, purpose, lobs, wanting, replaced, doubted) = Default::default();
-        Self { target, tables, stats, time, purpose, lobs, wanting, replaced, doubted }
+        Self { target, tables, stats, time, purpose, is_single_row: false, lobs, wanting, replaced, doubted }
     }
 
     pub(crate) fn table(&mut self, id: TableId) -> ApplyResult<Rc<Table>> {

@@ -49,7 +49,10 @@ fn doubt_if_excused(applier: &mut RowApplier, table: &Table, kind: ErrorKind) ->
         return Ok(true);
     }
     if applier.purpose == Some(ChunkPurpose::Repair) && table.rule.operations.mirrors() {
-        applier.tables.drifts.doubt_in_repair(id, "its repair is not complete");
+        match applier.is_single_row {
+            true => applier.doubt(id, "a row that was sent again did not fit", DoubtedBy::Destination),
+            false => applier.tables.drifts.doubt_in_repair(id, "its repair is not complete"),
+        }
         return Ok(true);
     }
     let is_replacing = tables.watermarks.get(id).is_some_and(|watermarks| watermarks.is_replacing());

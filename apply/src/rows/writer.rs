@@ -122,6 +122,9 @@ impl<'a> RowWriter<'a> {
         }
         let applier = &mut self.applier;
         applier.tables.deferred.follow(table, change);
+        if change.moves_row(&table.schema) {
+            applier.tables.drifts.follow_move(table.id, &table.key_before(change), table.key_after(change));
+        }
         if !applier.lobs.is_continued_by(change) {
             applier.lobs.flush(applier.target)?;
         }

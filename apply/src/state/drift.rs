@@ -2,11 +2,16 @@
 //!
 //! A table that is also *in doubt* waits for a resync, and until then apply tolerates changes that don't fit its rows.
 
+use std::collections::BTreeSet;
+
 use redoferry_common::{Key, KeyRange, TableId};
 use serde::{Deserialize, Serialize};
 
 use super::range_set::RangeSet;
 use super::records::RecordMap;
+
+/// With more rows than this to follow, the whole table is in question again.
+const MOVED_MAX: usize = 4096;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum DriftCause {
@@ -27,12 +32,14 @@ pub(crate) enum DriftCause {
     LocalWrite,
     /// The doubt is the only reason.
     Doubted,
+    /// One digest didn't match, which a commit that reaches the log late can also cause. The origin asks again.
+    FoundOnce,
 }
 
 impl DriftCause {
     fn describe(self) -> String {
         match self {
-            Self::Found | Self::Doubted => "differs from the source".to_owned(),
+            Self::Found | Self::FoundOnce | Self::Doubted => "differs from the source".to_owned(),
             Self::Uncompared => "has not been compared yet".to_owned(),
             Self::Incomparable => "had rows already, and could not be compared; `redoferry verify` says why".to_owned(),
             Self::Skipped { entry } => format!("lacks the changes of entry {entry}, which was skipped"),
@@ -43,7 +50,7 @@ impl DriftCause {
 
     /// Whether the rows that differ may be the site's own, and not just ones that the stream has got wrong.
     pub(crate) fn is_unexplained(self) -> bool {
-        !matches!(self, Self::Doubted | Self::Skipped { .. } | Self::Widened)
+        !matches!(self, Self::Doubted | Self::FoundOnce | Self::Skipped { .. } | Self::Widened)
     }
 }
 
@@ -54,12 +61,17 @@ pub(crate) struct Doubt {
     pub is_from_origin: bool,
     /// Why the target last refused a row, which may be what keeps the resync from ending.
     pub refusal: Option<String>,
+    /// Whether digests have differed since. A repair that an operator asks for comes only after that.
+    pub has_differed: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct TableDrift {
     pub cause: DriftCause,
     ranges: RangeSet,
+    /// The keys outside those ranges to which a row from within them has moved.
+    #[serde(default)]
+    moved: BTreeSet<Key>,
     #[serde(default)]
     pub doubt: Option<Doubt>,
 }
@@ -116,7 +128,12 @@ impl Drifts {
     pub(crate) fn doubt_in_repair(&mut self, table: TableId, cause: &str) {
         let drift = self.0.edit(table);
         drift.cause = DriftCause::Doubted;
-        drift.doubt.get_or_insert_with(|| Doubt { cause: cause.to_owned(), is_from_origin: false, refusal: None });
+        drift.doubt.get_or_insert_with(|| Doubt {
+            cause: cause.to_owned(),
+            is_from_origin: false,
+            refusal: None,
+            has_differed: true,
+        });
     }
 
     /// Makes sure that a later digest must prove this row. One that was already proved puts the whole table in question.
@@ -126,25 +143,49 @@ impl Drifts {
         }
     }
 
+    /// A row that may be wrong stays in question under its new key, even where that range is proved already.
+    pub(crate) fn follow_move(&mut self, table: TableId, from: &Key, to: Key) {
+        let is_followed = |it: &TableDrift| {
+            (it.doubt.is_some() || it.cause != DriftCause::Uncompared)
+                && (it.ranges.contains(from) || it.moved.contains(from))
+                && !it.ranges.contains(&to)
+        };
+        if self.0.get(table).is_some_and(is_followed) {
+            let drift = self.0.edit(table);
+            drift.moved.insert(to);
+            if drift.moved.len() > MOVED_MAX {
+                (drift.ranges, drift.moved) = (RangeSet::whole(), BTreeSet::new());
+            }
+        }
+    }
+
+    /// Whether rows that come now were sent unasked, in place of a comparison.
+    pub(crate) fn awaits_digests(&self, table: TableId) -> bool {
+        self.0.get(table).and_then(|drift| drift.doubt.as_ref()).is_some_and(|doubt| !doubt.has_differed)
+    }
+
     pub(crate) fn note_refusal(&mut self, table: TableId, refusal: String) {
         self.0.edit(table).doubt.iter_mut().for_each(|doubt| doubt.refusal = Some(refusal.clone()));
     }
 
     pub(super) fn note_equal(&mut self, table: TableId, range: &KeyRange) {
         if self.0.get(table).is_some() {
-            let ranges = &mut self.0.edit(table).ranges;
+            let TableDrift { ranges, moved, .. } = self.0.edit(table);
             ranges.remove(range);
-            if ranges.is_empty() {
+            moved.retain(|key| !range.contains(key));
+            if ranges.is_empty() && moved.is_empty() {
                 self.clear(table);
             }
         }
     }
 
-    pub(crate) fn note_differing(&mut self, table: TableId, range: KeyRange) {
+    pub(crate) fn note_differing(&mut self, table: TableId, range: KeyRange, found: DriftCause) {
+        let is_new = self.0.get(table).is_none();
         let drift = self.0.edit(table);
-        if matches!(drift.cause, DriftCause::Uncompared | DriftCause::Incomparable) {
-            drift.cause = DriftCause::Found;
+        if is_new || matches!(drift.cause, DriftCause::Uncompared | DriftCause::Incomparable | DriftCause::FoundOnce) {
+            drift.cause = found;
         }
+        drift.doubt.iter_mut().for_each(|doubt| doubt.has_differed = true);
         drift.ranges.add(range);
     }
 }

@@ -256,7 +256,8 @@ impl Tables {
         } else if self.proofs.is_accepted(id) {
             self.drifts.suspect(id, DriftCause::Found);
         }
-        self.drifts.doubt(id, Doubt { cause, is_from_origin: by == DoubtedBy::Origin, refusal: None });
+        self.drifts
+            .doubt(id, Doubt { cause, is_from_origin: by == DoubtedBy::Origin, refusal: None, has_differed: false });
     }
 
     pub(crate) fn note_equal(&mut self, id: TableId, range: &KeyRange) {

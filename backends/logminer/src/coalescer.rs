@@ -189,7 +189,9 @@ fn read_by_rowid(session: &mut dyn Session, live: &LiveTables, record: &Record, 
             Error::failed("redo lacks the row's key, and the table had no row with that ROWID at that SCN")
         })?;
         for (column, field) in columns.iter().zip(row.0) {
-            cells.push(Cell::new(column.id, values::read(column, field)?));
+            // The cause of a doubt reaches every policy that has the table, so it must not quote a value.
+            let unreadable = |_| Error::failed("redo lacks the row's key, and a value in the table can't be read");
+            cells.push(Cell::new(column.id, values::read(column, field).map_err(unreadable)?));
         }
     }
     Ok(cells)

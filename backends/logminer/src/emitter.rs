@@ -53,8 +53,8 @@ impl Emitter {
         store.save(STATE, &self.newest_commit);
     }
 
-    pub(crate) fn begin(&mut self, through: LogPosition, mut result: PassResult) {
-        self.ready.extend(result.doubts.drain(..).map(|doubt| Ok(Event::Doubt(doubt))));
+    pub(crate) fn begin(&mut self, through: LogPosition, result: PassResult) {
+        self.ready.extend(result.doubts.iter().cloned().map(|doubt| Ok(Event::Doubt(doubt))));
         self.pass = Some((through, result));
     }
 
@@ -77,6 +77,8 @@ impl Emitter {
                 let changes = self.schema_changes(effects, None, context)?;
                 self.ready.push_back(Ok(Event::SchemaChanges(changes)));
             } else {
+                // They come again, for the tables that this pass has created.
+                self.ready.extend(result.doubts.drain(..).map(|doubt| Ok(Event::Doubt(doubt))));
                 let vanished = std::mem::take(&mut result.vanished);
                 for name in vanished.iter().map(|id| &context.tables.get(*id).layout.name) {
                     let error = Error::failed(format!(

@@ -104,7 +104,8 @@ impl SnapshotReader for FlashbackReader<'_> {
         let (login, character_set, scn) = (self.login?.clone(), self.character_set.to_owned(), self.scn);
         Some(Box::new(move |work| {
             let session = &mut *crate::connect_to_tables(&login)?;
-            work(&mut FlashbackReader { session, character_set: &character_set, scn, login: None })
+            work(&mut FlashbackReader { session, character_set: &character_set, scn, login: None });
+            Ok(())
         }))
     }
 

@@ -150,6 +150,8 @@ fn pass_on_taken_rows(stream: &mut Stream, commit: Commit, context: &mut Context
     let subscribers = stream.subscribers(&context.store.outbox)?;
     let tables = taken.keys().map(|(table, _)| *table).collect();
     stream.lost_handovers.compare_again(&tables, &subscribers, &mut stream.sync);
+    // No transaction of the stream shows these rows.
+    context.store.whole_tables.keep_only(stream.writer.stream, |table| !tables.contains(&table));
     for delivery in subscribers.deliveries.iter().filter(|delivery| !delivery.is_detached()) {
         // A load or repair that was read before the row came here may have removed it from its old owner.
         let (to, may_be_removed) = (&delivery.destination, stream.sync.may_have_removed(delivery, &subscribers));

@@ -25,11 +25,11 @@ impl KeyUpdates {
         if was_last_there {
             self.0.remove(&left);
         }
+        if moves && self.0.len() >= ROWS_MAX {
+            return Err(Error::needs_resync(format!("one transaction changes the keys of more than {ROWS_MAX} rows")));
+        }
         if moves {
             self.0.insert(place(&view.key_of(&overlaid(&change.key, &change.set))), row_id);
-        }
-        if self.0.len() > ROWS_MAX {
-            return Err(Error::needs_resync(format!("one transaction changes the keys of more than {ROWS_MAX} rows")));
         }
         let touch = || Change { table: view.table, op: Op::Update, key: change.key.clone(), set: Vec::new() };
         Ok(was_last_there.then(touch))

@@ -8,8 +8,8 @@ use std::iter::repeat;
 
 use redoferry_common::{Cell, Change, Error, Key, Op, Result, TableId};
 
+use crate::source::send_row;
 use crate::source::{RowId, SnapshotReader, TableView, Views, doubt_unless_transient, overlaid};
-use crate::sync::send_row;
 
 /// This many keys take about 300 MB.
 const ROWS_MAX: usize = if cfg!(test) { 1000 } else { 1_000_000 };

@@ -98,6 +98,7 @@ impl Stream {
 
     pub(super) fn save(&mut self, store: &mut Store) -> Result<Captured> {
         self.doubted_in_pass.clear();
+        store.whole_tables.keep_only(self.writer.stream, |table| self.sync.has_job_on(table));
         self.sync.loads.aborted.write(&mut self.writer, store)?;
         if self.sync.is_changed || !self.unsaved.is_empty() {
             let waiting = self.waiting.iter().map(|table| &self.tables[table]).filter(|it| it.waits_for_load());
@@ -160,7 +161,15 @@ impl Stream {
     ) -> Result<(&'a mut TableSync, SnapshotSender<'a>)> {
         let Context { source, store, published } = context;
         let (reader, published, writer) = (source.snapshot(*published)?, *published, &mut self.writer);
-        let sender = SnapshotSender { reader, published, views: &self.views, writer, store, has_sent_rows: false };
+        let sender = SnapshotSender {
+            reader,
+            published,
+            views: &self.views,
+            writer,
+            store,
+            has_sent_rows: false,
+            reading: None,
+        };
         Ok((&mut self.sync, sender))
     }
 

@@ -1,7 +1,8 @@
 //! Reading a source's tables, for loads, comparisons and the values that its log lacks.
 
-use redoferry_common::{Cell, Column, Key, KeyRange, LogPosition, Result, TableName, Value};
+use redoferry_common::{Cell, Change, Column, Key, KeyRange, LogPosition, Op, Result, TableName, Value};
 
+use super::event::overlaid;
 use super::view::TableView;
 
 /// The tables as they stood at one position of the log.
@@ -44,7 +45,7 @@ pub trait SnapshotReader {
 
 /// Logs in, and lends the reader to the work that it is given.
 pub type SecondSession = Box<dyn FnOnce(SnapshotWork) -> Result<()> + Send>;
-pub type SnapshotWork<'a> = Box<dyn FnOnce(&mut dyn SnapshotReader) -> Result<()> + 'a>;
+pub type SnapshotWork<'a> = Box<dyn FnOnce(&mut dyn SnapshotReader) + 'a>;
 
 /// The table that a foreign key refers to.
 pub struct Parent {
@@ -74,3 +75,21 @@ pub struct SnapshotRow {
 }
 
 pub type LobPieces = Box<dyn Iterator<Item = Result<Value>>>;
+
+/// Sends a row as an update of `key`, or else as an insert, followed by the rest of its large LOBs.
+pub(crate) fn send_row(
+    view: &TableView,
+    row: SnapshotRow,
+    key: Option<&[Cell]>,
+    send: &mut dyn FnMut(Change) -> Result<()>,
+) -> Result<()> {
+    let (table, op, key) = (view.table, if key.is_some() { Op::Update } else { Op::Insert }, key.unwrap_or_default());
+    let new_key = if row.lob_rests.is_empty() { Vec::new() } else { view.key_of(&overlaid(key, &row.cells)) };
+    send(Change { table, op, key: key.to_vec(), set: row.cells })?;
+    for (column, pieces) in row.lob_rests {
+        for piece in pieces {
+            send(Change { table, op: Op::LobAppend, key: new_key.clone(), set: vec![Cell::new(column, piece?)] })?;
+        }
+    }
+    Ok(())
+}

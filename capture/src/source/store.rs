@@ -5,7 +5,7 @@ use redoferry_queue::{Outbox, PassCommit, SegmentId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::sync::WholeTables;
+use super::whole_tables::WholeTables;
 
 /// Past this, what a pass has written is staged on disk.
 const UNSTAGED_BYTES_MAX: usize = 4 << 20;

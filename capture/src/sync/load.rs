@@ -6,9 +6,9 @@ use redoferry_common::{ChunkPurpose, ControlEvent, KeyRange, Result, TableId, Ta
 use serde::{Deserialize, Serialize};
 
 use super::pace::Pace;
-use super::whole_tables::Wanted;
 use super::{SnapshotSender, Subscribers};
 use crate::reports::LoadProgress;
+use crate::source::Wanted;
 
 /// Keeps a burst of small tables short.
 const TABLES_PER_BURST_MAX: usize = 64;

@@ -26,15 +26,13 @@ mod table_sync;
 mod throttle;
 mod verify;
 mod verify_tasks;
-mod whole_tables;
 
 pub(crate) use backoff::JobBackoffs;
 pub(crate) use foreign_keys::ForeignKeys;
 pub(crate) use jobs::JobKind;
 pub(crate) use row_requests::send_rows;
-pub(crate) use sender::{SnapshotSender, send_row};
+pub(crate) use sender::SnapshotSender;
 pub(crate) use state::{SyncState, TableEvent};
 pub(crate) use subscribers::{Routing, Subscribers};
 pub(crate) use table_sync::{Audience, TableSync};
 pub(crate) use verify::{Mode, Outcome, Verifier};
-pub(crate) use whole_tables::WholeTables;

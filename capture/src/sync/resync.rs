@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use redoferry_common::{DriftRemedy, Result, TableId, TableList};
+use redoferry_common::{ControlEvent, DriftRemedy, Result, TableId, TableList};
 use redoferry_queue::{Attachment, Delivery};
 
 use super::destination::Destination;
@@ -23,13 +23,20 @@ fn due_tables(destination: &Destination, delivery: &Delivery, subscribers: &Subs
     tables
 }
 
+/// The tables that the destination has in doubt, and that left the stream without its hearing of it.
+fn departed_tables(delivery: &Delivery, subscribers: &Subscribers) -> Vec<TableId> {
+    let has_heard_all = !subscribers.has_waiting_table && delivery.applied() == subscribers.stream.head.entry;
+    let doubted = delivery.receipt.report.tables(TableList::Doubted);
+    doubted.filter(|table| has_heard_all && !subscribers.live.contains(table)).collect()
+}
+
 pub(super) fn is_due(sync: &TableSync, delivery: &Delivery, subscribers: &Subscribers) -> bool {
     let to = &delivery.destination;
     let is_ready = |destination: &Destination| {
         destination.may_begin_unasked(subscribers.now_unix_millis)
             && !due_tables(destination, delivery, subscribers).is_empty()
     };
-    sync.destination(to).is_some_and(is_ready)
+    (sync.destination(to).is_some_and(is_ready) || !departed_tables(delivery, subscribers).is_empty())
         && !sync.is_mending(to)
         && !sync.may_await_first_load(delivery, subscribers)
         && (delivery.attachment == Attachment::Attached || subscribers.routing.is_one_way(to))
@@ -41,12 +48,18 @@ pub(super) fn begin(
     subscribers: &Subscribers,
     sender: &mut SnapshotSender,
 ) -> Result<()> {
+    let departed = departed_tables(delivery, subscribers);
+    if !departed.is_empty() {
+        return departed.into_iter().try_for_each(|table| sender.write(ControlEvent::LoadCancelled { table }));
+    }
     let (to, views, report) = (delivery.destination.as_str(), sender.views, &delivery.receipt.report);
     let (destination, now) = (sync.destination_mut(to), subscribers.now_unix_millis / 1000);
     let (mirrors, others): (BTreeSet<_>, BTreeSet<_>) =
         due_tables(destination, delivery, subscribers).into_iter().partition(|table| views[table].operations.mirrors());
     if !others.is_empty() {
-        return load_again(sync, others, to, now, sender);
+        let kept = BTreeSet::from_iter(report.tables(TableList::Accepted).chain(report.tables(TableList::Kept)));
+        let is_kept = |table: &TableId| kept.contains(table) || subscribers.may_hold_handovers.contains(to);
+        return load_again(sync, others, is_kept, to, now, sender);
     }
     let is_old = subscribers.is_of_first_release(delivery);
     // Release 0.1.0 doesn't say which rows it had before, so the origin goes by what it has not sent or proved itself.
@@ -83,6 +96,7 @@ pub(super) fn begin(
 fn load_again(
     sync: &mut TableSync,
     tables: BTreeSet<TableId>,
+    is_kept: impl Fn(&TableId) -> bool,
     to: &str,
     now: i64,
     sender: &mut SnapshotSender,
@@ -90,6 +104,7 @@ fn load_again(
     let mut schemas = sender.parents_first(&tables)?;
     // With no key and no `delete`, the rows would double. The destination goes on reporting such a table.
     schemas.retain(|(table, schema)| !schema.key.is_empty() || sender.views[table].operations.delete);
+    schemas.retain(|(table, _)| !is_kept(table));
     let destination = sync.destination_mut(to);
     tables.iter().for_each(|table| destination.resyncs.note_beginning(*table, Cost::WholeTable, now));
     destination.apply(TableEvent::Superseded, tables);

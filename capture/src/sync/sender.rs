@@ -9,9 +9,10 @@ use redoferry_common::{
 
 use super::Subscribers;
 use super::foreign_keys::ForeignKeys;
-use super::whole_tables::Wanted;
-use crate::source::{Flow, RangeScan, SnapshotReader, SnapshotRow, Store, TableView, Views, overlaid};
-use crate::writer::{PART_WEIGHT, StreamWriter, check_weight};
+use crate::source::{Finished, Wanted};
+use crate::source::{Flow, RangeScan, SnapshotReader, Store, TableView, Views, send_row};
+use crate::weight::{PART_WEIGHT, check_weight};
+use crate::writer::StreamWriter;
 
 /// A reading ends only between two keys, so it must be able to go this far past its budget.
 const ROWS_PER_KEY_MAX: u64 = 1000;
@@ -25,6 +26,8 @@ pub(crate) struct SnapshotSender<'a> {
     pub writer: &'a mut StreamWriter,
     pub store: &'a mut Store,
     pub has_sent_rows: bool,
+    /// The table that [`Self::prepare`] has read whole, for the next chunk or digest.
+    pub reading: Option<Finished>,
 }
 
 /// What a chunk took of the range that was asked for.
@@ -123,24 +126,6 @@ fn unreadable(error: Error, view: &TableView) -> Error {
     error.within(format!("cannot read {}", view.schema.name))
 }
 
-/// Sends a row as an update of `key`, or else as an insert, followed by the rest of its large LOBs.
-pub(crate) fn send_row(
-    view: &TableView,
-    row: SnapshotRow,
-    key: Option<&[Cell]>,
-    send: &mut dyn FnMut(Change) -> Result<()>,
-) -> Result<()> {
-    let (table, op, key) = (view.table, if key.is_some() { Op::Update } else { Op::Insert }, key.unwrap_or_default());
-    let new_key = if row.lob_rests.is_empty() { Vec::new() } else { view.key_of(&overlaid(key, &row.cells)) };
-    send(Change { table, op, key: key.to_vec(), set: row.cells })?;
-    for (column, pieces) in row.lob_rests {
-        for piece in pieces {
-            send(Change { table, op: Op::LobAppend, key: new_key.clone(), set: vec![Cell::new(column, piece?)] })?;
-        }
-    }
-    Ok(())
-}
-
 impl<'a> SnapshotSender<'a> {
     pub(crate) fn write(&mut self, entry: impl Into<Entry>) -> Result<()> {
         self.writer.add(entry, self.store)
@@ -166,8 +151,12 @@ impl<'a> SnapshotSender<'a> {
     /// Returns whether the table can be sent or digested now. Otherwise it is being read whole, beside capture.
     pub(super) fn prepare(&mut self, view: &TableView, wanted: Wanted, subscribers: &Subscribers) -> Result<bool> {
         let (stream, folder) = (self.writer.stream, &subscribers.routing.spool_folder);
-        let is_ready = self.store.whole_tables.prepare(stream, view, wanted, &mut *self.reader, folder);
-        is_ready.map_err(|error| unreadable(error, view))
+        let tables = &mut self.store.whole_tables;
+        if !tables.prepare(stream, view, wanted, &mut *self.reader, folder).map_err(|it| unreadable(it, view))? {
+            return Ok(false);
+        }
+        self.reading = tables.take(stream, view.table, wanted).map_err(|error| unreadable(error, view))?;
+        Ok(true)
     }
 
     /// Writes one chunk from the start of `range`. It ends at the first new key past `weight_max`, if that is given.
@@ -182,7 +171,7 @@ impl<'a> SnapshotSender<'a> {
         self.has_sent_rows = true;
         let row_weight_min = size_of::<Change>() + view.schema.columns.len() * size_of::<Cell>();
         let mut cursor = Cursor::new(view, range, weight_max.map(|weight| weight.div_ceil(row_weight_min) as u64));
-        let reading = self.store.whole_tables.take(self.writer.stream, view.table, Wanted::Rows);
+        let reading = self.reading.take();
         let as_of = reading.as_ref().map_or(self.reader.position(), |reading| reading.as_of);
         let (table, audience) = (view.table, audience.map(str::to_owned));
         let chunk =
@@ -235,8 +224,8 @@ impl<'a> SnapshotSender<'a> {
                 Error::new(ErrorKind::Busy, "the snapshot is ahead of the stream").fix("it is tried again by itself")
             );
         }
-        if let Some(reading) = self.store.whole_tables.take(self.writer.stream, view.table, Wanted::Digest) {
-            let parts = vec![reading.digest().map_err(|error| unreadable(error, view))?];
+        if let Some(reading) = self.reading.take() {
+            let parts = vec![reading.digest()];
             return Ok((DigestRun { range: range.clone(), splits: Vec::new(), parts }, None));
         }
         let mut cursor = Cursor::new(view, range, rows_per_part.map(|rows| rows * parts_max as u64));

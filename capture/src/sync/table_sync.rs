@@ -143,6 +143,12 @@ impl TableSync {
         !self.loads.running.is_empty() || self.destinations.values().any(is_resyncing)
     }
 
+    /// Whether a load or a comparison has yet to read the table.
+    pub(crate) fn has_job_on(&self, table: TableId) -> bool {
+        self.loads.running.iter().any(|load| load.has(table))
+            || self.destinations.values().flat_map(|it| &it.verifier).any(|verifier| verifier.has_work_on(table))
+    }
+
     pub(crate) fn is_mending(&self, to: &str) -> bool {
         self.destination(to).and_then(|it| it.mend.as_ref()).is_some_and(|it| it.summary.stage != MendStage::Done)
     }

@@ -13,9 +13,9 @@ use super::bisect::{Granularity, RangeCount, merged};
 use super::pace::Pace;
 use super::throttle::Throttle;
 use super::verify_tasks::{BadRange, Question, SentDigests, Task};
-use super::whole_tables::Wanted;
 use super::{SnapshotSender, Subscribers};
 use crate::reports::{Difference, Purpose, Verification};
+use crate::source::Wanted;
 use crate::source::{TableView, Views};
 
 /// Keeps the destination's scan for one entry short.
@@ -101,7 +101,7 @@ impl Verifier {
         Self { kept, ..self }
     }
 
-    fn has_work_on(&self, table: TableId) -> bool {
+    pub(super) fn has_work_on(&self, table: TableId) -> bool {
         self.tasks.iter().any(|(id, _)| *id == table) || self.unanswered.iter().any(|asked| asked.table == table)
     }
 

@@ -182,10 +182,18 @@ impl Checker {
         let unsynced = Unsynced::of(&redoferry_capture::unsynced(&outbox, policy.name).unwrap(), to);
         let differs =
             |found| policy.table_indexes().any(|table| !self.states[self.states.len() - 1].equals(&found, table));
+        // The background verification never ends, so its digests may always be on their way.
+        let is_digests = |number: u64| {
+            let batch = outbox.batch_holding(stream.id, number).unwrap();
+            let entry = batch.map(|it| it.decode().unwrap().swap_remove((number - it.after.entry - 1) as usize));
+            matches!(entry, Some(redoferry_common::Entry::ControlEvent(it)) if matches!(*it, redoferry_common::ControlEvent::Digests(_)))
+        };
+        let has_backlog =
+            delivery.applied() > stream.head.entry || !(delivery.applied() + 1..=stream.head.entry).all(is_digests);
         let reasons = [
             delivery.obstacle(&stream).map(|obstacle| obstacle.to_string()),
             report.failure.as_ref().map(|failure| format!("it is held: {failure}")),
-            (delivery.applied() != stream.head.entry).then(|| format!("it lags behind {stream:?}: {delivery:?}")),
+            has_backlog.then(|| format!("it lags behind {stream:?}: {delivery:?}")),
             redoferry_capture::loads(&outbox, policy.name).unwrap().first().map(|load| format!("{load:?}")),
             mendings.iter().find(|it| it.destination == to && it.stage != MendStage::Done).map(|it| format!("{it:?}")),
             verification.filter(|it| !it.is_finished && it.purpose != Purpose::Background).map(|it| format!("{it:?}")),

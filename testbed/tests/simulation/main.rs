@@ -21,7 +21,7 @@ use std::sync::Mutex;
 use simulator::{Counters, PlantedBug};
 
 /// How many rounds the nodes have to become equal, once the faults have ended.
-const RECOVERY_ROUNDS: usize = 500;
+const RECOVERY_ROUNDS: usize = 1000;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -91,6 +91,30 @@ fn a_repair_that_fails_is_logged_and_holds_nothing<D: Database>() {
     assert_eq!(node.doubted(), [TableId(1)]);
 }
 
+fn a_row_that_may_be_wrong_stays_in_doubt_when_it_moves_into_a_proved_range<D: Database>() {
+    let mut node = Node::<D>::after(&[stock(), transaction(1, [insert(1, "a"), insert(2, "stale")])]);
+    let row = |id, name| vec![number(0, id), text(1, name)];
+    node.apply(&[ControlEvent::RedoLost.into(), digests_of(&[row(1, "a"), row(2, "b")], &[0])]);
+    assert_eq!(node.differing_parts(), [1]);
+    // This proves only the range that had differed, which the row has left.
+    let Entry::ControlEvent(mut proof) = digests_of(&[row(1, "a")], &[0]) else { panic!("no event") };
+    let ControlEvent::Digests(Digests { runs, .. }) = &mut *proof else { panic!("no digests") };
+    let range = redoferry_common::KeyRange::new(Some(redoferry_common::Key(vec![Value::integer(1)])), None);
+    *runs = vec![redoferry_common::DigestRun { range, splits: Vec::new(), parts: vec![Default::default()] }];
+    node.apply(&[transaction(2, [moved(2, 0)]), Entry::ControlEvent(proof)]);
+    assert_eq!((node.differing_parts(), node.doubted()), (vec![], vec![TableId(1)]));
+}
+
+fn rows_that_differed_before_a_doubt_are_replaced_only_after_a_comparison<D: Database>() {
+    let mut node = Node::<D>::after(&[stock(), transaction(1, [insert(1, "the site's")])]);
+    let digests = || digests_of(&[vec![number(0, 1), text(1, "a")]], &[0]);
+    let repair = || rows_of(ChunkPurpose::Repair, 5, (None, None), [insert(1, "a")]);
+    node.apply(&[digests(), digests(), ControlEvent::RedoLost.into(), repair()]);
+    assert_eq!(node.rows("SELECT NAME FROM APP.STOCK"), ["the site's"]);
+    node.apply(&[digests(), repair()]);
+    assert_eq!(node.rows("SELECT NAME FROM APP.STOCK"), ["a"]);
+}
+
 /// A database may sort these in another order than ours.
 fn digests_find_the_one_part_that_differs_whatever_the_keys_type<D: Database>() {
     for (declared, kind, rising) in [
@@ -144,6 +168,8 @@ fn truncate_and_drop_take_only_the_rows_that_the_stream_owns<D: Database>() {
 }
 
 on_every_target!(
+    a_row_that_may_be_wrong_stays_in_doubt_when_it_moves_into_a_proved_range,
+    rows_that_differed_before_a_doubt_are_replaced_only_after_a_comparison,
     a_load_among_changes_and_straggling_commits_ends_equal,
     chunks_for_another_node_or_an_older_load_are_passed_over,
     a_cancelled_load_is_no_longer_awaited,

@@ -27,11 +27,11 @@ fn a_redefined_table_is_doubted_with_or_without_rows_and_followed_under_its_new_
 }
 
 #[test]
-fn a_table_that_is_gone_with_no_ddl_is_dropped() {
+fn a_table_that_is_gone_with_no_ddl_leaves_the_stream() {
     let mut rig = Rig::running(1, EVERY_TABLE, |server| server.database.tables = 3);
     rig.shared.server().database.tables = 2;
     assert!(rig.answers_mark());
-    assert_eq!(rig.events(|event| matches!(event, ControlEvent::TableDropped { .. })), 1);
+    assert_eq!(rig.events(|event| matches!(event, ControlEvent::LoadCancelled { .. })), 1);
 }
 
 #[test]

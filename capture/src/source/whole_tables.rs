@@ -17,19 +17,20 @@ use redoferry_common::{
     RowsDigest, TableId, Transaction, Value, codec,
 };
 
-use super::send_row;
-use crate::source::{Flow, RangeScan, SnapshotReader, TableView, overlaid};
-use crate::writer::{PART_WEIGHT, check_weight};
+use super::event::overlaid;
+use super::snapshot::{Flow, RangeScan, SnapshotReader, send_row};
+use super::view::TableView;
+use crate::weight::{PART_WEIGHT, check_weight};
 
 /// A smaller table is read between two passes, which is quicker than a login.
 const ROWS_MIN: u64 = 10_000;
 /// With more changes than this meanwhile, the table is read between two passes after all.
-const EDITS_WEIGHT_MAX: usize = 128 << 20;
+const EDITS_WEIGHT_MAX: usize = 64 << 20;
 /// A finished reading that no job has taken by then is given up.
 const SHELF_LIFE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Wanted {
+pub(crate) enum Wanted {
     Rows,
     Digest,
 }
@@ -57,18 +58,19 @@ fn row_hash(cells: &[Cell]) -> u64 {
     RowHasher::of(cells.iter().map(|cell| &cell.value))
 }
 
-pub(super) struct Reading {
-    pub as_of: LogPosition,
+struct Reading {
+    as_of: LogPosition,
     view: TableView,
-    thread: JoinHandle<Result<Content>>,
+    /// It gives `None` if it could not log in.
+    thread: JoinHandle<Result<Option<Content>>>,
     /// The thread ends early once this is dropped.
     _interest: Arc<()>,
     finished_at: Option<Instant>,
     /// `None` after a change that names less than a whole row, such as a patch to a LOB.
     edits: Option<Vec<Edit>>,
     edits_weight: usize,
-    /// How many of the edits are in committed entries.
-    committed: usize,
+    /// The number and the weight of the edits that are in committed entries.
+    committed: (usize, usize),
 }
 
 impl Reading {
@@ -79,13 +81,15 @@ impl Reading {
             Vec::from_iter(columns.iter().map(|column| cell(column.id)))
         };
         let removal = || Edit { is_added: false, cells: whole(&change.key) };
-        let addition = || Edit { is_added: true, cells: whole(&overlaid(&change.key, &change.set)) };
+        // An update that hands its row over takes it out of the filter.
+        let after = Some(whole(&overlaid(&change.key, &change.set))).filter(|cells| self.view.admits(cells));
+        let addition = after.map(|cells| Edit { is_added: true, cells });
         let names_whole_row = columns.iter().all(|column| Cell::find(&change.key, column.id).is_some());
-        self.edits_weight += 2 * change.weight();
+        self.edits_weight += change.weight();
         match change.op {
             _ if self.edits_weight > EDITS_WEIGHT_MAX => self.edits = None,
-            Op::Insert => edits.push(addition()),
-            Op::Update if names_whole_row => edits.extend([removal(), addition()]),
+            Op::Insert => edits.extend(addition),
+            Op::Update if names_whole_row => edits.extend([removal()].into_iter().chain(addition)),
             Op::Delete if names_whole_row => edits.push(removal()),
             _ => self.edits = None,
         }
@@ -108,22 +112,29 @@ impl Reading {
             },
         }
     }
+}
 
-    fn join(self) -> Result<(Content, Vec<Edit>)> {
-        let content = self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-        Ok((content, self.edits.unwrap_or_default()))
-    }
+/// A reading that has ended, with the changes to lay over it.
+pub(crate) struct Finished {
+    pub as_of: LogPosition,
+    view: TableView,
+    content: Content,
+    edits: Vec<Edit>,
+}
 
-    pub(super) fn digest(self) -> Result<RowsDigest> {
-        let (Content { mut digest, .. }, edits) = self.join()?;
-        edits.iter().for_each(|it| if it.is_added { digest.add_row(it.hash()) } else { digest.remove_row(it.hash()) });
-        Ok(digest)
+impl Finished {
+    pub(crate) fn digest(self) -> RowsDigest {
+        let mut digest = self.content.digest;
+        self.edits
+            .iter()
+            .for_each(|it| if it.is_added { digest.add_row(it.hash()) } else { digest.remove_row(it.hash()) });
+        digest
     }
 
     /// Gives each row as an insert, followed by the rest of its large LOBs.
-    pub(super) fn rows(self, send: &mut dyn FnMut(Change) -> Result<()>) -> Result<()> {
+    pub(crate) fn rows(self, send: &mut dyn FnMut(Change) -> Result<()>) -> Result<()> {
         let (table, mirrors) = (self.view.table, self.view.operations.mirrors());
-        let (content, edits) = self.join()?;
+        let Self { content, edits, .. } = self;
         let (added, removals): (Vec<_>, Vec<_>) = edits.into_iter().partition(|edit| edit.is_added);
         let mut removed = HashMap::<u64, u64>::default();
         removals.iter().for_each(|edit| *removed.entry(edit.hash()).or_default() += 1);
@@ -204,7 +215,7 @@ impl WholeTables {
     }
 
     /// Returns whether the table can be sent now, with no long reading. If not, that reading has begun.
-    pub(super) fn prepare(
+    pub(crate) fn prepare(
         &mut self,
         stream: i64,
         view: &TableView,
@@ -229,9 +240,16 @@ impl WholeTables {
         let (spool, interest) = (spool.transpose().map_err(spool_error)?, Arc::new(()));
         let (own_view, own_interest) = (view.clone(), Arc::downgrade(&interest));
         let work = move || {
-            let mut content = Content::default();
-            second_session(Box::new(|reader| read(reader, &own_view, spool, &own_interest).map(|it| content = it)))?;
-            Ok(content)
+            let mut content = None;
+            let login =
+                second_session(Box::new(|reader| content = Some(read(reader, &own_view, spool, &own_interest))));
+            if let Err(error) = login {
+                tracing::warn!(
+                    "capture waits while {} is read, since it has no second session: {error}",
+                    own_view.schema.name
+                );
+            }
+            content.transpose()
         };
         let thread = std::thread::Builder::new().name("whole table".to_owned()).spawn(work);
         let reading = Reading {
@@ -242,15 +260,25 @@ impl WholeTables {
             finished_at: None,
             edits: Some(Vec::new()),
             edits_weight: 0,
-            committed: 0,
+            committed: (0, 0),
         };
         self.0.insert(key, reading);
         Ok(false)
     }
 
     /// The reading that [`Self::prepare`] began, unless the table must be read now.
-    pub(super) fn take(&mut self, stream: i64, table: TableId, wanted: Wanted) -> Option<Reading> {
-        self.0.remove(&(stream, table, wanted)).filter(|reading| reading.edits.is_some())
+    pub(crate) fn take(&mut self, stream: i64, table: TableId, wanted: Wanted) -> Result<Option<Finished>> {
+        let Some(Reading { as_of, view, thread, edits: Some(edits), .. }) = self.0.remove(&(stream, table, wanted))
+        else {
+            return Ok(None);
+        };
+        let content = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        Ok(content.map(|content| Finished { as_of, view, content, edits }))
+    }
+
+    /// Ends the stream's readings of all other tables.
+    pub(crate) fn keep_only(&mut self, stream: i64, is_kept: impl Fn(TableId) -> bool) {
+        self.0.retain(|(id, table, _), _| *id != stream || is_kept(*table));
     }
 
     /// Lays a new entry of the stream over its readings.
@@ -267,7 +295,7 @@ impl WholeTables {
 
     pub(crate) fn commit(&mut self) {
         self.0.retain(|_, reading| {
-            reading.committed = reading.edits.as_ref().map_or(0, Vec::len);
+            reading.committed = (reading.edits.as_ref().map_or(0, Vec::len), reading.edits_weight);
             !reading.thread.is_finished() || reading.finished_at.get_or_insert_with(Instant::now).elapsed() < SHELF_LIFE
         });
     }
@@ -275,7 +303,8 @@ impl WholeTables {
     /// Goes back to the last commit.
     pub(crate) fn discard(&mut self) {
         for reading in self.0.values_mut() {
-            reading.edits.iter_mut().for_each(|edits| edits.truncate(reading.committed));
+            reading.edits.iter_mut().for_each(|edits| edits.truncate(reading.committed.0));
+            reading.edits_weight = reading.committed.1;
         }
     }
 }
