@@ -9,14 +9,17 @@ use redoferry_common::config::{Config, Database, LiveConfig};
 use redoferry_common::{Error, Result, Shutdown, StreamName};
 use redoferry_logminer::LogMinerSource;
 use redoferry_oracle::target::OracleConnector;
+use redoferry_postgres::source::PostgresSource;
+use redoferry_postgres::target::PostgresConnector;
 use redoferry_sqlite::SqliteConnector;
 
 pub fn open_source(config: &Arc<Config>) -> Result<Box<dyn Source>> {
     match &config.capture.database {
         Some(Database::Oracle(login)) => Ok(Box::new(LogMinerSource::connect(login, config)?)),
+        Some(Database::Postgres(login)) => Ok(Box::new(PostgresSource::connect(login, config)?)),
         Some(Database::Export(folder)) => Ok(Box::new(LogMinerSource::export(folder, config)?)),
         Some(Database::Sqlite(_)) | None => Err(Error::usage("capture has no database to read")
-            .fix("give `connect` or `export` under [database] or [capture.database] in redoferry.toml")),
+            .fix("give `connect`, `postgres` or `export` under [database] or [capture.database] in redoferry.toml")),
     }
 }
 
@@ -27,6 +30,7 @@ pub fn apply_options(config: &LiveConfig) -> ApplyOptions {
 pub fn target_connector(config: &Config) -> Arc<dyn Connector> {
     match &config.apply.database {
         Some(Database::Oracle(login)) => Arc::new(OracleConnector::new(login.clone())),
+        Some(Database::Postgres(login)) => Arc::new(PostgresConnector(login.clone())),
         Some(Database::Sqlite(path)) => Arc::new(SqliteConnector::new(path.clone())),
         Some(Database::Export(_)) | None => Arc::new(NoTarget),
     }
@@ -43,5 +47,5 @@ impl Connector for NoTarget {
 
 pub(crate) fn no_target() -> Error {
     Error::usage("a stream is routed to this node, which has no database to apply it to")
-        .fix("give `connect` or `sqlite` under [apply.database] in redoferry.toml")
+        .fix("give `connect`, `postgres` or `sqlite` under [apply.database] in redoferry.toml")
 }

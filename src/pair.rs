@@ -1,4 +1,4 @@
-//! Two real nodes in a temporary folder, from an export to a SQLite file, for `replay` and `demo`.
+//! Two real nodes in a temporary folder, for `replay` and `demo`.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -42,19 +42,27 @@ impl Pair {
             return Err(Error::usage(format!("{} lists no table", export.join("tables.json").display()))
                 .fix("describe each table to replay there"));
         }
+        let (source, target) = (Database::Export(export.to_owned()), Database::Sqlite(target.to_owned()));
+        let mut pair = Self::between(source, target, &table_blocks(&tables), grace)?;
+        pair.origin.capture.start = Start::Earliest;
+        Ok(pair)
+    }
+
+    /// `terms` are the policy's keys and tables.
+    pub(crate) fn between(source: Database, target: Database, terms: &str, grace: Duration) -> Result<Self> {
         // A fresh name makes a new stream, whatever checkpoints the target holds already.
         let policy = format!("replay-{:016x}", random_id()?);
         let folder = temporary_folder()?;
-        let [mut origin, mut destination] = write_nodes(folder.path(), &policy_text(&policy, &tables))?;
+        let text =
+            format!("name = '{policy}'\ncycle = '200ms'\n{terms}[[route]]\nfrom = '{ORIGIN}'\nto = '{DESTINATION}'\n");
+        let [mut origin, mut destination] = write_nodes(folder.path(), &text)?;
         for config in [&mut origin, &mut destination] {
             config.queue.outbox_limit_bytes = QUEUE_LIMIT_BYTES;
             config.queue.inbox_limit_bytes = QUEUE_LIMIT_BYTES;
             config.queue.grace = grace;
         }
         // Set here and not in the files, since TOML can't hold every path.
-        origin.capture.database = Some(Database::Export(export.to_owned()));
-        origin.capture.start = Start::Earliest;
-        destination.apply.database = Some(Database::Sqlite(target.to_owned()));
+        (origin.capture.database, destination.apply.database) = (Some(source), Some(target));
         Ok(Self {
             supervisor: Supervisor::default(),
             outbox: Outbox::open(&origin.state_folder)?,
@@ -145,12 +153,11 @@ pub(crate) fn temporary_folder() -> Result<TempDir> {
 }
 
 /// Takes every table of these tables' owners. A wildcard leaves out scratch tables, so the listed ones are named.
-fn policy_text(name: &str, listed: &[TableName]) -> String {
+fn table_blocks(listed: &[TableName]) -> String {
     let scratch = listed.iter().filter(|it| Policy::scratch_prefixes().any(|prefix| it.name.starts_with(prefix)));
     let wildcards = listed.iter().map(|table| format!("{}.*", quoted(&table.owner)));
     let patterns = BTreeSet::from_iter(wildcards.chain(scratch.map(TableName::quoted)));
-    let tables: String = patterns.iter().map(|it| format!("[[table]]\nname = {}\n", toml_string(it))).collect();
-    format!("name = '{name}'\ncycle = '200ms'\n{tables}[[route]]\nfrom = '{ORIGIN}'\nto = '{DESTINATION}'\n")
+    patterns.iter().map(|it| format!("[[table]]\nname = {}\n", toml_string(it))).collect()
 }
 
 /// Writes a folder for each node, with the policies that they share beside them.

@@ -10,6 +10,7 @@ use redoferry_common::{
 };
 
 use crate::apply_error::{ApplyError, ApplyResult};
+use crate::fleeting_tables;
 use crate::inbox_reader::InboxReader;
 use crate::options::CommitGate;
 use crate::rows::{RowWriter, WriteMode, retry_deferred};
@@ -85,6 +86,7 @@ struct Group<'a> {
     reached: Checkpoint,
     unit: Unit,
     may_unblock_parked: bool,
+    has_fleeting_tables: bool,
 }
 
 /// Applies and commits one group. An error is about the connection or the target as a whole, not about an entry.
@@ -98,6 +100,7 @@ pub(crate) fn apply(
     let start = state.checkpoint.position.entry;
     target.begin(state.checkpoint.position)?;
     let mut group = Group {
+        has_fleeting_tables: !state.tables.histories.passed_over().is_empty(),
         writer: RowWriter::new(target, &mut state.tables, plan.mode),
         error_queue: &mut state.error_queue,
         findings: &mut state.findings,
@@ -171,6 +174,12 @@ impl Group<'_> {
     fn apply_next_entry(&mut self, reader: &mut InboxReader) -> ApplyResult<ControlFlow<()>> {
         let (entry, position) = reader.entry_after(self.reached.position)?;
         self.reached.position = position;
+        let flow = if entry.continues() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
+        let kept = match self.has_fleeting_tables {
+            true => fleeting_tables::without_passed_over(self.writer.applier.tables, entry),
+            false => Some(std::borrow::Cow::Borrowed(entry)),
+        };
+        let Some(entry) = kept.as_deref() else { return Ok(flow) };
         self.writer.applier.time = ChangeTime { log_position: LogPosition::ZERO, entry: self.unit.first_entry };
         self.writer.applier.is_single_row = matches!(entry, Entry::Chunk(chunk) if chunk.range.is_single);
         self.writer.applier.purpose = if let Entry::Chunk(chunk) = entry { Some(chunk.purpose) } else { None };
@@ -193,7 +202,7 @@ impl Group<'_> {
         }
         self.writer.applier.stats.is_worth_logging |=
             !matches!(entry, Entry::ControlEvent(event) if matches!(**event, ControlEvent::Heartbeat { .. }));
-        Ok(if entry.continues() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        Ok(flow)
     }
 
     fn apply_part(&mut self, part: &Entry, commit: Commit) -> ApplyResult {

@@ -5,6 +5,7 @@
 
 mod apply_error;
 mod digests;
+mod fleeting_tables;
 mod group;
 mod inbox_reader;
 mod inspect;

@@ -10,6 +10,7 @@ use redoferry_common::{
 use redoferry_queue::Inbox;
 
 use crate::apply_error::failure_of;
+use crate::fleeting_tables;
 use crate::group::{self, Disposition, GroupPlan, Outcome};
 use crate::inbox_reader::InboxReader;
 use crate::options::{ApplyOptions, CommitGate};
@@ -29,6 +30,7 @@ struct NextGroup {
     through: Option<u64>,
     row_by_row_through: u64,
     disposition: Option<Disposition>,
+    search: fleeting_tables::Search,
 }
 
 /// What a stream remembers of its failures, from one connection to the next.
@@ -184,6 +186,7 @@ impl Worker<'_> {
             }
             Outcome::Failed(failure, None) => match self.target.run_pending_ddl() {
                 Ok(1..) => {}
+                Ok(0) if next.search.release(self.target, state, &mut self.reader)? => {}
                 Ok(0) => self.hold(state, &failure)?,
                 Err(error) => {
                     self.hold(state, &Failure { entry: failure.entry, table: failure.table, ..failure_of(&error) })?;

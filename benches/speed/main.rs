@@ -8,9 +8,11 @@ mod chart;
 mod drain;
 mod nodes;
 mod orders;
+mod postgres;
 mod redo_parser;
 mod replay;
 mod scale;
+mod shaped_line;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
@@ -58,6 +60,8 @@ fn main() {
         ("latency", &|| with_each_build(nodes::latency)),
         ("scale", &|| with_each_build(scale::run)),
         ("drain", &drain::run),
+        ("postgres", &postgres::on_loopback),
+        ("postgres-line", &postgres::on_a_shaped_line),
         ("idle", &|| with_each_build(nodes::idle)),
     ];
     let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();

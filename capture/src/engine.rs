@@ -269,6 +269,10 @@ impl Engine {
         !self.marks.0.is_empty() || self.publisher.as_ref().is_none_or(|publisher| publisher.awaits_log())
     }
 
+    pub(crate) fn let_source_rest(&mut self, cycle: std::time::Duration) -> Result<()> {
+        self.source.rest(cycle)
+    }
+
     pub(crate) fn write_feedback(&mut self) -> Result<()> {
         self.feedback.update(&self.config, &self.store.outbox, |table, rows| self.source.write_feedback(table, rows))
     }

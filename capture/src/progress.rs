@@ -21,6 +21,8 @@ pub struct Progress {
     pub oldest_open: Vec<(Xid, i64)>,
     /// Each log thread with the sequence number of its oldest file that is still needed.
     pub needed_logs: Vec<(u32, u64)>,
+    /// The name of a replication slot, and the bytes of log that it keeps the server from removing.
+    pub slot: Option<(String, u64)>,
     /// A position that the source had at a known time, and that capture has yet to reach.
     pub(crate) goal: Option<(LogPosition, i64)>,
 }
@@ -51,6 +53,7 @@ impl Progress {
         let since = |xid| self.oldest_open.iter().find(|(known, _)| *known == xid).map_or(now, |(_, since)| *since);
         self.oldest_open = holdings.oldest_open.into_iter().map(|xid| (xid, since(xid))).collect();
         (self.open_transactions, self.needed_logs) = (holdings.open_transactions, holdings.needed_logs);
+        self.slot = holdings.slot;
         if self.current_at_unix_seconds == 0 {
             self.current_at_unix_seconds = now;
         }

@@ -144,6 +144,7 @@ impl Capture<'_> {
     fn rest(&self, engine: &mut Engine, started: Instant) -> Result<()> {
         let cycle = engine.config().captured_policies().map(|policy| policy.cycle).min().unwrap_or(USUAL_CYCLE);
         let cycle = if engine.awaits_log() { cycle.min(USUAL_CYCLE) } else { cycle };
+        engine.let_source_rest(cycle)?;
         while started.elapsed() < cycle && !self.shutdown.is_requested() && !engine.has_work()? {
             let patience = cycle.saturating_sub(started.elapsed()).min(USUAL_CYCLE);
             engine.outbox().wait_for_change(engine.config(), self.shutdown, patience)?;

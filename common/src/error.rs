@@ -78,13 +78,23 @@ struct Detail {
     fix: Option<String>,
     /// Oracle's own code for the error. Only its backend decides by the code; everything else just shows it.
     ora: Option<u32>,
+    /// The same for PostgreSQL.
+    sqlstate: Option<String>,
     #[source]
     cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Detail { kind, class: kind.class(), message: message.into(), fix: None, ora: None, cause: None }))
+        Self(Box::new(Detail {
+            kind,
+            class: kind.class(),
+            message: message.into(),
+            fix: None,
+            ora: None,
+            sqlstate: None,
+            cause: None,
+        }))
     }
 
     pub fn usage(message: impl Into<String>) -> Self {
@@ -126,6 +136,11 @@ impl Error {
         self
     }
 
+    pub fn with_sqlstate(mut self, code: &str) -> Self {
+        self.0.sqlstate = Some(code.to_owned());
+        self
+    }
+
     /// Sets the kind, and the class that goes with it.
     pub fn with_kind(mut self, kind: ErrorKind) -> Self {
         (self.0.kind, self.0.class) = (kind, kind.class());
@@ -158,6 +173,10 @@ impl Error {
 
     pub fn next_step(&self) -> Option<&str> {
         self.0.fix.as_deref()
+    }
+
+    pub fn sqlstate(&self) -> Option<&str> {
+        self.0.sqlstate.as_deref()
     }
 
     pub fn ora(&self) -> Option<u32> {

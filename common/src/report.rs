@@ -151,6 +151,7 @@ pub struct Failure {
 impl From<&Error> for Failure {
     fn from(error: &Error) -> Self {
         let (ora, message) = match (error.ora(), error.kind()) {
+            (None, ErrorKind::DuplicateKey) if error.sqlstate().is_some() => (Some(1), error.message().to_owned()),
             (None, ErrorKind::DuplicateKey) => (Some(1), format!("ORA-00001: {}", error.message())),
             _ => (error.ora(), error.message().to_owned()),
         };

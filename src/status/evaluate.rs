@@ -50,6 +50,8 @@ fn capture(facts: &NodeFacts, progress: &Progress) -> report::Capture {
         scn: progress.scn.0,
         lag_seconds: stalls::capture_lag_seconds(facts),
         oldest_logs_needed: logs.collect(),
+        slot: progress.slot.as_ref().map(|(name, _)| name.clone()),
+        slot_bytes: progress.slot.as_ref().map(|(_, bytes)| *bytes),
         open_transactions: progress.open_transactions,
         long_open_transactions: open.filter(|it| it.age_seconds >= LONG_OPEN_SECONDS).collect(),
     }

@@ -40,6 +40,9 @@ pub(crate) struct Capture {
     /// How long ago capture last had all that the source had committed. 0 while it keeps up.
     pub(crate) lag_seconds: u64,
     pub(crate) oldest_logs_needed: Vec<NeededLog>,
+    /// The replication slot in PostgreSQL, and the WAL that it held when capture last looked.
+    pub(crate) slot: Option<String>,
+    pub(crate) slot_bytes: Option<u64>,
     pub(crate) open_transactions: u64,
     /// The oldest comes first.
     pub(crate) long_open_transactions: Vec<OpenTransaction>,

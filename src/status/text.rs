@@ -77,7 +77,13 @@ fn capture_lines(activity: &str, capture: &Capture) -> Vec<String> {
         capture.oldest_logs_needed.iter().map(|it| format!("thread {} from sequence {}", it.thread, it.sequence));
     let long =
         capture.long_open_transactions.iter().take(3).map(|it| format!("{} for {}", it.xid, time_span(it.age_seconds)));
-    let lists = [("  needs logs", Vec::from_iter(logs)), ("  long open", Vec::from_iter(long))];
+    let slot =
+        capture.slot.iter().zip(capture.slot_bytes).map(|(name, bytes)| format!("{name} holds {} of WAL", size(bytes)));
+    let lists = [
+        ("  needs logs", Vec::from_iter(logs)),
+        ("  slot", Vec::from_iter(slot)),
+        ("  long open", Vec::from_iter(long)),
+    ];
     let lists = lists.into_iter().filter(|(_, list)| !list.is_empty()).map(|(name, list)| field(name, list.join(", ")));
     [field("capture", format!("{activity}; at SCN {}, {lag}, {open}", capture.scn))].into_iter().chain(lists).collect()
 }

@@ -17,6 +17,7 @@ type Figure<Of> = (&'static str, &'static str, fn(&Of) -> Option<u64>);
 const OF_CAPTURE: &[Figure<Capture>] = &[
     ("capture_lag_seconds", "How far capture is behind the source", |it| Some(it.lag_seconds)),
     ("capture_open_transactions", "Transactions open at the source", |it| Some(it.open_transactions)),
+    ("capture_slot_bytes", "The WAL that the replication slot keeps PostgreSQL from removing", |it| it.slot_bytes),
 ];
 const OF_QUEUES: &[Figure<Queue>] = &[
     ("queue_used_bytes", "What the queue holds", |it| Some(it.used_bytes)),

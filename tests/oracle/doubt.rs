@@ -245,3 +245,30 @@ fn lab_a_dropped_table_stays_at_the_target_and_is_resynced_when_its_name_is_used
     rig.source.commit(&["DROP TABLE #.T PURGE", "CREATE TABLE #.T AS SELECT * FROM #.U"]);
     rig.assert_equal_after_wait(&["T"]);
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn lab_no_repair_deletes_a_row_unasked_whose_handover_was_unreadable() {
+    let mut rig = Rig::new(&[], "");
+    for database in [&mut rig.source, &mut rig.target] {
+        database.create_logged("T (ID NUMBER(9) PRIMARY KEY, SITE VARCHAR2(9), NAME VARCHAR2(40))", "ALL");
+    }
+    for (file, from, to) in [("p", "hq", "ship"), ("q", "ship", "hq")] {
+        let text = format!(
+            "name = '#-{file}'\ncycle = '100ms'\nverify_every = '1s'\non_drift = 'repair'\n\
+             [[table]]\nname = '#.T'\nrows = {{ SITE = ['{from}'] }}\n[[route]]\nfrom = '{from}'\nto = '{to}'\n"
+        );
+        [&rig.hq, &rig.ship]
+            .iter()
+            .for_each(|it| it.write(&format!("policies/{file}.toml"), &text.replace('#', &rig.schema)));
+    }
+    rig.source.commit(&["INSERT INTO #.T SELECT LEVEL, 'hq', 'old' FROM DUAL CONNECT BY LEVEL <= 2"]);
+    [&mut rig.hq, &mut rig.ship].into_iter().for_each(|node| node.start(OPERATOR));
+    rig.await_equal(&["T"]);
+    for change in ["SITE = 'ship', NAME = 'handed' WHERE ID = 1", "NAME = 'new' WHERE ID = 2"] {
+        rig.source.commit(&["BEGIN LAB.NEXT_DML_UNSUPPORTED; END;", &format!("UPDATE #.T SET {change}")]);
+    }
+    rig.ship.await_status(1, &["differences in 1 range, 0 repaired"]);
+    rig.await_at_target("SELECT NAME FROM #.T WHERE ID = 2", &["new"]);
+    assert_eq!(rig.source.names("T"), "1 handed, 2 new");
+}

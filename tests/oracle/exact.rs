@@ -10,7 +10,7 @@ use crate::rig::{EVERY_TABLE, PLAIN, Rig};
 use crate::support::*;
 
 /// A type, an awkward literal with the text that it must be read back as, and a second literal.
-const TYPES: [[&str; 4]; 21] = [
+pub(crate) const TYPES: [[&str; 4]; 21] = [
     ["NUMBER", "-12345678901234567890.123456789012345678", "-12345678901234567890.123456789012345678", "1E-130"],
     ["NUMBER(5,-2)", "1234500", "1234500", "-100"],
     ["FLOAT", "0.1", "0.1", "9.99E125"],

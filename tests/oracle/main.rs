@@ -25,6 +25,7 @@ mod kills;
 mod loads;
 mod lobs;
 mod policies;
+mod postgres;
 mod proxy;
 mod recovery;
 mod relays;

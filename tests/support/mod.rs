@@ -10,6 +10,7 @@ mod links;
 mod node;
 mod pair;
 pub(crate) mod peer;
+pub(crate) mod postgres;
 mod process;
 mod sqlite;
 pub(crate) mod twin;

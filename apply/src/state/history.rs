@@ -26,11 +26,21 @@ pub(super) struct TableHistory {
     /// When rows were last deleted for a load or repair, or changes were lost, if this node owns other rows.
     removed_at_unix_seconds: Option<i64>,
     removals: u16,
+    /// The target never had the table, and a later entry takes it out of the stream again.
+    is_passed_over: bool,
 }
 
 pub(crate) struct Histories(pub(super) RecordMap<TableId, TableHistory>);
 
 impl Histories {
+    pub(crate) fn set_passed_over(&mut self, id: TableId, is_passed_over: bool) {
+        self.0.edit(id).is_passed_over = is_passed_over;
+    }
+
+    pub(crate) fn passed_over(&self) -> Vec<TableId> {
+        self.0.all().iter().filter(|(_, history)| history.is_passed_over).map(|(id, _)| *id).collect()
+    }
+
     pub(crate) fn has_leftovers(&self, id: TableId) -> bool {
         self.0.get(id).is_some_and(|history| history.filters.len() > 1)
     }

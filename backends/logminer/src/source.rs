@@ -122,6 +122,7 @@ impl Source for LogMinerSource {
             open_transactions: self.buffer.len() as u64,
             oldest_open: self.buffer.oldest_open(Holdings::OLDEST_MAX),
             needed_logs: self.reader.needed_logs(),
+            slot: None,
         }
     }
 

@@ -1,6 +1,7 @@
 //! The traits that every source implements. `docs/internals/architecture.md` shows the order of the calls.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use redoferry_common::config::{Config, TableRule};
 use redoferry_common::{Error, LogPosition, Result, TableId, TableName, TableSchema, Xid};
@@ -36,6 +37,11 @@ pub trait Source: Catalog {
 
     /// Called once that commit is on disk. Only now may the database hear that it can let go of the log.
     fn acknowledge(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called before capture waits out its cycle, so that the source can let go of what it holds in the database.
+    fn rest(&mut self, _cycle: Duration) -> Result<()> {
         Ok(())
     }
 
@@ -145,6 +151,8 @@ pub struct Holdings {
     pub oldest_open: Vec<Xid>,
     /// Each log thread with the sequence number of its oldest file that is still needed.
     pub needed_logs: Vec<(u32, u64)>,
+    /// The name of a replication slot, and the bytes of log that it keeps the server from removing.
+    pub slot: Option<(String, u64)>,
 }
 
 impl Holdings {

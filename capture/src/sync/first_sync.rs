@@ -135,11 +135,12 @@ fn grouped(sync: &TableSync, routed: &[String], is_meant: impl Fn(TableId, SyncS
 pub(super) fn is_due(sync: &TableSync, delivery: &Delivery, subscribers: &Subscribers) -> bool {
     let to = &delivery.destination;
     let may_compare = |destination: &Destination| {
-        !destination.due_tables(is_first).is_empty() && destination.may_begin_unasked(subscribers.now_unix_millis)
+        !destination.due_tables(is_first).is_empty()
+            && destination.may_begin_unasked(subscribers.now_unix_millis)
+            && !sync.is_mending(to)
     };
     (sync.destination(to).is_some_and(may_compare) || delivery.receipt.report.tables(TableList::Empty).next().is_some())
         && !subscribers.has_waiting_table
-        && !sync.is_mending(to)
         && subscribers.answered_entry(delivery) >= sync.newest_entries.of(to)
 }
 
@@ -159,8 +160,8 @@ pub(super) fn advance(sync: &mut TableSync, delivery: &Delivery, sender: &mut Sn
         sync.destination_mut(to).verifier = waiting;
         return sender.write(begins);
     }
-    let destination = sync.destination_mut(to);
-    if !destination.may_begin_unasked(unix_millis()) {
+    let (is_mending, destination) = (sync.is_mending(to), sync.destination_mut(to));
+    if is_mending || !destination.may_begin_unasked(unix_millis()) {
         return Ok(());
     }
     let last = destination.verification().cloned();

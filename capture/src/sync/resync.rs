@@ -67,6 +67,7 @@ pub(super) fn begin(
         |table: &TableId| destination.never_loaded.contains(table) && !destination.proved_at.contains_key(table);
     let kept = BTreeSet::from_iter(mirrors.iter().copied().filter(|table| is_old && is_unknown(table)));
     let may_keep_rows = !kept.is_empty()
+        || mirrors.iter().any(|table| subscribers.routing.is_shared_with(to, &views[table]))
         || report.drifts().any(|drift| drift.remedy != DriftRemedy::Resync)
         || report.tables(TableList::Accepted).any(|table| mirrors.contains(&table));
     let mode = match () {

@@ -17,6 +17,9 @@ use crate::writer::StreamWriter;
 /// A reading ends only between two keys, so it must be able to go this far past its budget.
 const ROWS_PER_KEY_MAX: u64 = 1000;
 
+/// Each takes a query of its own.
+const SINGLE_ROWS_MAX: u64 = 64;
+
 /// Reads a snapshot of the source into one stream.
 pub(crate) struct SnapshotSender<'a> {
     pub reader: Box<dyn SnapshotReader + 'a>,
@@ -205,6 +208,29 @@ impl<'a> SnapshotSender<'a> {
         let rows = cursor.rows;
         let (through, rest) = scanned.and_then(|()| cursor.finish()).map_err(|error| unreadable(error, view))?;
         self.write(part.end(through, false))?;
+        Ok(Sent { rows, weight, rest })
+    }
+
+    /// Repairs the first rows of `range` with a chunk each, which deletes nothing. A table without ranges gets none.
+    pub(super) fn send_single_rows(
+        &mut self,
+        view: &TableView,
+        range: &KeyRange,
+        audience: Option<&str>,
+    ) -> Result<Sent> {
+        let mut keys = Vec::new();
+        if self.reading.take().is_none() && view.schema.is_ranged() {
+            let scan = RangeScan { view, range, rows_max: Some(SINGLE_ROWS_MAX) };
+            self.reader.hash_rows(&scan, &mut |key, _| {
+                keys.push(key);
+                Ok(Flow::Continue)
+            })?;
+        }
+        let (rows, mut weight) = (keys.len() as u64, 0);
+        let rest = (rows >= SINGLE_ROWS_MAX).then(|| KeyRange::new(keys.last().cloned(), range.through.clone()));
+        for key in keys {
+            weight += self.send_chunk(view, &KeyRange::only(key), ChunkPurpose::Repair, audience, None)?.weight;
+        }
         Ok(Sent { rows, weight, rest })
     }
 

@@ -7,11 +7,12 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use redoferry_common::config::{Config, Link, LinkKind, OnDrift, Policy};
+use redoferry_common::config::{Config, Link, LinkKind, OnDrift, Policy, TablePattern};
 use redoferry_common::{Result, TableId, unix_millis};
 use redoferry_queue::{Delivery, OutStream, Outbox};
 
 use super::pace::Pace;
+use crate::source::TableView;
 
 /// A destination that has been silent for longer doesn't hold the others back.
 const SILENCE_SECONDS_MAX: i64 = 300;
@@ -29,6 +30,8 @@ pub(crate) struct Routing {
     backlog_bytes_max: u64,
     pub verify_every: Option<Duration>,
     pub on_drift: OnDrift,
+    /// The tables that other nodes' streams write here, each with that node.
+    written_here: Vec<(String, TablePattern)>,
     /// Where a table is kept while it is being read whole.
     pub spool_folder: PathBuf,
 }
@@ -59,7 +62,18 @@ impl Routing {
             routing.by_disk.extend(route.hops().any(is_carried).then(|| route.to.clone()));
             routing.one_way.extend(config.is_one_way(route).then(|| route.to.clone()));
         }
+        for route in config.routes_in().filter(|route| routing.destinations.contains(&route.stream.origin)) {
+            let rules = config.policy_named(&route.stream.policy).into_iter().flat_map(|inbound| &inbound.tables);
+            routing.written_here.extend(rules.map(|rule| (route.stream.origin.clone(), rule.target_pattern())));
+        }
         routing
+    }
+
+    /// Whether the destination owns other rows of the table. One that it has and the source lacks may then be the only
+    /// copy of a row that it has handed over, so no repair deletes it unasked.
+    pub(crate) fn is_shared_with(&self, destination: &str, view: &TableView) -> bool {
+        !view.filter.is_empty()
+            && self.written_here.iter().any(|(node, it)| node == destination && it.matches(&view.schema.name))
     }
 
     pub(crate) fn is_one_way(&self, destination: &str) -> bool {

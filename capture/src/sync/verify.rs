@@ -374,6 +374,8 @@ impl Verifier {
                 sender.write(self.ask(sender.writer.next_entry(), view.table, runs, question))
             }
             Task::Repair { mut unsent, bad_ranges, attempt } => {
+                let is_unasked = matches!(self.summary.purpose, Purpose::Resync | Purpose::Background);
+                let keeps_surplus = is_unasked && subscribers.routing.is_shared_with(&delivery.destination, view);
                 let audience = Some(delivery.destination.as_str());
                 let may_cut = subscribers.take_orphans(audience) || !sender.references_itself(view)?;
                 let reached = if bad_ranges.is_empty() {
@@ -386,7 +388,10 @@ impl Verifier {
                 while weight < budget {
                     let Some(range) = unsent.pop_front() else { break };
                     let weight_max = may_cut.then_some(budget - weight);
-                    let sent = sender.send_chunk(view, &range, ChunkPurpose::Repair, audience, weight_max)?;
+                    let sent = match keeps_surplus {
+                        true => sender.send_single_rows(view, &range, audience)?,
+                        false => sender.send_chunk(view, &range, ChunkPurpose::Repair, audience, weight_max)?,
+                    };
                     weight += sent.weight;
                     sent.rest.into_iter().for_each(|rest| unsent.push_front(rest));
                 }

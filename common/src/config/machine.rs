@@ -8,7 +8,9 @@ use secrecy::SecretString;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::file::{SourceFile, Text, choice, keys_of, read_text};
+use super::file::{SourceFile, Text, choice, keys_of};
+use super::login::{CALL_TIMEOUT, PasswordSource};
+use super::postgres::PostgresLogin;
 use super::{Config, TablePattern, identifier, names, units};
 use crate::{Error, Result, TableName, Timestamp};
 
@@ -18,6 +20,7 @@ const WEB_LISTEN: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALH
 #[derive(Clone, Debug, PartialEq)]
 pub enum Database {
     Oracle(OracleLogin),
+    Postgres(PostgresLogin),
     Sqlite(PathBuf),
     /// A folder of recorded LogMiner rows.
     Export(PathBuf),
@@ -40,15 +43,7 @@ pub struct OracleLogin {
     password: PasswordSource,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-enum PasswordSource {
-    File(PathBuf),
-    Variable(String),
-}
-
 impl OracleLogin {
-    const CALL_TIMEOUT: Duration = Duration::from_secs(600);
-
     /// A thin login whose password is in an environment variable.
     pub fn with_password_env(connect: &str, user: &str, variable: &str) -> Self {
         Self {
@@ -56,7 +51,7 @@ impl OracleLogin {
             user: user.to_owned(),
             driver: Driver::Thin,
             container: None,
-            call_timeout: Self::CALL_TIMEOUT,
+            call_timeout: CALL_TIMEOUT,
             password: PasswordSource::Variable(variable.to_owned()),
         }
     }
@@ -69,13 +64,7 @@ impl OracleLogin {
 
     /// Reads the password. This is done at each login, so that a changed password file needs no restart.
     pub fn password(&self) -> Result<SecretString> {
-        match &self.password {
-            PasswordSource::File(path) => Ok(read_text(path)?.trim_matches(['\r', '\n']).into()),
-            PasswordSource::Variable(name) => std::env::var(name).map(Into::into).map_err(|_| {
-                Error::usage(format!("the environment variable {name}, named by `password_env`, is not set"))
-                    .fix("set it to the database password, or use `password_file`")
-            }),
-        }
+        self.password.read()
     }
 }
 
@@ -141,6 +130,7 @@ struct MachineFile {
 #[derive(Deserialize)]
 struct DatabaseSection {
     connect: Option<String>,
+    postgres: Option<String>,
     sqlite: Option<PathBuf>,
     export: Option<PathBuf>,
     user: Option<String>,
@@ -229,22 +219,38 @@ pub(super) fn parse(file: &SourceFile, folder: &Path) -> Result<(Config, PathBuf
 fn parse_database(file: &SourceFile, section: &Spanned<DatabaseSection>, folder: &Path) -> Result<Database> {
     let raw = section.get_ref();
     let refuse = |message: &str, fix: &str| Err(file.error(section.span(), message).fix(fix));
-    let connect = match (&raw.connect, &raw.sqlite, &raw.export) {
-        (Some(connect), None, None) => connect.trim().to_owned(),
-        (None, Some(path), None) => return Ok(Database::Sqlite(folder.join(path))),
-        (None, None, Some(path)) => return Ok(Database::Export(folder.join(path))),
-        _ => return refuse("it isn't clear which database is meant", "give one of `connect`, `sqlite` and `export`"),
+    let unclear_password =
+        || refuse("it isn't clear where the password is", "give one of `password_file` and `password_env`");
+    let password = match (&raw.password_file, &raw.password_env) {
+        (Some(path), None) => Some(PasswordSource::File(folder.join(path))),
+        (None, Some(variable)) => Some(PasswordSource::Variable(variable.clone())),
+        _ => None,
+    };
+    let call_timeout = file.optional(&raw.call_timeout, units::duration)?.unwrap_or(CALL_TIMEOUT);
+    let connect = match (&raw.connect, &raw.postgres, &raw.sqlite, &raw.export) {
+        (Some(connect), None, None, None) => connect.trim().to_owned(),
+        (None, Some(_), None, None) if password.is_none() && raw.password_file.is_some() => return unclear_password(),
+        (None, Some(url), None, None) => {
+            return match PostgresLogin::parse(url, raw.user.as_deref(), folder) {
+                Ok(login) => Ok(Database::Postgres(PostgresLogin { password, call_timeout, ..login })),
+                Err(error) => refuse(error.message(), error.next_step().unwrap_or_default()),
+            };
+        }
+        (None, None, Some(path), None) => return Ok(Database::Sqlite(folder.join(path))),
+        (None, None, None, Some(path)) => return Ok(Database::Export(folder.join(path))),
+        _ => {
+            return refuse(
+                "it isn't clear which database is meant",
+                "give one of `connect`, `postgres`, `sqlite` and `export`",
+            );
+        }
     };
     if connect.contains('@') {
         let fix = "write host:port/service there, and use `user` and `password_file`";
         return refuse("`connect` seems to hold a login", fix);
     }
     let Some(user) = raw.user.clone() else { return refuse("`connect` has no `user`", "add the database user") };
-    let password = match (&raw.password_file, &raw.password_env) {
-        (Some(path), None) => PasswordSource::File(folder.join(path)),
-        (None, Some(variable)) => PasswordSource::Variable(variable.clone()),
-        _ => return refuse("it isn't clear where the password is", "give one of `password_file` and `password_env`"),
-    };
+    let Some(password) = password else { return unclear_password() };
     let drivers = [("thin", Driver::Thin), ("oci", Driver::Oci)];
     Ok(Database::Oracle(OracleLogin {
         connect,
@@ -252,7 +258,7 @@ fn parse_database(file: &SourceFile, section: &Spanned<DatabaseSection>, folder:
         password,
         driver: file.optional(&raw.driver, |name| choice(name, &drivers))?.unwrap_or(Driver::Thin),
         container: file.optional(&raw.container, identifier)?,
-        call_timeout: file.optional(&raw.call_timeout, units::duration)?.unwrap_or(OracleLogin::CALL_TIMEOUT),
+        call_timeout,
     }))
 }
 

@@ -3,6 +3,7 @@
 mod file;
 mod links;
 mod live;
+mod login;
 mod machine;
 mod names;
 mod nodes;
@@ -10,6 +11,7 @@ mod ownership;
 mod policy;
 mod policy_cache;
 mod policy_file;
+mod postgres;
 mod routes;
 #[cfg(test)]
 mod tests;
@@ -26,6 +28,7 @@ pub use machine::{ApplySettings, CaptureSettings, Database, Driver, OracleLogin,
 pub use names::{TablePattern, identifier, own_name, upper_case};
 pub use nodes::Node;
 pub use policy::{DdlMode, InitialSync, Mode, OnDoubt, OnDrift, OnError, Operations, Policy, TableRule};
+pub use postgres::{PostgresLogin, Tls};
 pub use routes::Route;
 pub use units::{address, duration};
 

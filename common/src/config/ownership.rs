@@ -34,6 +34,9 @@ pub(super) fn check(config: &Config) -> Result<()> {
             read.connect.eq_ignore_ascii_case(&write.connect) && read.container == write.container
                 || read.container.as_ref().is_some_and(|it| write.connect.to_uppercase().contains(it.as_str()))
         }
+        (Some(Database::Postgres(read)), Some(Database::Postgres(write))) => {
+            (&read.host, read.port, &read.database) == (&write.host, write.port, &write.database)
+        }
         _ => false,
     };
     let applied = written.get(config.node.as_str()).filter(|_| is_one_database).map_or(&[][..], Vec::as_slice);

@@ -163,7 +163,7 @@ impl TableRule {
     }
 
     /// The pattern of this rule's tables at a destination.
-    pub(super) fn target_pattern(&self) -> TablePattern {
+    pub fn target_pattern(&self) -> TablePattern {
         match &self.target {
             Some(target) if target.is_wildcard() => self.pattern.under(&target.name.owner),
             target => target.as_ref().unwrap_or(&self.pattern).clone(),

@@ -15,15 +15,29 @@ const VERSION: u64 = 1;
 const MIB_MAX: u64 = 64;
 
 pub(super) fn print(config: &Config) -> Result<()> {
-    let (true, Some(Database::Oracle(login))) = (is_needed(Role::Capture, config), &config.capture.database) else {
-        return Err(Error::usage(format!("{} captures from no Oracle database", config.node))
-            .fix("run `redoferry check --describe` at the stream's origin"));
-    };
-    let source = redoferry_logminer::check_source(config, login)?;
-    if source.findings.iter().any(|(severity, _)| *severity == redoferry_queue::Severity::Error) {
+    let is_error = |severity| severity == redoferry_queue::Severity::Error;
+    let (has_errors, character_set, schemas) =
+        match config.capture.database.as_ref().filter(|_| is_needed(Role::Capture, config)) {
+            Some(Database::Oracle(login)) => {
+                let source = redoferry_logminer::check_source(config, login)?;
+                (source.findings.iter().any(|(severity, _)| is_error(*severity)), source.character_set, source.schemas)
+            }
+            Some(Database::Postgres(login)) => {
+                let source = redoferry_postgres::source::check_source(config, login)?;
+                (source.unmet.iter().any(|it| is_error(it.severity)), "AL32UTF8".to_owned(), source.schemas)
+            }
+            _ => {
+                return Err(Error::usage(format!(
+                    "{} captures from no Oracle database, nor from PostgreSQL",
+                    config.node
+                ))
+                .fix("run `redoferry check --describe` at the stream's origin"));
+            }
+        };
+    if has_errors {
         tracing::warn!("the source has errors, so tables may be left out; `redoferry check` lists them");
     }
-    let (origin, character_set, schemas) = (&config.node, source.character_set, source.schemas);
+    let origin = &config.node;
     say(json!({ "version": VERSION, "origin": origin, "character_set": character_set, "shapes": schemas }))
 }
 

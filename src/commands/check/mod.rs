@@ -3,6 +3,7 @@
 mod description;
 mod peers;
 mod platform;
+mod postgres;
 mod script;
 
 use std::collections::BTreeSet;
@@ -53,6 +54,9 @@ pub(crate) fn run(folder: &Path, options: &Options) -> Result<ExitCode> {
         loaded => loaded?,
     };
     if options.sql {
+        if let Some(script) = postgres::script(&config, options.role)? {
+            return crate::process::say_lines(script).map(|()| ExitCode::SUCCESS);
+        }
         let stated = options.oracle.zip(options.kind).map(|(version, kind)| platform::Platform { version, kind });
         return script::print(&config, stated, options.role).map(|()| ExitCode::SUCCESS);
     }
@@ -105,10 +109,11 @@ fn source(config: &Config) -> Result<Findings> {
         Some(Database::Oracle(login)) => {
             return Ok(redoferry_logminer::check_source(config, login).map_err(platform::offer_script)?.findings);
         }
+        Some(Database::Postgres(login)) => return postgres::source(config, login),
         Some(Database::Export(folder)) => folder,
         Some(Database::Sqlite(_)) | None => {
             return Err(Error::usage("a route starts at this node, which has no database to capture from")
-                .fix("give `connect` or `export` under [capture.database] in redoferry.toml"));
+                .fix("give `connect`, `postgres` or `export` under [capture.database] in redoferry.toml"));
         }
     };
     let tables = redoferry_logminer::export_tables(folder)?;
@@ -123,6 +128,7 @@ fn target(config: &Config, sources: &[SourceDescription]) -> Result<Findings> {
         Some(Database::Oracle(login)) => {
             redoferry_oracle::target::check_target(config, login, sources).map_err(platform::offer_script)
         }
+        Some(Database::Postgres(login)) => postgres::target(config, login, sources),
         Some(Database::Sqlite(path)) => {
             let folder = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
             tempfile::tempfile_in(folder).map_err(|cause| {

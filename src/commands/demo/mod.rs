@@ -1,5 +1,6 @@
 //! `redoferry demo`: simulated redo, two real nodes, a link that gets cut, and a comparison of both sides.
 
+mod postgres;
 mod screen;
 
 use std::net::Ipv4Addr;
@@ -43,6 +44,9 @@ pub(crate) struct Options {
     /// Serve hq's status page, and keep running until Ctrl-C
     #[arg(long)]
     keep_open: bool,
+    /// Run on two real, throw-away PostgreSQL servers under pgbench, which must be installed
+    #[arg(long, conflicts_with_all = ["seed", "keep_open"])]
+    postgres: bool,
 }
 
 struct Demo {
@@ -55,6 +59,9 @@ struct Demo {
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     let shutdown = shutdown_on_signal()?;
+    if options.postgres {
+        return postgres::run(&shutdown);
+    }
     say(INTRODUCTION)?;
     let folder = temporary_folder()?;
     let (export, target) = (folder.path().join("redo"), folder.path().join("ship.db"));

@@ -50,6 +50,7 @@ pub(crate) struct Checker {
     pub may_need_mending: bool,
     /// Whether rows have changed in a way that the product can find only later, so that a change may fail on them.
     pub may_have_drifted: bool,
+    pub has_finished: bool,
     /// The tables that have had such a change, and those of them that the product has not proved equal since.
     ever_drifted: BTreeSet<usize>,
     unproved: BTreeMap<usize, SilentChange>,
@@ -68,6 +69,7 @@ impl Checker {
         let may_need_mending = route.is_withdrawn && !topology.policies[route.policy].has_initial_sync;
         let (ever_drifted, unproved) = Default::default();
         Self {
+            has_finished: false,
             states: vec![State::default()],
             reached: 0,
             may_need_mending,

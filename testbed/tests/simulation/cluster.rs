@@ -98,9 +98,13 @@ impl Cluster {
     /// Describes the first route that has yet to catch up.
     pub(crate) fn unfinished(&mut self) -> Option<String> {
         let topology = &self.topology;
-        let mut routes = topology.routes.iter().zip(&mut self.checkers);
-        routes.find_map(|(route, checker)| {
-            Some(format!("{}: {}", topology.describe(route), checker.unfinished(topology, route)?))
-        })
+        // With the background verification, the routes need never be quiet at the same moment.
+        let routes = topology.routes.iter().zip(&mut self.checkers).filter(|(_, checker)| !checker.has_finished);
+        let reasons = routes.filter_map(|(route, checker)| {
+            let reason = checker.unfinished(topology, route);
+            checker.has_finished = reason.is_none();
+            Some(format!("{}: {}", topology.describe(route), reason?))
+        });
+        Vec::from_iter(reasons).pop()
     }
 }

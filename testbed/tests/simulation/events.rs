@@ -111,9 +111,10 @@ fn spring_surprise(Cluster { sim, topology, checkers, .. }: &mut Cluster) {
     let (table, surprise) = (tables[sim.below(tables.len())], Surprise::ALL[sim.below(Surprise::ALL.len())]);
     let surprise = if sim.bug == Some(PlantedBug::MissedDoubt) { Surprise::LostRow } else { surprise };
     let database = &mut topology.sources[policy.origin].server().database;
-    // Under `start = "earliest"`, DDL from before the start would make all earlier redo unreadable.
-    let may_run =
-        topology.starts_now(policy.origin) || surprise.is_announced() && !matches!(surprise, Surprise::Ddl(_));
+    // Under `start = "earliest"`, DDL from before the start would make all earlier redo unreadable, and a
+    // missing START is taken for one that lies before the oldest log.
+    let may_run = topology.starts_now(policy.origin)
+        || surprise.is_announced() && !matches!(surprise, Surprise::Ddl(_) | Surprise::MissingStart);
     if !may_run || !database.spring(sim.below(database.threads.len()), table, surprise) {
         return;
     }

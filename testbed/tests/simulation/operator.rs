@@ -44,6 +44,8 @@ pub(crate) fn follow_status(cluster: &mut Cluster, index: usize) {
     let may_lack_order = cluster.sim.total(INBOX_RESTORES) > 0;
     checker.may_need_mending |= may_lack_order && matches!(delivery.attachment, Attachment::Resetting { .. });
     let (report, mends) = (&delivery.receipt.report, redoferry_capture::mendings(&outbox, policy.name).unwrap());
+    // A destination that jumps to the head as it joins may have rows from earlier entries, and is then only compared.
+    checker.may_have_drifted |= report.drifts().any(|drift| drift.message.ends_with("has missed changes"));
     if !checker.may_need_mending && !checker.may_have_drifted {
         return;
     }

@@ -1,6 +1,7 @@
 //! The conformance suite for sources. Every source must pass every case: add yours to the list at the end.
 
 mod logminer;
+mod postgres;
 mod rig;
 
 use redoferry_capture::source::{Flow, RangeScan};
@@ -91,14 +92,18 @@ fn a_snapshot_gives_a_range_in_key_order_and_says_where_it_is_true<D: Database>(
 }
 
 macro_rules! conform {
-    ($($source:ident: $database:ty),*) => { $(mod $source {
+    ($($source:ident: $database:ty, #[$attribute:meta]);*) => { $(mod $source {
         use super::*;
-        conform!(@ $database: transactions_come_whole_and_in_commit_order,
+        conform!(@ $database, #[$attribute]: transactions_come_whole_and_in_commit_order,
             a_restart_repeats_what_was_not_saved_and_nothing_else, a_read_stops_before_the_commit_that_is_named,
             a_large_transaction_comes_in_parts, schema_changes_and_doubts_keep_their_place,
             a_table_that_is_not_live_is_left_out, a_snapshot_gives_a_range_in_key_order_and_says_where_it_is_true);
     })* };
-    (@ $database:ty: $($case:ident),*) => { $(#[test] fn $case() { super::$case::<$database>() })* };
+    (@ $database:ty, #[$attribute:meta]: $($case:ident),*) => { $(#[test] #[$attribute] fn $case() { super::$case::<$database>() })* };
 }
 
-conform!(live_logminer: logminer::Live, export: logminer::Export);
+conform!(
+    live_logminer: logminer::Live, #[cfg(test)];
+    export: logminer::Export, #[cfg(test)];
+    on_postgres: postgres::Postgres, #[ignore = "needs PostgreSQL"]
+);

@@ -84,6 +84,7 @@ impl<D: Database> Rig<D> {
 
     /// Opens the source again, as after a crash.
     pub(crate) fn restart(&mut self) {
+        self.source.rest(std::time::Duration::MAX).unwrap();
         self.source = self.database.open(&self.config);
         self.restore();
     }
@@ -96,6 +97,7 @@ impl<D: Database> Rig<D> {
     /// Reads to the end of the log, and saves after each read.
     pub(crate) fn read(&mut self) -> Vec<String> {
         let mut lines = Vec::new();
+        self.source.recheck();
         while !self.read_once(LogPosition::MAX, &mut lines) {
             self.save();
         }
@@ -140,6 +142,9 @@ impl<D: Database> Rig<D> {
                     open = None;
                 }
                 (Event::Rollback { .. }, Some((_, words))) if words.is_empty() => open = None,
+                (Event::Doubt(doubt), None) => {
+                    lines.extend(doubt.ids.iter().map(|id| format!("Doubt {}", self.views[id].schema.name)))
+                }
                 (Event::SchemaChanges(_), None) => {}
                 (event, _) => panic!("{event:?} is out of place"),
             }

@@ -122,6 +122,16 @@ fn ddl_is_applied_when_the_policy_says_so() {
 
 #[test]
 #[ignore = "needs Oracle or the lab"]
+fn a_table_that_the_target_lacks_holds_the_stream_only_until_it_is_dropped() {
+    let mut node = Node::<Oracle>::start("[[table]]\nname = 'APP.*'");
+    node.refuse_with(&[table_t(&PLAIN, &[0]), transaction(1, [insert(1, "a")])], "has no table");
+    node.send(&[ControlEvent::TableDropped { table: TableId(1) }.into()]);
+    node.settle();
+    node.refuse_with(&[table_t(&PLAIN, &[0])], "has no table");
+}
+
+#[test]
+#[ignore = "needs Oracle or the lab"]
 fn ddl_is_ignored_when_the_policy_says_so() {
     let mut node = under("ddl = 'ignore'\ncreate_tables = true");
     node.apply(&[

@@ -3,6 +3,7 @@
 mod entries;
 mod node;
 mod oracle;
+mod postgres;
 mod samples;
 mod source;
 mod sqlite;
@@ -10,6 +11,7 @@ mod sqlite;
 pub(crate) use entries::*;
 pub(crate) use node::{Database, EVERY_TABLE, Node};
 pub(crate) use oracle::Oracle;
+pub(crate) use postgres::Postgres;
 pub(crate) use redoferry_common::{Cell, Change, ChunkPurpose, ControlEvent, Entry, LogPosition, Op, TableId, Value};
 pub(crate) use samples::*;
 pub(crate) use source::Source;
@@ -28,6 +30,12 @@ macro_rules! on_every_target {
             #[ignore = "needs Oracle or the lab"]
             fn oracle() {
                 super::$case::<crate::rig::Oracle>();
+            }
+
+            #[test]
+            #[ignore = "needs PostgreSQL"]
+            fn postgres() {
+                super::$case::<crate::rig::Postgres>();
             }
         }
     )*};

@@ -52,6 +52,15 @@ impl CharsetCheck {
 /// Oracle refuses a value that is too large for its column, but silently rounds one with too many decimals.
 pub(super) fn check_rounding(column: &Column, at_source: ColumnType, value: &Value) -> Result<()> {
     let column_type = column.column_type;
+    // Only PostgreSQL has these: an empty value that is not NULL, and a NaN or infinity as a number or a time.
+    let is_foreign = match value {
+        Value::Text(_) if !column_type.kind.is_text() => true,
+        _ => value.content().is_some_and(<[u8]>::is_empty) && !column_type.kind.is_large(),
+    };
+    if is_foreign {
+        return Err(Error::new(ErrorKind::BadValue, format!("a {column_type} can't hold {} = '{value}'", column.name))
+            .fix("change the value at the source; for empty values, make the column a CLOB or BLOB at the target"));
+    }
     let keeps = |nanos: u32, digits: u32| nanos.is_multiple_of(10_u32.pow(9_u32.saturating_sub(digits)));
     let fits = match (value, column_type.kind) {
         (Value::Number { .. } | Value::WideNumber(_), DataType::Number) => {

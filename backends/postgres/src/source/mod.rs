@@ -1,0 +1,15 @@
+//! The PostgreSQL source: logical decoding with `pgoutput`, held to a snapshot in each pass.
+
+mod connection;
+mod decoder;
+mod events;
+mod pass;
+mod pgoutput;
+mod registry;
+mod requirements;
+mod slot;
+mod snapshot;
+mod table;
+
+pub use connection::PostgresSource;
+pub use requirements::{SourceCheck, check_source};

@@ -1,0 +1,15 @@
+//! The PostgreSQL target.
+
+mod batch;
+mod check;
+mod connection;
+mod control_tables;
+mod ddl;
+mod dml;
+mod layout;
+
+pub use check::check_target;
+pub use connection::PostgresConnector;
+
+/// Apply begins each transaction with this message in the log, by which capture knows it.
+pub(crate) const APPLY_MARK: (&str, &str) = ("redoferry", "apply");

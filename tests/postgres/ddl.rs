@@ -1,0 +1,121 @@
+//! DDL at a source whose log has none, and each `ddl` mode at the target.
+
+use super::rig::*;
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn added_and_widened_columns_need_no_resync() {
+    let servers = running(
+        "CREATE TABLE t (id integer PRIMARY KEY, name varchar(3) NOT NULL); INSERT INTO t VALUES (1, 'a')",
+        EVERY_TABLE,
+    );
+    for statements in [
+        "ALTER TABLE t ADD tags text[] DEFAULT '{a,b}', ADD n integer; UPDATE t SET n = 1",
+        "ALTER TABLE t ADD made timestamptz NOT NULL DEFAULT now()",
+        "ALTER TABLE t ALTER name TYPE varchar(9); INSERT INTO t VALUES (2, 'longer')",
+        "ALTER TABLE t ALTER name DROP NOT NULL; INSERT INTO t VALUES (3)",
+        "TRUNCATE t; INSERT INTO t VALUES (4, 'after')",
+        "VACUUM FULL t",
+    ] {
+        servers.source.run(statements);
+        servers.assert_equal_after_wait(&["t"]);
+    }
+    assert_eq!(servers.sync_log("DOUBTED"), "");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn what_changes_rows_unlogged_is_resynced_also_while_capture_is_down() {
+    let tables = format!(
+        "{PLAIN}; CREATE TABLE p (id integer PRIMARY KEY, name text) PARTITION BY RANGE (id);
+         CREATE TABLE p1 PARTITION OF p FOR VALUES FROM (0) TO (10); CREATE TABLE p2 (name text, id integer NOT NULL);
+         ALTER TABLE p ATTACH PARTITION p2 FOR VALUES FROM (10) TO (20); INSERT INTO p SELECT generate_series(1, 19), 'old'"
+    );
+    let mut servers = running(&tables, &format!("ddl = 'apply'\n{EVERY_TABLE}"));
+    for (is_down, statements) in [
+        (
+            false,
+            &["ALTER TABLE t ADD lot float8 DEFAULT random()", "UPDATE p SET id = 0, name = NULL WHERE id = 15"][..],
+        ),
+        (false, &["ALTER TABLE t ALTER id TYPE bigint USING id * 2", "TRUNCATE p1"]),
+        (
+            true,
+            &[
+                "ALTER TABLE t ADD a integer; UPDATE t SET a = id",
+                "ALTER TABLE t RENAME a TO b; UPDATE t SET b = 7",
+                "DROP TABLE p2",
+            ],
+        ),
+        (
+            true,
+            &[
+                "CREATE TABLE p3 PARTITION OF p FOR VALUES FROM (20) TO (30); INSERT INTO p VALUES (21, 'new')",
+                "UPDATE p SET name = NULL",
+            ],
+        ),
+        (
+            false,
+            &[
+                "ALTER PUBLICATION redoferry_hq DROP TABLE t; DELETE FROM t WHERE id = 2; ALTER PUBLICATION redoferry_hq ADD TABLE t",
+            ],
+        ),
+        (false, &["UPDATE t SET name = 'x'; ALTER TABLE t DROP name; INSERT INTO t VALUES (9)"]),
+    ] {
+        if is_down {
+            servers.pair.hq.stop(OPERATOR);
+        }
+        statements.iter().for_each(|statement| servers.source.run(statement));
+        if is_down {
+            servers.pair.hq.start(OPERATOR);
+        }
+        servers.assert_equal_after_wait(&["t", "p"]);
+    }
+    servers.source.run("ALTER TABLE t RENAME TO u; DROP TABLE p");
+    servers.assert_equal_after_wait(&["u"]);
+    assert_eq!(
+        servers.target.value("SELECT string_agg(tablename, ' ') FROM pg_tables WHERE schemaname = 'public'"),
+        "u"
+    );
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn hold_waits_for_the_statements_that_it_gives_and_ignore_goes_on() {
+    let servers = running(PLAIN, &format!("ddl = 'hold'\n{EVERY_TABLE}"));
+    servers.source.run("ALTER TABLE t ADD n integer DEFAULT 5; ALTER TABLE t RENAME name TO label");
+    let status = servers.pair.ship.await_status(1, &["HELD"]);
+    servers.target.run(status.split_once("at the target: ").unwrap().1.lines().next().unwrap());
+    servers.assert_equal_after_wait(&["t"]);
+
+    servers.set_policy(&format!("ddl = 'ignore'\n{EVERY_TABLE}"));
+    servers.source.run("ALTER TABLE t ADD more integer; INSERT INTO t VALUES (3, 'c', 1, 2)");
+    servers.assert_equal_after_wait(&["(SELECT id, label, n FROM t)"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn an_excluded_column_stays_out_when_it_trades_names_while_capture_is_down() {
+    let tables =
+        "CREATE TABLE t (id integer PRIMARY KEY, name text, pay text); INSERT INTO t VALUES (1, 'a', 'secret')";
+    let mut servers = running(tables, &format!("ddl = 'apply'\n{EVERY_TABLE}\nexclude_columns = ['pay']"));
+    servers.pair.hq.stop(OPERATOR);
+    servers.source.run(
+        "ALTER TABLE t RENAME name TO label; ALTER TABLE t RENAME pay TO name; INSERT INTO t VALUES (2, 'b', 'secret')",
+    );
+    servers.source.run("ALTER TABLE t RENAME name TO salary; INSERT INTO t VALUES (3, 'c', 'secret')");
+    servers.pair.hq.start(OPERATOR);
+    servers.wait();
+    assert_eq!(servers.target.content("t").unwrap(), "(1,a) (2,b) (3,c)");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_new_table_waits_alone_and_the_script_breaks_no_update() {
+    let servers = running(PLAIN, EVERY_TABLE);
+    servers.source.run("CREATE TABLE n AS SELECT 1 AS id; UPDATE n SET id = 2; INSERT INTO t VALUES (3, 'c')");
+    servers.pair.hq.await_status(1, &["cannot capture \"public\".\"n\"", "ADD TABLE"]);
+    await_value("3", || Ok(servers.target.value("SELECT count(*) FROM t")));
+    servers.source.prepare_for(&servers.pair.hq);
+    servers.source.run("UPDATE n SET id = 3; ALTER TABLE t DROP CONSTRAINT t_pkey; UPDATE t SET name = 'keyless'");
+    servers.assert_equal_after_wait(&["n", "t"]);
+}

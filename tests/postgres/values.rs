@@ -1,0 +1,201 @@
+//! PostgreSQL's own types, large values, filters, and what a target would alter.
+
+use super::rig::*;
+
+/// A type and two awkward values.
+const TYPES: [[&str; 3]; 30] = [
+    ["boolean", "t", "f"],
+    ["smallint", "-32768", "0"],
+    ["bigint", "9223372036854775807", "-1"],
+    ["numeric", "NaN", "-123456789012345678901234567890.0000000001"],
+    ["numeric(7,2)", "1.50", "-0.01"],
+    ["real", "3.4028235e38", "-Infinity"],
+    ["double precision", "0.30000000000000004", "NaN"],
+    ["text", "", "it''s \\N\t\"😀\",\r\nNULL"],
+    ["varchar(5)", "ab   ", "NULL"],
+    ["char(4)", "é", ""],
+    ["bytea", "\\x00ff5c", "\\x"],
+    ["date", "4713-11-24 BC", "infinity"],
+    ["timestamp(3)", "1582-10-10 01:02:03.456", "294276-12-31 00:00:00"],
+    ["timestamptz", "2026-03-29 01:30:00.000001+05:30", "-infinity"],
+    ["time", "24:00:00", "00:00:00.000001"],
+    ["timetz", "01:02:03+04:05", "00:00+00"],
+    ["interval", "1 year -2 days 25:00:00.5", "0"],
+    ["interval day to second", "-5 days -04:03:02.1", "1 mon 25 hours"],
+    ["interval year to month", "-1-2", "0"],
+    ["uuid", "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11", "00000000000000000000000000000000"],
+    ["json", "{\"a\":  1, \"a\": 2}", "null"],
+    ["jsonb", "{\"b\": 1.50, \"a\": [\"\\\\\"]}", "\"\""],
+    ["xml", "<a  b=\"1\"/>text", ""],
+    ["integer[]", "[0:1]={1,NULL}", "{}"],
+    ["text[]", "{{\"a,\\\"b\",NULL},{\"NULL\",\"\"}}", "{\"\\\\\"}"],
+    ["inet", "10.0.0.1", "::1/64"],
+    ["bit(3)", "101", "000"],
+    ["money", "-1234.56", "0"],
+    ["point", "(1.5,-2)", "(0,0)"],
+    ["tstzrange", "[2026-01-01,infinity)", "empty"],
+];
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn every_type_arrives_exact_by_load_and_by_log_with_a_key_and_without() {
+    let list = |item: &dyn Fn(usize, [&str; 3]) -> String| {
+        Vec::from_iter((0..).zip(TYPES).map(|(at, it)| item(at, it))).join(", ")
+    };
+    let (columns, first) = (list(&|at, it| format!("c{at} {}", it[0])), list(&|_, it| format!("'{}'", it[1])));
+    let tables =
+        format!("CREATE TABLE t (id integer PRIMARY KEY, {columns}); CREATE TABLE \"Keyless\" (id integer, {columns})");
+    let on_both =
+        |statement: &str| format!("{}; {}", statement.replace("<>", "t"), statement.replace("<>", "\"Keyless\""));
+    let servers =
+        running(&format!("{tables}; {}", on_both(&format!("INSERT INTO <> VALUES (1, {first})"))), EVERY_TABLE);
+    for statement in [
+        format!("INSERT INTO <> VALUES (2, {first}), (3, {first}); INSERT INTO <> (id) VALUES (4)"),
+        format!("UPDATE <> SET {} WHERE id IN (2, 4)", list(&|at, it| format!("c{at} = '{}'", it[2]))),
+        "UPDATE <> SET id = id + 10 WHERE id < 3; DELETE FROM <> WHERE id = 4".to_owned(),
+    ] {
+        servers.source.run(&on_both(&statement));
+        servers.assert_equal_after_wait(&["t", "\"Keyless\""]);
+        servers.pair.hq.run(&["verify"]).says(&["no differences"]);
+    }
+    let types = "SELECT string_agg(atttypid::regtype::text, ' ' ORDER BY attnum) FROM pg_attribute WHERE attrelid = 't'::regclass";
+    assert_eq!(servers.target.value(types), servers.source.value(types));
+    assert_eq!(servers.sync_log("DOUBTED"), "");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn own_types_reach_sqlite_by_the_map() {
+    let mut servers = prepared(
+        "CREATE TABLE t (id uuid PRIMARY KEY, ok boolean, doc jsonb, tags text[], at timestamptz)",
+        EVERY_TABLE,
+    );
+    servers.pair.ship.set_machine(TO_SQLITE);
+    servers.source.prepare_for(&servers.pair.hq);
+    servers.pair.start();
+    servers.source.run("INSERT INTO t VALUES (md5('')::uuid, true, '{\"a\":1}', '{x,y}', '2026-01-01 01:00+01')");
+    let row = "d41d8cd9-8f00-b204-e980-0998ecf8427e 1 {\"a\": 1} {x,y} 2026-01-01T00:00:00";
+    servers.pair.ship.await_rows("SELECT * FROM \"PUBLIC.T\"", &[row]);
+    servers.pair.hq.run(&["verify"]).says(&["no differences"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn keys_of_any_type_and_collation_are_cut_into_ranges_and_repaired() {
+    let table = |name, key, value| {
+        format!(
+            "CREATE TABLE {name} (k {key} PRIMARY KEY, n integer); INSERT INTO {name} SELECT {value}, i FROM generate_series(1, 5000) i;"
+        )
+    };
+    let tables = [
+        table("words", "text COLLATE \"en-x-icu\"", "translate(md5(i::text), 'abc', 'AbÉ')"),
+        table("uuids", "uuid", "md5(i::text)::uuid"),
+        table("hosts", "inet", "'10.0.0.0'::inet + i"),
+        table("days", "date", "'0003-01-01'::date - i"),
+    ];
+    let (servers, names) = (running(&tables.concat(), EVERY_TABLE), ["words", "uuids", "hosts", "days"]);
+    names.iter().for_each(|name| servers.target.run(&format!("DELETE FROM {name} WHERE n = 777")));
+    servers.pair.hq.run(&["verify", "--repair"]).says(&["4 repaired"]);
+    servers.assert_equal_after_wait(&names);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_large_value_that_an_update_leaves_alone_is_kept_and_follows_its_row_into_a_filter() {
+    let large = "(SELECT string_agg(md5(i::text), '') FROM generate_series(1, 9000) i)";
+    let tables = format!(
+        "CREATE TABLE t (id integer PRIMARY KEY, site integer, doc text, data bytea);
+                          INSERT INTO t SELECT i, i, {large}, {large}::bytea FROM generate_series(1, 2) i"
+    );
+    let servers = running(&tables, &format!("{EVERY_TABLE}\nrows = {{ site = [1] }}"));
+    servers.source.run("UPDATE t SET id = 3 WHERE id = 1; UPDATE t SET site = 1 WHERE id = 2");
+    servers.assert_equal_after_wait(&["(SELECT id, md5(doc), md5(data) FROM t)"]);
+    servers.source.run("UPDATE t SET site = 5 WHERE id = 3");
+    servers.wait();
+    assert_eq!(servers.target.value("SELECT string_agg(id::text, ' ') FROM t"), "2");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_value_that_the_target_would_alter_holds_the_stream_until_its_type_is_changed() {
+    let mut servers = prepared(
+        "CREATE TABLE t (id integer PRIMARY KEY, a numeric, b timestamp, c text, d text, e text)",
+        EVERY_TABLE,
+    );
+    servers.target.run(
+        "CREATE TABLE t (id integer PRIMARY KEY, a numeric(5,1), b timestamp(0), c varchar(2), d jsonb, e char(3))",
+    );
+    servers.start();
+    servers.wait();
+    for (id, (column, value, wider)) in (1..).zip([
+        ("a", "1.25", "numeric"),
+        ("b", "2026-01-01 00:00:00.5", "timestamp"),
+        ("c", "ab ", "text"),
+        ("d", "{\"a\":1}", "text"),
+        ("e", "x", "text"),
+    ]) {
+        servers.source.run(&format!("INSERT INTO t (id, {column}) VALUES ({id}, '{value}')"));
+        servers.pair.hq.await_status(1, &["HELD", &format!("would alter \"{column}\"")]);
+        servers.target.run(&format!("ALTER TABLE t ALTER {column} TYPE {wider}"));
+        servers.assert_equal_after_wait(&["t"]);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_failure_is_shown_and_logged_with_its_sqlstate() {
+    let servers = running(PLAIN, EVERY_TABLE);
+    servers.target.run("INSERT INTO t VALUES (3, 'in the way')");
+    servers.source.run("INSERT INTO t VALUES (3, 'c')");
+    let status = servers.pair.hq.await_status(1, &["SQLSTATE 23505", "row (ID = 3)"]);
+    assert_eq!(servers.target.value("SELECT sqlstate FROM redoferry.redoferry_log WHERE event = 'FAILED'"), "23505");
+    servers.pair.hq.type_fix(&status, "errors skip");
+    servers.assert_equal_after_wait(&["t"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn foreign_keys_cascades_and_deferred_keys_are_followed() {
+    let tables = "CREATE TABLE dept (id integer PRIMARY KEY, head integer);
+        CREATE TABLE emp (id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY, dept integer REFERENCES dept ON DELETE CASCADE,
+                          twice integer GENERATED ALWAYS AS (id * 2) STORED);
+        ALTER TABLE dept ADD FOREIGN KEY (head) REFERENCES emp;
+        CREATE TABLE ranks (id integer PRIMARY KEY DEFERRABLE, name text)";
+    let mut servers = prepared(tables, "[[table]]\nname = 'public.*'");
+    servers.target.run(tables);
+    servers.source.run("INSERT INTO dept SELECT generate_series(1, 3); INSERT INTO emp (dept) SELECT i % 3 + 1 FROM generate_series(1, 9) i;
+                        UPDATE dept SET head = 3 WHERE id = 1; INSERT INTO ranks VALUES (1, 'a'), (2, 'b'), (3, 'c')");
+    servers.start();
+    for statements in [
+        "",
+        "DELETE FROM dept WHERE id = 2; INSERT INTO emp (dept) VALUES (3); UPDATE ranks SET id = 4 - id; UPDATE ranks SET id = id + 1",
+        "UPDATE dept SET head = NULL; TRUNCATE dept, emp; INSERT INTO dept VALUES (7)",
+    ] {
+        servers.source.run(statements);
+        servers.assert_equal_after_wait(&["dept", "emp", "ranks"]);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn two_way_changes_are_not_sent_back_and_a_row_can_be_handed_over() {
+    let table = "CREATE TABLE t (id integer PRIMARY KEY, site text, name text)";
+    let mut servers = prepared(table, "[[table]]\nname = 'public.t'\nrows = { site = ['hq'] }");
+    servers.target.run(table);
+    let back = "name = 'q'\ncycle = '100ms'\n[[table]]\nname = 'public.t'\nrows = { site = ['ship'] }\n[[route]]\nfrom = 'ship'\nto = 'hq'";
+    [&servers.pair.hq, &servers.pair.ship].iter().for_each(|node| node.write("policies/q.toml", back));
+    servers.start();
+    servers.pair.ship.await_capture_position();
+    for (at_hq, at_ship) in [
+        ("INSERT INTO t VALUES (1, 'hq', 'a'), (2, 'hq', 'b')", "INSERT INTO t VALUES (3, 'ship', 'c')"),
+        ("UPDATE t SET site = 'ship' WHERE id = 2", "UPDATE t SET name = 'd' WHERE id = 3"),
+        ("", "UPDATE t SET name = 'taken' WHERE id = 2"),
+    ] {
+        servers.source.run(at_hq);
+        servers.target.run(at_ship);
+        servers.pair.ship.run(&["wait"]).succeeds();
+        servers.assert_equal_after_wait(&["t"]);
+    }
+    assert_eq!(servers.source.content("t").unwrap(), "(1,hq,a) (2,ship,taken) (3,ship,d)");
+    servers.pair.ship.await_status(0, &["healthy"]);
+}
