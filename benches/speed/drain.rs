@@ -35,8 +35,12 @@ fn fill(outbox: &Outbox, megabytes: usize) -> u64 {
                 _ => Change { table: TableId(0), op: Op::Update, key: vec![key], set: vec![data] },
             }
         };
-        let rows =
-            Transaction { commit: Commit::default(), continues: false, changes: (0..ROWS).map(change).collect() };
+        let rows = Transaction {
+            commit: Commit::default(),
+            continues: false,
+            changes: (0..ROWS).map(change).collect(),
+            doubts: Default::default(),
+        };
         let entries =
             [ControlEvent::Schema { table: TableId(0), schema: schema.clone() }.into(), Entry::Transaction(rows)];
         let (batch, mut pass) =

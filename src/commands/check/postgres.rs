@@ -65,7 +65,7 @@ pub(super) fn script(config: &Config, only: Option<Part>) -> Result<Option<Vec<S
             Part::Capture => check_source(config, login)?.unmet,
         };
         for Requirement { cause, statements, advice, .. } in unmet {
-            lines.push(format!("\n-- {}", printable(&cause)));
+            lines.extend([String::new(), format!("-- {}", printable(&cause))]);
             // A table must not enter the publication unless it has got its replica identity.
             let (first, last) = if statements.len() > 1 { (Some("BEGIN"), Some("COMMIT")) } else { (None, None) };
             lines.extend(

@@ -10,7 +10,8 @@ fn a_duplicate_in_the_middle_of_a_group_is_pinned_logged_once_and_outlived<D: Da
     let failure = node.refuse(&(1..=100).flat_map(pair).collect::<Vec<_>>());
     assert_eq!((failure.entry, failure.commit, failure.ora), (120, Some(commit(60)), Some(1)));
     assert_eq!((failure.table.as_deref(), failure.key.as_deref()), (Some("APP.STOCK"), Some("ID = 60")));
-    assert!(failure.message.contains("ORA-00001") && failure.fix.contains("remove"), "{failure:?}");
+    let has_code = ["ORA-00001", "SQLSTATE 23505"].iter().any(|code| failure.message.contains(code));
+    assert!(has_code && failure.fix.contains("remove"), "{failure:?}");
     assert_eq!(node.rows("SELECT min(ID), count(*) FROM APP.STOCK"), ["-59 119"]);
 
     // The second stream is served only after the restart, which has the first try again too.

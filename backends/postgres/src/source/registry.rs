@@ -161,7 +161,15 @@ impl Registry {
         };
         let (id, newest) = (known.id, catalog.iter().find(|table| table.id == known.table.id));
         let numbers = |table: &Table| Vec::from_iter(table.logged_columns().map(|it| (it.number, it.name.clone())));
-        let (treatment, events) = match (fits(relation, &known.table), newest.filter(|table| fits(relation, table))) {
+        // The log doesn't say which columns may be null, and targets must hear of one before its first null.
+        let is_loosened = newest.is_some_and(|newest| {
+            let was_required = |number| known.table.columns.iter().any(|it| it.number == number && it.is_required);
+            fits(relation, newest)
+                && numbers(newest) == numbers(&known.table)
+                && newest.columns.iter().any(|it| !it.is_required && was_required(it.number))
+        });
+        let is_current = fits(relation, &known.table) && !is_loosened;
+        let (treatment, events) = match (is_current, newest.filter(|table| fits(relation, table))) {
             (true, Some(newest)) if numbers(newest) != numbers(&known.table) => (Treatment::Doubt(id), Vec::new()),
             (true, _) => {
                 let lost_key = newest
@@ -231,7 +239,9 @@ impl Registry {
         let mut ordered = Vec::new();
         while !tables.is_empty() {
             let place = tables.iter().position(|parent| !tables.iter().any(|child| refers(child, parent)));
-            ordered.push(tables.remove(place.unwrap_or(0)));
+            // A ring is closed by a later ALTER of its oldest table, so the youngest is the likeliest child.
+            let youngest = || (0..tables.len()).max_by_key(|place| self.known[&tables[*place]].table.id);
+            ordered.push(tables.remove(place.or_else(youngest).unwrap_or(0)));
         }
         ordered
     }

@@ -54,7 +54,7 @@ impl Batch {
         table: &Table,
         change: &Change,
     ) -> Result<()> {
-        change.set.iter().try_for_each(|cell| layout.written(cell).map(drop))?;
+        change.set.iter().try_for_each(|cell| table.index_of(cell.column).and(layout.written(cell)).map(drop))?;
         if self.weight >= WEIGHT_MAX {
             self.flush(session)?;
         }

@@ -25,6 +25,7 @@ pub(super) fn assignments(layout: &Layout, cells: &[Cell]) -> Result<Option<Stri
 
 /// Its count of rows is that of the rows that it found.
 pub(super) fn statement(layout: &Layout, table: &Table, change: &Change) -> Result<String> {
+    change.set.iter().chain(&change.key).try_for_each(|cell| table.index_of(cell.column).map(drop))?;
     if change.op == Op::Insert {
         let given = written(layout, &change.set)?;
         let value =
