@@ -40,7 +40,8 @@ impl Search {
         let ControlEvent::Schema { table, schema } = &**event else { return Ok(false) };
         let (table, name) =
             (*table, state.tables.policy.rule_for(&schema.name).map(|rule| rule.target_of(&schema.name)));
-        if state.tables.name_of(table).is_some() || name.map_or(Ok(false), |name| target.has_table(&name))? {
+        // If the target can't say, the entry's own failure is the one to report.
+        if state.tables.name_of(table).is_some() || name.is_some_and(|name| target.has_table(&name).unwrap_or(true)) {
             return Ok(false);
         }
         if std::mem::replace(&mut self.held_entry, held.entry) != held.entry {

@@ -10,17 +10,17 @@ fn added_and_widened_columns_need_no_resync() {
         EVERY_TABLE,
     );
     for statements in [
+        "VACUUM FULL t",
         "ALTER TABLE t ADD tags text[] DEFAULT '{a,b}', ADD n integer; UPDATE t SET n = 1",
         "ALTER TABLE t ADD made timestamptz NOT NULL DEFAULT now()",
         "ALTER TABLE t ALTER name TYPE varchar(9); INSERT INTO t VALUES (2, 'longer')",
         "ALTER TABLE t ALTER name DROP NOT NULL; INSERT INTO t VALUES (3)",
         "TRUNCATE t; INSERT INTO t VALUES (4, 'after')",
-        "VACUUM FULL t",
     ] {
         servers.source.run(statements);
         servers.assert_equal_after_wait(&["t"]);
+        assert_eq!(servers.sync_log("DOUBTED"), "", "{statements}");
     }
-    assert_eq!(servers.sync_log("DOUBTED"), "");
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod login;
 mod names;
 mod requirement;
 mod session;
+mod socket;
 pub mod source;
 pub mod target;
 mod types;

@@ -46,7 +46,7 @@ pub(crate) fn connect_with(login: &PostgresLogin, settings: &[(&str, &str)]) -> 
 }
 
 fn log_in(login: &PostgresLogin, settings: &[(&str, &str)]) -> Result<Wire> {
-    let mut wire = Wire::open(login)?;
+    let mut wire = Wire::open(login, settings.iter().any(|(name, _)| *name == "replication"))?;
     let names = [("user", login.user.as_str()), ("database", &login.database)];
     wire.send(|out| frontend::startup_message(names.iter().chain(&SETTINGS).chain(settings).copied(), out))?;
     let mut scram = None;

@@ -15,6 +15,7 @@ use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
 use crate::errors::malformed;
+use crate::socket::Socket;
 
 const CONNECT_TIME_MAX: Duration = Duration::from_secs(60);
 const KEEPALIVE: Duration = Duration::from_secs(30);
@@ -42,7 +43,7 @@ fn lost(error: io::Error) -> Error {
 }
 
 impl Wire {
-    pub(crate) fn open(login: &PostgresLogin) -> Result<Self> {
+    pub(crate) fn open(login: &PostgresLogin, is_for_log: bool) -> Result<Self> {
         let patience = login.call_timeout.min(CONNECT_TIME_MAX);
         let mut outcome = Err(io::Error::other("its host has no address"));
         for address in (login.host.as_str(), login.port).to_socket_addrs().map_err(lost)? {
@@ -56,7 +57,7 @@ impl Wire {
             socket.set_write_timeout(Some(login.call_timeout))?;
             socket.try_clone()
         };
-        let plain = prepare().map_err(lost)?;
+        let plain = Socket::new(prepare().map_err(lost)?, is_for_log);
         let channel: Box<dyn Channel> = match &login.tls {
             Tls::Off => Box::new(plain),
             Tls::Verified { authority } => Box::new(start_tls(plain, &login.host, authority.as_deref())?),
@@ -113,7 +114,7 @@ impl Drop for Wire {
     }
 }
 
-fn start_tls(mut socket: TcpStream, host: &str, authority: Option<&Path>) -> Result<impl Channel + use<>> {
+fn start_tls(mut socket: Socket, host: &str, authority: Option<&Path>) -> Result<impl Channel + use<>> {
     let (mut request, mut answer) = (BytesMut::new(), [0]);
     frontend::ssl_request(&mut request);
     socket.write_all(&request).and_then(|()| socket.read_exact(&mut answer)).map_err(lost)?;

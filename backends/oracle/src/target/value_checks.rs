@@ -55,7 +55,9 @@ pub(super) fn check_rounding(column: &Column, at_source: ColumnType, value: &Val
     // Only PostgreSQL has these: an empty value that is not NULL, and a NaN or infinity as a number or a time.
     let is_foreign = match value {
         Value::Text(_) if !column_type.kind.is_text() => true,
-        _ => value.content().is_some_and(<[u8]>::is_empty) && !column_type.kind.is_large(),
+        _ if column_type.kind.is_large() => false,
+        // All of its text is sized in characters.
+        _ => value.content().is_some_and(<[u8]>::is_empty) && (at_source.in_characters || at_source.kind.is_binary()),
     };
     if is_foreign {
         return Err(Error::new(ErrorKind::BadValue, format!("a {column_type} can't hold {} = '{value}'", column.name))
