@@ -26,7 +26,10 @@ impl Session {
 
     pub fn rows(&mut self, statements: &str) -> Result<Vec<Vec<Option<String>>>> {
         let mut rows = Vec::new();
-        self.each_row(statements, &mut |row| Ok(rows.push(row.iter().map(|it| it.map(str::to_owned)).collect())))?;
+        self.each_row(statements, &mut |row| {
+            rows.push(row.iter().map(|it| it.map(str::to_owned)).collect());
+            Ok(())
+        })?;
         Ok(rows)
     }
 
@@ -68,7 +71,8 @@ impl Session {
         self.wire.send(|out| {
             frontend::query(statement, out)?;
             frontend::CopyData::new(Bytes::from(lines))?.write(out);
-            Ok(frontend::copy_done(out))
+            frontend::copy_done(out);
+            Ok(())
         })?;
         self.read_answer(&mut |_| Ok(()))
     }

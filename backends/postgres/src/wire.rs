@@ -109,7 +109,10 @@ impl Drop for Wire {
     /// Keeps a complaint about a lost client out of the server's log.
     fn drop(&mut self) {
         if self.socket.set_nonblocking(true).is_ok() {
-            let _the_server_may_be_gone = self.send(|out| Ok(frontend::terminate(out)));
+            let _the_server_may_be_gone = self.send(|out| {
+                frontend::terminate(out);
+                Ok(())
+            });
         }
     }
 }

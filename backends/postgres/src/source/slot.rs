@@ -127,7 +127,10 @@ impl LogStream {
         // These are the positions written, flushed and applied, and a time.
         [saved, saved, saved, 0].into_iter().for_each(|number| status.put_u64(number));
         status.put_u8(1);
-        self.wire.send(|out| Ok(frontend::CopyData::new(Bytes::from(status))?.write(out)))
+        self.wire.send(|out| {
+            frontend::CopyData::new(Bytes::from(status))?.write(out);
+            Ok(())
+        })
     }
 }
 

@@ -229,7 +229,10 @@ impl RowChanges for PostgresTarget {
         let query =
             format!("SELECT {} FROM {} WHERE {} LIMIT 2", joined.name, layout.found.own_rows(), layout.row(key)?);
         let mut value = Value::Null;
-        let count = self.flushed()?.each_row(&query, &mut |row| Ok(value = joined.read(row[0])))?;
+        let count = self.flushed()?.each_row(&query, &mut |row| {
+            value = joined.read(row[0]);
+            Ok(())
+        })?;
         RowError::unless_one_row(count).map(|()| value)
     }
 }

@@ -96,7 +96,8 @@ impl StreamRows {
             let (Ok(id), Some(Value::Bytes(content))) = (id.parse(), Value::parse(DataType::Raw, content)) else {
                 return Err(malformed());
             };
-            Ok(records.push((id, content.into())))
+            records.push((id, content.into()));
+            Ok(())
         })?;
         Ok(records)
     }
