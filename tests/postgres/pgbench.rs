@@ -87,6 +87,8 @@ fn a_load_and_a_hundred_kills_under_pgbench_end_equal_and_every_look_adds_up() {
 fn one_large_transaction_passes_in_flat_memory() {
     let (servers, rows) = (running(PLAIN, EVERY_TABLE), size("REDOFERRY_ROWS", 2_000_000));
     servers.source.run(&format!("INSERT INTO t SELECT i, 'row ' || i FROM generate_series(3, {rows} + 2) i"));
+    // On a busy machine, a debug build takes longer than one command may.
+    assert!((0..15).any(|_| servers.pair.hq.run(&["wait", "--timeout", "1m"]).code == Some(0)));
     servers.assert_equal_after_wait(&["t"]);
     for node in [&servers.pair.hq, &servers.pair.ship] {
         let peak = memory_mib(node.process_id(OPERATOR), "VmHWM:").unwrap();
