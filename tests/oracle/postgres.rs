@@ -51,6 +51,7 @@ fn lab_every_type_goes_to_postgres_and_back() {
     ));
     server.prepare_for(&back.hq);
     back.start();
+    back.hq.await_capture_position();
     back.hq.run(&["wait"]).succeeds();
 
     rig.source.commit(&[&insert(3, 1), &insert(4, 3)]);
