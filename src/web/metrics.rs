@@ -108,7 +108,7 @@ mod tests {
         };
         let report = Report {
             roles: vec![Role { needed: true, ..Role::default() }],
-            capture: Some(Capture::default()),
+            capture: Some(Capture { slot_bytes: Some(4), ..Capture::default() }),
             queues: vec![Queue::default()],
             streams: vec![stream],
             peers: vec![Peer { up: Some(true), ..Peer::default() }],
