@@ -1,6 +1,6 @@
 //! Compares the origin's digests of key ranges with the target's rows.
 
-use redoferry_common::{Class, DigestResult, DigestRun, Digests, Error, Result, RowsDigest};
+use redoferry_common::{Class, DigestResult, Digests, Error, Result, RowsDigest};
 
 use crate::recourse::Recourse;
 use crate::rows::RowApplier;
@@ -21,10 +21,9 @@ pub(crate) fn compare(applier: &mut RowApplier, digests: &Digests) -> Result<Dig
     }
 }
 
-fn differing_parts(applier: &mut RowApplier, Digests { table, runs, .. }: &Digests) -> Result<Vec<u16>> {
-    let table = applier.tables.get(*table)?;
-    let is_valid = |run: &DigestRun| run.parts.len() == run.splits.len() + 1;
-    if !runs.iter().all(is_valid) || runs.iter().map(|run| run.parts.len()).sum::<usize>() > Digests::PARTS_MAX {
+fn differing_parts(applier: &mut RowApplier, digests: &Digests) -> Result<Vec<u16>> {
+    let table = applier.tables.get(digests.table)?;
+    if !digests.is_valid() {
         return Err(malformed("the digests don't match their ranges, or are too many"));
     }
     if !table.excluded.is_empty() {
@@ -37,7 +36,7 @@ fn differing_parts(applier: &mut RowApplier, Digests { table, runs, .. }: &Diges
     let (mut differing, mut number, was_doubted) = (Vec::new(), 0, applier.tables.drifts.is_doubted(table.id));
     let is_asked_again = applier.tables.recourse == Recourse::TwoWay && applier.tables.drifts.cause(table.id).is_none();
     let cause = if is_asked_again { DriftCause::FoundOnce } else { DriftCause::Found };
-    for run in runs {
+    for run in &digests.runs {
         let mut found = vec![RowsDigest::default(); run.parts.len()];
         let mut add = |key, hash| found[run.part_holding(&key)].add_row(hash);
         applier.target.scan(&table, &run.range, ScanMode::Hashes, &mut add)?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use redoferry_common::config::{OnDoubt, OnError};
 use redoferry_common::{
     ChunkPurpose, Commit, ControlEvent, Entry, Error, ErrorKind, Failure, Instant, LogPosition, Result, Shutdown,
-    TableDoubt,
+    TableDoubt, TableId,
 };
 
 use crate::apply_error::{ApplyError, ApplyResult};
@@ -16,7 +16,7 @@ use crate::options::CommitGate;
 use crate::rows::{RowWriter, WriteMode, retry_deferred};
 use crate::state::{ApplyState, DoubtedBy, DriftCause, ErrorQueue, Findings, ParkedTransaction, parked_fix};
 use crate::target::{ChangeTime, Checkpoint, LogLine, Target, malformed};
-use crate::{digests, snapshots};
+use crate::{digests, snapshots, surplus};
 
 /// Long enough to make the commit's cost small, and short enough for locks, receipts and a replay.
 const GROUP_TIME_MAX: Duration = Duration::from_secs(1);
@@ -74,7 +74,8 @@ struct Unit {
     first_entry: u64,
     commit: Option<Commit>,
     changes: u64,
-    is_repair: bool,
+    /// Where the rows were read, if the unit is a repair.
+    repair_as_of: Option<LogPosition>,
     disposition: Option<Disposition>,
 }
 
@@ -132,7 +133,7 @@ pub(crate) fn apply(
     let is_data_error = unit.commit.is_some() && error.is_data_error;
     // A deferred foreign key fails the commit and names no table, so any table in doubt may be the cause.
     let is_tied = failure.table.is_none() && state.tables.drifts.is_any_doubted();
-    let is_tolerated = unit.is_repair || is_data_error && (state.tables.mend.is_under_way() || is_tied);
+    let is_tolerated = unit.repair_as_of.is_some() || is_data_error && (state.tables.mend.is_under_way() || is_tied);
     let parks = is_data_error && state.tables.policy.on_error == OnError::Park;
     let disposition = match unit.disposition {
         None if is_tolerated => Some(Disposition::Ignore(Box::new(failure.clone()))),
@@ -143,6 +144,10 @@ pub(crate) fn apply(
         }
     };
     Ok(Outcome::Failed(Box::new(failure), disposition))
+}
+
+fn failed_during_resync(entry: u64) -> String {
+    format!("entry {entry} failed during a resync or a mend")
 }
 
 impl Group<'_> {
@@ -180,11 +185,16 @@ impl Group<'_> {
             false => Some(std::borrow::Cow::Borrowed(entry)),
         };
         let Some(entry) = kept.as_deref() else { return Ok(flow) };
+        let plain = (!self.writer.applier.target.takes_spelled_numbers()).then(|| entry.plain());
+        let entry = plain.as_deref().unwrap_or(entry);
         self.writer.applier.time = ChangeTime { log_position: LogPosition::ZERO, entry: self.unit.first_entry };
         self.writer.applier.is_single_row = matches!(entry, Entry::Chunk(chunk) if chunk.range.is_single);
         self.writer.applier.purpose = if let Entry::Chunk(chunk) = entry { Some(chunk.purpose) } else { None };
         match entry {
             Entry::Transaction(part) => self.apply_part(entry, part.commit)?,
+            Entry::Chunk(chunk) if self.unit.commit.is_some() && chunk.purpose == ChunkPurpose::Truncate => {
+                self.truncate_in_transaction(entry, chunk.table)?;
+            }
             _ if self.unit.commit.is_some() => return Err(malformed("a transaction lacks its last part").into()),
             _ if matches!(self.unit.disposition, Some(Disposition::Park(_))) => {
                 return Err(Error::needs_resync("only a transaction can be skipped").into());
@@ -192,8 +202,8 @@ impl Group<'_> {
             _ if entry.audience().is_some_and(|only| only != self.node) => {}
             Entry::Chunk(_) if self.unit.disposition.is_some() => {}
             Entry::Chunk(chunk) => {
-                (self.writer.applier.time.log_position, self.unit.is_repair) =
-                    (chunk.as_of, chunk.purpose == ChunkPurpose::Repair);
+                self.writer.applier.time.log_position = chunk.as_of;
+                self.unit.repair_as_of = (chunk.purpose == ChunkPurpose::Repair).then_some(chunk.as_of);
                 snapshots::apply_chunk(&mut self.writer, chunk, position.entry == self.unit.first_entry)?;
                 self.may_unblock_parked |= self.error_queue.touches(chunk.table);
                 self.advance_log_position(chunk.as_of);
@@ -224,12 +234,38 @@ impl Group<'_> {
             Some(Disposition::Ignore(_)) => {
                 applier.tables.mend.note_tolerated(number);
                 for run in part.changes().chunk_by(|a, b| a.table == b.table) {
-                    let cause = format!("entry {} failed during a resync or a mend", unit.first_entry);
-                    applier.tables.doubt(run[0].table, cause, DoubtedBy::Destination);
+                    applier.tables.doubt(run[0].table, failed_during_resync(unit.first_entry), DoubtedBy::Destination);
                 }
                 Ok(())
             }
             None => self.writer.write(part.changes()),
+        }
+    }
+
+    fn truncate_in_transaction(&mut self, entry: &Entry, table: TableId) -> ApplyResult {
+        let (first_entry, applier) = (self.unit.first_entry, &mut self.writer.applier);
+        match &mut self.unit.disposition {
+            None => {
+                self.writer.finish_transaction()?;
+                self.may_unblock_parked |= self.error_queue.touches(table);
+                // The rest of this transaction still counts.
+                snapshots::truncate(&mut self.writer.applier, table, first_entry - 1)
+            }
+            Some(Disposition::Park(parked)) if parked.skip.is_none() => {
+                let cause = format!("{}; it can't be parked, as it has a TRUNCATE", parked.failure.message);
+                let error = Error::failed(cause).fix("remove the cause; the stream goes on by itself");
+                let mut error = ApplyError::in_table(applier.tables.name_of(table), error);
+                error.is_data_error = true;
+                Err(error)
+            }
+            Some(Disposition::Park(skipped)) => {
+                applier.tables.note_skipped(table, first_entry);
+                Ok(skipped.add_part(applier.target, applier.tables, self.reached.position.entry, entry)?)
+            }
+            Some(Disposition::Ignore(_)) => {
+                applier.tables.doubt(table, failed_during_resync(first_entry), DoubtedBy::Destination);
+                Ok(())
+            }
         }
     }
 
@@ -328,6 +364,10 @@ impl Group<'_> {
                 applier.tables.drifts.suspect(digests.table, DriftCause::Gap)
             }
             ControlEvent::Digests(digests) => {
+                if let Some(as_of) = self.unit.repair_as_of {
+                    surplus::delete_surplus_rows(&mut self.writer, digests, as_of)?;
+                }
+                let applier = &mut self.writer.applier;
                 retry_deferred(applier)?;
                 self.findings.update(digests.answered_through, digests::compare(applier, digests)?);
             }

@@ -17,6 +17,7 @@ mod rows;
 mod snapshots;
 mod state;
 mod supervisor;
+mod surplus;
 pub mod target;
 mod worker;
 

@@ -147,7 +147,7 @@ pub(crate) fn apply_chunk(writer: &mut RowWriter, chunk: &Chunk, is_first_part: 
         ChunkPurpose::Repair => watermarks.is_none_or(|watermarks| !watermarks.will_load(&chunk.range)),
         ChunkPurpose::Truncate => true,
     };
-    if !is_due {
+    if !is_due || chunk.purpose == ChunkPurpose::Repair && chunk.range.is_empty() {
         return Ok(());
     }
     let is_replacing = watermarks.is_some_and(SnapshotWatermarks::is_replacing);
@@ -161,10 +161,7 @@ pub(crate) fn apply_chunk(writer: &mut RowWriter, chunk: &Chunk, is_first_part: 
     let (name, time) = (&table.schema.name, writer.applier.time);
     match chunk.purpose {
         ChunkPurpose::Truncate if chunk.changes.is_empty() && chunk.range == KeyRange::default() => {
-            let RowApplier { tables, target, .. } = &mut writer.applier;
-            tables.watermarks.edit(table.id).note_emptied(time.entry);
-            tables.forget_differences(table.id);
-            return tables.histories.delete_owned_rows(*target, &table).map_err(in_table(&table));
+            return truncate(&mut writer.applier, table.id, time.entry);
         }
         ChunkPurpose::Truncate => return Err(in_table(&table)(malformed("a TRUNCATE comes with rows or a range"))),
         ChunkPurpose::Load { .. } => {
@@ -189,6 +186,16 @@ pub(crate) fn apply_chunk(writer: &mut RowWriter, chunk: &Chunk, is_first_part: 
     }
     writer.applier.tables.watermarks.edit(table.id).add_chunk(chunk);
     Ok(())
+}
+
+/// Deletes the stream's rows. Changes that were parked up to `entry` no longer apply.
+pub(crate) fn truncate(applier: &mut RowApplier, table: TableId, entry: u64) -> ApplyResult {
+    let table = applier.table(table)?;
+    let RowApplier { tables, target, .. } = applier;
+    tables.deferred.forget(table.id, &KeyRange::default());
+    tables.watermarks.edit(table.id).note_emptied(entry);
+    tables.forget_differences(table.id);
+    tables.histories.delete_owned_rows(*target, &table).map_err(in_table(&table))
 }
 
 fn insert_rows(writer: &mut RowWriter, table: &Rc<Table>, chunk: &Chunk) -> ApplyResult {

@@ -168,7 +168,7 @@ impl Engine {
         };
         self.marks.note_read(&read);
         publisher.progress.note_pass(&read, began_at);
-        let has_news = local_apply::look_for_lost_handovers(&mut publisher, &mut self.store)?;
+        let mut has_news = local_apply::look_for_lost_handovers(&mut publisher, &mut self.store)?;
         if read.has_moved {
             show(self.outbox(), "redo", Severity::Warning, read.warning.as_ref())?;
             show(self.outbox(), "tables", Severity::Error, read.fault.as_ref())?;
@@ -176,13 +176,14 @@ impl Engine {
             publisher.progress.scn = published;
             let mut context = Context { source: &mut *self.source, store: &mut self.store, published };
             publish_events(&mut publisher, &mut self.open, &mut context)?;
-            if read.is_current {
-                publisher.write_heartbeats(began, read.through, &mut self.store)?;
-            }
         } else if began_at.abs_diff(publisher.progress.saved_at_unix_seconds) >= Progress::IDLE_SAVE_SECONDS {
             // This lets `redoferry status` tell an idle capture from one that hangs.
             publisher.progress.saved_at_unix_seconds = began_at;
             self.store.commit_state(PROGRESS_STATE, &publisher.progress)?;
+        }
+        // A load must also end at a source whose log stands still.
+        if read.is_current {
+            has_news |= publisher.write_heartbeats(began, read.through, &mut self.store)?;
         }
         let published = publisher.progress.scn;
         match read.has_moved || has_news {

@@ -81,7 +81,7 @@ impl StreamWriter {
 
     /// Whether the transaction that is being written has any change or doubt.
     pub(crate) fn has_changes(&self) -> bool {
-        !self.part.is_empty() || !self.doubts.is_empty()
+        self.is_midway || !self.part.is_empty() || !self.doubts.is_empty()
     }
 
     pub(crate) fn end_transaction(&mut self, store: &mut Store) -> Result<()> {
@@ -98,7 +98,7 @@ impl StreamWriter {
         self.add(Entry::Transaction(Transaction { commit, continues: false, changes, doubts }), store)
     }
 
-    fn end_part(&mut self, continues: bool, store: &mut Store) -> Result<()> {
+    pub(crate) fn end_part(&mut self, continues: bool, store: &mut Store) -> Result<()> {
         self.part_weight = 0;
         let (changes, doubts) = (self.part.drain(..).collect(), std::mem::take(&mut self.doubts));
         self.add(Entry::Transaction(Transaction { commit: self.commit, continues, changes, doubts }), store)

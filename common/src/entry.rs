@@ -1,10 +1,11 @@
 //! The entries of a stream.
 
+use std::borrow::Cow;
 use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cell, Key, KeyRange, RowsDigest, TableId, TableSchema, Timestamp};
+use crate::{Cell, Key, KeyRange, RowsDigest, TableId, TableSchema, Timestamp, Value};
 
 /// The size of the pieces in which a large LOB is read and sent.
 pub const LOB_PIECE_BYTES: usize = 256 << 10;
@@ -147,9 +148,10 @@ impl TableDoubt {
 pub enum ChunkPurpose {
     /// Replaces a range for the [`ControlEvent::LoadBegins`] of this id, and moves the table's load frontier to its end.
     Load { id: u64 },
-    /// Replaces a range that was found to differ.
+    /// Replaces a range that was found to differ. If the range is empty and [`Digests`] follow as its next part, the
+    /// destination may delete the rows that they show to be surplus.
     Repair,
-    /// Empties the table.
+    /// Empties the table. It may lie between two parts of a transaction.
     Truncate,
 }
 
@@ -188,11 +190,20 @@ impl Digests {
     /// The most parts in all runs together. This limits the size of a [`crate::DigestResult`], and so of a receipt.
     pub const PARTS_MAX: usize = 256;
 
+    /// A destination looks for surplus rows only in parts of at most this many rows.
+    pub const PRUNED_ROWS_MAX: u64 = 256;
+
     /// A digest that no table can match, which tells the destination that the stream lacks changes to the table.
     pub fn gap(table: TableId, audience: &str) -> Self {
         let parts = vec![RowsDigest { count: u64::MAX, sum: 0 }];
         let runs = vec![DigestRun { range: KeyRange::default(), splits: Vec::new(), parts }];
         Self { table, audience: audience.to_owned(), answered_through: 0, runs }
+    }
+
+    /// Whether the digests match their ranges, and are not too many.
+    pub fn is_valid(&self) -> bool {
+        self.runs.iter().all(|run| run.parts.len() == run.splits.len() + 1)
+            && self.runs.iter().map(|run| run.parts.len()).sum::<usize>() <= Self::PARTS_MAX
     }
 
     pub fn is_gap(&self) -> bool {
@@ -312,6 +323,29 @@ impl Entry {
             Self::Chunk(chunk) => &chunk.changes,
             Self::ControlEvent(_) => &[],
         }
+    }
+
+    /// The entry with only [plain](Value::plain) values.
+    pub fn plain(&self) -> Cow<'_, Self> {
+        let is_spelled = |cell: &Cell| matches!(cell.value, Value::Spelled(_));
+        let unspell = |cell: &mut Cell| cell.value = cell.value.plain().into_owned();
+        let has_spelled = |change: &Change| change.key.iter().chain(&change.set).any(is_spelled);
+        if !matches!(self, Self::ControlEvent(_)) && !self.changes().iter().any(has_spelled) {
+            return Cow::Borrowed(self);
+        }
+        let mut entry = self.clone();
+        let changes = match &mut entry {
+            Self::Transaction(transaction) => &mut transaction.changes[..],
+            Self::Chunk(chunk) => &mut chunk.changes[..],
+            Self::ControlEvent(event) => {
+                if let ControlEvent::DefaultFilled { set, .. } = &mut **event {
+                    set.iter_mut().for_each(unspell);
+                }
+                &mut []
+            }
+        };
+        changes.iter_mut().flat_map(|change| change.key.iter_mut().chain(&mut change.set)).for_each(unspell);
+        Cow::Owned(entry)
     }
 
     pub fn doubts(&self) -> &[TableDoubt] {

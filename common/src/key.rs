@@ -14,7 +14,8 @@ pub struct Key(pub Vec<Value>);
 impl Key {
     /// Picks the key out of cells. A column that the cells lack is NULL.
     pub fn of(columns: &[u16], cells: &[Cell]) -> Self {
-        Self(columns.iter().map(|column| Cell::find(cells, *column).cloned().unwrap_or(Value::Null)).collect())
+        let value = |column: &u16| Cell::find(cells, *column).map_or(Value::Null, |value| value.plain().into_owned());
+        Self(columns.iter().map(value).collect())
     }
 }
 
@@ -78,6 +79,10 @@ impl KeyRange {
         Self { after: None, through: Some(key), is_single: true }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.after.is_some() && self.after == self.through
+    }
+
     pub fn contains(&self, key: &Key) -> bool {
         self.after.as_ref().is_none_or(|after| key > after)
             && self.through.as_ref().is_none_or(|through| if self.is_single { key == through } else { key <= through })
@@ -110,7 +115,7 @@ impl RowHasher {
     pub fn add(&mut self, value: &Value) {
         self.end_value();
         self.hasher.update(&[u8::from(value.content().is_some())]);
-        self.extend(value);
+        self.extend(&value.plain());
     }
 
     /// Adds a further piece to the last value.
@@ -138,7 +143,7 @@ impl RowHasher {
 }
 
 /// A count and a sum of row hashes, so that the order of reading doesn't matter and duplicate rows do.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct RowsDigest {
     pub count: u64,
     pub(crate) sum: u64,
@@ -149,6 +154,12 @@ impl RowsDigest {
     pub fn add_row(&mut self, hash: u64) {
         self.count += 1;
         self.sum = self.sum.wrapping_add(hash);
+    }
+
+    /// What is left of this digest without the rows of `other`. `None` unless it has more rows.
+    pub fn beyond(self, other: Self) -> Option<Self> {
+        let count = self.count.checked_sub(other.count).filter(|count| *count > 0)?;
+        Some(Self { count, sum: self.sum.wrapping_sub(other.sum) })
     }
 
     pub fn remove_row(&mut self, hash: u64) {

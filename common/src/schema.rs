@@ -21,7 +21,7 @@ impl Display for TableId {
 pub type RowFilter = Vec<(u16, Vec<Value>)>;
 
 pub fn admits(filter: &RowFilter, row: &[Cell]) -> bool {
-    filter.iter().all(|(id, allowed)| Cell::find(row, *id).is_some_and(|value| allowed.contains(value)))
+    filter.iter().all(|(id, allowed)| Cell::find(row, *id).is_some_and(|value| allowed.contains(&value.plain())))
 }
 
 /// Whether `wide` admits every row that `narrow` does. Filters may be as a policy writes them, or typed.
@@ -93,7 +93,7 @@ pub struct ColumnType {
     pub size: Option<u32>,
     /// Digits behind the point: of a NUMBER, or of the seconds of an INTERVAL DAY TO SECOND. On text it marks a rowid.
     pub scale: Option<i32>,
-    /// Whether `size` counts characters, not bytes.
+    /// Whether `size` counts characters, not bytes. On a type that is not text it marks one of PostgreSQL's.
     pub in_characters: bool,
 }
 
@@ -136,6 +136,11 @@ impl ColumnType {
 
     pub fn is_rowid(&self) -> bool {
         matches!(*self, Self::ROWID | Self::UROWID)
+    }
+
+    /// Whether an empty value may stand for one that follows, as Oracle logs a LOB empty before it is filled.
+    pub fn is_filled_later(&self) -> bool {
+        self.kind.is_large() && !self.in_characters
     }
 
     /// Whether values are filled with blanks to the column's size.

@@ -178,9 +178,11 @@ fn dropping_a_hundredth_of_the_rows_costs_under_three_hundredths_of_a_reload() {
 
 #[test]
 #[ignore = "needs Oracle or the lab"]
-fn dropping_rows_that_are_scattered_over_all_keys_costs_less_than_a_reload() {
-    let share = cost_of_dropping("MOD(LEVEL * 37, 100)");
-    assert!(share < 1.0, "{share}");
+fn dropping_rows_that_are_scattered_over_all_keys_costs_under_three_hundredths_too() {
+    // This spreads 1,000 rows unevenly, so that some parts have none and some have many.
+    let share =
+        cost_of_dropping("TRUNC(MOD(LEVEL * 7 + 50 * LEVEL * LEVEL + 10 * LEVEL * LEVEL * LEVEL, 100000) / 1000)");
+    assert!(share < 0.03, "{share}");
 }
 
 fn with_partitions(policy: &str) -> Rig {

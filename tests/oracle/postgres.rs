@@ -57,8 +57,8 @@ fn lab_every_type_goes_to_postgres_and_back() {
     rig.source.commit(&[&insert(3, 1), &insert(4, 3)]);
     rig.wait();
     rig.hq.run(&["verify"]).says(&["4 rows compared, no differences"]);
-    // On the way back, `verify` wrongly finds a difference in this table, so only the rows themselves are compared.
     back.hq.run(&["wait"]).succeeds();
+    back.hq.run(&["verify"]).says(&["4 rows compared, no differences"]);
     for column in &one_way {
         [&mut rig.source, &mut rig.target]
             .into_iter()

@@ -119,3 +119,42 @@ fn a_new_table_waits_alone_and_the_script_breaks_no_update() {
     servers.source.run("UPDATE n SET id = 3; ALTER TABLE t DROP CONSTRAINT t_pkey; UPDATE t SET name = 'keyless'");
     servers.assert_equal_after_wait(&["n", "t"]);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_renamed_enum_label_and_a_wider_composite_type_are_resynced() {
+    let servers = running(
+        "CREATE TYPE mood AS ENUM ('sad'); CREATE TYPE pair AS (a integer);
+         CREATE TABLE t (id integer PRIMARY KEY, moods mood[], both_ pair); INSERT INTO t VALUES (1, '{sad}', ROW(1))",
+        EVERY_TABLE,
+    );
+    servers.source.run("ALTER TYPE mood ADD VALUE 'glad'");
+    servers.wait();
+    assert_eq!(servers.sync_log("DOUBTED"), "");
+    for statement in ["ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'", "ALTER TYPE pair ADD ATTRIBUTE b text"] {
+        servers.source.run(statement);
+        servers.assert_equal_after_wait(&["t"]);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_truncate_is_applied_or_held_together_with_its_transaction() {
+    for on_error in ["hold", "park"] {
+        let tables = format!("{PLAIN}; CREATE TABLE u (id integer PRIMARY KEY)");
+        let servers = running(&tables, &format!("on_error = '{on_error}'\n{EVERY_TABLE}"));
+        servers.target.run("ALTER TABLE t ADD CHECK (id < 9)");
+        servers
+            .source
+            .run("INSERT INTO u VALUES (1); INSERT INTO t VALUES (3); TRUNCATE t; INSERT INTO t VALUES (3), (9)");
+        servers.pair.hq.await_status(1, &["HELD", "t_id_check"]);
+        assert_eq!(["t", "u"].map(|table| servers.target.content(table).unwrap()), ["(1,a) (2,b)", ""]);
+        servers.target.run("ALTER TABLE t DROP CONSTRAINT t_id_check");
+        servers.assert_equal_after_wait(&["t", "u"]);
+
+        servers.target.run("INSERT INTO u VALUES (2)");
+        servers.source.run("TRUNCATE t; INSERT INTO u VALUES (2)");
+        servers.pair.hq.type_fix(&servers.pair.hq.await_status(1, &["HELD"]), "errors skip");
+        servers.assert_equal_after_wait(&["t", "u"]);
+    }
+}

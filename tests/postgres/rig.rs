@@ -6,8 +6,9 @@ pub(super) use crate::support::*;
 pub(super) const PLAIN: &str =
     "CREATE TABLE t (id integer PRIMARY KEY, name text); INSERT INTO t VALUES (1, 'a'), (2, 'b')";
 
+/// The servers write no WAL by themselves, so nothing can rely on that.
 pub(super) fn prepared(tables: &str, policy: &str) -> Servers {
-    let servers = Servers::new("fsync = off", policy);
+    let servers = Servers::new("fsync = off\nautovacuum = off\ncheckpoint_timeout = 1d", policy);
     servers.source.run(tables);
     servers
 }

@@ -3,11 +3,14 @@
 use super::rig::*;
 
 /// A type and two awkward values.
-const TYPES: [[&str; 3]; 30] = [
+const TYPES: [[&str; 3]; 33] = [
     ["boolean", "t", "f"],
     ["smallint", "-32768", "0"],
     ["bigint", "9223372036854775807", "-1"],
     ["numeric", "NaN", "-123456789012345678901234567890.0000000001"],
+    ["numeric", "1.50", "0.33333333333333333333000"],
+    ["numeric", "0.0", "0.00"],
+    ["real", "-0", "0"],
     ["numeric(7,2)", "1.50", "-0.01"],
     ["real", "3.4028235e38", "-Infinity"],
     ["double precision", "0.30000000000000004", "NaN"],
@@ -67,14 +70,14 @@ fn every_type_arrives_exact_by_load_and_by_log_with_a_key_and_without() {
 #[ignore = "needs PostgreSQL"]
 fn own_types_reach_sqlite_by_the_map() {
     let mut servers = prepared(
-        "CREATE TABLE t (id uuid PRIMARY KEY, ok boolean, doc jsonb, tags text[], at timestamptz)",
+        "CREATE TABLE t (id uuid PRIMARY KEY, ok boolean, doc jsonb, tags text[], at timestamptz, n numeric)",
         EVERY_TABLE,
     );
     servers.pair.ship.set_machine(TO_SQLITE);
     servers.source.prepare_for(&servers.pair.hq);
     servers.pair.start();
-    servers.source.run("INSERT INTO t VALUES (md5('')::uuid, true, '{\"a\":1}', '{x,y}', '2026-01-01 01:00+01')");
-    let row = "d41d8cd9-8f00-b204-e980-0998ecf8427e 1 {\"a\": 1} {x,y} 2026-01-01T00:00:00";
+    servers.source.run("INSERT INTO t VALUES (md5('')::uuid, true, '{\"a\":1}', '{x,y}', '2026-01-01 01:00+01', 2.00)");
+    let row = "d41d8cd9-8f00-b204-e980-0998ecf8427e 1 {\"a\": 1} {x,y} 2026-01-01T00:00:00 2";
     servers.pair.ship.await_rows("SELECT * FROM \"PUBLIC.T\"", &[row]);
     servers.pair.hq.run(&["verify"]).says(&["no differences"]);
 }
@@ -91,11 +94,12 @@ fn keys_of_any_type_and_collation_are_cut_into_ranges_and_repaired() {
         table("words", "text COLLATE \"en-x-icu\"", "translate(md5(i::text), 'abc', 'AbÉ')"),
         table("uuids", "uuid", "md5(i::text)::uuid"),
         table("hosts", "inet", "'10.0.0.0'::inet + i"),
+        table("prices", "numeric", "i * 0.50"),
         table("days", "date", "'0003-01-01'::date - i"),
     ];
-    let (servers, names) = (running(&tables.concat(), EVERY_TABLE), ["words", "uuids", "hosts", "days"]);
+    let (servers, names) = (running(&tables.concat(), EVERY_TABLE), ["words", "uuids", "hosts", "prices", "days"]);
     names.iter().for_each(|name| servers.target.run(&format!("DELETE FROM {name} WHERE n = 777")));
-    servers.pair.hq.run(&["verify", "--repair"]).says(&["4 repaired"]);
+    servers.pair.hq.run(&["verify", "--repair"]).says(&["5 repaired"]);
     servers.assert_equal_after_wait(&names);
 }
 

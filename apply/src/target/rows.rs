@@ -26,6 +26,11 @@ pub trait RowChanges {
         Ok(Support::Declined)
     }
 
+    /// Whether the target takes a [`Value::Spelled`]. Any other gets only plain values.
+    fn takes_spelled_numbers(&self) -> bool {
+        false
+    }
+
     /// Applies updates to different rows as if by one statement, so that the rows may swap keys or unique values.
     fn update_at_once(&mut self, table: &Table, updates: &[&Change]) -> Result<(), RowError>;
 

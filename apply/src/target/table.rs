@@ -92,7 +92,7 @@ impl Table {
     }
 
     pub(crate) fn key_after(&self, change: &Change) -> Key {
-        Key(self.schema.key.iter().map(|id| cell_after(change, *id).value).collect())
+        Key(self.schema.key.iter().map(|id| cell_after(change, *id).value.plain().into_owned()).collect())
     }
 
     pub(crate) fn key_cells(&self, key: &Key) -> Vec<Cell> {
@@ -153,7 +153,7 @@ impl Table {
     /// Refuses a change that would leave its row outside the stream's own, unless it is a handover.
     pub(crate) fn check_owner(&self, change: &Change) -> Result<()> {
         let is_foreign = |(id, allowed): &&(u16, Vec<Value>)| match Cell::find(&change.set, *id) {
-            Some(value) => !allowed.contains(value),
+            Some(value) => !allowed.contains(&value.plain()),
             None => change.op == Op::Insert,
         };
         let foreign = self.owned_rows.iter().find(is_foreign).filter(|_| !self.is_handover(change));

@@ -32,6 +32,8 @@ impl JoinedColumn {
             Form::Padded { length: Some(_) } if self.stream_type.is_padded() => Some(self.repadded(text)),
             _ if kind.is_text() => None,
             Form::Boolean => Some(Value::integer((text == "t").into())),
+            Form::Numeric { scale: None } if let Some(spelled) = Value::spelled(text) => Some(spelled),
+            Form::Real | Form::Double if text == "-0" && self.form.is_native_for(kind) => Value::spelled(text),
             Form::Real if kind == DataType::BinaryDouble => Value::parse(DataType::BinaryFloat, text),
             Form::Bytes => text.strip_prefix("\\x").and_then(|hex| Value::parse(kind, hex)),
             Form::Date | Form::Timestamp { .. } => values::read_timestamp(text).map(|time| match kind {
@@ -63,6 +65,7 @@ impl JoinedColumn {
 
     /// Adds the server's text for a value that is not NULL. Refuses a value that the column would alter.
     pub(crate) fn write(&self, out: &mut String, value: &Value) -> Result<()> {
+        let (given, value) = (value, &*value.plain());
         if !self.keeps(value) {
             let (name, type_name) = (&self.name, &self.at_server.type_name);
             return Err(match value {
@@ -74,6 +77,9 @@ impl JoinedColumn {
             });
         }
         match (value, self.form) {
+            (_, Form::Numeric { .. } | Form::Real | Form::Double) if let Value::Spelled(text) = given => {
+                out.push_str(text)
+            }
             (Value::Text(text), _) => out.push_str(text),
             (Value::Timestamp(time), Form::Date | Form::Timestamp { .. }) => values::write_timestamp(out, *time),
             (Value::Zoned(zoned), Form::Timestamp { .. }) => values::write_timestamp(out, zoned.local),

@@ -143,7 +143,7 @@ pub(crate) fn stream_type(column: &CatalogColumn, may_be_large: bool) -> ColumnT
         (Form::Double, _) => plain(DataType::BinaryDouble, None, None),
         (Form::Text { length_max: Some(length @ ..=4000) }, _) => marked(DataType::Varchar, Some(length), None),
         (Form::Padded { length: length @ (None | Some(..=2000)) }, _) => marked(DataType::Char, length, None),
-        (Form::Bytes, _) if may_be_large => plain(DataType::Blob, None, None),
+        (Form::Bytes, _) if may_be_large => marked(DataType::Blob, None, None),
         (Form::Bytes, _) => plain(DataType::Raw, Some(2000), None),
         (Form::Date, _) => marked(DataType::Date, None, None),
         (Form::Timestamp { digits, is_utc: false }, _) => plain(DataType::Timestamp, Some(digits), None),
@@ -152,7 +152,7 @@ pub(crate) fn stream_type(column: &CatalogColumn, may_be_large: bool) -> ColumnT
         (Form::Interval, _) if fields == Some(DAY_TO_SECOND) => {
             plain(DataType::DayToSecond, Some(9), Some((column.modifier & 0xffff).min(6)))
         }
-        (_, JSON | JSONB | XML) if may_be_large => plain(DataType::Clob, None, id),
+        (_, JSON | JSONB | XML) if may_be_large => marked(DataType::Clob, None, id),
         (_, UUID) => marked(DataType::Varchar, Some(36), id),
         _ => marked(DataType::Varchar, Some(4000), id),
     }

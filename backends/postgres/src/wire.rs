@@ -55,9 +55,9 @@ impl Wire {
             socket.set_nodelay(true)?;
             socket.set_read_timeout(Some(patience))?;
             socket.set_write_timeout(Some(login.call_timeout))?;
-            socket.try_clone()
+            if is_for_log { Socket::gathering(socket.try_clone()?) } else { socket.try_clone().map(Socket::plain) }
         };
-        let plain = Socket::new(prepare().map_err(lost)?, is_for_log);
+        let plain = prepare().map_err(lost)?;
         let channel: Box<dyn Channel> = match &login.tls {
             Tls::Off => Box::new(plain),
             Tls::Verified { authority } => Box::new(start_tls(plain, &login.host, authority.as_deref())?),

@@ -3,11 +3,11 @@
 use redoferry_common::config::Operations;
 use redoferry_common::{Cell, Change, Commit, ControlEvent, Error, ErrorKind, Key, Op, Result, TableId};
 
-use super::doubts;
 use super::handover::LeftRow;
 use super::key_updates::KeyUpdates;
 use super::reselect::{self, Reselect};
 use super::stream::{Context, Stream};
+use super::{doubts, schema_changes};
 use crate::source::{RowAction, RowChange, RowOp, doubt_unless_transient, overlaid};
 use crate::sync::send_rows;
 
@@ -91,9 +91,31 @@ pub(super) fn roll_back(stream: &mut Stream, tables: &[TableId], context: &mut C
     Ok(())
 }
 
+/// Empties tables in the middle of a transaction.
+pub(super) fn truncate(stream: &mut Stream, tables: &[TableId], context: &mut Context) -> Result<()> {
+    let is_emptied = |table| stream.views.get(table).is_some_and(|view| view.operations.delete);
+    if tables.iter().any(is_emptied) {
+        write_held_changes(stream, context)?;
+        stream.writer.end_part(true, context.store)?;
+    }
+    let position = stream.writer.commit.position;
+    tables.iter().try_for_each(|table| schema_changes::truncate(stream, *table, position, context.store))
+}
+
 pub(super) fn commit(stream: &mut Stream, tables: &[TableId], context: &mut Context) -> Result<()> {
     let commit = stream.writer.commit;
     stream.sync.note_commit(tables, commit.position);
+    write_held_changes(stream, context)?;
+    if stream.writer.has_changes() || is_logged(stream, tables, |operations| operations.commit) {
+        stream.writer.end_transaction(context.store)?;
+    }
+    pass_on_taken_rows(stream, commit, context)?;
+    stream.writer.write_doubts(context.store)
+}
+
+/// Writes what had to wait for the transaction's other changes: re-selected values, and rows that left the filter.
+fn write_held_changes(stream: &mut Stream, context: &mut Context) -> Result<()> {
+    let commit = stream.writer.commit;
     if !stream.reselects.is_empty() {
         let send = &mut |change| stream.writer.add_change(change, context.store);
         let failures = stream.reselects.run(&mut *context.source.snapshot(commit.position)?, &stream.views, send);
@@ -103,12 +125,7 @@ pub(super) fn commit(stream: &mut Stream, tables: &[TableId], context: &mut Cont
     }
     stream.key_updates = KeyUpdates::default();
     stream.inserted_keys.end_transaction();
-    hand_over(stream, commit, context)?;
-    if stream.writer.has_changes() || is_logged(stream, tables, |operations| operations.commit) {
-        stream.writer.end_transaction(context.store)?;
-    }
-    pass_on_taken_rows(stream, commit, context)?;
-    stream.writer.write_doubts(context.store)
+    hand_over(stream, commit, context)
 }
 
 /// Writes the transaction's last changes: each row that has left the filter, as the transaction leaves it.

@@ -29,6 +29,9 @@ pub(crate) fn publish_events(
                     .for_each(|stream| (stream.writer.commit, stream.handovers.author) = (commit, author));
             }
             Event::Changes(changes) => changes.into_iter().try_for_each(|it| publish_change(streams, it, context))?,
+            Event::Truncate(tables) => {
+                streams.iter_mut().try_for_each(|stream| changes::truncate(stream, &tables, context))?;
+            }
             Event::Commit { tables, schema_changes } => {
                 streams.iter_mut().try_for_each(|stream| changes::commit(stream, &tables, context))?;
                 schema_changes::publish_all(streams, &schema_changes, open.unwrap_or_default().position, context)?;

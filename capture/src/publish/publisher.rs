@@ -72,8 +72,17 @@ impl Publisher {
     }
 
     /// To follow a pass that read all the log there was when it `began`, and published it up to `through`.
-    pub(crate) fn write_heartbeats(&mut self, began: Instant, through: LogPosition, store: &mut Store) -> Result<()> {
-        self.each(|stream| stream.sync.take_heartbeat(began, through).map_or(Ok(()), |it| stream.writer.add(it, store)))
+    ///
+    /// Returns whether any was due.
+    pub(crate) fn write_heartbeats(&mut self, began: Instant, through: LogPosition, store: &mut Store) -> Result<bool> {
+        let mut was_any_due = false;
+        for stream in &mut self.streams {
+            if let Some(heartbeat) = stream.sync.take_heartbeat(began, through) {
+                stream.writer.add(heartbeat, store)?;
+                was_any_due = true;
+            }
+        }
+        Ok(was_any_due)
     }
 
     /// Whether a table waits for the log, either to go live or to be whole after its load.

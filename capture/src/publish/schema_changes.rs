@@ -113,13 +113,14 @@ pub(super) fn refuse_revealing_rename(
     .fix("give the new name a [[table]] with the same `rows` and `exclude_columns`, here and at the destinations"))
 }
 
-fn truncate(stream: &mut Stream, table: TableId, as_of: LogPosition, store: &mut Store) -> Result<()> {
+/// The chunk is part of the transaction that is being written, if there is one.
+pub(super) fn truncate(stream: &mut Stream, table: TableId, as_of: LogPosition, store: &mut Store) -> Result<()> {
     let Some(view) = stream.views.get(&table) else { return Ok(()) };
     stream.handovers.note_emptied(view);
     // A destination forgets its doubts of a table that is emptied.
     stream.doubted_in_pass.remove(&table);
     if view.operations.delete {
-        let (range, audience, continues, changes) = Default::default();
+        let ((range, audience, changes), continues) = (Default::default(), stream.writer.is_midway);
         let chunk = Chunk { table, purpose: ChunkPurpose::Truncate, as_of, range, audience, continues, changes };
         stream.writer.add(Entry::Chunk(Box::new(chunk)), store)?;
         let entry = stream.writer.newest_entry();

@@ -13,6 +13,8 @@ pub enum Event {
     },
     /// The transaction's next changes. A large transaction comes in many parts, so that nobody holds it whole.
     Changes(Vec<RowChange>),
+    /// The transaction empties these tables, in this order, and goes on.
+    Truncate(Vec<TableId>),
     Commit {
         /// Every table that the transaction wrote to, even if it undid that again.
         tables: Vec<TableId>,

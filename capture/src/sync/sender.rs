@@ -234,6 +234,21 @@ impl<'a> SnapshotSender<'a> {
         Ok(Sent { rows, weight, rest })
     }
 
+    /// Lets the destination delete the rows that these digests show to be surplus. They must be the next entry.
+    pub(super) fn allow_pruning(&mut self, view: &TableView, runs: &[DigestRun], audience: &str) -> Result<()> {
+        let Some(key) = runs.iter().flat_map(|run| &run.splits).next() else { return Ok(()) };
+        self.has_sent_rows = true;
+        self.write(Entry::Chunk(Box::new(Chunk {
+            table: view.table,
+            purpose: ChunkPurpose::Repair,
+            as_of: self.reader.position(),
+            range: KeyRange::new(Some(key.clone()), Some(key.clone())),
+            audience: Some(audience.to_owned()),
+            continues: true,
+            changes: Vec::new(),
+        })))
+    }
+
     /// Digests the start of `range` in up to `parts_max` parts, and gives the range that remains.
     ///
     /// With no `rows_per_part`, all of the range is one part.

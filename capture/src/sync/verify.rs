@@ -251,6 +251,12 @@ impl Verifier {
         Ok(skipped)
     }
 
+    fn repairs(&self, table: TableId, delivery: &Delivery) -> bool {
+        let is_kept =
+            self.kept.contains(&table) || delivery.receipt.report.tables(TableList::Kept).any(|it| it == table);
+        self.summary.repair && (self.summary.purpose == Purpose::Asked || !is_kept)
+    }
+
     /// Returns the tables that had an answer.
     fn take_answers(
         &mut self,
@@ -264,9 +270,7 @@ impl Verifier {
             self.unanswered.pop_front_if(|asked| asked.entry <= subscribers.answered_entry(delivery))
         {
             answered.insert(asked.table);
-            let is_kept =
-                self.kept.contains(&asked.table) || report.tables(TableList::Kept).any(|it| it == asked.table);
-            let repairs = self.summary.repair && (self.summary.purpose == Purpose::Asked || !is_kept);
+            let repairs = self.repairs(asked.table, delivery);
             match report.findings.iter().find(|finding| finding.entry == asked.entry) {
                 Some(DigestResult { obstacle: Some(obstacle), .. }) => {
                     self.skip_table(asked.table, obstacle);
@@ -370,8 +374,18 @@ impl Verifier {
                 if !ranges.is_empty() {
                     self.tasks.push_front((view.table, Task::Compare { ranges, granularity }));
                 }
+                // The answer names the first entry of those that are applied together.
+                let entry = sender.writer.next_entry();
+                let is_close = !granularity.is_first && granularity.rows_per_part <= Digests::PRUNED_ROWS_MAX;
+                if is_close
+                    && self.summary.purpose == Purpose::Resync
+                    && self.repairs(view.table, delivery)
+                    && !subscribers.routing.is_shared_with(&delivery.destination, view)
+                {
+                    sender.allow_pruning(view, &runs, &delivery.destination)?;
+                }
                 let question = Question::Compared { parts, granularity };
-                sender.write(self.ask(sender.writer.next_entry(), view.table, runs, question))
+                sender.write(self.ask(entry, view.table, runs, question))
             }
             Task::Repair { mut unsent, bad_ranges, attempt } => {
                 let is_unasked = matches!(self.summary.purpose, Purpose::Resync | Purpose::Background);
@@ -413,7 +427,7 @@ impl Verifier {
         }
     }
 
-    /// Notes a question, and returns its digests, which must be written as `entry`.
+    /// Notes a question, and returns its digests, which must be written as or right after `entry`.
     fn ask(&mut self, entry: u64, table: TableId, runs: Vec<DigestRun>, question: Question) -> ControlEvent {
         let answered_through = self.unanswered.front().map_or(entry, |oldest| oldest.entry) - 1;
         self.unanswered.push_back(SentDigests { entry, table, question });

@@ -5,6 +5,7 @@ mod interval;
 mod number;
 mod timestamp;
 
+use std::borrow::Cow;
 use std::fmt::{self, Display};
 
 use compact_str::CompactString;
@@ -15,7 +16,7 @@ pub use timestamp::{Timestamp, Zoned};
 
 const NANOS_PER_SECOND: u32 = 1_000_000_000;
 
-/// Every value has one representation, so `==` and hashing mean "the same value".
+/// Every [plain](Self::plain) value has one representation, so `==` and hashing mean "the same value".
 ///
 /// An empty `Text` or `Bytes` is an empty LOB, which is not NULL. A column that redo did not mention has no value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -42,6 +43,8 @@ pub enum Value {
         seconds: i64,
         nanos: i32,
     },
+    /// A number with what PostgreSQL keeps and Oracle does not: zeros at the end of a decimal, or the sign of `-0`.
+    Spelled(Box<str>),
 }
 
 impl Serialize for Value {
@@ -102,12 +105,26 @@ impl Value {
         }
     }
 
+    /// The value without its spelling. Keys, filters and digests go by this, so that they mean the same everywhere.
+    pub fn plain(&self) -> Cow<'_, Self> {
+        match self {
+            Self::Spelled(text) => number::unspelled(text).map_or(Cow::Borrowed(self), Cow::Owned),
+            _ => Cow::Borrowed(self),
+        }
+    }
+
+    /// `None` if the plain value loses nothing of this text.
+    pub fn spelled(text: &str) -> Option<Self> {
+        number::unspelled(text).map(|_| Self::Spelled(text.into()))
+    }
+
     /// Whether the value's parts are in range, and the value is in its one representation.
     pub fn is_valid(&self) -> bool {
         match self {
             Self::Null | Self::Float(_) | Self::Text(_) | Self::Bytes(_) => true,
             Self::Number { digits, scale } => *scale == 0 || digits % 10 != 0,
             Self::WideNumber(text) => number::parse(text).as_ref() == Some(self),
+            Self::Spelled(text) => number::unspelled(text).is_some(),
             Self::Timestamp(timestamp) => timestamp.nanos < NANOS_PER_SECOND,
             Self::Zoned(zoned) => {
                 zoned.local.nanos < NANOS_PER_SECOND && Zoned::in_zone(zoned.local, &zoned.zone).as_ref() == Some(zoned)
@@ -160,7 +177,7 @@ impl Value {
     /// Bytes held outside the value itself, for keeping batches within their limits.
     pub fn heap_bytes(&self) -> usize {
         match self {
-            Self::WideNumber(text) => text.len(),
+            Self::WideNumber(text) | Self::Spelled(text) => text.len(),
             Self::Zoned(zoned) => size_of::<Zoned>() + zoned.zone.len(),
             other => other.content().map_or(0, <[u8]>::len),
         }
@@ -173,7 +190,7 @@ impl Display for Value {
         match self {
             Self::Null => out.write_str("NULL"),
             Self::Number { digits, scale } => number::write(out, *digits, *scale),
-            Self::WideNumber(text) => out.write_str(text),
+            Self::WideNumber(text) | Self::Spelled(text) => out.write_str(text),
             Self::Float(bits) => write!(out, "{:?}", f64::from_bits(*bits)),
             Self::Text(text) => out.write_str(text),
             Self::Bytes(bytes) => out.write_str(&hex::encode_upper(bytes)),
@@ -283,6 +300,17 @@ mod tests {
             assert_eq!(value.to_string(), canonical);
             assert_eq!(Value::parse(kind, canonical), Some(value));
         }
+    }
+
+    #[test]
+    fn only_zeros_behind_a_point_and_the_sign_of_zero_are_spelled() {
+        let plain = |text| Value::spelled(text).map(|value| value.plain().into_owned());
+        assert_eq!(plain("-1.50"), Some(Value::scaled(-15, 1)));
+        assert_eq!(plain("10.00"), Some(Value::integer(10)));
+        assert_eq!(plain("-0"), Some(Value::float(0.0)));
+        ["10", "1.5", "1.0e10", " 1.0", "NaN", "1.0'0"]
+            .into_iter()
+            .for_each(|text| assert_eq!(plain(text), None, "{text}"));
     }
 
     #[test]

@@ -16,6 +16,16 @@ pub(super) fn parse(text: &str) -> Option<Value> {
     parse_short(negative, unsigned.as_bytes()).or_else(|| parse_any(negative, unsigned))
 }
 
+/// The plain value of a [`Value::Spelled`], or `None` if this is no such text.
+pub(super) fn unspelled(text: &str) -> Option<Value> {
+    let is_decimal = || text.bytes().all(|byte| matches!(byte, b'-' | b'.' | b'0'..=b'9'));
+    match text {
+        "-0" => Some(Value::float(0.0)),
+        _ if text.ends_with('0') && text.contains('.') && is_decimal() => parse(text),
+        _ => None,
+    }
+}
+
 /// The usual case, without allocation: at most 18 characters and no exponent.
 fn parse_short(negative: bool, text: &[u8]) -> Option<Value> {
     if text.len() > 18 || matches!(text, b"" | b".") {

@@ -20,8 +20,12 @@ pub(super) fn in_outbox(
     let (mut kept, mut next) = (TransactionPreview { schemas, changes: Vec::new(), change_count: 0 }, first);
     while let Some(batch) = outbox.batch_holding(stream.id, next)? {
         let numbered = (batch.after.entry + 1..).zip(batch.decode()?);
-        for (_, entry) in numbered.filter(|(number, _)| *number >= first) {
-            let Entry::Transaction(part) = entry else { return Ok(None) };
+        for (number, entry) in numbered.filter(|(number, _)| *number >= first) {
+            let part = match entry {
+                Entry::Transaction(part) => part,
+                _ if number > first => continue,
+                _ => return Ok(None),
+            };
             kept.change_count += part.changes.len() as u64;
             kept.changes.extend(part.changes.into_iter().take(changes_max - kept.changes.len()));
             if !part.continues {

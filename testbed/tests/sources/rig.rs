@@ -128,6 +128,7 @@ impl<D: Database> Rig<D> {
                         changes.iter().map(|it| (it.statement, &it.before.iter().chain(&it.set).next().unwrap().value));
                     words.extend(ids.map(|(statement, id)| format!("{statement:?} {id}")));
                 }
+                (Event::Truncate(_), Some((_, words))) => words.push("Truncated".to_owned()),
                 (Event::Doubt(doubt), Some((_, words))) => {
                     words.extend(doubt.names.iter().map(|it| format!("Doubt {it}")))
                 }

@@ -36,7 +36,8 @@ impl Padding {
 
 /// Adds or removes blanks at the end, and never removes anything else.
 fn repadded(value: &Value, from: ColumnType, to: ColumnType) -> Value {
-    let Value::Text(text) = value else { return value.clone() };
+    // PostgreSQL's `bpchar` has no size, and keeps the blanks that it is given.
+    let (Value::Text(text), false) = (value, to.size.is_none() && to.in_characters) else { return value.clone() };
     let size = |it: ColumnType| it.size.unwrap_or(1).min(2000) as usize;
     let content = text.trim_end_matches(' ');
     let length = match to.kind {

@@ -56,8 +56,7 @@ pub(super) fn check_rounding(column: &Column, at_source: ColumnType, value: &Val
     let is_foreign = match value {
         Value::Text(_) if !column_type.kind.is_text() => true,
         _ if column_type.kind.is_large() => false,
-        // All of its text is sized in characters.
-        _ => value.content().is_some_and(<[u8]>::is_empty) && (at_source.in_characters || at_source.kind.is_binary()),
+        _ => value.content().is_some_and(<[u8]>::is_empty) && !at_source.is_filled_later(),
     };
     if is_foreign {
         return Err(Error::new(ErrorKind::BadValue, format!("a {column_type} can't hold {} = '{value}'", column.name))
@@ -105,4 +104,18 @@ pub(super) fn null_replaced(column: &Column) -> Error {
         .with_ora(NULL_REFUSED)
         .with_kind(ErrorKind::BadValue)
         .fix("let the column be NULL at the target, with no default on NULL; the stream goes on by itself")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_value_is_refused_unless_it_is_a_lob_that_oracle_fills_later() {
+        let column = Column { id: 0, name: "C".into(), column_type: ColumnType::parse("RAW(8)"), nullable: true };
+        let (blob, empty) = (ColumnType::parse("BLOB"), DataType::Blob.empty_value());
+        assert!(check_rounding(&column, blob, &empty).is_ok());
+        assert!(check_rounding(&column, ColumnType { in_characters: true, ..blob }, &empty).is_err());
+        assert!(check_rounding(&column, column.column_type, &empty).is_err());
+    }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use redoferry_capture::source::{Author, Event, LiveTables, RowChange, RowOp, SchemaChange};
+use redoferry_capture::source::{Author, Event, LiveTables, RowChange, RowOp};
 use redoferry_common::{Cell, Commit, LogPosition, Result, TableId, Timestamp, Xid};
 
 use super::decoder::Decoder;
@@ -166,12 +166,14 @@ impl Events {
                     self.touch(table);
                     self.ready.push_back(doubt(table, cause));
                 }
-                // A table is emptied after a transaction's changes, so those that follow go on as a second transaction.
                 Step::Truncate(tables) => {
                     tables.iter().for_each(|table| self.touch(*table));
-                    self.end(tables.into_iter().map(SchemaChange::Truncated).collect());
+                    self.ready.push_back(Event::Truncate(tables));
                 }
-                Step::Commit => self.end(Vec::new()),
+                Step::Commit => {
+                    self.ready
+                        .extend(self.tables.take().map(|tables| Event::Commit { tables, schema_changes: Vec::new() }));
+                }
                 Step::Event(event) => self.ready.push_back(event),
             }
         }
@@ -190,9 +192,5 @@ impl Events {
         if !tables.contains(&table) {
             tables.push(table);
         }
-    }
-
-    fn end(&mut self, schema_changes: Vec<SchemaChange>) {
-        self.ready.extend(self.tables.take().map(|tables| Event::Commit { tables, schema_changes }));
     }
 }

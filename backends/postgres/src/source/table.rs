@@ -35,9 +35,24 @@ pub(super) struct Storage {
     /// These change with any DDL on a column, and whenever the table leaves or enters the publication.
     pub columns_stamp: String,
     pub publication_stamp: String,
+    /// For each column's number, a hash of each enum label and composite type that its text depends on.
+    pub type_stamps: Vec<(u16, i64)>,
     pub is_granted: bool,
     pub has_row_security: bool,
 }
+
+const TYPE_STAMPS: &str = "
+    WITH RECURSIVE used (number, id) AS (
+        SELECT attnum, atttypid FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND atttypid >= 16384 UNION
+        SELECT number, part FROM used JOIN pg_type t ON t.oid = id, LATERAL (
+            SELECT t.typbasetype UNION ALL SELECT t.typelem UNION ALL
+            SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0 UNION ALL
+            SELECT rngsubtype FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)) parts (part) WHERE part >= 16384)
+    SELECT ARRAY[number, hashtextextended(stamp, 0)] FROM used JOIN pg_type t ON t.oid = id, LATERAL (
+        SELECT concat(e.oid, ' ', enumlabel) FROM pg_enum e WHERE enumtypid = t.oid UNION ALL
+        SELECT string_agg(attnum::text, ' ' ORDER BY attnum) FROM pg_attribute
+        WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped HAVING count(*) > 0) stamps (stamp)
+    ORDER BY 1";
 
 pub(super) type Table = CatalogTable<Storage>;
 
@@ -64,6 +79,7 @@ pub(super) fn read_all(session: &mut Session, config: &Config, known: &[u32]) ->
          (SELECT md5(coalesce(string_agg(xmin::text, ' ' ORDER BY attnum), '')) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0) AS columns_stamp,
          concat((SELECT xmin FROM pg_publication WHERE pubname = '{publication}'), ' ',
                 (SELECT sum(r.oid::int8) FROM {entries} WHERE prrelid = ANY (ARRAY({family})))) AS publication_stamp,
+         ARRAY({TYPE_STAMPS}) AS type_stamps,
          coalesce(has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'), true) AS is_granted,
          row_security_active(c.oid) AS has_row_security"
     );
@@ -113,6 +129,9 @@ impl Table {
         };
         // A partition has its own copy of a new column's value.
         let is_added = |column: &CatalogColumn| older.columns.iter().all(|old| old.number != column.number);
+        let is_lost = |stamp: &(u16, i64)| {
+            self.logged_columns().any(|it| it.number == stamp.0) && new.type_stamps.binary_search(stamp).is_err()
+        };
         match () {
             () if differ_in(|part| part.id) => Some("a partition was added, dropped, attached or detached"),
             () if new.publication_stamp != old.publication_stamp
@@ -123,6 +142,7 @@ impl Table {
             () if differ_in(|part| part.file) && new.columns_stamp != old.columns_stamp => {
                 Some("DDL has rewritten its rows")
             }
+            () if old.type_stamps.iter().any(is_lost) => Some("an enum or composite type of its columns was altered"),
             () if self.columns.iter().any(is_converted) => Some("a generated column has become an ordinary one"),
             () if self.is_partitioned && self.logged_columns().any(is_added) => {
                 Some("a column was added to its partitions")

@@ -179,6 +179,10 @@ fn name_the_end(error: Error, table: &Table, change: &Change) -> Error {
 }
 
 impl RowChanges for PostgresTarget {
+    fn takes_spelled_numbers(&self) -> bool {
+        true
+    }
+
     fn apply(&mut self, table: &Table, change: &Change) -> Result<(), RowError> {
         let layout = self.layout(table)?;
         let statement = dml::statement(&layout, table, change)?;
