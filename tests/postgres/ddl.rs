@@ -37,6 +37,12 @@ fn what_changes_rows_unlogged_is_resynced_also_while_capture_is_down() {
             false,
             &["ALTER TABLE t ADD lot float8 DEFAULT random()", "UPDATE p SET id = 0, name = NULL WHERE id = 15"][..],
         ),
+        (
+            false,
+            &[
+                "ALTER TABLE p DETACH PARTITION p2; UPDATE p2 SET name = 'apart'; ALTER TABLE p ATTACH PARTITION p2 FOR VALUES FROM (10) TO (20)",
+            ],
+        ),
         (false, &["ALTER TABLE t ALTER id TYPE bigint USING id * 2", "TRUNCATE p1"]),
         (
             true,
@@ -157,4 +163,53 @@ fn a_truncate_is_applied_or_held_together_with_its_transaction() {
         servers.pair.hq.type_fix(&servers.pair.hq.await_status(1, &["HELD"]), "errors skip");
         servers.assert_equal_after_wait(&["t", "u"]);
     }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_usual_steps_of_a_migration_are_followed_with_no_person() {
+    let table = "CREATE TABLE t (id integer PRIMARY KEY, x text, y text NOT NULL, n integer); INSERT INTO t VALUES (1, 'x', 'y', 1)";
+    let servers = running(table, &format!("ddl = 'apply'\n{EVERY_TABLE}"));
+    for statements in [
+        "ALTER TABLE t ALTER y TYPE jsonb USING to_jsonb(y); ALTER TABLE t ALTER x TYPE jsonb USING to_jsonb(x)",
+        "ALTER TABLE t RENAME x TO z; ALTER TABLE t RENAME y TO x; ALTER TABLE t RENAME z TO y",
+        "ALTER TABLE t ADD wide bigint; UPDATE t SET wide = n * 100",
+        "ALTER TABLE t DROP n; ALTER TABLE t RENAME wide TO n",
+        "ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, n); INSERT INTO t VALUES (1, '1', '2', 77)",
+    ] {
+        servers.source.run(statements);
+        servers.assert_equal_after_wait(&["(SELECT id, x, y, n FROM t)"]);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_partitioned_table_that_loses_its_key_is_reported_before_a_new_partition_refuses_updates() {
+    let servers = running(
+        "CREATE TABLE p (id integer PRIMARY KEY, name text) PARTITION BY LIST (id); CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1)",
+        EVERY_TABLE,
+    );
+    servers.source.run("ALTER TABLE p DROP CONSTRAINT p_pkey");
+    servers.pair.hq.await_status(1, &["lost its primary key"]);
+    servers.source.prepare_for(&servers.pair.hq);
+    servers.source.run(
+        "CREATE TABLE p2 PARTITION OF p FOR VALUES IN (2); INSERT INTO p VALUES (1), (2); UPDATE p SET name = 'a'",
+    );
+    servers.source.prepare_for(&servers.pair.hq);
+    servers.assert_equal_after_wait(&["p"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_trigger_that_is_made_at_the_target_alters_no_row() {
+    let servers = running(PLAIN, EVERY_TABLE);
+    servers.source.run("UPDATE t SET name = 'before'");
+    servers.wait();
+    servers.target.run(
+        "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN new.name = 'altered'; RETURN new; END $$;
+         CREATE TRIGGER alters BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION f()",
+    );
+    servers.source.run("UPDATE t SET name = 'after'");
+    servers.pair.hq.await_status(1, &["HELD", "DISABLE TRIGGER"]);
+    assert_eq!(servers.target.content("t").unwrap(), "(1,before) (2,before)");
 }

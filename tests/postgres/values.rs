@@ -173,6 +173,7 @@ fn foreign_keys_cascades_and_deferred_keys_are_followed() {
     for statements in [
         "",
         "DELETE FROM dept WHERE id = 2; INSERT INTO emp (dept) VALUES (3); UPDATE ranks SET id = 4 - id; UPDATE ranks SET id = id + 1",
+        "UPDATE emp SET id = DEFAULT WHERE id = 5",
         "UPDATE dept SET head = NULL; TRUNCATE dept, emp; INSERT INTO dept VALUES (7)",
     ] {
         servers.source.run(statements);
@@ -202,4 +203,12 @@ fn two_way_changes_are_not_sent_back_and_a_row_can_be_handed_over() {
     }
     assert_eq!(servers.source.content("t").unwrap(), "(1,hq,a) (2,ship,taken) (3,ship,d)");
     servers.pair.ship.await_status(0, &["healthy"]);
+
+    // Only hq gives the ship's rows the default, and its column then refuses their NULL.
+    [&servers.source, &servers.target].iter().for_each(|server| server.run("ALTER TABLE t OWNER TO ferry"));
+    servers.source.run("ALTER TABLE t ADD z integer NOT NULL DEFAULT 4");
+    servers.pair.ship.await_status(1, &["ship/q to hq", "two nodes write", "23502"]);
+    servers.target.run("UPDATE t SET z = 4 WHERE site = 'ship'");
+    servers.pair.ship.run(&["wait"]).succeeds();
+    servers.assert_equal_after_wait(&["t"]);
 }

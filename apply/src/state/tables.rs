@@ -220,12 +220,18 @@ impl Tables {
         if self.records.all().iter().any(|(other, record)| *other != id && record.schema.name == schema.name) {
             self.take_over_same_name(target, id, schema, &[(id, schema.clone())])?;
         }
+        let is_added = |old: &TableRecord| schema.columns.iter().any(|new| old.schema.column(new.id).is_none());
+        let has_new_column = self.records.get(id).is_some_and(is_added);
         let has_left_its_rows = was_known && self.records.get(id).is_none();
         self.set_schema(target, id, schema, if is_refilled { SchemaReason::Reload } else { SchemaReason::Ddl })?;
         if has_left_its_rows {
             self.doubt(id, "it was renamed to a name that the target still had".to_owned(), DoubtedBy::Destination);
         }
         let table = self.get(id)?;
+        // This node's own DDL may have filled the column in the rows of the other owner, who has only just added it.
+        if has_new_column && table.is_shared && self.recourse == Recourse::TwoWay {
+            self.doubt(id, "a column was added to a table that two nodes write".to_owned(), DoubtedBy::Destination);
+        }
         if is_edit { self.histories.note_origin_edit(target, &table) } else { Ok(()) }
     }
 

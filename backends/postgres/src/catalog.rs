@@ -22,6 +22,8 @@ pub(crate) struct CatalogColumn {
     pub bare_type_name: String,
     pub is_required: bool,
     pub is_generated: bool,
+    /// No update can give such a column a value.
+    pub is_always_identity: bool,
     /// Whether its collation orders text by code point.
     pub is_in_byte_order: bool,
     /// The value that the rows had when the column was added with a constant default.
@@ -30,6 +32,8 @@ pub(crate) struct CatalogColumn {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct UniqueKey {
+    /// As SQL.
+    pub name: String,
     pub columns: Vec<u16>,
     pub is_primary: bool,
 }
@@ -51,6 +55,7 @@ const COLUMNS: &str = r#"
     SELECT a.attnum AS number, a.attname AS name, ARRAY[a.atttypid::int8, a.atttypmod] AS declared,
         b.id::int8 AS type_id, b.modifier, format_type(b.id, b.modifier) AS type_name,
         format_type(b.id, -1) AS bare_type_name, a.attnotnull AS is_required, a.attgenerated <> '' AS is_generated,
+        a.attidentity = 'a' AS is_always_identity,
         a.attcollation IN (950, 951) OR a.attcollation = 100 AND EXISTS (
             SELECT FROM pg_database d WHERE datname = current_database() AND datcollate IN ('C', 'POSIX')
                 AND coalesce(to_jsonb(d) ->> 'datlocprovider', 'c') = 'c') AS is_in_byte_order,
@@ -63,7 +68,8 @@ const COLUMNS: &str = r#"
     WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum"#;
 
 const UNIQUE_KEYS: &str = "
-    SELECT (indkey::int2[])[0:indnkeyatts - 1] AS columns, indisprimary AS is_primary FROM pg_index
+    SELECT (indkey::int2[])[0:indnkeyatts - 1] AS columns, indisprimary AS is_primary,
+        (SELECT quote_ident(relname) FROM pg_class i WHERE i.oid = indexrelid) AS name FROM pg_index
     WHERE indrelid = c.oid AND indisunique AND indisvalid AND indimmediate AND indpred IS NULL AND indexprs IS NULL
     ORDER BY indisprimary DESC, indnkeyatts, indexrelid";
 

@@ -65,6 +65,13 @@ impl Session {
         self.read_answer(each)
     }
 
+    /// Runs `work` so that neither its error, its changes nor its locks outlast it, and the open transaction does.
+    pub(crate) fn undone<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.run("SAVEPOINT undone")?;
+        let outcome = work(self);
+        self.run("ROLLBACK TO undone; RELEASE undone").and(outcome)
+    }
+
     /// Runs a `COPY … FROM STDIN` with these lines.
     pub(crate) fn copy(&mut self, statement: &str, lines: String) -> Result<u64> {
         // The server passes over the lines if it refuses the statement, so they need not wait for its answer.

@@ -16,7 +16,7 @@ use super::pass::{Log, Position};
 use super::registry::Registry;
 use super::requirements;
 use super::slot::{self, LogStream, lsn_text};
-use super::snapshot::{Snapshot, TableReader, guarded};
+use super::snapshot::{Snapshot, TableReader};
 use super::table::{self, Table};
 use crate::login::connect;
 use crate::session::Session;
@@ -58,7 +58,7 @@ impl Reading {
         if let Some(catalog) = &self.catalog {
             return Ok(catalog.clone());
         }
-        let tables = guarded(&mut self.session, |session| table::read_all(session, config, known))?;
+        let tables = self.session.undone(|session| table::read_all(session, config, known))?;
         Ok(self.catalog.insert(tables.into()).clone())
     }
 }

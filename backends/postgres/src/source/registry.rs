@@ -125,9 +125,10 @@ impl Registry {
         );
         changes.extend((schema != old.to_schema()).then_some(SchemaChange::Altered(id, schema)));
         changes.extend((!filled.is_empty()).then_some(SchemaChange::DefaultFilled(id, filled)));
-        // A column that was dropped and added again under its name has lost its values.
-        let is_replaced =
-            table.logged_columns().any(|new| is_new(new.number) && old.columns.iter().any(|it| it.name == new.name));
+        // A target goes by names, so it can't tell whether it has followed such a change.
+        let is_replaced = table
+            .logged_columns()
+            .any(|new| old.columns.iter().any(|it| it.name == new.name && it.number != new.number));
         let cause = table.doubt_since(&old).or(is_replaced.then_some("a column has taken the name of another"));
         cause
             .map(|cause| doubt(id, cause))

@@ -86,12 +86,17 @@ pub(super) fn of_table(table: &Table, config: &Config, login: &PostgresLogin) ->
         causes.extend(part.is_published.then_some("the log lacks its old values"));
         statements.push(format!("ALTER TABLE {} REPLICA IDENTITY FULL", part.name));
     }
-    if !unpublished.is_empty() {
+    let publish =
+        |verb, name: &str| format!("ALTER PUBLICATION {} {verb} TABLE ONLY {name}", publication_name(&config.node));
+    // A later partition joins with its table, and without a primary key it would then refuse updates.
+    if table.role.publishes_new_parts && !has_primary_key {
+        causes.push("it has lost its primary key, so a new partition would refuse the application's updates");
+        statements.push(publish("DROP", &name));
+        statements.extend(parts.iter().map(|part| publish("ADD", &part.name)));
+    } else if !unpublished.is_empty() {
         causes.push("it is not in the publication");
-        // A later partition joins with its table, and without a primary key it would then refuse updates.
         let added = if has_primary_key { vec![&name] } else { unpublished.iter().map(|part| &part.name).collect() };
-        let publication = publication_name(&config.node);
-        statements.extend(added.iter().map(|name| format!("ALTER PUBLICATION {publication} ADD TABLE ONLY {name}")));
+        statements.extend(added.iter().map(|name| publish("ADD", name)));
     }
     causes.dedup();
     (!causes.is_empty())

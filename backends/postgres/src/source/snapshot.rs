@@ -49,13 +49,6 @@ impl Snapshot {
     }
 }
 
-/// Runs `work` so that neither its error nor its locks outlast it, and the snapshot does.
-pub(super) fn guarded<T>(session: &mut Session, work: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
-    session.run("SAVEPOINT reading")?;
-    let outcome = work(session);
-    session.run("ROLLBACK TO reading; RELEASE reading").and(outcome)
-}
-
 pub(super) struct TableReader<'a> {
     pub session: &'a mut Session,
     pub login: &'a PostgresLogin,
@@ -103,7 +96,7 @@ impl<'a> TableReader<'a> {
     ) -> Result<()> {
         let names = Vec::from_iter(columns.iter().map(|column| column.name.as_str())).join(", ");
         let is_catalog_due = &mut *self.is_catalog_due;
-        guarded(self.session, |session| {
+        self.session.undone(|session| {
             let is_unchanged = session.is_true(&lock_and_check(table));
             *is_catalog_due |= !matches!(is_unchanged, Ok(true));
             if !is_unchanged? {
@@ -136,9 +129,8 @@ impl<'a> TableReader<'a> {
         let table = self.table(view)?;
         let (rows, passing) = (table.own_rows(), table.joined_columns().passing(&view.filter)?);
         let query = format!("SELECT count(*) FROM (SELECT FROM {rows} WHERE {passing} LIMIT {most}) it");
-        guarded(self.session, |session| {
-            Ok(if session.is_true(&lock_and_check(table))? { session.number(&query)? } else { 1 })
-        })
+        self.session
+            .undone(|session| Ok(if session.is_true(&lock_and_check(table))? { session.number(&query)? } else { 1 }))
     }
 }
 
@@ -223,7 +215,7 @@ impl SnapshotReader for TableReader<'_> {
             table.own_rows(),
             table.joined_columns().passing(&view.filter)?
         );
-        let plan = guarded(self.session, |session| session.value(&query))?;
+        let plan = self.session.undone(|session| session.value(&query))?;
         let plan = serde_json::from_str::<serde_json::Value>(&plan).unwrap_or_default();
         Ok(plan[0]["Plan"]["Plan Rows"].as_f64().unwrap_or(0.0) as u64)
     }
@@ -242,7 +234,7 @@ impl SnapshotReader for TableReader<'_> {
             }),
             _ => Err(malformed()),
         };
-        guarded(self.session, |session| session.rows(&query))?.into_iter().map(parent).collect()
+        self.session.undone(|session| session.rows(&query))?.into_iter().map(parent).collect()
     }
 
     fn spellings(&mut self, table: &TableName, column: &Column, upper_case: &[String]) -> Result<Vec<Value>> {
@@ -253,7 +245,7 @@ impl SnapshotReader for TableReader<'_> {
             sql_table(table),
             texts.join(", ")
         );
-        let rows = guarded(self.session, |session| session.rows(&query))?;
+        let rows = self.session.undone(|session| session.rows(&query))?;
         Ok(rows.into_iter().flatten().flatten().map(Value::text).collect())
     }
 }

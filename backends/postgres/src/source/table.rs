@@ -35,6 +35,10 @@ pub(super) struct Storage {
     /// These change with any DDL on a column, and whenever the table leaves or enters the publication.
     pub columns_stamp: String,
     pub publication_stamp: String,
+    /// This changes whenever a partition is attached.
+    pub partitions_stamp: String,
+    /// Whether a later partition would join the publication by itself.
+    pub publishes_new_parts: bool,
     /// For each column's number, a hash of each enum label and composite type that its text depends on.
     pub type_stamps: Vec<(u16, i64)>,
     pub is_granted: bool,
@@ -79,6 +83,8 @@ pub(super) fn read_all(session: &mut Session, config: &Config, known: &[u32]) ->
          (SELECT md5(coalesce(string_agg(xmin::text, ' ' ORDER BY attnum), '')) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0) AS columns_stamp,
          concat((SELECT xmin FROM pg_publication WHERE pubname = '{publication}'), ' ',
                 (SELECT sum(r.oid::int8) FROM {entries} WHERE prrelid = ANY (ARRAY({family})))) AS publication_stamp,
+         concat((SELECT sum(xmin::text::int8) FROM pg_inherits WHERE inhrelid IN (SELECT relid::oid FROM pg_partition_tree(c.oid)))) AS partitions_stamp,
+         c.relkind = 'p' AND EXISTS (SELECT FROM {entries} WHERE prrelid = c.oid) AS publishes_new_parts,
          ARRAY({TYPE_STAMPS}) AS type_stamps,
          coalesce(has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'), true) AS is_granted,
          row_security_active(c.oid) AS has_row_security"
@@ -133,7 +139,9 @@ impl Table {
             self.logged_columns().any(|it| it.number == stamp.0) && new.type_stamps.binary_search(stamp).is_err()
         };
         match () {
-            () if differ_in(|part| part.id) => Some("a partition was added, dropped, attached or detached"),
+            () if differ_in(|part| part.id) || new.partitions_stamp != old.partitions_stamp => {
+                Some("a partition was added, dropped, attached or detached")
+            }
             () if new.publication_stamp != old.publication_stamp
                 || differ_in(|it| (it.is_logged && it.is_published).into()) =>
             {

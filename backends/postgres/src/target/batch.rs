@@ -43,7 +43,8 @@ pub(super) fn can_wait(layout: &Layout, change: &Change) -> bool {
     let has_key =
         !layout.key.is_empty() && layout.has_unique_key && change.key.iter().all(|cell| !cell.value.is_null());
     let may_cascade = layout.cascades() || change.op == Op::Delete && layout.loses_rows_by_cascade();
-    layout.found.role.triggers.is_empty() && (change.op == Op::Insert || has_key && !may_cascade)
+    layout.found.role.triggers.is_empty()
+        && (change.op == Op::Insert || has_key && !may_cascade && !layout.needs_reinsert(change))
 }
 
 impl Batch {

@@ -1,9 +1,9 @@
 //! One stream's connection to a PostgreSQL target.
 
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use redoferry_apply::target::{
     Checkpoint, Connector, ControlTables, LogLine, PreviousTable, RecordKind, Reference, RowChanges, RowError, RowSet,
     RowSets, ScanMode, SchemaChanges, Support, Table, Transactions, Work, checkpoint_moved,
@@ -24,9 +24,6 @@ use crate::login::connect;
 use crate::names::sql_name;
 use crate::session::Session;
 
-/// How soon a new trigger, constraint or type at the target is noticed.
-const LAYOUT_AGE_MAX: Duration = Duration::from_secs(10);
-
 pub struct PostgresConnector(pub PostgresLogin);
 
 impl Connector for PostgresConnector {
@@ -36,7 +33,7 @@ impl Connector for PostgresConnector {
         session.run("SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'")?;
         control_tables::prepare(&mut session)?;
         let (own, layouts, batch) = (StreamRows::of(stream), HashMap::default(), Batch::default());
-        work(&mut PostgresTarget { session, own, layouts, layouts_read_at: Instant::now(), batch, is_open: false })
+        work(&mut PostgresTarget { session, own, layouts, checked: HashSet::default(), batch, is_open: false })
     }
 }
 
@@ -44,7 +41,8 @@ struct PostgresTarget {
     session: Session,
     own: StreamRows,
     layouts: HashMap<TableId, Rc<Layout>>,
-    layouts_read_at: Instant,
+    /// The tables whose layout holds for the open transaction.
+    checked: HashSet<TableId>,
     batch: Batch,
     /// Whether a transaction is.
     is_open: bool,
@@ -52,7 +50,10 @@ struct PostgresTarget {
 
 impl PostgresTarget {
     fn layout(&mut self, table: &Table) -> Result<Rc<Layout>> {
-        if let Some(layout) = self.layouts.get(&table.id) {
+        let is_first_use = self.is_open && self.checked.insert(table.id);
+        if let Some(layout) = self.layouts.get(&table.id)
+            && (!is_first_use || layout.lock_and_check(&mut self.session)?)
+        {
             return Ok(layout.clone());
         }
         let layout = Rc::new(Layout::read(&mut self.session, table)?);
@@ -81,9 +82,7 @@ impl PostgresTarget {
 
 impl Transactions for PostgresTarget {
     fn begin(&mut self, from: StreamPosition) -> Result<()> {
-        if self.layouts_read_at.elapsed() > LAYOUT_AGE_MAX {
-            self.clear_table_cache();
-        }
+        self.checked.clear();
         self.is_open = true;
         let (prefix, content) = APPLY_MARK;
         let first = format!(
@@ -168,7 +167,6 @@ impl SchemaChanges for PostgresTarget {
 
     fn clear_table_cache(&mut self) {
         self.layouts.clear();
-        self.layouts_read_at = Instant::now();
     }
 }
 

@@ -2,19 +2,19 @@
 
 use redoferry_apply::target::{PreviousTable, Table};
 use redoferry_common::config::DdlMode;
-use redoferry_common::{Column, Error, Result, TableSchema, printable};
+use redoferry_common::{Error, Result, TableSchema, printable};
 
-use super::layout::{self, Layout, TargetTable};
-use crate::catalog::CatalogColumn;
+use super::alterations;
+use super::layout::{self, Layout};
 use crate::names::{check_length, sql_name, sql_table};
 use crate::session::{Session, literal};
-use crate::types::{Form, covers, declared, stream_type};
+use crate::types::{Form, declared};
 
 /// How the target differs, and the statement that ends that.
 pub(super) struct Step {
-    cause: String,
-    statement: String,
-    is_allowed: bool,
+    pub cause: String,
+    pub statement: String,
+    pub is_allowed: bool,
 }
 
 /// Runs the steps if the policy allows all of them. Otherwise the error has them for the DBA to run.
@@ -84,12 +84,7 @@ pub(super) fn fitting(session: &mut Session, before: Option<&TableSchema>, table
         let is_allowed = table.may_be_created && before.is_none();
         return Ok(vec![Step { cause, statement: definition(session, table)?, is_allowed }]);
     };
-    let alterations = Alterations { table, found: &found, before: before.filter(|_| table.ddl != DdlMode::Ignore) };
-    let mut steps = alterations.of_old_columns();
-    for column in &table.schema.columns {
-        steps.extend(alterations.of_column(session, column)?);
-    }
-    Ok(steps)
+    alterations::between(session, before, table, &found)
 }
 
 fn definition(session: &mut Session, table: &Table) -> Result<String> {
@@ -106,96 +101,6 @@ fn definition(session: &mut Session, table: &Table) -> Result<String> {
     let lacks_schema = session.is_true(&format!("SELECT to_regnamespace({}) IS NULL", literal(&owner)))?;
     let first = if lacks_schema { format!("CREATE SCHEMA {owner}; ") } else { String::new() };
     Ok(format!("{first}CREATE TABLE {} ({})", sql_table(&table.target), parts.join(", ")))
-}
-
-struct Alterations<'a> {
-    table: &'a Table,
-    found: &'a TargetTable,
-    before: Option<&'a TableSchema>,
-}
-
-#[derive(PartialEq)]
-enum Effect {
-    /// It only makes room: for a new column, a longer value or a NULL.
-    Extends,
-    Alters,
-}
-
-impl Alterations<'_> {
-    fn step(&self, cause: String, clause: String, effect: Effect) -> Step {
-        let (name, ddl) = (self.found.sql_name(), self.table.ddl);
-        let is_allowed = ddl == DdlMode::Apply || ddl == DdlMode::Add && effect == Effect::Extends;
-        Step { cause: format!("{name}: {cause}"), statement: format!("ALTER TABLE {name} {clause}"), is_allowed }
-    }
-
-    /// The target's column that has the values of this column of the stream, under the name that it had before.
-    fn under_old_name(&self, id: u16) -> Option<&CatalogColumn> {
-        let old = self
-            .before?
-            .column(id)
-            .filter(|old| self.table.schema.column(id).is_none_or(|new| new.name != old.name))?;
-        // The target may have a newer column of that name ahead of the stream, or have followed by hand.
-        let is_done = self.table.schema.column(id).is_some_and(|new| self.found.column(&new.name).is_some());
-        let is_taken_over = self.table.schema.column_named(&old.name).is_some();
-        self.found.column(&old.name).filter(|_| !is_taken_over || !is_done && self.table.schema.column(id).is_some())
-    }
-
-    fn of_old_columns(&self) -> Vec<Step> {
-        let old_columns = self.before.iter().flat_map(|before| &before.columns);
-        let step = |old: &Column| {
-            let name = sql_name(&old.name);
-            let (cause, clause) = match self.table.schema.column(old.id).map(|new| sql_name(&new.name)) {
-                Some(new) => (format!("{name} was renamed to {new}"), format!("RENAME COLUMN {name} TO {new}")),
-                None => (format!("{name} was dropped"), format!("DROP COLUMN {name}")),
-            };
-            self.step(cause, clause, Effect::Alters)
-        };
-        old_columns.filter(|old| self.under_old_name(old.id).is_some()).map(step).collect()
-    }
-
-    fn of_column(&self, session: &mut Session, column: &Column) -> Result<Vec<Step>> {
-        let (name, new, table) = (sql_name(&column.name), column.column_type, self.table);
-        let old = self.before.and_then(|before| before.column(column.id));
-        let has_left = |here: &&CatalogColumn| {
-            self.before.iter().flat_map(|it| &it.columns).any(|it| self.under_old_name(it.id) == Some(here))
-        };
-        let Some(here) = self.under_old_name(column.id).or(self.found.column(&column.name).filter(|it| !has_left(it)))
-        else {
-            // The target may have dropped or renamed it ahead of the stream. Only a change that needs it is held.
-            let may_lack = table.ddl == DdlMode::Ignore || old.is_some() && !table.schema.key.is_empty();
-            if may_lack && !table.schema.key.contains(&column.id) {
-                return Ok(Vec::new());
-            }
-            let effect = if self.before.is_some() && old.is_none() { Effect::Extends } else { Effect::Alters };
-            let clause = format!("ADD COLUMN {name} {}", declared(session, new)?);
-            return Ok(vec![self.step(format!("it lacks {name}"), clause, effect)]);
-        };
-        let (mut steps, own_type) = (Vec::new(), stream_type(here, false));
-        let is_changed = old.is_some_and(|old| old.column_type != new);
-        if !Form::of(here).can_hold(new) || is_changed && !covers(own_type, new) {
-            let type_name = declared(session, new)?;
-            let (cause, clause) = (
-                format!("{name} is a {}, not a {type_name}", here.type_name),
-                format!("ALTER {name} TYPE {type_name}"),
-            );
-            let is_wider = is_changed && (covers(new, own_type) || old.is_some_and(|old| covers(new, old.column_type)));
-            steps.extend((type_name != here.type_name).then(|| match is_wider {
-                true => self.step(cause, clause, Effect::Extends),
-                false => self.step(cause, format!("{clause} USING {name}::text::{type_name}"), Effect::Alters),
-            }));
-        }
-        // The key is named if it ever refuses a row.
-        let is_in_primary_key =
-            self.found.unique_keys.iter().any(|it| it.is_primary && it.columns.contains(&here.number));
-        if column.nullable && here.is_required && old.is_some_and(|old| !old.nullable) && !is_in_primary_key {
-            steps.push(self.step(
-                format!("{name} may now be NULL"),
-                format!("ALTER {name} DROP NOT NULL"),
-                Effect::Extends,
-            ));
-        }
-        Ok(steps)
-    }
 }
 
 /// Repeats what the source's DDL did to the stream's rows without logging it.

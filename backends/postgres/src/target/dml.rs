@@ -36,6 +36,9 @@ pub(super) fn statement(layout: &Layout, table: &Table, change: &Change) -> Resu
             layout.found.sql_name()
         ));
     }
+    if layout.needs_reinsert(change) && !layout.cascades() {
+        return all_at_once(layout, &[change]);
+    }
     let (rows, mut condition, mut first) = (layout.found.own_rows(), layout.row(&change.key)?, String::new());
     if table.any_match_will_do(&change.key) {
         first = format!("WITH one AS (SELECT tableoid AS part, ctid AS place FROM {rows} WHERE {condition} LIMIT 1) ");

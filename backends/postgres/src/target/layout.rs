@@ -2,14 +2,14 @@
 
 use redoferry_apply::target::{Reference, RowSet, Table};
 use redoferry_common::config::DdlMode;
-use redoferry_common::{Cell, Error, Result, TableName};
+use redoferry_common::{Cell, Change, Error, Op, Result, TableName};
 use serde::Deserialize;
 
 use crate::catalog::{self, CatalogTable, listed};
 use crate::column::JoinedColumn;
 use crate::conditions::Columns;
 use crate::names::{sql_name, sql_table, swap_case};
-use crate::session::Session;
+use crate::session::{Session, literal};
 
 #[derive(Deserialize)]
 pub(super) struct Parent {
@@ -41,7 +41,16 @@ pub(super) struct Constraints {
     pub is_owner: bool,
     pub is_granted: bool,
     pub has_row_security: bool,
+    /// See [`STAMP`].
+    pub stamp: String,
 }
+
+/// Changes whenever a column, constraint, trigger or rule of the table `c` does.
+const STAMP: &str = "(SELECT concat(count(*), ' ', sum(xmin::text::int8)) FROM (
+    SELECT xmin FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 UNION ALL
+    SELECT xmin FROM pg_index WHERE indrelid = c.oid UNION ALL
+    SELECT xmin FROM pg_rewrite WHERE ev_class = c.oid UNION ALL
+    SELECT xmin FROM pg_trigger WHERE tgrelid = ANY (ARRAY(SELECT c.oid UNION SELECT relid::oid FROM pg_partition_tree(c.oid)))) parts)";
 
 pub(super) type TargetTable = CatalogTable<Constraints>;
 
@@ -65,7 +74,7 @@ pub(super) fn tables(session: &mut Session, condition: &str) -> Result<Vec<Targe
         names("confrelid", "confkey"),
     ));
     let role = format!(
-        "{parents} AS parents, {children} AS children,
+        "{parents} AS parents, {children} AS children, {STAMP} AS stamp,
          (WITH RECURSIVE above (id, depth) AS (
               SELECT c.oid, 0 UNION
               SELECT confrelid, depth + 1 FROM above JOIN pg_constraint ON conrelid = id AND confrelid NOT IN (0, id) WHERE depth < 32)
@@ -124,6 +133,21 @@ impl Layout {
         let has_unique_key =
             found.unique_keys.iter().any(|it| it.columns.iter().all(|number| numbers.contains(number)));
         Ok(Self { is_owned: columns.passing(&table.owned_rows)?, found, columns, key, has_unique_key, absent })
+    }
+
+    /// Keeps the table from being altered until the transaction ends, and returns whether it still has this layout.
+    pub(super) fn lock_and_check(&self, session: &mut Session) -> Result<bool> {
+        let (name, id) = (self.found.sql_name(), self.found.id);
+        let query =
+            format!("SELECT {STAMP} FROM pg_class c WHERE c.oid = {id} AND c.oid = {}::regclass", literal(&name));
+        Ok(session.value(&format!("LOCK TABLE ONLY {name} IN ROW EXCLUSIVE MODE; {query}"))? == self.found.role.stamp)
+    }
+
+    /// Whether only a delete and an insert can make this update.
+    pub(super) fn needs_reinsert(&self, change: &Change) -> bool {
+        let is_identity =
+            |cell: &Cell| self.columns.find(cell.column).is_some_and(|it| it.at_server.is_always_identity);
+        change.op == Op::Update && change.set.iter().any(is_identity)
     }
 
     /// The columns that an insert fills.

@@ -1,5 +1,6 @@
 //! The PostgreSQL target.
 
+mod alterations;
 mod batch;
 mod check;
 mod connection;
