@@ -11,7 +11,7 @@ use redoferry_queue::Role;
 use tracing::Level;
 
 use crate::commands::{
-    check, delivery, demo, errors, generate, init, record, recovery, replay, run, status, verify, wait,
+    check, delivery, demo, errors, generate, init, record, recovery, replay, run, selftest, status, verify, wait,
 };
 use crate::process::{LogFormat, start_logging};
 use crate::roles::{ROLES, is_needed};
@@ -45,6 +45,8 @@ enum Command {
     Init(init::Options),
     /// Find what would go wrong before any data moves, or print the grants that this node needs
     Check(check::Options),
+    /// Replicate awkward cases within a scratch schema, and report which of Redoferry's beliefs hold on this server
+    Selftest(selftest::Options),
     /// Run every role that this node's routes need, until stopped
     Run,
     /// Show how far each stream has come, and anything that is wrong
@@ -119,8 +121,8 @@ pub fn operator() -> Result<ExitCode> {
     let Operator { node, command } = parse(Operator::command());
     let level = match command {
         Command::Run => Level::INFO,
-        // The demo cuts its link on purpose, and tells that story itself.
-        Command::Demo(_) => Level::ERROR,
+        // These cause trouble on purpose, and tell that story themselves.
+        Command::Demo(_) | Command::Selftest(_) => Level::ERROR,
         _ => Level::WARN,
     };
     start_logging(node.log_format, level);
@@ -135,6 +137,7 @@ pub fn operator() -> Result<ExitCode> {
         Command::Resend(options) => delivery::resend(&node.dir, &options)?,
         Command::Detach(options) => delivery::detach(&node.dir, options)?,
         Command::Check(options) => return check::run(&node.dir, &options),
+        Command::Selftest(options) => return selftest::run(&node.dir, &options),
         Command::Mend(options) => return recovery::mend(&node.dir, options),
         Command::Pause(streams) => delivery::pause(&node.dir, &streams)?,
         Command::Resume(streams) => delivery::resume(&node.dir, &streams)?,

@@ -15,6 +15,8 @@ mod web;
 mod wording;
 
 pub use cli::{capture, one_role, operator};
+#[doc(hidden)]
+pub use commands::selftest::{ORACLE_TYPES, POSTGRES_TYPES};
 pub use process::run;
 
 /// Rows are made and dropped by the million, often on different threads.

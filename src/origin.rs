@@ -19,6 +19,8 @@ pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 pub(crate) struct Origin<'a> {
     config: &'a Config,
     pub(crate) outbox: Outbox,
+    /// Whether warnings are left to the caller.
+    pub(crate) is_quiet: bool,
     warnings_given: HashSet<String>,
 }
 
@@ -28,7 +30,7 @@ impl<'a> Origin<'a> {
             Error::failed(format!("there is no outbox in {} yet", config.state_folder.display()))
                 .fix("start `redoferry run`, then run this command again")
         })?;
-        Ok(Self { config, outbox, warnings_given: HashSet::new() })
+        Ok(Self { config, outbox, is_quiet: false, warnings_given: HashSet::new() })
     }
 
     pub(crate) fn is_running(&self, role: Role) -> bool {
@@ -104,6 +106,7 @@ impl<'a> Origin<'a> {
 
     /// Logs once why a command is still waiting.
     pub(crate) fn warn_once(&mut self, problem: Option<Error>) {
+        let problem = problem.filter(|_| !self.is_quiet);
         if let Some(problem) = problem.filter(|problem| self.warnings_given.insert(problem.message().to_owned())) {
             tracing::warn!("still waiting: {problem}");
         }

@@ -1,4 +1,4 @@
-//! Two real nodes in a temporary folder, for `replay` and `demo`.
+//! Two real nodes in a temporary folder, for `replay`, `demo` and `selftest`.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -18,17 +18,18 @@ use crate::backends::apply_options;
 use crate::roles::Supervisor;
 use crate::wording::{failure_as_error, toml_string};
 
-const ORIGIN: &str = "hq";
+pub(crate) const ORIGIN: &str = "hq";
 const DESTINATION: &str = "ship";
 /// Nothing is confirmed until capture is done, so only the disk may limit the queues.
 const QUEUE_LIMIT_BYTES: u64 = 1 << 60;
 
 pub(crate) struct Pair {
     // Fields drop in this order: the roles stop before their files go.
+    capture: Supervisor,
     supervisor: Supervisor,
     pub(crate) outbox: Outbox,
     inbox: Inbox,
-    origin: Config,
+    pub(crate) origin: Config,
     destination: Config,
     pub(crate) stream: StreamName,
     _folder: TempDir,
@@ -43,19 +44,25 @@ impl Pair {
                 .fix("describe each table to replay there"));
         }
         let (source, target) = (Database::Export(export.to_owned()), Database::Sqlite(target.to_owned()));
-        let mut pair = Self::between(source, target, &table_blocks(&tables), grace)?;
+        let mut pair = Self::between(ORIGIN, source, target, &table_blocks(&tables), grace)?;
         pair.origin.capture.start = Start::Earliest;
         Ok(pair)
     }
 
-    /// `terms` are the policy's keys and tables.
-    pub(crate) fn between(source: Database, target: Database, terms: &str, grace: Duration) -> Result<Self> {
+    /// `name` is the origin's. `terms` are the policy's keys and tables.
+    pub(crate) fn between(
+        name: &str,
+        source: Database,
+        target: Database,
+        terms: &str,
+        grace: Duration,
+    ) -> Result<Self> {
         // A fresh name makes a new stream, whatever checkpoints the target holds already.
         let policy = format!("replay-{:016x}", random_id()?);
         let folder = temporary_folder()?;
         let text =
-            format!("name = '{policy}'\ncycle = '200ms'\n{terms}[[route]]\nfrom = '{ORIGIN}'\nto = '{DESTINATION}'\n");
-        let [mut origin, mut destination] = write_nodes(folder.path(), &text)?;
+            format!("name = '{policy}'\ncycle = '200ms'\n{terms}[[route]]\nfrom = '{name}'\nto = '{DESTINATION}'\n");
+        let [mut origin, mut destination] = write_nodes(folder.path(), name, &text)?;
         for config in [&mut origin, &mut destination] {
             config.queue.outbox_limit_bytes = QUEUE_LIMIT_BYTES;
             config.queue.inbox_limit_bytes = QUEUE_LIMIT_BYTES;
@@ -64,12 +71,13 @@ impl Pair {
         // Set here and not in the files, since TOML can't hold every path.
         (origin.capture.database, destination.apply.database) = (Some(source), Some(target));
         Ok(Self {
+            capture: Supervisor::default(),
             supervisor: Supervisor::default(),
             outbox: Outbox::open(&origin.state_folder)?,
             inbox: Inbox::open(&destination.state_folder)?,
             origin,
             destination,
-            stream: StreamName { origin: ORIGIN.to_owned(), policy },
+            stream: StreamName { origin: name.to_owned(), policy },
             _folder: folder,
         })
     }
@@ -101,7 +109,11 @@ impl Pair {
     }
 
     pub(crate) fn start_capture(&mut self) -> Result<()> {
-        self.supervisor.start(&[Role::Capture], &self.origin())
+        self.capture.start(&[Role::Capture], &self.origin())
+    }
+
+    pub(crate) fn stop_capture(&mut self) -> Result<()> {
+        std::mem::take(&mut self.capture).finish()
     }
 
     pub(crate) fn start_apply(&mut self) -> Result<()> {
@@ -120,19 +132,22 @@ impl Pair {
     ///
     /// Fails on anything that a real node would hold for its operator, but for the alerts of the `ignored` role.
     pub(crate) fn position(&mut self, ignored: Option<Role>) -> Result<Option<(OutStream, Delivery)>> {
-        self.supervisor.check()?;
-        if let Some(failure) = self.inbox.receipt(&self.stream)?.report.failure {
-            let note = "A replay has no origin to run commands at: docs/guides/exports.md#when-capture-stops says what to do instead";
-            return Err(failure_as_error(&failure).replace_fix(format!("{}. {note}", failure.fix)));
-        }
-        let alerts = self.outbox.alerts()?.into_iter().chain(self.inbox.alerts()?);
-        let mut alerts = alerts.filter(|it| ignored.is_none_or(|role| !it.is_from(role)));
-        if let Some(alert) = alerts.find(|alert| alert.severity == Severity::Error) {
-            return Err(alert.to_error().within(alert.role));
-        }
+        self.problem(ignored)?.map_or(Ok(()), Err)?;
         let Some(stream) = self.outbox.stream(&self.stream.policy)? else { return Ok(None) };
         let delivery = self.outbox.delivery(stream.id, DESTINATION)?;
         Ok(Some((stream, delivery)))
+    }
+
+    /// What a real node would hold for its operator, and try again. Fails if a role has ended.
+    pub(crate) fn problem(&mut self, ignored: Option<Role>) -> Result<Option<Error>> {
+        self.capture.check().and(self.supervisor.check())?;
+        if let Some(failure) = self.inbox.receipt(&self.stream)?.report.failure {
+            let note = "A replay has no origin to run commands at: docs/guides/exports.md#when-capture-stops says what to do instead";
+            return Ok(Some(failure_as_error(&failure).replace_fix(format!("{}. {note}", failure.fix))));
+        }
+        let alerts = self.outbox.alerts()?.into_iter().chain(self.inbox.alerts()?);
+        let mut alerts = alerts.filter(|it| ignored.is_none_or(|role| !it.is_from(role)));
+        Ok(alerts.find(|alert| alert.severity == Severity::Error).map(|alert| alert.to_error().within(alert.role)))
     }
 
     /// Returns as soon as a receipt or a batch is written, so that waiting adds no time of its own.
@@ -142,7 +157,7 @@ impl Pair {
 
     /// Stops both nodes, which closes the target, and removes their folders.
     pub(crate) fn finish(mut self) -> Result<()> {
-        self.supervisor.finish()
+        self.capture.finish().and(self.supervisor.finish())
     }
 }
 
@@ -161,7 +176,7 @@ fn table_blocks(listed: &[TableName]) -> String {
 }
 
 /// Writes a folder for each node, with the policies that they share beside them.
-fn write_nodes(root: &Path, policy: &str) -> Result<[Config; 2]> {
+fn write_nodes(root: &Path, origin: &str, policy: &str) -> Result<[Config; 2]> {
     let write = |folder: &str, name: &str, text: &str| {
         let folder = root.join(folder);
         fs::create_dir_all(&folder)
@@ -170,12 +185,12 @@ fn write_nodes(root: &Path, policy: &str) -> Result<[Config; 2]> {
             .map_err(|error| error.fix("set TMPDIR to a folder with free space"))
     };
     let mut nodes = String::new();
-    for node in [ORIGIN, DESTINATION] {
+    for node in [origin, DESTINATION] {
         write(node, MACHINE_FILE, &format!("node = '{node}'\nlisten = '127.0.0.1:0'\npolicies = '../policies'\n"))?;
         let key = generate_key(&root.join(node).join("node.key"))?;
         nodes += &format!("[[node]]\nname = '{node}'\nkeys = ['{key}']\n");
     }
     write("policies", NODES_FILE, &nodes)?;
     write("policies", "replay.toml", policy)?;
-    Ok([Config::load(&root.join(ORIGIN))?, Config::load(&root.join(DESTINATION))?])
+    Ok([Config::load(&root.join(origin))?, Config::load(&root.join(DESTINATION))?])
 }

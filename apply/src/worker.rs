@@ -7,7 +7,7 @@ use redoferry_common::{
     ApplyReport, Backoff, Class, ErrorKind, Failure, Instant, Instruction, Order, Result, Shutdown, StreamName,
     printable,
 };
-use redoferry_queue::Inbox;
+use redoferry_queue::{Inbox, Role, Severity};
 
 use crate::apply_error::failure_of;
 use crate::fleeting_tables;
@@ -119,6 +119,10 @@ impl Worker<'_> {
             if pruned_at.is_none_or(|at| at.elapsed() >= PRUNE_EVERY) {
                 pruned_at = Some(Instant::now());
                 self.prune_log(state)?;
+                match self.target.login_warning()? {
+                    Some(warning) => inbox.raise(Role::Apply, "login", Severity::Warning, &warning)?,
+                    None => inbox.clear(Role::Apply, "login")?,
+                };
             }
             if cleared_at.elapsed() >= CLEAR_TABLE_CACHE_EVERY {
                 self.target.clear_table_cache();

@@ -6,6 +6,7 @@
 mod bytes;
 mod chart;
 mod drain;
+mod mining;
 mod nodes;
 mod orders;
 mod postgres;
@@ -60,6 +61,7 @@ fn main() {
         ("latency", &|| with_each_build(nodes::latency)),
         ("scale", &|| with_each_build(scale::run)),
         ("drain", &drain::run),
+        ("mining", &mining::run),
         ("postgres", &postgres::on_loopback),
         ("postgres-line", &postgres::on_a_shaped_line),
         ("idle", &|| with_each_build(nodes::idle)),

@@ -4,12 +4,14 @@
 
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
+use std::time::Duration;
 
 use redoferry_common::config::{Config, InitialSync, Start};
 use redoferry_common::{Class, Commit, Error, ErrorKind, Instant, LogPosition, Result, unix_seconds};
 use redoferry_queue::{Outbox, PassCommit, Severity};
 
 use crate::feedback::{Feedback, check_feedback_table};
+use crate::mining_clock::MiningClock;
 use crate::progress::{PROGRESS_STATE, Progress, STOP_STATE, Stop, progress};
 use crate::publish::{Context, Occasion, Publisher, carry_out, local_apply, publish_events, require_tables};
 use crate::reports::show;
@@ -34,6 +36,7 @@ pub struct Engine {
     stop: Option<Stop>,
     marks: Marks,
     feedback: Feedback,
+    mining: MiningClock,
     pub(crate) backoffs: JobBackoffs,
     pub captured: Captured,
 }
@@ -41,9 +44,9 @@ pub struct Engine {
 impl Engine {
     pub fn new(source: Box<dyn Source>, outbox: Outbox, config: Arc<Config>, run: u64) -> Result<Self> {
         let (stop, store) = (outbox.state(STOP_STATE)?.flatten(), Store::new(outbox));
-        let (publisher, open, marks, feedback, backoffs, captured) = Default::default();
+        let (publisher, open, marks, feedback, mining, backoffs, captured) = Default::default();
         let mut engine =
-            Self { source, store, config, run, publisher, open, stop, marks, feedback, backoffs, captured };
+            Self { source, store, config, run, publisher, open, stop, marks, feedback, mining, backoffs, captured };
         engine.adopt(engine.config.clone()).map(|()| engine)
     }
 
@@ -168,6 +171,10 @@ impl Engine {
         };
         self.marks.note_read(&read);
         publisher.progress.note_pass(&read, began_at);
+        if let Some(cost) = read.cost {
+            publisher.progress.mining = Some(self.mining.note_pass(cost, read.is_current));
+            publisher.excuse_delay(cost.time);
+        }
         let mut has_news = local_apply::look_for_lost_handovers(&mut publisher, &mut self.store)?;
         if read.has_moved {
             show(self.outbox(), "redo", Severity::Warning, read.warning.as_ref())?;
@@ -244,7 +251,11 @@ impl Engine {
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
                     return self.backoffs.note_failure(subject, error.clone(), &self.store.outbox).and(Err(error));
                 }
-                Err(error) => self.backoffs.note_failure(subject, error, &self.store.outbox)?,
+                Err(error) => {
+                    // The job may need a newer snapshot, as after DDL.
+                    self.mining.end_rest();
+                    self.backoffs.note_failure(subject, error, &self.store.outbox)?;
+                }
             }
         }
         Ok(())
@@ -261,8 +272,21 @@ impl Engine {
 
     /// Whether a request or a job asks for a pass before the cycle is over.
     pub fn has_work(&mut self) -> Result<bool> {
-        let has_request = self.outbox().requests::<Request>()?.iter().any(|it| !self.marks.0.contains_key(&it.id));
-        Ok(has_request || !self.due_jobs()?.is_empty())
+        Ok(self.has_request()? || !self.due_jobs()?.is_empty())
+    }
+
+    pub(crate) fn has_request(&self) -> Result<bool> {
+        Ok(self.outbox().requests::<Request>()?.iter().any(|it| !self.marks.0.contains_key(&it.id)))
+    }
+
+    /// How much longer a source whose passes are slow should be left alone. `redoferry wait` doesn't wait for that.
+    pub(crate) fn rest_left(&self) -> Duration {
+        if self.marks.0.is_empty() { self.mining.rest_left() } else { Duration::ZERO }
+    }
+
+    pub(crate) fn show_login_warning(&mut self) -> Result<()> {
+        let warning = self.source.login_warning()?;
+        show(self.outbox(), "login", Severity::Warning, warning.as_ref())
     }
 
     /// Whether a mark or a table waits for the log, so that a long cycle would hold it up.
@@ -270,7 +294,7 @@ impl Engine {
         !self.marks.0.is_empty() || self.publisher.as_ref().is_none_or(|publisher| publisher.awaits_log())
     }
 
-    pub(crate) fn let_source_rest(&mut self, cycle: std::time::Duration) -> Result<()> {
+    pub(crate) fn let_source_rest(&mut self, cycle: Duration) -> Result<()> {
         self.source.rest(cycle)
     }
 

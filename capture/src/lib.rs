@@ -8,6 +8,7 @@ mod engine;
 mod feedback;
 #[cfg(test)]
 mod migration_tests;
+mod mining_clock;
 mod progress;
 mod publish;
 mod reports;
@@ -22,7 +23,7 @@ mod writer;
 
 pub use engine::Engine;
 pub use feedback::{Feedback, check_feedback_table};
-pub use progress::{Progress, progress};
+pub use progress::{Mining, Progress, progress};
 pub use reports::{
     Difference, LoadProgress, MendStage, Mending, Purpose, Unsynced, Verification, loads, mendings, schemas, unsynced,
     verifications,

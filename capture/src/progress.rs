@@ -23,8 +23,19 @@ pub struct Progress {
     pub needed_logs: Vec<(u32, u64)>,
     /// The name of a replication slot, and the bytes of log that it keeps the server from removing.
     pub slot: Option<(String, u64)>,
+    pub mining: Option<Mining>,
     /// A position that the source had at a known time, and that capture has yet to reach.
     pub(crate) goal: Option<(LogPosition, i64)>,
+}
+
+/// What the last pass that asked the database cost it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mining {
+    pub pass_millis: u64,
+    /// The pass's share of the time since the end of the one before.
+    pub share_percent: u64,
+    /// How long capture rests after it.
+    pub rest_seconds: u64,
 }
 
 /// `None` until capture has saved its first position.

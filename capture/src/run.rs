@@ -111,6 +111,7 @@ impl Capture<'_> {
     }
 
     fn run_cycles(&mut self, engine: &mut Engine) -> Result<()> {
+        engine.show_login_warning()?;
         let [opened, mut next_try_of_edit, mut next_backlog_check] = [Instant::now(); 3];
         while opened.elapsed() < SESSION_AGE_MAX {
             let started = Instant::now();
@@ -141,13 +142,23 @@ impl Capture<'_> {
     }
 
     /// Waits out the cycle that began at `started`, unless there is work before.
+    ///
+    /// The rest after a slow pass may be longer. Jobs go on meanwhile, so that mining doesn't set their pace.
     fn rest(&self, engine: &mut Engine, started: Instant) -> Result<()> {
         let cycle = engine.config().captured_policies().map(|policy| policy.cycle).min().unwrap_or(USUAL_CYCLE);
         let cycle = if engine.awaits_log() { cycle.min(USUAL_CYCLE) } else { cycle };
         engine.let_source_rest(cycle)?;
-        while started.elapsed() < cycle && !self.shutdown.is_requested() && !engine.has_work()? {
-            let patience = cycle.saturating_sub(started.elapsed()).min(USUAL_CYCLE);
-            engine.outbox().wait_for_change(engine.config(), self.shutdown, patience)?;
+        loop {
+            let left = cycle.saturating_sub(started.elapsed()).max(engine.rest_left());
+            if left.is_zero() || self.shutdown.is_requested() {
+                break;
+            } else if !engine.has_work()? {
+                engine.outbox().wait_for_change(engine.config(), self.shutdown, left.min(USUAL_CYCLE))?;
+            } else if engine.rest_left().is_zero() || engine.has_request()? {
+                break;
+            } else {
+                engine.run_jobs()?;
+            }
             engine.write_feedback()?;
             // An edit may have shortened a long cycle.
             if started.elapsed() >= USUAL_CYCLE && !Arc::ptr_eq(&self.live.current(), engine.config()) {

@@ -4,8 +4,7 @@ use bincode::config::{Configuration, Limit, LittleEndian, Varint};
 use bincode::de::read::{Reader, SliceReader};
 use bincode::de::{BorrowDecode, Decoder, DecoderImpl};
 use bincode::serde::BorrowCompat;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::{Context, Error, Result};
 
@@ -18,7 +17,7 @@ pub fn pack<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
     bincode::serde::encode_to_vec(value, FORMAT).expect("our own types have known lengths, and memory takes any write")
 }
 
-pub fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+pub fn unpack<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
     let task = || "damaged record";
     let mut decoder = DecoderImpl::new(SliceReader::new(bytes), FORMAT, ());
     // Bincode allocates a string before it reads the string's bytes, so a short record gets a lower limit.

@@ -18,6 +18,7 @@ const EXAMPLES: &[(&str, &str, &str)] = &[
     ("check", "redoferry check --sql > grants.sql", "write the script for the DBA"),
     ("check", "redoferry check --describe > hq.shapes", "at the origin"),
     ("check", "redoferry check --against hq.shapes", "then at the destination"),
+    ("selftest", "redoferry selftest --schema FERRY", "try this node's databases, within that schema"),
     ("run", "redoferry run", "until Ctrl-C or SIGTERM"),
     ("run", "redoferry run --log-format json", "for a log collector"),
     ("status", "redoferry status", "exits with 1 if the node is unhealthy"),

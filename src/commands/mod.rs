@@ -10,6 +10,7 @@ pub(crate) mod record;
 pub(crate) mod recovery;
 pub(crate) mod replay;
 pub(crate) mod run;
+pub(crate) mod selftest;
 pub(crate) mod status;
 pub(crate) mod verify;
 pub(crate) mod wait;

@@ -54,17 +54,30 @@ pub(crate) fn run(folder: &Path, options: &Options) -> Result<ExitCode> {
         return Err(Error::usage(format!("cannot wait for {}: no receipt comes back over a diode", label(route)))
             .fix(format!("run `redoferry status` at {}, or choose other routes with --policy and --to", route.to)));
     }
-    let origin = Origin::open(&config)?;
-    let can_resync = !matches!(config.capture.database, Some(Database::Export(_)));
-    let goals = routes.into_iter().map(|route| Goal { route: route.clone(), can_resync, ..Goal::default() });
-    let request = origin.outbox.add_request(&Request::Mark)?;
-    let mut waiting = Waiting { origin, request, marked_scn: None, goals: goals.collect() };
+    let mut waiting = Waiting::begin(&config, routes)?;
     poll(options.timeout, || waiting.advance().map(|()| waiting.is_over().then_some(())))?;
     waiting.goals.iter_mut().for_each(|goal| goal.load_bar = None);
     waiting.conclude()
 }
 
-impl Waiting<'_> {
+/// Waits for an origin's only route, and returns the destination's report. `check` may end the wait with an error.
+pub(crate) fn until_applied(config: &Config, mut check: impl FnMut() -> Result<()>) -> Result<ApplyReport> {
+    let mut waiting = Waiting::begin(config, config.routes_out())?;
+    waiting.origin.is_quiet = true;
+    poll(None, || check().and_then(|()| waiting.advance()).map(|()| waiting.is_over().then_some(())))?;
+    let goal = waiting.goals.pop().unwrap_or_default();
+    goal.lasting_problem.map_or(Ok(goal.reached.unwrap_or_default()), Err)
+}
+
+impl<'a> Waiting<'a> {
+    fn begin(config: &'a Config, routes: impl IntoIterator<Item = &'a Route>) -> Result<Self> {
+        let origin = Origin::open(config)?;
+        let can_resync = !matches!(config.capture.database, Some(Database::Export(_)));
+        let goals = routes.into_iter().map(|route| Goal { route: route.clone(), can_resync, ..Goal::default() });
+        let request = origin.outbox.add_request(&Request::Mark)?;
+        Ok(Self { origin, request, marked_scn: None, goals: goals.collect() })
+    }
+
     fn advance(&mut self) -> Result<()> {
         if self.marked_scn.is_none() {
             let Some(Answer::Marked { scn, .. }) = self.origin.answer(self.request)? else {

@@ -52,6 +52,9 @@ fn capture(facts: &NodeFacts, progress: &Progress) -> report::Capture {
         oldest_logs_needed: logs.collect(),
         slot: progress.slot.as_ref().map(|(name, _)| name.clone()),
         slot_bytes: progress.slot.as_ref().map(|(_, bytes)| *bytes),
+        mining_millis: progress.mining.map(|it| it.pass_millis),
+        mining_percent: progress.mining.map(|it| it.share_percent),
+        rest_seconds: progress.mining.map(|it| it.rest_seconds),
         open_transactions: progress.open_transactions,
         long_open_transactions: open.filter(|it| it.age_seconds >= LONG_OPEN_SECONDS).collect(),
     }

@@ -43,6 +43,10 @@ pub(crate) struct Capture {
     /// The replication slot in PostgreSQL, and the WAL that it held when capture last looked.
     pub(crate) slot: Option<String>,
     pub(crate) slot_bytes: Option<u64>,
+    /// What LogMiner's last pass took: its time, its share of the time, and the rest that follows it.
+    pub(crate) mining_millis: Option<u64>,
+    pub(crate) mining_percent: Option<u64>,
+    pub(crate) rest_seconds: Option<u64>,
     pub(crate) open_transactions: u64,
     /// The oldest comes first.
     pub(crate) long_open_transactions: Vec<OpenTransaction>,

@@ -18,11 +18,17 @@ pub(super) const CAPTURE_LAG_SECONDS_MAX: u64 = 300;
 /// How far in the future a stored time may be. Reading the queues takes time, and clocks get adjusted.
 const AHEAD_SECONDS_MAX: i64 = 60;
 
+/// How long it usually is from the start of one pass to the end of the next.
+fn period_seconds(facts: &NodeFacts) -> u64 {
+    let mining = facts.capture.as_ref().and_then(|progress| progress.mining);
+    facts.cycle_seconds.max(mining.map_or(0, |it| it.rest_seconds + it.pass_millis / 500))
+}
+
 /// Capture's lag. The idle time between two passes does not count.
 pub(super) fn capture_lag_seconds(facts: &NodeFacts) -> u64 {
     let progress = facts.capture.as_ref().filter(|_| facts.needed_roles.contains(&Role::Capture));
     let seconds = progress.map_or(0, |progress| facts.seconds_since(progress.current_at_unix_seconds));
-    let rest = facts.cycle_seconds.saturating_add(Progress::IDLE_SAVE_SECONDS + 1);
+    let rest = period_seconds(facts).saturating_add(Progress::IDLE_SAVE_SECONDS + 1);
     if seconds > rest { seconds } else { 0 }
 }
 
@@ -36,7 +42,7 @@ pub(super) fn of_capture(facts: &NodeFacts) -> Option<Error> {
         return Some(error.within(Role::Capture));
     }
     let quiet = facts.seconds_since(saved_at.max(facts.capture_started_at_unix_seconds)?);
-    if quiet > facts.cycle_seconds.saturating_add(STEP_SECONDS_MAX) {
+    if quiet > period_seconds(facts).saturating_add(STEP_SECONDS_MAX) {
         let fix = "look in V$SESSION at the source for what capture's session is waiting for; restarting capture loses \
                    nothing";
         return Some(
@@ -44,7 +50,7 @@ pub(super) fn of_capture(facts: &NodeFacts) -> Option<Error> {
         );
     }
     let lag = capture_lag_seconds(facts);
-    (lag > facts.cycle_seconds.saturating_add(CAPTURE_LAG_SECONDS_MAX)).then(|| {
+    (lag > period_seconds(facts).saturating_add(CAPTURE_LAG_SECONDS_MAX)).then(|| {
         Error::failed(format!("capture is up to {} behind the source", time_span(lag)))
             .fix("keep the archived logs until it has caught up; if it doesn't, check the load on the source and this machine")
     })

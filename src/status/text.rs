@@ -79,7 +79,13 @@ fn capture_lines(activity: &str, capture: &Capture) -> Vec<String> {
         capture.long_open_transactions.iter().take(3).map(|it| format!("{} for {}", it.xid, time_span(it.age_seconds)));
     let slot =
         capture.slot.iter().zip(capture.slot_bytes).map(|(name, bytes)| format!("{name} holds {} of WAL", size(bytes)));
+    let mining = capture.mining_millis.zip(capture.mining_percent).map(|(millis, percent)| {
+        let rest =
+            capture.rest_seconds.filter(|it| *it > 0).map(|it| format!("; it rests {} after each", time_span(it)));
+        format!("{:.2} s a pass, {percent}% of the time{}", millis as f64 / 1000.0, rest.unwrap_or_default())
+    });
     let lists = [
+        ("  mining", Vec::from_iter(mining)),
         ("  needs logs", Vec::from_iter(logs)),
         ("  slot", Vec::from_iter(slot)),
         ("  long open", Vec::from_iter(long)),

@@ -17,6 +17,7 @@ type Figure<Of> = (&'static str, &'static str, fn(&Of) -> Option<u64>);
 const OF_CAPTURE: &[Figure<Capture>] = &[
     ("capture_lag_seconds", "How far capture is behind the source", |it| Some(it.lag_seconds)),
     ("capture_open_transactions", "Transactions open at the source", |it| Some(it.open_transactions)),
+    ("capture_mining_percent", "The share of the time that LogMiner works for capture", |it| it.mining_percent),
     ("capture_slot_bytes", "The WAL that the replication slot keeps PostgreSQL from removing", |it| it.slot_bytes),
 ];
 const OF_QUEUES: &[Figure<Queue>] = &[
@@ -108,7 +109,7 @@ mod tests {
         };
         let report = Report {
             roles: vec![Role { needed: true, ..Role::default() }],
-            capture: Some(Capture { slot_bytes: Some(4), ..Capture::default() }),
+            capture: Some(Capture { slot_bytes: Some(4), mining_percent: Some(5), ..Capture::default() }),
             queues: vec![Queue::default()],
             streams: vec![stream],
             peers: vec![Peer { up: Some(true), ..Peer::default() }],

@@ -11,6 +11,9 @@ use crate::server::{Server, number, ora, row};
 use crate::tables::{FIXED_TABLES, KEYLESS, OBJECT_ID, TABLES};
 use crate::thread::Thread;
 
+/// About what a small change takes in a log.
+const RECORD_BYTES: usize = 300;
+
 /// Each object's table name, id and type, as in `DBA_OBJECTS`.
 fn objects(Server { database, object_ids, .. }: &Server) -> Vec<(&'static str, u64, &'static str)> {
     let with_types = |name: &'static str, ids: &[u64], others: &'static str| {
@@ -38,7 +41,10 @@ pub(crate) fn view(server: &Server, sql: &str, binds: &[Bind], container: u64) -
     let granted = || tables().filter(|name| !server.ungranted.contains(name));
     let or_null = |scn: Option<u64>| scn.map_or(String::new(), |scn| scn.to_string());
     match () {
-        () if has("WHERE 1 = 0") || has("R_CONSTRAINT_NAME") => Vec::new(),
+        () if has("DBA_SUPPLEMENTAL_LOGGING") => {
+            Vec::from_iter(server.pdb_logs_keys.then(|| row(&[&"YES", &"YES", &"NO"])))
+        }
+        () if has("WHERE 1 = 0") || has("USER_USERS") || has("R_CONSTRAINT_NAME") => Vec::new(),
         () if has("SESSION_USER") => vec![row(&[&"FERRY"])],
         () if has("ALL_POLICIES") => server.filtered.iter().map(|name| row(&[name])).collect(),
         () if has("SESSION_PRIVS") => server.privileges.iter().map(|name| row(&[name])).collect(),
@@ -51,13 +57,14 @@ pub(crate) fn view(server: &Server, sql: &str, binds: &[Bind], container: u64) -
             let mode = if server.archives_logs { "ARCHIVELOG" } else { "NOARCHIVELOG" };
             let settings = [server.logs_minimally, server.logs_primary_keys, server.forces_logging];
             let [minimal, keys, forced] = settings.map(|is_on| if is_on { "YES" } else { "NO" });
-            vec![row(&[&mode, &minimal, &keys, &"NO", &forced, &7, &server.resetlogs_scn, &database.scn])]
+            vec![row(&[&mode, &minimal, &keys, &"NO", &forced, &7, &server.resetlogs_scn, &database.scn, &server.role])]
         }
         () if has("CURRENT_SCN") => vec![row(&[&7, &server.resetlogs_scn, &database.scn])],
         () if has("'CON_ID'") => vec![row(&[&container])],
         () if has("NLS_DATABASE_PARAMETERS") => vec![row(&[&server.character_set, &"AL16UTF16", &"+00:00"])],
         () if has("GV$TRANSACTION") => {
-            vec![row(&[&or_null(database.threads.iter().filter_map(Thread::oldest_open_start).min())])]
+            let starts = database.threads.iter().filter_map(Thread::oldest_open_start).chain(server.idle_since_scn);
+            starts.map(|scn| row(&[&scn, &1, &2, &3])).collect()
         }
         () if has("V$THREAD") => Vec::from_iter(threads.map(|(number, thread)| {
             let last_redo = thread.oldest_unwritten_commit().filter(|_| !server.last_redo_lies).unwrap_or(database.scn);
@@ -74,7 +81,14 @@ pub(crate) fn view(server: &Server, sql: &str, binds: &[Bind], container: u64) -
         })),
         () if has("V$ARCHIVED_LOG") => Vec::from_iter(logs.filter_map(|(number, _, sequence, log)| {
             let next_scn = log.next_scn.filter(|_| !log.is_purged)?;
-            Some(row(&[&number, &sequence, &log.first_scn, &format!("archived/{number}/{sequence}"), &next_scn]))
+            Some(row(&[
+                &number,
+                &sequence,
+                &log.first_scn,
+                &format!("archived/{number}/{sequence}"),
+                &next_scn,
+                &(log.rows.len() * RECORD_BYTES),
+            ]))
         })),
         () if has("V$LOG ") => Vec::from_iter(logs.filter_map(|(number, thread, sequence, log)| {
             let path = thread.is_online(sequence).then(|| format!("online/{number}/{sequence}"))?;

@@ -131,6 +131,20 @@ impl Database {
         self.scn += 1;
     }
 
+    /// Fills the first thread's log with about this many records, in transactions of ten inserts, and switches it.
+    pub fn fill_log(&mut self, records: u64) {
+        for _ in 0..records / 12 {
+            let inserts =
+                Vec::from_iter((0..10).map(|row| format!("insert into T(ID,V) values ('{}','a')", self.scn + row)));
+            let inserts = inserts.iter().map(|sql| (code::INSERT, OBJECT_ID, sql.as_str()));
+            self.script(
+                0,
+                &Vec::from_iter([(code::START, 0, "")].into_iter().chain(inserts).chain([(code::COMMIT, 0, "")])),
+            );
+        }
+        self.switch(0);
+    }
+
     /// The table that DDL made and that has this name now.
     pub fn object(&self, table: usize) -> Option<&Object> {
         self.objects.iter().find(|object| object.table == table && !object.is_dropped)

@@ -8,7 +8,7 @@ use rusqlite::{CachedStatement, Connection, types::Value};
 
 use crate::database::CONTAINER;
 use crate::object::Object;
-use crate::server::{Server, number, ora, row};
+use crate::server::{EachRow, Server, give, number, ora, row};
 use crate::tables::{FIXED_TABLES, OBJECT_ID, TABLES};
 
 /// SQL_REDO is cut after this many bytes, even within a character.
@@ -54,8 +54,18 @@ impl LogMiner {
         Ok(())
     }
 
+    /// How many records a query would decode.
+    pub(crate) fn records_to_decode(&self, server: &Server) -> u64 {
+        let logs =
+            self.logs.iter().map(|&(thread, sequence, _)| &server.database.threads[thread - 1].logs[sequence - 1]);
+        let overlapping = logs.filter(|log| log.next_scn.is_none_or(|next| next > self.range.0));
+        overlapping
+            .map(|log| log.rows.iter().rposition(|it| it.scn <= self.range.1).map_or(0, |last| last as u64 + 1))
+            .sum()
+    }
+
     /// Answers a query of `V$LOGMNR_CONTENTS`.
-    pub(crate) fn query(&self, server: &mut Server, sql: &str, binds: &[Bind]) -> Result<Vec<Row>> {
+    pub(crate) fn query(&self, server: &mut Server, sql: &str, binds: &[Bind], each: EachRow) -> Result<()> {
         let late_redo = if server.ignores_marks { "AND SCN = 0 AND RS_ID >" } else { "AND RS_ID >" };
         let condition = sql.split_once(" WHERE ").unwrap().1.replace("AND RS_ID >", late_redo);
         let mut filter = filter(&self.sqlite, &condition, binds);
@@ -73,13 +83,13 @@ impl LogMiner {
             found.extend(records.map(|record| (number, record)));
         }
         if sql.contains("COUNT(*)") {
-            return Ok(vec![row(&[&found.len()])]);
+            return each(row(&[&found.len()])).map(drop);
         }
         if server.returns_scn_order {
             found.sort_by_key(|(_, record)| record.scn);
         }
         found.retain(|(_, record)| server.hidden_sql != Some(&record.sql));
-        found.into_iter().flat_map(|(thread, record)| self.pieces(server, sql, thread, record)).collect()
+        give(found.into_iter().flat_map(|(thread, record)| self.pieces(server, sql, thread, record)), each)
     }
 
     /// One record as its CSF pieces.

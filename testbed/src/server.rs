@@ -1,9 +1,10 @@
 //! A database with the settings by which a test makes its server misbehave, and helpers for the server's answers.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use redoferry_common::Error;
-use redoferry_oracle::{Bind, Field, Row, Version};
+use redoferry_common::{Error, Result};
+use redoferry_oracle::{Bind, Field, Flow, Row, Version};
 
 use crate::database::Database;
 use crate::tables::OBJECT_ID;
@@ -28,6 +29,17 @@ pub struct Server {
     /// The tables that have a Virtual Private Database policy, and the login's system privileges.
     pub filtered: Vec<&'static str>,
     pub privileges: Vec<&'static str>,
+    pub role: &'static str,
+    /// Whether the tables' container has supplemental logging of its own.
+    pub pdb_logs_keys: bool,
+    /// The start of an open transaction that writes nothing.
+    pub idle_since_scn: Option<u64>,
+    /// How many records LogMiner has decoded. A query decodes each log from its start, up to the end SCN.
+    pub decoded_records: u64,
+    /// A query of the mined rows takes the first, and the second for each record that it decodes.
+    pub mining_time: (Duration, Duration),
+    /// A query that would take longer fails after this time.
+    pub call_timeout: Duration,
     pub returns_scn_order: bool,
     /// One call in this many loses the connection.
     pub breaks_one_in: u32,
@@ -65,6 +77,12 @@ impl Server {
             ungranted: Vec::new(),
             filtered: Vec::new(),
             privileges: Vec::new(),
+            role: "PRIMARY",
+            pdb_logs_keys: false,
+            idle_since_scn: None,
+            decoded_records: 0,
+            mining_time: Default::default(),
+            call_timeout: Duration::MAX,
             returns_scn_order: false,
             breaks_one_in: u32::MAX,
             ignores_marks: false,
@@ -91,4 +109,11 @@ pub(crate) fn ora(code: u32) -> Error {
 
 pub(crate) fn number(bind: &Bind) -> u64 {
     if let Bind::Integer(number) = bind { *number } else { panic!("{bind:?} is no number") }
+}
+
+pub(crate) type EachRow<'a> = &'a mut dyn FnMut(Row) -> Result<Flow>;
+
+/// Gives the rows until one fails, or the client stops.
+pub(crate) fn give(rows: impl IntoIterator<Item = Result<Row>>, each: EachRow) -> Result<()> {
+    rows.into_iter().map(|row| each(row?)).find(|flow| !matches!(flow, Ok(Flow::Continue))).transpose().map(drop)
 }

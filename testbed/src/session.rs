@@ -2,12 +2,12 @@
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use redoferry_common::{Error, Result};
+use redoferry_common::{Error, Result, Shutdown};
 use redoferry_oracle::{Bind, Flow, Row, Session, Version};
 
 use crate::catalog;
 use crate::mining::LogMiner;
-use crate::server::{Server, ora};
+use crate::server::{Server, give, ora};
 
 /// The columns that older releases lack, each with the release that brought it.
 const NEWER_COLUMNS: [(&[&str], u32); 2] = [
@@ -74,20 +74,24 @@ impl Session for Connection {
 
     fn query(&mut self, sql: &str, binds: &[Bind], each: &mut dyn FnMut(Row) -> Result<Flow>) -> Result<()> {
         let mut server = self.shared.receive(sql)?;
-        let rows = if sql.contains("V$LOGMNR_CONTENTS") {
-            self.miner.query(&mut server, sql, binds)?
-        } else if sql.contains("AS OF SCN") {
-            catalog::flashback(&mut server, sql, binds)?
-        } else {
-            catalog::view(&server, sql, binds, self.miner.container)
-        };
-        drop(server);
-        for row in rows {
-            if each(row)? == Flow::Stop {
-                break;
-            }
+        if !sql.contains("V$LOGMNR_CONTENTS") {
+            let rows = match sql.contains("AS OF SCN") {
+                true => catalog::flashback(&mut server, sql, binds)?,
+                false => catalog::view(&server, sql, binds, self.miner.container),
+            };
+            drop(server);
+            return give(rows.into_iter().map(Ok), each);
         }
-        Ok(())
+        let records = self.miner.records_to_decode(&server);
+        server.decoded_records += records;
+        let (time, call_timeout) = (server.mining_time.0 + server.mining_time.1 * records as u32, server.call_timeout);
+        let outcome =
+            if time > call_timeout { Err(ora(3156)) } else { self.miner.query(&mut server, sql, binds, each) };
+        drop(server);
+        if !time.is_zero() {
+            Shutdown::default().wait(time.min(call_timeout));
+        }
+        outcome
     }
 
     fn commit(&mut self) -> Result<()> {

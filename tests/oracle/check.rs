@@ -1,6 +1,7 @@
 //! `redoferry check` against both databases.
 
-use crate::database::{Database, SOURCE, TARGET, section};
+use crate::database::{SOURCE, TARGET, section};
+use crate::logins::{Login, run_script};
 use crate::rig::*;
 use crate::support::*;
 
@@ -9,22 +10,6 @@ fn rig(tables: &[&str], policy: &str) -> Rig {
     let rig = Rig::new(tables, policy);
     link(&rig.hq, &rig.ship, &folder_at(rig.root.path()));
     rig
-}
-
-/// As SQL*Plus would.
-pub(crate) fn run_script(database: &mut Database, script: &str) {
-    let mut statement = String::new();
-    for line in script.lines().filter(|line| !line.starts_with("--") && !line.starts_with("SET ")) {
-        if line != "/" {
-            statement += &format!("{line}\n");
-        }
-        let is_block = statement.starts_with("BEGIN");
-        if line == "/" || !is_block && line.ends_with(';') {
-            let whole = std::mem::take(&mut statement);
-            database.run(if is_block { &whole } else { whole.trim_end_matches([';', '\n']) });
-        }
-    }
-    assert_eq!(statement, "");
 }
 
 fn against_source(rig: &Rig) -> Ran {
@@ -226,4 +211,26 @@ fn foreign_keys_that_a_load_cannot_get_past_are_named() {
     let report = rig.ship.run(&["check"]).succeeds();
     assert_eq!(report.matches("DISABLE CONSTRAINT").count(), 2, "{report}");
     assert!(report.contains("CONSTRAINT \"RIGID\"") && report.contains("CONSTRAINT \"LATE\""), "{report}");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn lab_the_script_for_a_root_lets_capture_see_a_transaction_that_is_open_at_its_start() {
+    let mut rig = Rig::new(&[PLAIN], &format!("initial_sync = false\n{EVERY_TABLE}"));
+    for (node, name) in [(&rig.hq, SOURCE), (&rig.ship, TARGET)] {
+        node.set_machine(&format!("[database]\n{}", Login::Root.create(name)));
+        let script = Login::Root.script(node, &[]).unwrap();
+        run_script(&mut Login::Root.dba(name), &script.replace("ALTER USER \"C##NODE\" SET CONTAINER_DATA", "-- "));
+    }
+    rig.hq.run(&["check"]).fails(1, &["hides the pluggable database's transactions", "SET CONTAINER_DATA = ALL"]);
+    run_script(&mut Login::Root.dba(SOURCE), &rig.hq.run(&["check", "--sql"]).succeeds());
+
+    let mut writer = rig.another_writer();
+    writer.run("INSERT INTO #.T VALUES (1, 'early')");
+    (0..2).for_each(|_| rig.source.switch_log());
+    rig.start();
+    writer.commit(&["INSERT INTO #.T VALUES (2, 'late')"]);
+    rig.assert_equal_after_wait(&["T"]);
+    assert_eq!(rig.sync_log("DOUBTED", "MESSAGE"), [""; 0]);
+    rig.hq.run(&["check"]).says(&["source: ok"]);
 }

@@ -6,11 +6,13 @@ use redoferry_common::config::OracleLogin;
 use redoferry_common::{Column, Result, TableName, Value};
 use redoferry_oracle::{Flow, Select, Session, catalog, values};
 
+use crate::logins::{Login, grant_again};
+
 pub(crate) const SOURCE: &str = "REDOFERRY_TEST_SOURCE";
 pub(crate) const TARGET: &str = "REDOFERRY_TEST_TARGET";
-const PASSWORD: &str = "REDOFERRY_TEST_PASSWORD";
+pub(crate) const PASSWORD: &str = "REDOFERRY_TEST_PASSWORD";
 
-fn setting(name: &str) -> String {
+pub(crate) fn setting(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| panic!("{name} is not set; run this through lab/test"))
 }
 
@@ -21,6 +23,9 @@ pub(crate) fn is_lab() -> bool {
 
 /// The section of `redoferry.toml` for this database.
 pub(crate) fn section(database: &str) -> String {
+    if let Some(login) = Login::chosen() {
+        return format!("[database]\n{}", login.create(database));
+    }
     let [connect, user] = [database, "REDOFERRY_TEST_USER"].map(setting);
     format!("[database]\nconnect = '{connect}'\nuser = '{user}'\npassword_env = '{PASSWORD}'\n")
 }
@@ -34,12 +39,24 @@ pub(crate) fn new_schema() -> String {
 pub(crate) struct Database {
     pub session: Box<dyn Session>,
     schema: String,
+    /// The variable that has its address, unless the session is a DBA's.
+    name: Option<String>,
 }
 
 impl Database {
     pub(crate) fn connect(database: &str, schema: &str) -> Self {
-        let login = OracleLogin::with_password_env(&setting(database), &setting("REDOFERRY_TEST_USER"), PASSWORD);
-        Self { session: redoferry_oracle::connect(&login).unwrap(), schema: schema.to_owned() }
+        let mut own = Self::log_in(&setting(database), &setting("REDOFERRY_TEST_USER"), schema);
+        // The tests read the control tables by their bare names.
+        if let Some(login) = Login::chosen() {
+            login.create(database);
+            own.run(&format!("ALTER SESSION SET CURRENT_SCHEMA = {}", login.user()));
+        }
+        Self { name: Some(database.to_owned()), ..own }
+    }
+
+    pub(crate) fn log_in(address: &str, user: &str, schema: &str) -> Self {
+        let session = redoferry_oracle::connect(&OracleLogin::with_password_env(address, user, PASSWORD)).unwrap();
+        Self { session, schema: schema.to_owned(), name: None }
     }
 
     /// Creates the schema, with tables that log all their columns.
@@ -67,7 +84,10 @@ impl Database {
     }
 
     pub(crate) fn attempt(&mut self, statement: &str) -> Result<u64> {
-        self.session.execute(&self.expand(statement), &[])
+        let count = self.session.execute(&self.expand(statement), &[])?;
+        let makes_table = ["CREATE TABLE", "RENAME TO", "FINISH_REDEF"].iter().any(|words| statement.contains(words));
+        self.name.iter().filter(|_| makes_table).for_each(|name| grant_again(name));
+        Ok(count)
     }
 
     /// Leaves the transaction open.

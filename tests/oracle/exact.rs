@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use redoferry::ORACLE_TYPES;
 use redoferry_common::Value;
 use redoferry_oracle::Bind;
 
@@ -9,56 +10,11 @@ use crate::database::{SOURCE, is_lab, section};
 use crate::rig::{EVERY_TABLE, PLAIN, Rig};
 use crate::support::*;
 
-/// A type, an awkward literal with the text that it must be read back as, and a second literal.
-pub(crate) const TYPES: [[&str; 4]; 21] = [
-    ["NUMBER", "-12345678901234567890.123456789012345678", "-12345678901234567890.123456789012345678", "1E-130"],
-    ["NUMBER(5,-2)", "1234500", "1234500", "-100"],
-    ["FLOAT", "0.1", "0.1", "9.99E125"],
-    ["BINARY_FLOAT", "TO_BINARY_FLOAT('-INF')", "-inf", "TO_BINARY_FLOAT('3.4028235E38')"],
-    ["BINARY_DOUBLE", "TO_BINARY_DOUBLE('NaN')", "NaN", "TO_BINARY_DOUBLE('0.30000000000000004')"],
-    ["CHAR(6)", "'ab'", "ab    ", "' '"],
-    ["VARCHAR2(40)", "'it''s 😀, and ('", "it's 😀, and (", "'a' || CHR(10) || 'NULL'"],
-    ["NCHAR(3)", "UNISTR('\\8239')", "船  ", "'x'"],
-    ["NVARCHAR2(20)", "UNISTR('\\D83D\\DE00\\005C')", "😀\\", "UNISTR('\\00E9')"],
-    ["RAW(8)", "HEXTORAW('00FF27')", "00FF27", "HEXTORAW('00')"],
-    ["DATE", "TO_DATE('-4712-01-01 00:00:01')", "-4712-01-01T00:00:01", "TO_DATE('9999-12-31 23:59:59')"],
-    [
-        "TIMESTAMP(9)",
-        "TO_TIMESTAMP('2026-02-28 23:59:59.000000001')",
-        "2026-02-28T23:59:59.000000001",
-        "TO_TIMESTAMP('1500-02-29 00:00:00.5')",
-    ],
-    [
-        "TIMESTAMP(3) WITH TIME ZONE",
-        "TO_TIMESTAMP_TZ('2026-03-29 01:30:00.5 -03:30')",
-        "2026-03-29T01:30:00.5-03:30",
-        "TO_TIMESTAMP_TZ('2026-10-25 02:30:00.0 Europe/Paris CEST')",
-    ],
-    [
-        "TIMESTAMP WITH LOCAL TIME ZONE",
-        "TO_TIMESTAMP_TZ('2026-01-01 00:30:00.0 +01:00')",
-        "2025-12-31T23:30:00",
-        "TO_TIMESTAMP('1970-01-01 00:00:00.000001')",
-    ],
-    ["INTERVAL YEAR(9) TO MONTH", "TO_YMINTERVAL('-0-11')", "-P0Y11M", "TO_YMINTERVAL('999999999-11')"],
-    [
-        "INTERVAL DAY(9) TO SECOND(9)",
-        "TO_DSINTERVAL('-0 00:00:00.000000001')",
-        "-P0DT0H0M0.000000001S",
-        "TO_DSINTERVAL('999999999 23:59:59.999999999')",
-    ],
-    ["VARCHAR2(4000)", "RPAD('船', 1, 'x')", "船", "REPLACE(RPAD('x', 1333, 'x'), 'x', '船')"],
-    ["CLOB", "'words'", "words", "EMPTY_CLOB()"],
-    ["NCLOB", "UNISTR('\\8239')", "船", "EMPTY_CLOB()"],
-    ["BLOB", "HEXTORAW('0001')", "0001", "EMPTY_BLOB()"],
-    ["LONG", "'long'", "long", "'longer'"],
-];
-
 #[test]
 #[ignore = "needs Oracle or the lab"]
 fn every_type_round_trips() {
     let list = |item: &dyn Fn(usize, [&str; 4]) -> String| {
-        TYPES.into_iter().enumerate().map(|(index, it)| item(index + 10, it)).collect::<Vec<_>>().join(", ")
+        ORACLE_TYPES.into_iter().enumerate().map(|(index, it)| item(index + 10, it)).collect::<Vec<_>>().join(", ")
     };
     let table = format!("T (ID NUMBER PRIMARY KEY, {})", list(&|number, it| format!("C{number} {}", it[0])));
     let mut rig = Rig::new(&[&table], EVERY_TABLE);
@@ -74,7 +30,10 @@ fn every_type_round_trips() {
     ]);
     assert_eq!(rig.await_equal(&["T"]), 5);
     let first = rig.target.content("T").unwrap().remove(0);
-    assert_eq!(first[..TYPES.len()].iter().map(Value::to_string).collect::<Vec<_>>(), TYPES.map(|it| it[2]));
+    assert_eq!(
+        first[..ORACLE_TYPES.len()].iter().map(Value::to_string).collect::<Vec<_>>(),
+        ORACLE_TYPES.map(|it| it[2])
+    );
     rig.source.commit(&["DELETE FROM #.T"]);
     assert_eq!(rig.await_equal(&["T"]), 0);
 }

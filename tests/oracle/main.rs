@@ -24,6 +24,7 @@ mod joining;
 mod kills;
 mod loads;
 mod lobs;
+mod logins;
 mod policies;
 mod postgres;
 mod proxy;
@@ -32,6 +33,8 @@ mod relays;
 mod rig;
 mod rings;
 mod round_trips;
+mod selftest;
+mod site;
 mod spine;
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,6 +1,7 @@
 //! From the lab to a real PostgreSQL, and back.
 
-use crate::exact::TYPES;
+use redoferry::ORACLE_TYPES;
+
 use crate::rig::*;
 use crate::support::postgres::Server;
 use crate::support::*;
@@ -23,7 +24,7 @@ const MORE_TYPES: [[&str; 4]; 3] = [
 #[test]
 #[ignore = "needs the lab and PostgreSQL"]
 fn lab_every_type_goes_to_postgres_and_back() {
-    let types = Vec::from_iter((10..).zip(TYPES.iter().chain(&MORE_TYPES)));
+    let types = Vec::from_iter((10..).zip(ORACLE_TYPES.iter().chain(&MORE_TYPES)));
     let list = |item: &dyn Fn(i32, &[&str; 4]) -> String| {
         Vec::from_iter(types.iter().map(|(at, it)| item(*at, it))).join(", ")
     };

@@ -9,6 +9,7 @@ use redoferry_common::Batch;
 use tempfile::TempDir;
 
 use crate::database::{Database, SOURCE, TARGET, new_schema, section};
+use crate::logins::Login;
 use crate::support::*;
 
 pub(crate) const EVERY_TABLE: &str = "[[table]]\nname = '#.*'";
@@ -72,6 +73,16 @@ impl Rig {
         for node in [&self.hq, &self.ship] {
             node.write(&format!("policies/{file}"), &text.replace('#', &self.schema));
         }
+        self.grant();
+    }
+
+    /// Gives nodes with least privileges what their policies need.
+    fn grant(&self) {
+        if let Some(login) = Login::chosen() {
+            [(&self.hq, SOURCE), (&self.ship, TARGET)]
+                .into_iter()
+                .for_each(|(node, database)| login.grant(node, database));
+        }
     }
 
     /// Returns once all four processes have taken the edit.
@@ -115,6 +126,7 @@ impl Rig {
 
     /// Starts each role as a process of its own, and returns once capture has its starting point.
     pub(crate) fn start(&mut self) {
+        self.grant();
         [APPLY, TRANSPORT].into_iter().for_each(|program| self.ship.start(program));
         [TRANSPORT, CAPTURE].into_iter().for_each(|program| self.hq.start(program));
         self.hq.await_capture_position();

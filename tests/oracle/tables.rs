@@ -1,7 +1,7 @@
 //! Tables that come, change and hide while capture runs, and logging that is switched off under it.
 
-use crate::check::run_script;
 use crate::database::{SOURCE, section};
+use crate::logins::run_script;
 use crate::rig::*;
 use crate::support::*;
 

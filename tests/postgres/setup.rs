@@ -27,21 +27,7 @@ fn check_names_what_is_missing_and_its_script_makes_it() {
 fn tls_checks_the_server_against_a_private_ca() {
     let mut servers = prepared(PLAIN, EVERY_TABLE);
     let (hq, cluster) = (&servers.pair.hq, &servers.source.cluster);
-    let certify = |name: &str, more: &str| {
-        let arguments =
-            format!("req -x509 -newkey ed25519 -nodes -keyout {name}.key -out {name}.pem -subj /CN={name} {more}");
-        assert!(
-            Command::new("openssl")
-                .args(arguments.split_whitespace())
-                .current_dir(hq.path(""))
-                .output()
-                .unwrap()
-                .status
-                .success()
-        );
-    };
-    ["ca", "other"].iter().for_each(|name| certify(name, ""));
-    certify("server", "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE");
+    make_certificates(hq);
     let trust = |file: &str| {
         let settings = cluster.settings("ferry").replacen("/postgres'", &format!("/postgres?sslrootcert={file}'"), 1);
         hq.set_machine(&format!("[database]\n{settings}"));
@@ -131,4 +117,26 @@ fn a_commit_that_is_logged_and_not_yet_visible_waits_while_later_ones_go_across_
 fn the_demo_ends_with_equal_tables() {
     Ran::of(Command::new(OPERATOR).args(["demo", "--postgres"]))
         .says(&["pgbench_accounts", "Source and target are identical."]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn selftest_passes_between_two_servers_and_leaves_nothing_behind() {
+    let servers = running(PLAIN, EVERY_TABLE);
+    let (hq, both) = (&servers.pair.hq, [("capture", &servers.source), ("apply", &servers.target)]);
+    hq.set_machine(&both.map(|(role, it)| format!("[{role}.database]\n{}\n", it.cluster.settings("ferry"))).concat());
+    let selftest = || hq.run(&["selftest", "--schema", "scratch", "--out", hq.path("out").to_str().unwrap()]);
+    selftest().fails(2, &["cannot make a table in \"scratch\"", "CREATE SCHEMA"]);
+    both.iter().for_each(|(_, server)| server.run("CREATE SCHEMA scratch AUTHORIZATION ferry"));
+    selftest().fails(1, &["GRANT CREATE ON DATABASE"]);
+    servers.source.run("GRANT CREATE ON DATABASE postgres TO ferry");
+
+    let everything = "SELECT concat((SELECT count(*) FROM pg_class), ' ', (SELECT string_agg(pubname, ' ') FROM pg_publication), ' ',
+                                    (SELECT string_agg(slot_name, ' ') FROM pg_replication_slots))";
+    let before = both.map(|(_, server)| server.value(everything));
+    selftest().says(&["source: PostgreSQL", "0 failed, 0 not tried"]);
+    assert_eq!(both.map(|(_, server)| server.value(everything)), before);
+    assert_eq!(servers.target.value("SELECT string_agg(origin, ' ') FROM redoferry.redoferry_checkpoint"), "hq");
+    servers.source.run("UPDATE t SET name = 'still replicated'");
+    servers.assert_equal_after_wait(&["t"]);
 }

@@ -2,6 +2,7 @@
 
 #![allow(dead_code, unused_imports, reason = "each suite uses its own part")]
 
+mod certificates;
 pub(crate) mod damage;
 pub(crate) mod example;
 pub(crate) mod export;
@@ -18,4 +19,5 @@ pub(crate) mod version_1;
 mod waiting;
 pub(crate) mod workload;
 
+pub(crate) use certificates::make_certificates;
 pub(crate) use {links::*, node::*, pair::*, process::*, sqlite::*, waiting::*};

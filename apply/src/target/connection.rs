@@ -1,7 +1,7 @@
 //! One stream's connection to the target, and its transactions.
 
 use redoferry_common::config::Config;
-use redoferry_common::{Result, Shutdown, StreamName, StreamPosition};
+use redoferry_common::{Error, Result, Shutdown, StreamName, StreamPosition};
 
 use super::control_tables::{Checkpoint, ControlTables};
 use super::rows::{RowChanges, RowSets};
@@ -38,4 +38,9 @@ pub trait Transactions {
 
     /// Also discards enqueued changes. Apply may call this when no transaction is open.
     fn rollback(&mut self) -> Result<()>;
+
+    /// What will soon keep apply from logging in, such as a password that expires. No transaction is open.
+    fn login_warning(&mut self) -> Result<Option<Error>> {
+        Ok(None)
+    }
 }

@@ -2,7 +2,7 @@
 
 use redoferry_capture::source::{Doubt, ReadProgress, Store};
 use redoferry_common::config::{Config, Start, TableRule};
-use redoferry_common::{LogPosition, Result, TableId, TableName};
+use redoferry_common::{Error, LogPosition, Result, TableId, TableName};
 use redoferry_oracle::Session;
 use serde::{Deserialize, Serialize};
 
@@ -59,6 +59,10 @@ pub(crate) trait RedoReader {
     /// Each redo thread, with the sequence number of its oldest log that capture still needs.
     fn needed_logs(&self) -> Vec<(u32, u64)> {
         Vec::new()
+    }
+
+    fn login_warning(&mut self) -> Result<Option<Error>> {
+        Ok(None)
     }
 
     fn has_session(&self) -> bool {

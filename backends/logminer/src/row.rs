@@ -60,7 +60,7 @@ pub(crate) const STATUS_CORRUPT: u32 = 1343;
 /// Apply changes a row of this table in every transaction, which lets capture recognize apply's transactions.
 pub(crate) const CHECKPOINT_TABLE: &str = "REDOFERRY_CHECKPOINT";
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct RedoRow<'a> {
     pub scn: u64,
     pub time: Timestamp,
@@ -81,6 +81,7 @@ pub(crate) struct RedoRow<'a> {
     pub status: u32,
     pub info: &'a str,
     /// `SQL_REDO`. It is bytes, because LogMiner may cut the text inside a character.
+    #[serde(borrow, with = "serde_bytes")]
     pub sql: Cow<'a, [u8]>,
     /// The row is a locator that an earlier pass may have delivered already.
     pub may_be_repeated: bool,

@@ -126,6 +126,10 @@ impl Source for LogMinerSource {
         }
     }
 
+    fn login_warning(&mut self) -> Result<Option<Error>> {
+        self.reader.login_warning()
+    }
+
     fn transactions_met(&self) -> u64 {
         self.buffer.newest_serial()
     }

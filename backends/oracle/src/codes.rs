@@ -7,9 +7,8 @@ fn classify(code: u32) -> (ErrorKind, Option<&'static str>) {
     let (kind, fix) = match code {
         // The session is gone.
         22 | 28 | 31 | 45 | 602 | 603 | 609 | 1012 | 2396 | 25408 => (Unavailable, RECONNECT_FIX),
-        3113 | 3114 | 3135 | 3136 | 3156 | 12153 | 12537 | 12547 | 12570 | 12571 | 12583 => {
-            (Unavailable, RECONNECT_FIX)
-        }
+        3156 => (Unavailable, TIMEOUT_FIX),
+        3113 | 3114 | 3135 | 3136 | 12153 | 12537 | 12547 | 12570 | 12571 | 12583 => (Unavailable, RECONNECT_FIX),
         // The database is closed, full or short of memory.
         18 | 20 | 1033..=1035 | 1089 | 1090 | 1092 | 1109 | 4030 | 4036 => (Unavailable, RECONNECT_FIX),
         // The listener is out of reach, or admits nobody.
@@ -25,7 +24,8 @@ fn classify(code: u32) -> (ErrorKind, Option<&'static str>) {
         1400 | 1407 | 2290 => (BadValue, "make the target's constraint match the source's"),
         2291 => (MissingParent, "add the parent row at the target, or put the parent table in the same policy"),
         2292 => (HasChildren, "point the target's child rows at another parent, or disable that foreign key"),
-        1401 | 1438 | 1461 | 12899 => (BadValue, "widen the column at the target"),
+        1401 | 1438 | 12899 => (BadValue, "widen the column at the target"),
+        1461 => (BadValue, "widen the column at the target; for XML of over 4 MB, set `driver = \"oci\"`"),
         1722 | 1841 | 1858 | 1882 => {
             (BadValue, "give the target's column the type and time zone file that the source's has")
         }
@@ -56,6 +56,13 @@ fn classify(code: u32) -> (ErrorKind, Option<&'static str>) {
 
 pub(crate) const RECONNECT_FIX: &str =
     "check that the database and its listener are up, and that `connect` is right; it is tried again by itself";
+
+pub(crate) const TIMEOUT_FIX: &str = "find what the session waits for, or raise `call_timeout`";
+
+/// Whether a call has outlasted `call_timeout`.
+pub fn is_timeout(error: &Error) -> bool {
+    error.next_step() == Some(TIMEOUT_FIX)
+}
 
 /// Converts a server's error. If the code only wraps another code, the inner code decides the kind.
 pub fn ora_error(code: u32, message: &str) -> Error {

@@ -77,6 +77,9 @@ pub fn connect_to_tables(login: &OracleLogin) -> Result<Box<dyn Session>> {
         })?;
         pin_settings(session.as_mut())?;
     }
+    if let Some(schema) = &login.control_schema {
+        session.execute(&format!("ALTER SESSION SET CURRENT_SCHEMA = {}", quoted(schema)), &[])?;
+    }
     Ok(session)
 }
 

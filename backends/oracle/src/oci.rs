@@ -8,7 +8,7 @@ use redoferry_common::config::OracleLogin;
 use redoferry_common::{DataType, Error, LOB_PIECE_BYTES, Result, Value, quoted};
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::codes::{RECONNECT_FIX, invalid_text, ora_error, ora_error_in};
+use crate::codes::{RECONNECT_FIX, TIMEOUT_FIX, invalid_text, ora_error, ora_error_in};
 use crate::deadline::{self, Abandonable};
 use crate::{Bind, Field, Flow, Lob, Row, Select, Session, Version};
 
@@ -20,8 +20,8 @@ pub(crate) struct OciSession {
 }
 
 pub(crate) fn connect(login: &OracleLogin, password: &SecretString) -> Result<OciSession> {
-    let (own, password) = (login.clone(), password.clone());
-    let open = move || Connection::connect(&own.user, password.expose_secret(), &own.connect).map_err(convert);
+    let (user, password, address) = (login.user.clone(), password.clone(), with_wallet(login)?);
+    let open = move || Connection::connect(&user, password.expose_secret(), &address).map_err(convert);
     let connection = deadline::log_in(login.call_timeout, open)?;
     // Clients before 18 have no call timeout, and only those can reach 10.2.
     if let Err(error) = connection.set_call_timeout(Some(login.call_timeout)) {
@@ -32,6 +32,19 @@ pub(crate) fn connect(login: &OracleLogin, password: &SecretString) -> Result<Oc
     }
     let (version, _) = connection.server_version().map_err(convert)?;
     Ok(OciSession { connection, version: Version { major: version.major() as u32, minor: version.minor() as u32 } })
+}
+
+/// The client library takes a wallet only as part of the address, and only one that opens by itself.
+fn with_wallet(login: &OracleLogin) -> Result<String> {
+    let Some(wallet) = &login.wallet else { return Ok(login.connect.clone()) };
+    if !login.connect.to_ascii_lowercase().starts_with("tcps://") || login.wallet_password()?.is_some() {
+        return Err(Error::usage(
+            "with `driver = \"oci\"`, `wallet` needs a `tcps://` address and an auto-login wallet",
+        )
+        .fix("take `wallet_password_file` out; in a descriptor, name the wallet as MY_WALLET_DIRECTORY instead"));
+    }
+    let separator = if login.connect.contains('?') { '&' } else { '?' };
+    Ok(format!("{}{separator}wallet_location=\"{}\"", login.connect, wallet.display()))
 }
 
 fn convert(error: oracle::Error) -> Error {
@@ -45,8 +58,9 @@ fn convert(error: oracle::Error) -> Error {
              or use `driver = \"thin\"` (Oracle 12c and later)",
             )
         }
-        // Not connected, call timeout, and connection closed.
-        (_, _, Some(1010 | 1067 | 1080)) => Error::transient(error.to_string()).fix(RECONNECT_FIX),
+        (_, _, Some(1067)) => Error::transient(error.to_string()).fix(TIMEOUT_FIX),
+        // Not connected, and connection closed.
+        (_, _, Some(1010 | 1080)) => Error::transient(error.to_string()).fix(RECONNECT_FIX),
         _ => Error::failed(error.to_string()),
     }
 }

@@ -18,6 +18,10 @@ const ZONED_MASK: &str = "'SYYYY-MM-DD HH24:MI:SS.FF9 TZR TZD'";
 /// The most UTF-16 units in one UNISTR call. An escaped unit takes 5 bytes, and an argument holds at most 4000.
 const UNISTR_UNITS_MAX: usize = 798;
 
+/// Even in another character set, a piece stays within the 4000 bytes of a plain bind.
+const XML_PIECE_BYTES: usize = 2000;
+const XML_JOINED_BYTES_MAX: usize = 4 << 20;
+
 /// SQL text with its binds. Statements that differ only in their values have the same text, as array DML needs.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sql {
@@ -108,9 +112,7 @@ impl Sql {
             (DataType::Blob, _) if length == Some(0) => self.push("EMPTY_BLOB()"),
             (DataType::Blob, Value::Bytes(bytes)) if bytes.len() > 2000 => self.bind(Bind::Blob(bytes.to_vec())),
             (DataType::Blob, _) => self.bind(Bind::Bytes(value.content().map(<[u8]>::to_vec))),
-            (DataType::Xml, Value::Text(text)) if !text.is_empty() => {
-                self.push("XMLTYPE(").bind(Bind::Clob(text.to_string())).push(")")
-            }
+            (DataType::Xml, Value::Text(text)) if !text.is_empty() => self.xml(text),
             (DataType::Xml, _) => self.push("NULL"),
             _ if length == Some(0) => self.push("EMPTY_CLOB()"),
             (DataType::NClob, Value::Text(text)) if !text.is_ascii() || text.len() > 1000 => {
@@ -119,6 +121,20 @@ impl Sql {
             (_, Value::Text(text)) if text.len() > 2000 => self.bind(Bind::Clob(text.to_string())),
             _ => self.bind(Bind::Text(oracle_text(kind, value))),
         };
+    }
+
+    /// A function refuses a long string with ORA-01461, and the thin driver can bind no LOB. So the server joins pieces.
+    fn xml(&mut self, mut text: &str) -> &mut Self {
+        if text.len() > XML_JOINED_BYTES_MAX {
+            return self.push("XMLTYPE(").bind(Bind::Clob(text.to_owned())).push(")");
+        }
+        let mut before = "XMLTYPE(TO_CLOB(";
+        while !text.is_empty() {
+            let (piece, rest) = text.split_at(text.floor_char_boundary(XML_PIECE_BYTES));
+            self.push(before).bind(piece).push(")");
+            (before, text) = (" || TO_CLOB(", rest);
+        }
+        self.push(")")
     }
 
     /// Adds the condition that a row has these values, where NULL equals NULL.
@@ -223,6 +239,18 @@ mod tests {
         ] {
             assert_eq!(bound(declared, given).binds, [text.into()], "{declared}");
         }
+    }
+
+    #[test]
+    fn long_xml_is_joined_by_the_server_from_short_binds() {
+        let text = format!("<a>{}</a>", "船".repeat(20_000));
+        let xml = bound("XMLTYPE", &text);
+        let piece = |bind: &Bind| if let Bind::Text(Some(piece)) = bind { piece.clone() } else { panic!("{bind:?}") };
+        assert!(xml.text.starts_with("XMLTYPE(TO_CLOB(:1) || TO_CLOB(:2) || ") && xml.text.ends_with("))"));
+        assert!(
+            xml.binds.iter().all(|bind| piece(bind).len() <= 2000)
+                && String::from_iter(xml.binds.iter().map(piece)) == text
+        );
     }
 
     #[test]

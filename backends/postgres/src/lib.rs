@@ -18,5 +18,6 @@ mod wire;
 
 pub use cluster::Cluster;
 pub use login::connect;
+pub use names::sql_name;
 pub use requirement::Requirement;
 pub use session::Session;

@@ -19,7 +19,7 @@ pub(crate) fn swap_case(name: &str) -> String {
 }
 
 /// A stream's name of a column or schema, as it is written in SQL.
-pub(crate) fn sql_name(name: &str) -> String {
+pub fn sql_name(name: &str) -> String {
     quoted(&swap_case(name))
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use redoferry_common::config::Config;
 use redoferry_common::{Error, Instant, LogPosition, Result};
@@ -83,6 +84,11 @@ impl Publisher {
             }
         }
         Ok(was_any_due)
+    }
+
+    /// Notes that capture could not look at receipts for this long.
+    pub(crate) fn excuse_delay(&mut self, time: Duration) {
+        self.streams.iter_mut().flat_map(|stream| stream.sync.paces()).for_each(|pace| pace.excuse(time));
     }
 
     /// Whether a table waits for the log, either to go live or to be whole after its load.

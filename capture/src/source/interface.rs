@@ -50,6 +50,11 @@ pub trait Source: Catalog {
         Holdings::default()
     }
 
+    /// What will soon keep capture from logging in, such as a password that expires.
+    fn login_warning(&mut self) -> Result<Option<Error>> {
+        Ok(None)
+    }
+
     /// Counts the transactions that the source has met. See [`JoinPoint`].
     fn transactions_met(&self) -> u64 {
         0
@@ -142,6 +147,16 @@ pub struct ReadProgress {
     pub warning: Option<Error>,
     /// Why some table can't be trusted at the destinations, while the others go on.
     pub fault: Option<Error>,
+    /// Given by a source that pays for each read, even if the read finds nothing.
+    pub cost: Option<ReadCost>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ReadCost {
+    /// How long the database worked on the read.
+    pub time: Duration,
+    /// How long the database should be left alone now, if the read was current.
+    pub rest: Duration,
 }
 
 #[derive(Debug, Default)]

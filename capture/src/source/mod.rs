@@ -12,7 +12,8 @@ pub(crate) use doubt::doubt_unless_transient;
 pub use doubt::{Doubt, advise_for_export, log_lost, restart_fix, source_rewound};
 pub use event::{Author, Event, RowAction, RowChange, RowId, RowOp, SchemaChange, overlaid, overlay};
 pub use interface::{
-    Catalog, FEEDBACK_COLUMNS, FeedbackRow, Holdings, JoinPoint, ReadProgress, RereadTable, Source, SourceTable,
+    Catalog, FEEDBACK_COLUMNS, FeedbackRow, Holdings, JoinPoint, ReadCost, ReadProgress, RereadTable, Source,
+    SourceTable,
 };
 pub(crate) use snapshot::send_row;
 pub use snapshot::{Flow, LobPieces, Parent, RangeScan, SecondSession, SnapshotReader, SnapshotRow, SnapshotWork};

@@ -1,5 +1,7 @@
 //! Pacing rows by receipts, so that live changes never wait long behind a load or a repair.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 const BURSTS_IN_FLIGHT_MAX: usize = 2;
@@ -16,7 +18,7 @@ struct Burst {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Pace {
+pub(crate) struct Pace {
     weight: usize,
     in_flight: Vec<Burst>,
 }
@@ -44,6 +46,11 @@ impl Pace {
             self.weight = weight.clamp(BURST_WEIGHT_MIN, BURST_WEIGHT_MAX);
         }
         self.weight
+    }
+
+    /// Takes time that capture spent mining off the bursts' delay, which is to be the destination's alone.
+    pub(crate) fn excuse(&mut self, time: Duration) {
+        self.in_flight.iter_mut().for_each(|burst| burst.sent_at_unix_millis += time.as_millis() as i64);
     }
 
     pub(super) fn note_burst(&mut self, last_entry: u64, weight: usize, sent_at_unix_millis: i64) {

@@ -15,6 +15,7 @@ use super::heartbeats::Heartbeats;
 use super::load::Load;
 use super::load_queue::LoadQueue;
 use super::mend::Mend;
+use super::pace::Pace;
 use super::{Mode, Subscribers, SyncState, TableEvent, Verifier};
 use crate::reports::{
     LOADS, MENDINGS, MendStage, Purpose, UNSYNCED, Unsynced, VERIFICATIONS, policy_state, state_name,
@@ -302,6 +303,11 @@ impl TableSync {
         destination.dismiss();
         destination.supersede(|_| true);
         destination.mend = Some(Mend::new(request, to));
+    }
+
+    pub(crate) fn paces(&mut self) -> impl Iterator<Item = &mut Pace> {
+        let repairs = self.destinations.values_mut().filter_map(|it| Some(&mut it.verifier.as_mut()?.pace));
+        self.loads.running.iter_mut().map(|load| &mut load.pace).chain(repairs)
     }
 
     /// To follow a pass that read all the log there was when it `began`.

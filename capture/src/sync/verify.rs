@@ -59,7 +59,7 @@ pub(crate) struct Verifier {
     /// A task that follows from an answer goes in front, which keeps the list short.
     tasks: VecDeque<(TableId, Task)>,
     unanswered: VecDeque<SentDigests>,
-    pace: Pace,
+    pub(super) pace: Pace,
     #[serde(default)]
     begun: BTreeMap<TableId, Begun>,
     /// The tables that are only compared, whatever the mode.

@@ -1,5 +1,6 @@
 //! What the logins of all databases share: where the password is, and how long an answer may take.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,6 +10,11 @@ use super::file::read_text;
 use crate::{Error, Result};
 
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// Whether a connection to this host stays within the machine.
+pub fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum PasswordSource {

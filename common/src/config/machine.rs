@@ -4,16 +4,17 @@ use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use secrecy::SecretString;
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::file::{SourceFile, Text, choice, keys_of};
 use super::login::{CALL_TIMEOUT, PasswordSource};
+use super::oracle::{Driver, OracleLogin};
 use super::postgres::PostgresLogin;
 use super::{Config, TablePattern, identifier, names, units};
 use crate::{Error, Result, TableName, Timestamp};
 
+const MINING_SHARE_PERCENT: u8 = 15;
 const DAY: Duration = Duration::from_secs(86_400);
 const WEB_LISTEN: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 7841));
 
@@ -24,48 +25,6 @@ pub enum Database {
     Sqlite(PathBuf),
     /// A folder of recorded LogMiner rows.
     Export(PathBuf),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Driver {
-    Thin,
-    Oci,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct OracleLogin {
-    pub connect: String,
-    pub user: String,
-    pub driver: Driver,
-    /// The pluggable database that holds the tables, when `connect` leads to the root.
-    pub container: Option<String>,
-    pub call_timeout: Duration,
-    password: PasswordSource,
-}
-
-impl OracleLogin {
-    /// A thin login whose password is in an environment variable.
-    pub fn with_password_env(connect: &str, user: &str, variable: &str) -> Self {
-        Self {
-            connect: connect.to_owned(),
-            user: user.to_owned(),
-            driver: Driver::Thin,
-            container: None,
-            call_timeout: CALL_TIMEOUT,
-            password: PasswordSource::Variable(variable.to_owned()),
-        }
-    }
-
-    /// When the password file was last saved, if there is one.
-    pub fn password_saved_at(&self) -> Option<std::time::SystemTime> {
-        let PasswordSource::File(path) = &self.password else { return None };
-        path.metadata().and_then(|file| file.modified()).ok()
-    }
-
-    /// Reads the password. This is done at each login, so that a changed password file needs no restart.
-    pub fn password(&self) -> Result<SecretString> {
-        self.password.read()
-    }
 }
 
 /// Where a new capture begins.
@@ -92,6 +51,8 @@ pub struct CaptureSettings {
     pub accept_late_commit: Option<u64>,
     /// A table of the source database that receives each destination's progress and failures.
     pub feedback_table: Option<TableName>,
+    /// The share of the time that slow passes may keep LogMiner busy, while capture is up to date. From 1 to 100.
+    pub mining_share_percent: u8,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -139,6 +100,8 @@ struct DatabaseSection {
     driver: Text,
     container: Text,
     call_timeout: Text,
+    wallet: Option<PathBuf>,
+    wallet_password_file: Option<PathBuf>,
 }
 
 #[derive(Default, Deserialize)]
@@ -151,6 +114,7 @@ struct CaptureSection {
     allow_missing_start: bool,
     accept_late_commit: Option<u64>,
     feedback_table: Text,
+    mining_share: Option<Spanned<toml::Value>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -198,6 +162,8 @@ pub(super) fn parse(file: &SourceFile, folder: &Path) -> Result<(Config, PathBuf
             allow_missing_start: raw.capture.allow_missing_start,
             accept_late_commit: raw.capture.accept_late_commit,
             feedback_table: file.optional(&raw.capture.feedback_table, TablePattern::parse)?.map(|table| table.name),
+            mining_share_percent: (raw.capture.mining_share.as_ref())
+                .map_or(Ok(MINING_SHARE_PERCENT), |share| file.check(share, parse_percent))?,
         },
         apply: ApplySettings {
             database: database(&raw.apply.database)?,
@@ -227,6 +193,12 @@ fn parse_database(file: &SourceFile, section: &Spanned<DatabaseSection>, folder:
         _ => None,
     };
     let call_timeout = file.optional(&raw.call_timeout, units::duration)?.unwrap_or(CALL_TIMEOUT);
+    if raw.wallet.is_some() && raw.connect.is_none() || raw.wallet.is_none() && raw.wallet_password_file.is_some() {
+        return refuse(
+            "a wallet needs `wallet` and `connect`",
+            "add what is missing; PostgreSQL has `sslrootcert` in its URL",
+        );
+    }
     let connect = match (&raw.connect, &raw.postgres, &raw.sqlite, &raw.export) {
         (Some(connect), None, None, None) => connect.trim().to_owned(),
         (None, Some(_), None, None) if password.is_none() && raw.password_file.is_some() => return unclear_password(),
@@ -259,6 +231,9 @@ fn parse_database(file: &SourceFile, section: &Spanned<DatabaseSection>, folder:
         driver: file.optional(&raw.driver, |name| choice(name, &drivers))?.unwrap_or(Driver::Thin),
         container: file.optional(&raw.container, identifier)?,
         call_timeout,
+        wallet: raw.wallet.as_ref().map(|path| folder.join(path)),
+        control_schema: None,
+        wallet_password: raw.wallet_password_file.as_ref().map(|path| PasswordSource::File(folder.join(path))),
     }))
 }
 
@@ -270,6 +245,13 @@ fn parse_web_listen(text: &str) -> Result<Option<SocketAddr>> {
         Error::usage(format!("`{text}` is not an IP address with a port"))
             .fix(format!("write it like \"{WEB_LISTEN}\", or \"off\" for no status page"))
     })
+}
+
+fn parse_percent(value: &toml::Value) -> Result<u8> {
+    let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned());
+    let percent = text.trim_end_matches(['%', ' ']).parse().ok().filter(|percent| (1..=100).contains(percent));
+    percent
+        .ok_or_else(|| Error::usage(format!("`{text}` is not a share")).fix("write it like \"15%\", from 1% to 100%"))
 }
 
 fn parse_start(value: &toml::Value) -> Result<Start> {

@@ -1,13 +1,12 @@
 //! The `postgres` URL in `redoferry.toml`.
 
 use std::fmt::{self, Display};
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use secrecy::SecretString;
 
-use super::login::PasswordSource;
+use super::login::{PasswordSource, is_loopback};
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,6 +26,8 @@ pub struct PostgresLogin {
     pub user: String,
     pub tls: Tls,
     pub call_timeout: Duration,
+    /// The schema of apply's control tables. Only `selftest` names another than `REDOFERRY`.
+    pub control_schema: String,
     pub(super) password: Option<PasswordSource>,
 }
 
@@ -37,6 +38,11 @@ impl Display for PostgresLogin {
 }
 
 impl PostgresLogin {
+    /// Whether rows cross a network unencrypted.
+    pub fn is_in_clear(&self) -> bool {
+        self.tls == Tls::Off && !is_loopback(&self.host)
+    }
+
     pub fn with_password_file(url: &str, file: PathBuf) -> Result<Self> {
         Ok(Self { password: Some(PasswordSource::File(file)), ..Self::parse(url, None, Path::new(""))? })
     }
@@ -72,7 +78,6 @@ impl PostgresLogin {
         {
             return Err(unclear());
         }
-        let is_local = host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
         let (mut wants_tls, mut authority) = (None, None);
         for (name, value) in
             options.split('&').filter(|it| !it.is_empty()).map(|it| it.split_once('=').unwrap_or((it, "")))
@@ -90,10 +95,22 @@ impl PostgresLogin {
                 }
             }
         }
-        let tls =
-            if wants_tls.unwrap_or(!is_local || authority.is_some()) { Tls::Verified { authority } } else { Tls::Off };
+        let tls = if wants_tls.unwrap_or(!is_loopback(&host) || authority.is_some()) {
+            Tls::Verified { authority }
+        } else {
+            Tls::Off
+        };
         let (database, user) = (decode(database)?, decode(user)?);
-        Ok(Self { host, port, database, user, tls, call_timeout: super::login::CALL_TIMEOUT, password: None })
+        Ok(Self {
+            host,
+            port,
+            database,
+            user,
+            tls,
+            call_timeout: super::login::CALL_TIMEOUT,
+            control_schema: "REDOFERRY".to_owned(),
+            password: None,
+        })
     }
 
     /// Reads the password. This is done at each login, so that a changed password file needs no restart.

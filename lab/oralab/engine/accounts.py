@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from oralab.data.values import Moment
+
 # FAILED_LOGIN_ATTEMPTS of Oracle's default profile.
 FAILED_LOGINS_MAX = 10
 
@@ -13,6 +15,7 @@ class Account:
     failed_logins: int = 0
     # The dictionary's ACCOUNT_STATUS.
     status: str = "OPEN"
+    expires: Moment | None = None
 
     def note_failure(self) -> None:
         self.failed_logins += 1

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from oralab.data import calendar, masks
-from oralab.engine import ddl
+from oralab.engine import containers, ddl, privileges
 from oralab.engine.scope import Context
 from oralab.errors import OraError, unmodelled
 from oralab.redo.records import Change, Code
@@ -45,6 +45,9 @@ def run(sql: str, context: Context) -> None:
     elif tokens.take("ALTER SESSION SET ROW ARCHIVAL VISIBILITY"):
         tokens.expect("=")
         tokens.expect("ALL", "ACTIVE")
+    elif tokens.take("ALTER SESSION ENABLE PARALLEL DML", "ALTER SESSION DISABLE PARALLEL DML"):
+        if session.transaction.has_changes():
+            raise OraError(12841, "Cannot alter the parallel DML state within a transaction")
     elif tokens.take("ALTER SESSION SET"):
         while tokens.peek().kind != "end":
             _set_parameter(session, tokens)
@@ -93,6 +96,13 @@ def _set_parameter(session: Session, tokens: DefinitionParser) -> None:
         if value not in session.database.users:
             raise OraError(1435, "user does not exist")
         session.schema = value
+    elif name == "CONTAINER":
+        if not session.database.is_cdb or value not in containers.IDS:
+            raise OraError(65011, f"Pluggable database {value} does not exist.")
+        before, session.entered_container = session.entered_container, containers.IDS[value]
+        if not privileges.has(session, "SET CONTAINER"):
+            session.entered_container = before
+            raise OraError(1031, "insufficient privileges")
     elif name == "DDL_LOCK_TIMEOUT":
         session.ddl_wait_seconds = int(value)
     elif FIXED.get(name) != value.upper():

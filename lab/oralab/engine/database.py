@@ -53,6 +53,13 @@ class Database:
         self.commits_until_drop = 0
         self.round_trips = 0
         self.mining_queries = self.mined_rows = 0
+        self.decoded_records = 0
+        # What a query of the mined rows takes, and what each record adds to that.
+        self.mining_seconds = (0.0, 0.0)
+        self.planted_fault = ""
+        self.is_cdb = False
+        # The common users to whom the root shows the other containers' rows.
+        self.container_data: set[str] = set()
         self.character_set = "AL32UTF8"
         self._free_slots: deque[Xid] = deque()
         self._slot_count = 0

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from oralab.data import calendar, types
 from oralab.engine import constraint_ddl, partition_ddl, privileges
-from oralab.engine.accounts import Account
+from oralab.engine.account_ddl import AccountDdl
 from oralab.engine.catalog import Index, Trigger
 from oralab.engine.dml import Target
 from oralab.engine.scope import Context, Scope
@@ -14,7 +14,6 @@ from oralab.errors import OraError, unmodelled
 from oralab.redo.records import Change, Code
 from oralab.redo.writer import shape_of
 from oralab.sql.definitions import ColumnDefinition, ConstraintDefinition, Element
-from oralab.sql.partitions import StorageParser
 from oralab.sql.tree import Name
 
 
@@ -58,13 +57,11 @@ def run(sql: str, context: Context) -> None:
     session.commit()
 
 
-class _Ddl(StorageParser):
+class _Ddl(AccountDdl):
     """Each action returns the table that it was about."""
 
     def __init__(self, sql: str, context: Context) -> None:
-        super().__init__(sql)
-        self.context, self.session = context, context.session
-        self.database = context.session.database
+        super().__init__(sql, context)
         self.initial_rows: list[tuple[object, ...]] = []
 
     def skip_rest(self) -> Table | None:
@@ -215,6 +212,12 @@ class _Ddl(StorageParser):
                 trigger.enabled = state.startswith("ENABLE")
         elif state := self.take("ENABLE ROW MOVEMENT", "DISABLE ROW MOVEMENT"):
             table.row_movement = state.startswith("ENABLE")
+        elif self.take("MOVE"):
+            for index in table.indexes:
+                index.usable = table.index_organized
+        elif self.take("SHRINK SPACE"):
+            if not table.row_movement:
+                raise OraError(10636, "ROW MOVEMENT is not enabled")
         elif not self.take("LOGGING", "NOLOGGING"):
             constraint_ddl.switch(self, structure)
         return table
@@ -310,59 +313,6 @@ class _Ddl(StorageParser):
     def drop_trigger(self) -> None:
         table, trigger = self._trigger()
         table.triggers.remove(trigger)
-
-    def create_user(self) -> None:
-        name = self.name()
-        if not self.sees("IDENTIFIED BY"):
-            raise self.error()
-        if name in self.database.users:
-            raise OraError(1920, f"user name '{name}' conflicts with another user or role name")
-        self.database.users[name] = Account("")
-        self._account_clauses(name)
-
-    def _account_clauses(self, user: str) -> None:
-        account = self.database.users[user]
-        while self.peek().kind != "end":
-            if self.take("IDENTIFIED BY"):
-                account.password = self.text_since(self.next().start).strip('"')
-            elif self.take("ACCOUNT LOCK"):
-                account.status = "LOCKED"
-            elif self.take("ACCOUNT UNLOCK"):
-                account.unlock()
-            elif self.take("QUOTA UNLIMITED ON"):
-                self.database.grants.add((user, "QUOTA", self.name()))
-            else:
-                self.next()
-
-    def _grantee(self) -> str:
-        privileges.demand(self.session, "GRANT ANY PRIVILEGE")
-        if (name := self.name()) not in self.database.users:
-            raise OraError(1917, f"user or role '{name}' does not exist")
-        return name
-
-    def grant(self, *, revokes: bool = False) -> None:
-        known = (*privileges.SYSTEM, *privileges.ROLES, *privileges.ON_TABLES, "EXECUTE")
-        granted = self.commas(lambda: self.expect(*known))
-        on: object = None
-        if self.take("ON"):
-            name = self.qualified_name()
-            if name.owner == "SYS":
-                on = name.name.replace("V_$", "V$")
-            else:
-                table = self.session.table(name)
-                if set(granted) - {"SELECT", "ALTER"}:
-                    table.refuse_if_external()
-                on = table.object_id
-        self.expect("FROM" if revokes else "TO")
-        user = self._grantee()
-        named = {(user, privilege, on) for privilege in granted}
-        grants = self.database.grants
-        self.database.grants = grants - named if revokes else grants | named
-
-    def alter_user(self) -> None:
-        is_own = self.peek().text.strip('"') == self.session.username
-        only_sets_password = self.peek(1).text == "IDENTIFIED" and self.peek(4).kind == "end"
-        self._account_clauses(self.name() if is_own and only_sets_password else self._grantee())
 
     def drop_user(self) -> None:
         name = self.name()

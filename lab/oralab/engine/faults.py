@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from oralab.data.values import Value
 from oralab.engine.packages import _procedure, _whole
 from oralab.errors import OraError
+from oralab.redo.logminer import FAULTS
 from oralab.redo.records import Change, Code
 from oralab.redo.writer import shape_of
 from oralab.sql import tree
@@ -46,3 +47,10 @@ def _change_without_redo(session: Session, statement: str) -> None:
         session.execute(statement)
     finally:
         session.commit()
+
+
+@_procedure("LAB.PLANT_FAULT")
+def _plant_fault(session: Session, name: str | None = None) -> None:
+    if name and name not in FAULTS:
+        raise OraError(20000, f"the faults are {', '.join(FAULTS)}")
+    session.database.planted_fault = name or ""

@@ -31,6 +31,7 @@ from oralab.data.values import (
     Values,
     YearMonth,
 )
+from oralab.engine import containers
 from oralab.engine.scope import Evaluate
 from oralab.errors import OraError, unmodelled
 from oralab.redo.sql_redo import unistr_escape
@@ -195,7 +196,7 @@ def _utc(session: Session, value: Value) -> int:
 def _sys_context(session: Session, namespace: str, name: str) -> str:
     database = session.database.name
     known = {
-        "CON_ID": "0",
+        "CON_ID": str(containers.current(session)),
         "SESSION_USER": session.username,
         "CURRENT_USER": session.username,
         "CURRENT_SCHEMA": session.schema,
@@ -259,6 +260,7 @@ _define("TO_BLOB", types.BLOB, lambda s, value: types.fit(value, types.BLOB, s.n
 _define("EMPTY_CLOB", types.CLOB, lambda _: Lob(True))
 _define("EMPTY_BLOB", types.BLOB, lambda _: Lob(False))
 _define("HEXTORAW", RAW, lambda _, value: to_raw(value))
+_define("DUMP", TEXT, lambda _, value, _base: stored_bytes(value, types.type_of(value)).hex(","))
 _define("RAWTOHEX", TEXT, lambda _, value: stored_bytes(value, TEXT).hex().upper())
 _define("UTL_RAW.CAST_TO_RAW", RAW, lambda s, value: convert.encode_text(to_text(value, s.nls)))
 _define("UTL_RAW.CAST_TO_VARCHAR2", TEXT, lambda _, v: to_raw(v).decode("utf-8", "surrogateescape"))

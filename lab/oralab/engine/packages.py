@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from oralab.data import convert, types
 from oralab.data.values import Lob, Value
+from oralab.engine import containers
 from oralab.engine.scope import Cell
 from oralab.errors import OraError
 from oralab.redo.logminer import CONSTANTS
@@ -67,6 +68,7 @@ def _put_line(_: Session, item: Value) -> None:
 
 @_procedure("DBMS_LOGMNR.ADD_LOGFILE")
 def _add_logfile(session: Session, logfilename: str, options: Value = CONSTANTS["ADDFILE"]) -> None:
+    containers.refuse_in_pdb(session)
     session.miner.add(logfilename, _whole(session, options))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from oralab.engine import containers
 from oralab.errors import OraError
 from oralab.sql import tree
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 ON_TABLES = ("SELECT", "INSERT", "UPDATE", "DELETE", "FLASHBACK", "ALTER", "DROP")
 SYSTEM = (
     *("CREATE SESSION", "CREATE TABLE", "CREATE ANY TABLE", "CREATE ANY INDEX"),
-    *("LOGMINING", "UNLIMITED TABLESPACE", "CREATE ANY TRIGGER"),
+    *("LOGMINING", "UNLIMITED TABLESPACE", "CREATE ANY TRIGGER", "SET CONTAINER"),
     *(f"{each} ANY TABLE" for each in ON_TABLES),
 )
 ROLES = ("SELECT_CATALOG_ROLE", "EXECUTE_CATALOG_ROLE")
@@ -24,7 +25,12 @@ ROLES = ("SELECT_CATALOG_ROLE", "EXECUTE_CATALOG_ROLE")
 def has(session: Session, privilege: str, on: object = None) -> bool:
     """`on` is a table's object id, the name of something of SYS, or a tablespace."""
     database, user = session.database, session.username
-    return user in database.administrators or (user, privilege, on) in database.grants
+    return user in database.administrators or _is_granted(session, privilege, on)
+
+
+def _is_granted(session: Session, privilege: str, on: object) -> bool:
+    names = (session.username, containers.grantee(session, session.username))
+    return any((name, privilege, on) in session.database.grants for name in names)
 
 
 def demand(session: Session, privilege: str) -> None:
@@ -41,13 +47,13 @@ def _has_on(session: Session, privilege: str, table: Table) -> bool:
 
 
 def sees(session: Session, table: Table) -> bool:
-    return any(_has_on(session, each, table) for each in ON_TABLES)
+    is_in_root = containers.current(session) == containers.ROOT
+    return not is_in_root and any(_has_on(session, each, table) for each in ON_TABLES)
 
 
 def granted_on(session: Session, table: Table) -> list[str]:
     """The user's grants that name this table."""
-    grants = session.database.grants
-    return [each for each in ON_TABLES if (session.username, each, table.object_id) in grants]
+    return [each for each in ON_TABLES if _is_granted(session, each, table.object_id)]
 
 
 def sees_triggers(session: Session, table: Table) -> bool:
@@ -92,6 +98,9 @@ def compile_block(session: Session, statements: Iterable[tree.Statement]) -> Non
             case tree.Call() if statement.name.startswith("DBMS_LOGMNR."):
                 if not (has(session, "EXECUTE", "DBMS_LOGMNR") or has(session, ROLES[1])):
                     raise OraError(6550, "PLS-00201: identifier 'DBMS_LOGMNR' must be declared")
+            case tree.Call() if statement.name.startswith("DBMS_REDEFINITION."):
+                if not (has(session, "EXECUTE", "DBMS_REDEFINITION") or has(session, ROLES[1])):
+                    raise OraError(6550, "PLS-00201: 'DBMS_REDEFINITION' must be declared")
             case tree.Insert() | tree.Update() | tree.Delete():
                 try:
                     changed_table(session, statement)

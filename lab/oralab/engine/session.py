@@ -38,6 +38,7 @@ class Session:
         self.ddl_wait_seconds = 0
         self.transaction = Transaction(database, username)
         self.miner = LogMiner(database)
+        self.entered_container = 0
         self.in_plsql = False
         # Set while a DBA_ view is read.
         self.sees_all = False

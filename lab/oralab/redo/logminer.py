@@ -1,10 +1,12 @@
 """One session's LogMiner: DBMS_LOGMNR and the rows of V$LOGMNR_CONTENTS."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from oralab.data import convert
 from oralab.data.values import Nls, Values
+from oralab.engine import containers
 from oralab.engine.database import Database
 from oralab.errors import OraError, unmodelled
 from oralab.redo import sql_redo
@@ -35,6 +37,25 @@ COLUMNS = """SCN:n XID:r PXID:r XIDSQN:n USERNAME XIDUSN:n XIDSLT:n TIMESTAMP:d 
     SSN:n RBASQN:n OPERATION OPERATION_CODE:n SEG_OWNER TABLE_NAME SEG_NAME DATA_OBJ#:n
     DATA_OBJD#:n DATA_OBJV#:n ROW_ID ROLLBACK:n STATUS:n INFO SRC_CON_ID:n SRC_CON_NAME CON_ID:n
     START_SCN:n COMMIT_SCN:n CLIENT_ID TX_NAME SQL_UNDO CSF:n SQL_REDO"""
+CONTAINER_PLACE = COLUMNS.split().index("SRC_CON_ID:n")
+
+
+def _without_iot_rows(record: Record, row: Values) -> Values | None:
+    shape = record.change.shape
+    return None if shape and shape.table.index_organized else row
+
+
+def _without_fractions(_: Record, row: Values) -> Values:
+    text = row[-1] and re.sub(r"(TO_TIMESTAMP\('[^.']*)\.\d+", r"\1.0", row[-1])
+    return (*row[:-1], text)
+
+
+# Ways in which a real LogMiner might differ from what a reader believes. Each alters or hides rows.
+FAULTS: dict[str, Callable[[Record, Values], Values | None]] = {
+    "NO_UNDO_ROWS": lambda record, row: None if record.undoes_scn else row,
+    "NO_IOT_ROWS": _without_iot_rows,
+    "NO_FRACTIONS": _without_fractions,
+}
 
 
 @dataclass
@@ -126,9 +147,25 @@ class LogMiner:
             for record in log.records[rendering.records_done :]:
                 rendering.rows += [(record, row) for row in self._rows(log, record, style)]
                 rendering.records_done += 1
+            # A log is decoded from its start, whatever the query asks for.
+            database.decoded_records += sum(record.scn <= end for record in log.records)
             for record, row in rendering.rows:
                 if start <= record.scn <= end:
-                    yield row if record.origin.start_scn >= start else _cut_off(record, row, start)
+                    is_whole = record.origin.start_scn >= start
+                    yield from self._shown(
+                        record, row if is_whole else _cut_off(record, row, start)
+                    )
+
+    def _shown(self, record: Record, mined: Values) -> Iterator[Values]:
+        fault = FAULTS.get(self._database.planted_fault)
+        if (row := fault(record, mined) if fault else mined) is None:
+            return
+        if not self._database.is_cdb:
+            yield row
+            return
+        # The other container has the same XIDs and object ids.
+        for container in (containers.PDB, containers.OTHER_PDB):
+            yield (*row[:CONTAINER_PLACE], container, *row[CONTAINER_PLACE + 1 :])
 
     def _check_readable(self, log: Log) -> None:
         logs, name = self._database.logs, self.files[log]

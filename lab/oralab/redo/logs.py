@@ -50,6 +50,7 @@ class Logs:
         self._folder = f"/opt/oracle/oradata/{database_name}"
         self._tick = tick
         self._open_strands = open_strands
+        self.log_bytes = LOG_BYTES
         self.all = [Log(1, first_scn)]
 
     @property
@@ -73,7 +74,7 @@ class Logs:
     def land(self, strand: list[Record]) -> None:
         """Moves a strand into the log. Its records keep the SCNs that they were made with."""
         self._append(strand)
-        if self.current.size_bytes >= LOG_BYTES:
+        if self.current.size_bytes >= self.log_bytes:
             self.switch()
 
     def _append(self, strand: list[Record]) -> None:

@@ -7,7 +7,7 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from oralab.data.types import TEXT_KINDS
-from oralab.engine import privileges
+from oralab.engine import containers, privileges
 from oralab.engine.catalog import Column, Constraint
 from oralab.engine.storage import Table
 from oralab.views.view import Rows, view, yes_no
@@ -31,6 +31,8 @@ LOG_GROUP_TYPES = {
 
 
 def _tables(session: Session) -> list[Table]:
+    if containers.current(session) == containers.ROOT:
+        return []
     tables = session.database.tables.values()
     return [table for table in tables if session.sees_all or privileges.sees(session, table)]
 
@@ -47,6 +49,17 @@ def _users(session: Session) -> Rows:
 @view("DBA_USERS", "USERNAME DEFAULT_TABLESPACE ACCOUNT_STATUS")
 def _accounts(session: Session) -> Rows:
     return [(name, "USERS", account.status) for name, account in session.database.users.items()]
+
+
+@view("USER_USERS", "USERNAME EXPIRY_DATE:d")
+def _own_account(session: Session) -> Rows:
+    return [(session.username, session.database.users[session.username].expires)]
+
+
+@view("DBA_SUPPLEMENTAL_LOGGING", "MINIMAL PRIMARY_KEY ALL_COLUMN")
+def _logging_of_container(_: Session) -> Rows:
+    """The lab has supplemental logging only for the whole database."""
+    return [("NO", "NO", "NO")]
 
 
 @view("USER$", "NAME LCOUNT:n")
@@ -233,6 +246,8 @@ def _policies(_: Session) -> Rows:
 
 @view("ALL_TRIGGERS", TRIGGER_FACTS)
 def _visible_triggers(session: Session) -> Rows:
+    if containers.current(session) == containers.ROOT:
+        return []
     tables = session.database.tables.values()
     return _triggers(table for table in tables if privileges.sees_triggers(session, table))
 

@@ -1,11 +1,12 @@
-"""The V$ views of a single-instance, non-container database."""
+"""The V$ views of a single-instance database."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from oralab.engine import containers
 from oralab.redo import logminer
-from oralab.redo.logs import BLOCK_BYTES, GROUPS, LOG_BYTES
+from oralab.redo.logs import BLOCK_BYTES, GROUPS
 from oralab.views.view import Rows, view, yes_no
 from oralab.wire.controls import CONTROLS
 
@@ -33,10 +34,18 @@ def _database(session: Session) -> Rows:
     db, levels = session.database, session.database.supplemental
     yield (
         *(db.dbid, db.name, db.name, db.created, db.resetlogs_scn, db.created, db.tick()),
-        *(db.log_mode, yes_no(db.force_logging), "READ WRITE", "PRIMARY", "NO", 0),
+        *(db.log_mode, yes_no(db.force_logging), "READ WRITE", "PRIMARY", yes_no(db.is_cdb), 0),
         "IMPLICIT" if levels and "MIN" not in levels else yes_no(levels),
         *(yes_no(level in levels) for level in ("PRIMARY KEY", "UNIQUE", "FOREIGN KEY", "ALL")),
     )
+
+
+@view(
+    "V$PDB_INCARNATION", "CON_ID:n PDB_INCARNATION#:n STATUS INCARNATION_SCN:n END_RESETLOGS_SCN:n"
+)
+def _pdb_incarnations(session: Session) -> Rows:
+    if session.database.is_cdb and containers.shows_pdb_rows(session):
+        yield (containers.PDB, 0, "CURRENT", 1, 1)
 
 
 @view("V$DATAFILE", "FILE#:n UNRECOVERABLE_CHANGE#:n")
@@ -63,6 +72,7 @@ def _statistics(session: Session) -> Rows:
     return {
         "SQL*Net roundtrips to/from client": database.round_trips,
         "lab mining queries": database.mining_queries,
+        "lab decoded records": database.decoded_records,
         "lab mined rows": database.mined_rows,
     }.items()
 
@@ -104,9 +114,9 @@ def _log(session: Session) -> Rows:
         if log := by_group.get(group):
             state = ("NO", "CURRENT") if log is logs.current else ("YES", "INACTIVE")
             span = (log.first_scn, log.first_time, log.next_scn, log.next_time)
-            yield (group, 1, log.sequence, LOG_BYTES, 1, *state, *span)
+            yield (group, 1, log.sequence, logs.log_bytes, 1, *state, *span)
         else:
-            yield (group, 1, 0, LOG_BYTES, 1, "YES", "UNUSED", 0, None, 0, None)
+            yield (group, 1, 0, logs.log_bytes, 1, "YES", "UNUSED", 0, None, 0, None)
 
 
 @view("V$LOGFILE", "GROUP#:n STATUS TYPE MEMBER IS_RECOVERY_DEST_FILE")
@@ -140,7 +150,7 @@ def _archived_log(session: Session) -> Rows:
 )
 def _transactions(session: Session) -> Rows:
     for xid, transaction in session.database.open.items():
-        if origin := transaction.origin:
+        if (origin := transaction.origin) and containers.shows_pdb_rows(session):
             scn = origin.start_scn
             yield (xid.raw(), *xid, "ACTIVE", origin.start_time, scn, *divmod(scn, 2**32))
 

@@ -3,6 +3,7 @@
 import logging
 import socket
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -171,11 +172,15 @@ class Backend:
         bind_rows = [[_from_wire(value) for value in row] for row in rows]
         if (character_set := self._database.character_set) != "AL32UTF8":
             bind_rows = [[convert.narrowed(it, character_set) for it in row] for row in bind_rows]
+        decoded_before = self._database.decoded_records
         outcome = self._call(lambda: self._session.execute(sql, bind_rows), sql)
         if "V$LOGMNR_CONTENTS" in sql:
             with self._database.latch:
                 self._database.mining_queries += 1
                 self._database.mined_rows += len(outcome.rows)
+                decoded = self._database.decoded_records - decoded_before
+            for_query, for_record = self._database.mining_seconds
+            time.sleep(for_query + for_record * decoded)
         kinds = [field.type for field in outcome.fields]
         return mirror.Result(
             [_describe(field) for field in outcome.fields],

@@ -11,12 +11,14 @@ use redoferry_queue::{Role, Severity};
 use super::script::Part;
 use crate::roles::is_needed;
 
-fn findings(unmet: Vec<Requirement>) -> Vec<(Severity, Error)> {
-    unmet.iter().map(|requirement| (requirement.severity, requirement.to_error())).collect()
+fn findings(login: &PostgresLogin, unmet: Vec<Requirement>) -> Vec<(Severity, Error)> {
+    let message = format!("rows cross the network to {} in clear", login.host);
+    let in_clear = login.is_in_clear().then(|| super::warning(message, "take `sslmode=disable` out of the URL"));
+    unmet.iter().map(|requirement| (requirement.severity, requirement.to_error())).chain(in_clear).collect()
 }
 
 pub(super) fn source(config: &Config, login: &PostgresLogin) -> Result<Vec<(Severity, Error)>> {
-    Ok(findings(check_source(config, login)?.unmet))
+    Ok(findings(login, check_source(config, login)?.unmet))
 }
 
 pub(super) fn target(
@@ -26,7 +28,7 @@ pub(super) fn target(
 ) -> Result<Vec<(Severity, Error)>> {
     let by_policy = sources.iter().flat_map(|source| &source.schemas);
     let schemas = by_policy.flat_map(|(policy, schemas)| schemas.iter().map(|schema| (policy.as_str(), schema)));
-    check_target(config, login, &Vec::from_iter(schemas)).map(findings)
+    check_target(config, login, &Vec::from_iter(schemas)).map(|unmet| findings(login, unmet))
 }
 
 /// `None` if no role that is asked about has a PostgreSQL database.

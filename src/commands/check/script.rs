@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use redoferry_common::config::{Config, Database, OracleLogin, Policy, TableRule, identifier};
 use redoferry_common::{Error, Result, TableName, printable, quoted};
-use redoferry_logminer::{CATALOG_VIEWS, MINING_VIEWS, PDB_VIEW, SourceCheck};
+use redoferry_logminer::{CATALOG_VIEWS, MINING_VIEWS, PDB_VIEWS, SourceCheck};
 use redoferry_oracle::catalog;
 use redoferry_oracle::target::{ddl_privileges, needs_alter};
 use redoferry_queue::Role;
@@ -233,12 +233,11 @@ impl<'a> Script<'a> {
         self.grant_everywhere(self.platform.version.mining_privilege());
         self.grant_of_sys("EXECUTE", "DBMS_LOGMNR");
         let may_be_cdb = self.platform.kind != Kind::NonCdb && self.platform.version.has_containers();
-        let views = MINING_VIEWS.into_iter().chain(CATALOG_VIEWS).chain(may_be_cdb.then_some(PDB_VIEW));
+        let views = MINING_VIEWS.into_iter().chain(CATALOG_VIEWS).chain(PDB_VIEWS.into_iter().filter(|_| may_be_cdb));
         views.for_each(|view| self.grant_of_sys("SELECT", view));
-        if let Some(container) = self.container {
-            let (user, container) = (quoted(&self.user), quoted(container));
-            self.add("-- ORA-65060 only says that the user sees every container already.");
-            self.add(format!("ALTER USER {user} ADD CONTAINER_DATA = ({container}) CONTAINER = CURRENT;"));
+        if self.container.is_some() {
+            self.add("-- Without this, the root's views hide the pluggable database's open transactions.");
+            self.add(format!("ALTER USER {} SET CONTAINER_DATA = ALL CONTAINER = CURRENT;", quoted(&self.user)));
         }
         self.add("-- ORA-12920 and ORA-32588 only say that the logging is on already.");
         if !is_inside_pdb {

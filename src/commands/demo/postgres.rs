@@ -46,8 +46,13 @@ pub(super) fn run(shutdown: &Shutdown) -> Result<()> {
     let (source, target) = (Cluster::start("wal_level = logical")?, Cluster::start("")?);
     let (mut at_hq, mut at_ship) = (source.session()?, target.session()?);
     pgbench(&source, &["--initialize", "--quiet"])?;
-    let mut pair =
-        Pair::between(Database::Postgres(source.login()?), Database::Postgres(target.login()?), POLICY, OUTBOX_GRACE)?;
+    let mut pair = Pair::between(
+        crate::pair::ORIGIN,
+        Database::Postgres(source.login()?),
+        Database::Postgres(target.login()?),
+        POLICY,
+        OUTBOX_GRACE,
+    )?;
     for unmet in redoferry_postgres::source::check_source(&pair.origin().current(), &source.login()?)?.unmet {
         at_hq.run(&unmet.statements.join("; "))?;
     }

@@ -194,6 +194,11 @@ impl TransactionBuffer {
         self.transactions.values()
     }
 
+    /// The SCN of the oldest LOB statement that may have further rows.
+    pub(crate) fn unfinished_statement_scn(&self) -> Option<u64> {
+        self.iter().filter_map(OpenTransaction::unfinished_statement_scn).min()
+    }
+
     /// Up to `most` open transactions, oldest first.
     pub(crate) fn oldest_open(&self, most: usize) -> Vec<Xid> {
         let mut open: Vec<_> = self.iter().filter(|it| it.ending.is_none()).map(|it| (it.serial, it.xid)).collect();

@@ -3,22 +3,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use redoferry_common::{Error, Result, TableName};
-use redoferry_oracle::values::Sql;
 
 use super::{
-    AddresslessKey, CreatedTable, DdlBoundary, Filter, Log, Lookahead, MinedRow, PassPlan, RedoPosition, ZERO_ADDRESS,
-    dictionary, disabled_logging, push_object_ids,
+    AddresslessKey, CreatedTable, DdlBoundary, Fetch, Filter, Log, Lookahead, MinedRow, RedoPosition, Scan, Tally,
+    dictionary, disabled_logging,
 };
 use crate::buffer::{Assembler, Gap};
-use crate::row::{RedoRow, code};
+use crate::row::{CsfJoiner, RedoRow, code};
 
 pub(super) struct PassAttempt<'a, 'i> {
     pub assembler: &'a mut Assembler<'i>,
     pub filter: &'a Filter,
     pub previous: &'a RedoPosition,
     pub next: RedoPosition,
-    pub end_scn: u64,
-    pub rows: usize,
+    first_scn: u64,
+    /// Locators are taken again from here on, as a fetch of this pass alone would give them again.
+    locators_scn: u64,
     addressless: BTreeMap<AddresslessKey, u32>,
     pub lookahead: Lookahead,
     /// This attempt added to `lookahead`, so its filter or its end was wrong and the pass must be read again.
@@ -32,26 +32,28 @@ pub(super) struct PassAttempt<'a, 'i> {
 impl<'a, 'i> PassAttempt<'a, 'i> {
     pub(super) fn begin(
         assembler: &'a mut Assembler<'i>,
-        filter: &'a Filter,
+        fetch: &'a Fetch,
         previous: &'a RedoPosition,
-        plan: &PassPlan,
+        end_scn: u64,
         lookahead: Lookahead,
     ) -> Self {
-        let mut next = previous.clone();
-        // Partly read logs are not audited if the object ids have changed, because their counts mix two filters.
-        if next.counted_ids != filter.object_ids {
-            next.counted_ids.clone_from(&filter.object_ids);
-            for log in plan.logs.iter().flatten().filter(|log| log.first_scn <= previous.end_scn) {
-                next.threads.entry(log.thread).and_modify(|own| own.uncounted_through = log.sequence);
-            }
+        assembler.text_encoding = fetch.text_encoding.clone();
+        let mut next = RedoPosition { end_scn, counted_ids: fetch.filter.object_ids.clone(), ..previous.clone() };
+        for (scan, log) in fetch.scans.iter().flat_map(|scan| scan.threads.iter().map(move |logs| (scan, &logs[0]))) {
+            let is_unread = previous.end_scn < log.first_scn && scan.start_scn == log.first_scn;
+            let tally = previous.tally_of(log, scan.start_scn, &fetch.filter).cloned();
+            next.threads.entry(log.thread).and_modify(|own| own.tally = is_unread.then(Tally::default).or(tally));
         }
+        // Late redo lies below the position, and only the fetch's first pass has any.
+        let first_scn = if previous.end_scn == fetch.from.end_scn { 0 } else { previous.end_scn + 1 };
+        let locators_scn = assembler.buffer.unfinished_statement_scn().map_or(first_scn, |scn| scn.min(first_scn));
         Self {
             assembler,
-            filter,
+            filter: &fetch.filter,
             previous,
             next,
-            end_scn: plan.end_scn,
-            rows: 0,
+            first_scn,
+            locators_scn,
             addressless: BTreeMap::new(),
             uncreated: (0..lookahead.created.len()).collect(),
             lookahead,
@@ -60,33 +62,40 @@ impl<'a, 'i> PassAttempt<'a, 'i> {
         }
     }
 
-    /// The condition for the unread rows of these threads, up to `end_scn`.
-    ///
-    /// A LOB's locator row has its statement's address, so it can appear below the mark. The locators of unfinished
-    /// statements are therefore fetched again. So is every row of a created table, which no earlier pass asked for.
-    pub(super) fn unread_condition(&self, threads: &[Vec<&Log>]) -> Sql {
-        let mut sql = Sql::default();
-        sql.push("SCN <= ").bind(self.end_scn).push(" AND (SCN > ").bind(self.previous.end_scn);
-        for thread in threads.iter().map(|logs| logs[0].thread) {
-            sql.push(&format!(" OR (THREAD# = {thread}"));
-            if let Some(mark) = self.previous.threads.get(&thread).and_then(|own| own.mark.as_deref()) {
-                sql.push(" AND RS_ID > ").bind(mark);
+    /// Takes the scan's rows that belong to this pass, unless the attempt turns out to be outdated.
+    pub(super) fn take_scan(&mut self, scan: &Scan) -> Result<()> {
+        scan.rows.each(self.locators_scn..=self.next.end_scn, &mut |mined| {
+            if mined.row.scn >= self.first_scn || code::LOCATORS.contains(&mined.row.code) {
+                self.take(mined, scan.key)?;
             }
-            sql.push(")");
+            Ok(!self.is_outdated)
+        })?;
+        if self.is_outdated {
+            return Ok(());
+        } else if self.assembler.joiner.is_midway() {
+            return Err(CsfJoiner::incomplete());
         }
-        sql.push(&format!(" OR RS_ID LIKE '%{ZERO_ADDRESS}%' OR THREAD# = 0"));
-        if let Some(scn) = self.assembler.buffer.iter().filter_map(|it| it.unfinished_statement_scn()).min() {
-            let [lob, xml, string] = code::LOCATORS;
-            sql.push(&format!(" OR (OPERATION_CODE IN ({lob}, {xml}, {string}) AND SCN >= ")).bind(scn).push(")");
-        }
-        let new_objects = self.lookahead.created.iter().flat_map(|table| &table.object_ids).copied();
-        push_object_ids(&mut sql, &Vec::from_iter(new_objects));
-        sql.push(")");
-        sql
+        scan.threads.iter().for_each(|logs| self.finish_logs(scan, logs));
+        let starts = scan.threads.iter().filter_map(|logs| Some(self.next.threads.get(&logs[0].thread)?.first_scn));
+        let next_start_scn = starts.min().unwrap_or(0);
+        self.next.addressless.retain(|(key, scn, ..), _| *key != scan.key || *scn >= next_start_scn);
+        Ok(())
     }
 
-    pub(super) fn take(&mut self, mut mined: MinedRow, session_key: u32) -> Result<()> {
-        self.rows += 1;
+    /// Moves a thread's position past the logs that the pass has read to their end.
+    fn finish_logs(&mut self, scan: &Scan, logs: &[Log]) {
+        let (end_scn, own) = (self.next.end_scn, self.next.threads.entry(logs[0].thread).or_default());
+        for log in logs.iter().filter(|log| log.is_finished_at(end_scn)) {
+            let audit = scan.audits.iter().find(|audit| audit.log == *log);
+            if let Some(gap) = own.tally.take().and_then(|tally| audit?.gap(&tally)) {
+                self.assembler.doubt_pass(gap);
+            }
+            (own.sequence, own.first_scn) = (log.sequence + 1, log.next_scn.unwrap_or(0));
+        }
+        own.tally.get_or_insert_with(|| Tally { above_scn: end_scn, above_mark: own.mark.clone(), rows: 0 });
+    }
+
+    fn take(&mut self, mut mined: MinedRow, session_key: u32) -> Result<()> {
         let row = &mined.row;
         let is_change = row.op().is_some();
         let is_filtered_id = self.filter.object_ids.binary_search(&row.object_id).is_ok();
@@ -111,8 +120,8 @@ impl<'a, 'i> PassAttempt<'a, 'i> {
         if own.mark.as_deref().is_none_or(|mark| mined.address > mark) {
             mined.address.clone_into(own.mark.get_or_insert_default());
         }
-        if !row.continues && (row.code == code::COMMIT || is_change && is_filtered_id) {
-            *own.counts.entry(mined.log_sequence().unwrap_or(0)).or_default() += 1;
+        if let Some(tally) = own.tally.as_mut().filter(|_| mined.log_sequence() == Some(own.sequence)) {
+            tally.rows += u64::from(!row.continues && (row.code == code::COMMIT || is_change && is_filtered_id));
         }
         if is_change && !is_filtered_id && !row.is_checkpoint() && self.assembler.tables.of_row(row).is_none() {
             self.note_unknown_object(row);

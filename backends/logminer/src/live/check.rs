@@ -9,7 +9,7 @@ use redoferry_oracle::catalog::{self, CatalogTable, Logging};
 use redoferry_oracle::{Session, privileges};
 use redoferry_queue::Severity;
 
-use super::{DatabaseInfo, DisabledLogging, dictionary, read_incarnation};
+use super::{DatabaseInfo, DisabledLogging, MiningMode, dictionary, read_incarnation};
 use crate::tables::{CharacterSet, Layout};
 
 /// The views that capture reads, by the names under which they are granted.
@@ -39,6 +39,8 @@ pub fn check_source(config: &Config, login: &OracleLogin) -> Result<SourceCheck>
     let user = quoted(&privileges::user(mining.as_mut())?);
     let mut checker = SourceChecker { config, user, logging: None, scn: 1, found: SourceCheck::default() };
     checker.step(|_| redoferry_capture::check_feedback_table(config));
+    let warnings = redoferry_oracle::login_warnings(mining.as_mut(), login)?;
+    checker.found.findings.extend(warnings.into_iter().map(|warning| (Severity::Warning, warning)));
     checker.step(|checker| checker.mining_grants(mining.as_mut()));
     checker.step(|checker| {
         checker.database(mining.as_mut(), in_container.as_mut().map(|it| it.as_mut() as &mut dyn Session))
@@ -121,11 +123,27 @@ impl SourceChecker<'_> {
             let message = "the database is in NOARCHIVELOG mode: redo that is overwritten before it is read is lost";
             self.warn(message.to_owned(), "run ALTER DATABASE ARCHIVELOG while it is mounted");
         }
+        self.container_data(mining, &database)?;
         self.found.archives_logs = database.archives_logs;
         self.found.forces_logging = database.forces_logging;
         self.found.logs_minimally = database.logs_minimally;
         self.logging = Some(database.logging);
         (_, self.scn) = read_incarnation(mining)?;
+        Ok(())
+    }
+
+    /// Every pluggable database has an incarnation, so a root that shows none hides its open transactions too.
+    fn container_data(&mut self, mining: &mut dyn Session, database: &DatabaseInfo) -> Result<()> {
+        let Some(pdb) = database.pdb.filter(|_| database.mining != MiningMode::Pluggable) else { return Ok(()) };
+        let query = "SELECT COUNT(*) FROM V$PDB_INCARNATION WHERE CON_ID = :1";
+        if privileges::may_query(mining, "V$PDB_INCARNATION")?
+            && mining.one_row(query, &[u64::from(pdb).into()])?.text(0) == "0"
+        {
+            let fix = format!("in the root, run ALTER USER {} SET CONTAINER_DATA = ALL CONTAINER = CURRENT", self.user);
+            self.errors(
+                [Error::usage("the root hides the pluggable database's transactions from this login").fix(fix)],
+            );
+        }
         Ok(())
     }
 

@@ -53,7 +53,7 @@ impl DatabaseInfo {
         [unarchived, too_old].into_iter().flatten().collect()
     }
 
-    /// Reads the logging settings again, which a DBA may have changed. Returns the incarnation and the current SCN.
+    /// Reads the whole database's logging settings again. Returns the incarnation and the current SCN.
     pub(super) fn refresh(&mut self, mining: &mut dyn Session) -> Result<(Incarnation, u64)> {
         let database = database_row(mining)?;
         (self.logs_minimally, self.logging, self.forces_logging) = logging_settings(&database);
@@ -84,7 +84,7 @@ impl DatabaseInfo {
                      (SELECT VALUE FROM NLS_DATABASE_PARAMETERS WHERE PARAMETER = 'NLS_NCHAR_CHARACTERSET'), DBTIMEZONE FROM DUAL";
         let names = tables.one_row(query, &[])?;
         CharacterSet(names.text(0).to_owned()).check_readable()?;
-        Ok(Self {
+        let mut database = Self {
             version,
             mining,
             pdb: match mining {
@@ -100,14 +100,38 @@ impl DatabaseInfo {
             logs_minimally,
             logging,
             forces_logging,
-        })
+        };
+        database.add_pdb_logging(tables).map(|()| database)
+    }
+
+    /// Adds the supplemental logging that is set for the pluggable database alone, which `V$DATABASE` doesn't show.
+    pub(super) fn add_pdb_logging(&mut self, tables: &mut dyn Session) -> Result<()> {
+        let query = "SELECT MINIMAL, PRIMARY_KEY, ALL_COLUMN FROM DBA_SUPPLEMENTAL_LOGGING";
+        let rows = match self.pdb.map(|_| tables.rows(query, &[])) {
+            // A login that was set up for an earlier release lacks this grant, and does without.
+            Some(Err(error)) if error.ora() == Some(942) => Vec::new(),
+            rows => rows.transpose()?.unwrap_or_default(),
+        };
+        for row in rows {
+            self.logs_minimally |= row.text(0) != "NO";
+            self.logging.primary_key |= row.text(1) == "YES";
+            self.logging.all_columns |= row.text(2) == "YES";
+        }
+        Ok(())
     }
 }
 
 fn database_row(mining: &mut dyn Session) -> Result<Row> {
     let query = "SELECT LOG_MODE, SUPPLEMENTAL_LOG_DATA_MIN, SUPPLEMENTAL_LOG_DATA_PK, SUPPLEMENTAL_LOG_DATA_ALL, \
-                 FORCE_LOGGING, DBID, RESETLOGS_CHANGE#, CURRENT_SCN FROM V$DATABASE";
-    mining.one_row(query, &[]).map_err(|error| explain_grants(error, mining.version()))
+                 FORCE_LOGGING, DBID, RESETLOGS_CHANGE#, CURRENT_SCN, DATABASE_ROLE FROM V$DATABASE";
+    let row = mining.one_row(query, &[]).map_err(|error| explain_grants(error, mining.version()))?;
+    // A physical standby can't be mined with its own catalog, and a snapshot standby's changes are thrown away.
+    if let role @ ("PHYSICAL STANDBY" | "SNAPSHOT STANDBY") = row.text(8) {
+        return Err(Error::transient(format!("the database is a {}", role.to_lowercase())).fix(
+            "let `connect` lead to the primary, as through a service that follows it; it is tried again by itself",
+        ));
+    }
+    Ok(row)
 }
 
 /// Reads minimal, key and force logging. STANDBY NOLOGGING does not count as force logging, because loads bypass redo.

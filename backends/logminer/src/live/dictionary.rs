@@ -17,7 +17,7 @@ const NAME_BYTES_MAX: usize = 30;
 /// The views that capture reads in the tables' container besides the `ALL_` views, as a GRANT names them.
 pub const CATALOG_VIEWS: [&str; 4] = ["DBA_OBJECTS", "DBA_TABLES", "DBA_INDEXES", "V_$DATAFILE"];
 /// One more such view, which is needed only in a CDB.
-pub const PDB_VIEW: &str = "V_$PDB_INCARNATION";
+pub const PDB_VIEWS: [&str; 2] = ["V_$PDB_INCARNATION", "DBA_SUPPLEMENTAL_LOGGING"];
 
 /// The session that sees the tables, and the facts about their database.
 pub(super) struct Dictionary<'a> {
@@ -84,10 +84,11 @@ impl Dictionary<'_> {
     }
 }
 
-/// The views of [`CATALOG_VIEWS`] and [`PDB_VIEW`] that this login needs and can't read.
+/// The views of [`CATALOG_VIEWS`] and [`PDB_VIEWS`] that this login needs and can't read.
 pub(super) fn ungranted_views(session: &mut dyn Session) -> Result<Vec<&'static str>> {
     let mut ungranted = Vec::new();
-    for view in CATALOG_VIEWS.into_iter().chain((catalog::container_id(session)? > 0).then_some(PDB_VIEW)) {
+    let is_in_cdb = catalog::container_id(session)? > 0;
+    for view in CATALOG_VIEWS.into_iter().chain(PDB_VIEWS.into_iter().filter(|_| is_in_cdb)) {
         if !privileges::may_query(session, &view.replace("V_$", "V$"))? {
             ungranted.push(view);
         }

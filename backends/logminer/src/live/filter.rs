@@ -13,7 +13,7 @@ use crate::tables::TableRegistry;
 const IN_LIST_MAX: usize = 1000;
 
 /// The rows that a pass wants, apart from their position.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub(super) struct Filter {
     pub object_ids: Vec<u64>,
     /// Rows under these names are fetched too, because a new partition or a redefined table has an unknown object id.

@@ -1,14 +1,12 @@
 //! What a discarded attempt at a pass tells the next attempt.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use redoferry_common::TableName;
 
-/// A pass that fetches more rows is discarded, and tried again over half the SCNs.
-pub(super) const PASS_ROWS_MAX: usize = 250_000;
-/// A pass over this few SCNs has no row limit, because many rows can share one SCN.
-pub(super) const SPAN_MIN: u64 = 4;
-pub(super) const SPAN_MAX: u64 = 1 << 40;
+const SPAN_MIN: u64 = 4;
+const SPAN_MAX: u64 = 1 << 40;
 
 #[derive(PartialEq)]
 pub(super) enum PassOutcome {
@@ -19,8 +17,10 @@ pub(super) enum PassOutcome {
 
 /// Settings for the next attempt at a pass. They are not saved, because a restart finds them again.
 pub(super) struct MiningHints {
-    /// The most SCNs in a pass.
+    /// The most SCNs in a fetch.
     pub span: u64,
+    /// How long a fetch took to time out, until fetches are quick again.
+    timed_out_after: Option<Duration>,
     pub lookahead: Lookahead,
     /// The next attempt mines from one log earlier, where LogMiner may find the start of a statement.
     pub starts_one_log_earlier: bool,
@@ -33,7 +33,40 @@ pub(super) struct MiningHints {
 impl Default for MiningHints {
     fn default() -> Self {
         let (lookahead, starts_one_log_earlier, cuts_characters, has_fresh_ids) = Default::default();
-        Self { span: SPAN_MAX, lookahead, starts_one_log_earlier, cuts_characters, has_fresh_ids }
+        Self {
+            span: SPAN_MAX,
+            timed_out_after: None,
+            lookahead,
+            starts_one_log_earlier,
+            cuts_characters,
+            has_fresh_ids,
+        }
+    }
+}
+
+impl MiningHints {
+    /// Has the next fetch take half of these SCNs. Returns whether that is fewer.
+    pub(super) fn halve_span(&mut self, span: u64) -> bool {
+        self.span = (span / 2).max(SPAN_MIN);
+        self.span < span
+    }
+
+    /// Returns whether another fetch may do better.
+    pub(super) fn note_timeout(&mut self, span: u64, after: Duration) -> bool {
+        // The call that timed out may have been the audit's, and the next fetch has none.
+        self.timed_out_after.replace(after).is_none() | self.halve_span(span)
+    }
+
+    pub(super) fn has_timed_out(&self) -> bool {
+        self.timed_out_after.is_some()
+    }
+
+    /// Notes a fetch whose rows were all used. The span grows again, unless that would risk another timeout.
+    pub(super) fn note_success(&mut self, time: Duration, is_current: bool) {
+        if self.timed_out_after.is_none_or(|limit| time < limit / 3) {
+            self.span = if is_current { SPAN_MAX } else { (self.span * 2).min(SPAN_MAX) };
+            self.timed_out_after.take_if(|_| is_current);
+        }
     }
 }
 

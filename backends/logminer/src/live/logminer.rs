@@ -7,9 +7,11 @@ use redoferry_common::config::{CaptureSettings, OracleLogin};
 use redoferry_common::{Class, Error, ErrorKind, Result, Timestamp, Xid};
 use redoferry_oracle::values::Sql;
 use redoferry_oracle::{Flow, Row, Session};
+use serde::{Deserialize, Serialize};
 
 use super::{
-    DatabaseInfo, Dictionary, Log, LogCopy, Logs, MiningMode, explain_grants, missing_log_fix, read_incarnation,
+    DatabaseInfo, Dictionary, Incarnation, Log, LogCopy, Logs, MiningMode, explain_grants, missing_log_fix,
+    read_incarnation,
 };
 use crate::row::RedoRow;
 use crate::tables::Table;
@@ -24,9 +26,11 @@ const FIRST_TEXT_COLUMN: usize = 18;
 const SLICE_CHARACTERS: usize = 500;
 
 /// A fetched row, with its place in the log.
+#[derive(Serialize, Deserialize)]
 pub(super) struct MinedRow<'a> {
     pub thread: u32,
     pub address: &'a str,
+    #[serde(borrow)]
     pub row: RedoRow<'a>,
 }
 
@@ -48,15 +52,15 @@ pub(super) enum TextForm {
     DatabaseBytes,
 }
 
+#[derive(PartialEq)]
 pub(super) enum FetchEnd {
     Complete,
-    Stopped,
     /// A piece of SQL_REDO was cut inside a character. The text must be fetched as bytes, in a new session.
     CutCharacter,
 }
 
 pub(crate) type Connect = Box<dyn Fn() -> Result<Box<dyn Session>>>;
-type EachRow<'a> = &'a mut dyn FnMut(MinedRow) -> Result<Flow>;
+type EachRow<'a> = &'a mut dyn FnMut(MinedRow) -> Result<()>;
 
 /// The database sessions of live capture.
 pub(crate) struct LogMiner {
@@ -105,6 +109,12 @@ impl LogMiner {
     pub(super) fn dictionary(&mut self) -> Dictionary<'_> {
         let session = self.in_container.as_mut().unwrap_or(&mut self.session).as_mut();
         Dictionary { session, database: &self.database }
+    }
+
+    /// Reads the logging settings again, which a DBA may have changed. Returns the incarnation and the current SCN.
+    pub(super) fn refresh(&mut self) -> Result<(Incarnation, u64)> {
+        let found = self.database.refresh(self.session.as_mut())?;
+        self.database.add_pdb_logging(self.in_container.as_mut().unwrap_or(&mut self.session).as_mut()).map(|()| found)
     }
 
     pub(super) fn reconnect(&mut self) -> Result<()> {
@@ -181,7 +191,7 @@ impl LogMiner {
             // OCI puts U+FFFD in place of a cut character, which may leave the length as it was.
             let is_patched = may_be_cut && memchr::memmem::find(&mined.row.sql, "\u{fffd}".as_bytes()).is_some();
             let is_intact = !is_patched && mined.row.sql.len() == row.optional(FIRST_TEXT_COLUMN - 1).unwrap_or(0);
-            let flow = match is_intact {
+            let taken = match is_intact {
                 false if may_be_cut => {
                     fetched = FetchEnd::CutCharacter;
                     return Ok(Flow::Stop);
@@ -192,14 +202,8 @@ impl LogMiner {
                 }
                 _ => each(mined),
             };
-            let flow = flow.unwrap_or_else(|error| {
-                own_error = Some(error);
-                Flow::Stop
-            });
-            if flow == Flow::Stop {
-                fetched = FetchEnd::Stopped;
-            }
-            Ok(flow)
+            own_error = taken.err();
+            Ok(if own_error.is_some() { Flow::Stop } else { Flow::Continue })
         });
         match (own_error, outcome) {
             (Some(error), _) => Err(error),

@@ -14,8 +14,17 @@ pub(super) struct Log {
     pub first_scn: u64,
     /// The first SCN of the next log. `None` while this log is being written.
     pub next_scn: Option<u64>,
+    /// For an online log, the size of its file.
+    pub bytes: u64,
     /// Archived copies come first, because they cannot be overwritten while they are read.
     pub copies: Vec<LogCopy>,
+}
+
+impl Log {
+    /// Whether reading up to this SCN leaves nothing in the log.
+    pub(super) fn is_finished_at(&self, scn: u64) -> bool {
+        self.next_scn.is_some_and(|next| scn >= next.saturating_sub(1))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -61,7 +70,7 @@ pub(super) struct Logs(BTreeMap<(u32, u64), Log>);
 
 impl Logs {
     pub(super) fn online(session: &mut dyn Session) -> Result<Self> {
-        let query = "SELECT l.THREAD#, l.SEQUENCE#, l.FIRST_CHANGE#, f.MEMBER, l.STATUS, f.STATUS FROM V$LOG l \
+        let query = "SELECT l.THREAD#, l.SEQUENCE#, l.FIRST_CHANGE#, f.MEMBER, l.STATUS, f.STATUS, l.BYTES FROM V$LOG l \
                      JOIN V$LOGFILE f ON f.GROUP# = l.GROUP# WHERE l.STATUS NOT IN ('UNUSED', 'CLEARING') \
                      AND f.TYPE = 'ONLINE' AND (f.STATUS IS NULL OR f.STATUS = 'STALE')";
         let (mut logs, mut closed, members) = (Self::default(), Vec::new(), session.rows(query, &[])?);
@@ -72,6 +81,7 @@ impl Logs {
         };
         for row in members.iter().filter(|member| is_valid(member) || !has_valid_member(member)) {
             let log = logs.add(row, true)?;
+            log.bytes = row.optional(6).unwrap_or(0);
             closed.extend((!row.text(4).contains("CURRENT")).then_some((log.thread, log.sequence)));
         }
         // A log ends where the next begins. NEXT_CHANGE# is missing before 11.2, and is a dummy for the current log.
@@ -90,18 +100,20 @@ impl Logs {
     /// Archives are listed after the online logs, so that no log can be missing from both lists. The archive
     /// destination is not checked, because it may be unknown or may have filled up since.
     pub(super) fn add_archived(&mut self, session: &mut dyn Session, scn: u64) -> Result<()> {
-        let query = "SELECT a.THREAD#, a.SEQUENCE#, a.FIRST_CHANGE#, a.NAME, a.NEXT_CHANGE# FROM V$ARCHIVED_LOG a \
+        let query = "SELECT a.THREAD#, a.SEQUENCE#, a.FIRST_CHANGE#, a.NAME, a.NEXT_CHANGE#, a.BLOCKS * a.BLOCK_SIZE \
+            FROM V$ARCHIVED_LOG a \
             JOIN V$DATABASE d ON d.RESETLOGS_CHANGE# = a.RESETLOGS_CHANGE# AND d.RESETLOGS_TIME = a.RESETLOGS_TIME \
             WHERE a.NAME IS NOT NULL AND a.STATUS = 'A' AND a.STANDBY_DEST = 'NO' AND a.NEXT_CHANGE# >= :1";
         for row in session.rows(query, &[scn.into()])? {
-            self.add(&row, false)?.next_scn = Some(row.number(4)?);
+            let log = self.add(&row, false)?;
+            (log.next_scn, log.bytes) = (Some(row.number(4)?), row.optional(5).unwrap_or(0));
         }
         Ok(())
     }
 
     fn add(&mut self, row: &Row, is_online: bool) -> Result<&mut Log> {
         let (thread, sequence, first_scn) = (row.number(0)?, row.number(1)?, row.number(2)?);
-        let new = Log { thread, sequence, first_scn, next_scn: None, copies: Vec::new() };
+        let new = Log { thread, sequence, first_scn, next_scn: None, bytes: 0, copies: Vec::new() };
         let log = self.0.entry((thread, sequence)).or_insert(new);
         log.copies.push(LogCopy { path: row.text(3).to_owned(), is_online });
         log.copies.sort_by(|a, b| (a.is_online, &a.path).cmp(&(b.is_online, &b.path)));
@@ -115,6 +127,12 @@ impl Logs {
     /// A thread's logs, oldest first.
     pub(super) fn of_thread(&self, thread: u32) -> impl DoubleEndedIterator<Item = &Log> {
         self.0.range((thread, 0)..=(thread, u64::MAX)).map(|(_, log)| log)
+    }
+
+    /// A thread's logs from the newest backwards, up to the first that is missing.
+    pub(super) fn newest_unbroken(&self, thread: u32) -> Vec<&Log> {
+        let older = |log: &&Log| self.get(thread, log.sequence.checked_sub(1)?);
+        std::iter::successors(self.of_thread(thread).next_back(), older).collect()
     }
 
     /// The log that holds `scn`, or else the thread's first log after `scn`.

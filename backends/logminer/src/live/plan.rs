@@ -1,19 +1,22 @@
-//! Plans a pass: where it ends, and which logs it needs.
+//! Plans a fetch: where it ends, and which logs it needs.
 
 use redoferry_common::{Error, Result};
 
 use super::{Log, Logs, RedoPosition, Thread, ThreadPosition};
 
-/// The most logs of one thread in a pass, which keeps passes short while catching up.
-const LOGS_PER_PASS_MAX: usize = 4;
+/// The most logs of one thread in a fetch.
+const LOGS_MAX: usize = 4;
+/// A fetch takes no further log after this much redo, so that capture saves as it catches up. Not so on RAC, where the
+/// end of a fetch lies inside the other threads' logs, which are then scanned again.
+const BYTES_MAX: u64 = 200 << 20;
 
-/// What one pass reads.
-pub(super) struct PassPlan<'a> {
+/// What one fetch reads.
+pub(super) struct FetchPlan {
     pub end_scn: u64,
     /// Commits up to this SCN may be published, because no unread commit can lie below them.
     pub safe_scn: u64,
     /// Each thread's logs, from its oldest unfinished log. None of the lists is empty.
-    pub logs: Vec<Vec<&'a Log>>,
+    pub logs: Vec<Vec<Log>>,
 }
 
 /// What the database shows before a pass.
@@ -25,15 +28,20 @@ pub(super) struct Planner<'a> {
     pub strict_commit_order: bool,
 }
 
-impl<'a> Planner<'a> {
+impl Planner<'_> {
     /// Lowers `end_scn` to what the logs cover. Fails if a thread's next log is missing.
-    pub(super) fn plan(&self, position: &mut RedoPosition, mut end_scn: u64) -> Result<PassPlan<'a>> {
+    pub(super) fn plan(&self, position: &mut RedoPosition, mut end_scn: u64) -> Result<FetchPlan> {
         let Self { threads, logs, current_scn, archives_logs, strict_commit_order } = *self;
         let mut gap = None;
         for thread in threads {
             let Some(own) = self.position_of(position, thread)? else { continue };
             let unbroken = logs.unbroken(thread.number, own.sequence, end_scn);
-            let Some(last) = unbroken.iter().take(LOGS_PER_PASS_MAX).next_back() else {
+            let mut bytes = 0;
+            let has_room = |log: &&&Log| {
+                bytes += log.bytes;
+                bytes - log.bytes < BYTES_MAX || threads.len() > 1
+            };
+            let Some(last) = unbroken.iter().take(LOGS_MAX).take_while(has_room).last() else {
                 if thread.is_open || own.sequence <= thread.sequence && own.first_scn < thread.checkpoint_scn {
                     gap = Some(logs.gap(thread.number, own.sequence, own.first_scn, archives_logs));
                 }
@@ -48,7 +56,7 @@ impl<'a> Planner<'a> {
             return Err(gap);
         }
         let end_scn = end_scn.max(position.end_scn);
-        let mut plan = PassPlan { end_scn, safe_scn: end_scn, logs: Vec::new() };
+        let mut plan = FetchPlan { end_scn, safe_scn: end_scn, logs: Vec::new() };
         for (thread, own) in threads.iter().filter_map(|thread| Some((thread, position.threads.get(&thread.number)?))) {
             let needed = logs.unbroken(thread.number, own.sequence, end_scn);
             if threads.len() > 1 && thread.is_open {
@@ -57,7 +65,9 @@ impl<'a> Planner<'a> {
                 plan.safe_scn = plan.safe_scn.min(barrier.saturating_sub(1));
             }
             match needed.first() {
-                Some(first) if first.first_scn <= end_scn && first.first_scn < current_scn => plan.logs.push(needed),
+                Some(first) if first.first_scn <= end_scn && first.first_scn < current_scn => {
+                    plan.logs.push(needed.into_iter().cloned().collect())
+                }
                 // LogMiner refuses an empty range. This thread's rows lie above the mark, so a later pass reads them.
                 Some(first) => plan.safe_scn = plan.safe_scn.min(first.first_scn.saturating_sub(1)),
                 None => {}

@@ -8,12 +8,12 @@ use std::collections::BTreeMap;
 
 use redoferry_capture::source::{restart_fix, source_rewound};
 use redoferry_common::config::Start;
-use redoferry_common::{ColumnType, Error, LogPosition, Result, Timestamp, Value};
-use redoferry_oracle::Session;
+use redoferry_common::{ColumnType, Error, LogPosition, Result, Timestamp, Value, Xid};
 use redoferry_oracle::values::Sql;
+use redoferry_oracle::{Row, Session};
 use serde::{Deserialize, Serialize};
 
-use super::{DatabaseInfo, Incarnation, Log, Logs, Thread, dictionary, logs, read_incarnation};
+use super::{DatabaseInfo, Filter, Incarnation, Log, Logs, Thread, dictionary, logs, read_incarnation};
 use crate::reader::StartBounds;
 
 /// How many logs before a past starting point are read, to find the starts of the transactions that were open then.
@@ -42,7 +42,7 @@ pub(crate) struct RedoPosition {
     pub threads: BTreeMap<u32, ThreadPosition>,
     /// How many rows without an address were taken under each key. Such rows return in every pass.
     pub addressless: BTreeMap<AddresslessKey, u32>,
-    /// The object ids that the threads' `counts` cover.
+    /// The object ids that the threads' tallies cover.
     pub counted_ids: Vec<u64>,
     /// A change to a dropped segment was skipped, and that segment may have been a partition of a captured table.
     pub skipped_dropped_segment: bool,
@@ -60,10 +60,17 @@ pub(crate) struct ThreadPosition {
     pub first_scn: u64,
     /// The highest RS_ID fetched, as Oracle wrote it.
     pub mark: Option<String>,
-    /// The number of changes and commits fetched from each unfinished log, for the audit.
-    pub counts: BTreeMap<u64, u64>,
-    /// Logs up to this sequence number are not audited, because they were partly read under another filter.
-    pub uncounted_through: u64,
+    pub tally: Option<Tally>,
+}
+
+/// The changes and commits that were read from a thread's oldest unfinished log, for its audit.
+///
+/// It has only rows beyond an earlier position. The fetches up to that had another filter, or began in an older log.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Tally {
+    pub above_scn: u64,
+    pub above_mark: Option<String>,
+    pub rows: u64,
 }
 
 impl ThreadPosition {
@@ -73,16 +80,22 @@ impl ThreadPosition {
 }
 
 impl RedoPosition {
+    /// The tally to which this log's rows can be added, if they are mined from `start_scn` with this filter.
+    pub(super) fn tally_of(&self, log: &Log, start_scn: u64, filter: &Filter) -> Option<&Tally> {
+        let is_alike = start_scn == log.first_scn && self.counted_ids == filter.object_ids;
+        self.threads.get(&log.thread).filter(|own| is_alike && own.sequence == log.sequence)?.tally.as_ref()
+    }
+
     pub(super) fn first(session: &mut dyn Session, database: &DatabaseInfo, start: Start) -> Result<Self> {
         // The order matters: a transaction that is open at `now_scn` is either listed, or began after `before_scn`.
         let (incarnation, before_scn) = read_incarnation(session)?;
-        let oldest_open_scn = if start == Start::Now { oldest_open_scn(session)? } else { None };
+        let open = if start == Start::Now { open_transactions(session)? } else { Vec::new() };
         let (_, now_scn) = read_incarnation(session)?;
         let threads = logs::threads(session)?;
         let mut logs = Logs::online(session)?;
         logs.add_archived(session, 0)?;
         let (skip_through_scn, needed_scn) = match start {
-            Start::Now => (now_scn, Some(oldest_open_scn.map_or(before_scn, |scn| scn.min(before_scn)))),
+            Start::Now => (now_scn, Some(reachable_starts(&open, &threads, &logs).fold(before_scn, u64::min))),
             Start::Earliest => (0, None),
             Start::Scn(scn) => (scn, Some(scn)),
             Start::Time(time) => scn_at(session, time).map(|scn| (scn, Some(scn)))?,
@@ -96,9 +109,7 @@ impl RedoPosition {
         let mut position = Self { incarnation, start_bounds, ..Self::default() };
         let is_needed = |thread: &&Thread| thread.is_open || needed_scn.is_none_or(|scn| thread.checkpoint_scn > scn);
         for thread in threads.iter().filter(is_needed) {
-            let newest_first: Vec<_> = logs.of_thread(thread.number).rev().collect();
-            let unbroken =
-                newest_first.chunk_by(|newer, older| newer.sequence == older.sequence + 1).next().unwrap_or_default();
+            let unbroken = logs.newest_unbroken(thread.number);
             let holding =
                 needed_scn.map(|scn| unbroken.iter().position(|log| log.first_scn <= scn.max(thread.enabled_at_scn)));
             let index = match holding {
@@ -122,13 +133,35 @@ impl RedoPosition {
     }
 }
 
-fn oldest_open_scn(session: &mut dyn Session) -> Result<Option<u64>> {
-    let query = format!("SELECT MIN({}) FROM GV$TRANSACTION", session.version().transaction_start_scn());
-    match session.one_row(&query, &[])?.optional(0) {
-        Some(0) => Err(Error::transient("an open transaction has no start SCN in GV$TRANSACTION")
-            .fix("capture starts once it has ended")),
-        scn => Ok(scn),
-    }
+/// Each open transaction's start SCN, which may be 0, and its id.
+fn open_transactions(session: &mut dyn Session) -> Result<Vec<(u64, Xid)>> {
+    let start_scn = session.version().transaction_start_scn();
+    let rows = session.rows(&format!("SELECT ({start_scn}), XIDUSN, XIDSLOT, XIDSQN FROM GV$TRANSACTION"), &[])?;
+    let read = |row: &Row| {
+        let xid = Xid { segment: row.number(1)?, slot: row.number(2)?, sequence: row.number(3)? };
+        Ok((row.optional(0).unwrap_or(0), xid))
+    };
+    rows.iter().map(read).collect()
+}
+
+/// The start SCNs that the logs still reach. Capture doesn't wait for the other transactions, which may never end.
+fn reachable_starts(open: &[(u64, Xid)], threads: &[Thread], logs: &Logs) -> impl Iterator<Item = u64> {
+    open.iter().filter_map(move |&(scn, Xid { segment, slot, sequence })| {
+        let reaches = |thread: &Thread| {
+            let oldest = logs.newest_unbroken(thread.number).pop();
+            !thread.is_open && thread.checkpoint_scn <= scn
+                || oldest.is_some_and(|log| log.first_scn <= scn.max(thread.enabled_at_scn))
+        };
+        let is_reachable = scn > 0 && threads.iter().all(reaches);
+        if !is_reachable {
+            tracing::warn!(
+                "transaction {segment}.{slot}.{sequence} is open, and no log has its start; if it commits, all tables \
+                 are resynced. This names its session: SELECT s.INST_ID, SID, SERIAL#, USERNAME FROM GV$SESSION s JOIN \
+                 GV$TRANSACTION t ON t.INST_ID = s.INST_ID AND t.SES_ADDR = s.SADDR WHERE XIDUSN = {segment} AND XIDSLOT = {slot}"
+            );
+        }
+        is_reachable.then_some(scn)
+    })
 }
 
 fn scn_at(session: &mut dyn Session, time: Timestamp) -> Result<u64> {
@@ -148,9 +181,7 @@ fn too_early(thread: u32, scn: u64, oldest: Option<&Log>, start: Start, database
     let message =
         format!("capture must begin at SCN {scn}, but the oldest unbroken redo of thread {thread} is {oldest}");
     match start {
-        Start::Now => {
-            Error::transient(message).fix("a transaction has been open since then; capture starts once it has ended")
-        }
+        Start::Now => Error::transient(message).fix("it is tried again by itself"),
         _ if database.archives_logs => {
             Error::usage(message).fix("restore the archived logs, or give `start` a later point")
         }

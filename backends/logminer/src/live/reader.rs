@@ -1,13 +1,15 @@
-//! One pass of live capture: chooses its end, lists the logs, mines each thread, and checks that nothing was missed.
+//! Live capture's passes: makes a fetch when the last is used up, and takes its rows in.
 
-use redoferry_capture::source::{ReadProgress, Store, restart_fix, source_rewound};
+use std::time::Duration;
+
+use redoferry_capture::source::{ReadCost, ReadProgress, Store, restart_fix, source_rewound};
 use redoferry_common::config::{CaptureSettings, Config, Start, TableRule};
-use redoferry_common::{LogPosition, Result};
+use redoferry_common::{Error, Instant, LogPosition, Result};
 use redoferry_oracle::Session;
 
 use super::{
-    CatalogMonitor, Dictionary, DisabledLogging, Filter, LogMiner, Logs, MiningHints, MiningMode, PASS_ROWS_MAX,
-    PassAttempt, PassOutcome, Planner, RedoPosition, SPAN_MAX, logs, mine, overrun_alarm, position,
+    CatalogMonitor, CatalogSnapshot, Dictionary, DisabledLogging, Fetch, Fetcher, Filter, LogMiner, Logs, MiningHints,
+    PASS_ROWS_MAX, PassAttempt, PassOutcome, Planner, RedoPosition, cost, logs, overrun_alarm, position,
 };
 use crate::buffer::Assembler;
 use crate::reader::{PassResult, RedoReader, StartBounds};
@@ -24,17 +26,182 @@ pub(crate) struct LiveReader {
     monitor: CatalogMonitor,
     /// The logging that was found switched off since capture began.
     disabled: Option<DisabledLogging>,
+    mining_share_percent: u8,
+    /// The fetch whose rows the next pass goes on with.
+    unfinished: Option<Reading>,
+    /// Whether the next restore only discards an attempt at a pass.
+    is_discarding: bool,
+}
+
+/// A fetch, with what was known when it was made.
+struct Reading {
+    fetch: Fetch,
+    time: Duration,
+    warning: Option<Error>,
+    current_scn: u64,
+    /// The catalog shows DDL that is not among its rows.
+    is_stale: bool,
+    /// These hold only in the pass that has made the fetch, since a later one can't vouch for the present.
+    is_current: bool,
+    snapshot: Option<CatalogSnapshot>,
+    /// Until a pass has reported it.
+    cost: Option<ReadCost>,
+}
+
+enum Fetched {
+    Rows(Box<Reading>),
+    /// What the pass returns instead.
+    Nothing(Option<PassResult>),
 }
 
 impl LiveReader {
     pub(crate) fn new(logminer: LogMiner, settings: &CaptureSettings) -> Self {
-        let (position, hints, monitor, disabled) = Default::default();
-        Self { logminer, strict_commit_order: settings.strict_commit_order, position, hints, monitor, disabled }
+        let (position, hints, monitor, disabled, unfinished, is_discarding) = Default::default();
+        let CaptureSettings { strict_commit_order, mining_share_percent, .. } = *settings;
+        Self {
+            logminer,
+            strict_commit_order,
+            position,
+            hints,
+            monitor,
+            disabled,
+            mining_share_percent,
+            unfinished,
+            is_discarding,
+        }
+    }
+
+    /// The last fetch, if it has what the next pass needs.
+    fn take_unfinished(&mut self, filter: &Filter) -> Option<Reading> {
+        let reading = self.unfinished.take()?;
+        let Fetch { from, end_scn, starts_one_log_earlier, .. } = &reading.fetch;
+        if reading.is_stale || self.hints.starts_one_log_earlier && !starts_one_log_earlier {
+            return None;
+        }
+        if reading.fetch.filter != *filter {
+            // Tables may come and go all through this redo, and each time its rest is fetched again.
+            if reading.fetch.rows_above(self.position.end_scn) > PASS_ROWS_MAX / 4 {
+                self.hints.halve_span(end_scn - self.position.end_scn);
+            }
+            return None;
+        }
+        // Planning may have added a thread, and nothing has saved that yet.
+        from.threads
+            .iter()
+            .for_each(|(thread, own)| _ = self.position.threads.entry(*thread).or_insert_with(|| own.clone()));
+        Some(reading)
+    }
+
+    fn fetch(&mut self, assembler: &mut Assembler, filter: Filter, below_scn: u64) -> Result<Fetched> {
+        let snapshot =
+            self.monitor.snapshot(self.logminer.dictionary(), assembler.tables, self.position.start_bounds)?;
+        let current_scn = self.check_incarnation()?;
+        self.check_logging(assembler.store)?;
+        let threads = logs::threads(self.logminer.session.as_mut())?;
+        let logs = self.list_logs(&threads)?;
+        // On RAC the fetch ends below the current SCN. DDL and rows may still come at that SCN, on different threads.
+        let last_scn = current_scn - u64::from(threads.len() > 1).min(current_scn);
+        let end_scn =
+            last_scn.min(self.position.end_scn.saturating_add(self.hints.span)).min(below_scn.saturating_sub(1));
+        let (archives_logs, strict_commit_order) = (self.logminer.database.archives_logs, self.strict_commit_order);
+        let planner = Planner { threads: &threads, logs: &logs, current_scn, archives_logs, strict_commit_order };
+        let plan = planner.plan(&mut self.position, end_scn)?;
+        let (is_current, span) = (plan.end_scn >= last_scn, plan.end_scn - self.position.end_scn);
+        // A pass that catches up answers `redoferry wait`, so it is read again with the catalog snapshot that is due.
+        if is_current && snapshot.is_none() && self.monitor.is_due() {
+            self.monitor.was_current = true;
+            return Ok(Fetched::Nothing(None));
+        }
+        let mut fetcher = Fetcher {
+            logminer: &mut self.logminer,
+            hints: &mut self.hints,
+            position: &self.position,
+            logs: &logs,
+            unfinished_statement_scn: assembler.buffer.unfinished_statement_scn(),
+            folder: &assembler.tables.config().state_folder,
+        };
+        let started = Instant::now();
+        let fetch = match fetcher.fetch(plan, filter) {
+            Err(error) if redoferry_oracle::is_timeout(&error) && self.hints.note_timeout(span, started.elapsed()) => {
+                tracing::warn!("mining {span} SCNs took too long, so fewer are tried: {}", error.message());
+                return self.logminer.reconnect().map(|()| Fetched::Nothing(Some(PassResult::default())));
+            }
+            outcome => outcome?,
+        };
+        let Some(fetch) = fetch else { return Ok(Fetched::Nothing(None)) };
+        // Without archives, a rest could lose redo.
+        let (time, share_percent) = (started.elapsed(), if archives_logs { self.mining_share_percent } else { 100 });
+        let cost = Some(cost::of_fetch(time, fetch.rows_above(0), share_percent));
+        let warning = overrun_alarm(&self.position, &logs).filter(|_| !archives_logs);
+        Ok(Fetched::Rows(Box::new(Reading {
+            fetch,
+            time,
+            warning,
+            current_scn,
+            is_stale: false,
+            is_current,
+            snapshot,
+            cost,
+        })))
+    }
+
+    /// Takes the next rows of a fetch into the buffer. `None` if the attempt must be discarded.
+    fn take_pass(
+        &mut self,
+        reading: &mut Reading,
+        assembler: &mut Assembler,
+        below_scn: u64,
+    ) -> Result<Option<PassResult>> {
+        let (fetch, previous, boundary) = (&reading.fetch, self.position.clone(), self.hints.lookahead.boundary);
+        let limit = boundary.map_or(u64::MAX, |boundary| boundary.scn).min(below_scn.saturating_sub(1));
+        let end_scn = fetch.end_of_pass(previous.end_scn).min(limit).max(previous.end_scn);
+        let is_current = reading.is_current && end_scn >= fetch.end_scn;
+        let mut attempt = PassAttempt::begin(assembler, fetch, &previous, end_scn, self.hints.lookahead.clone());
+        let mut scans = Vec::from_iter(&fetch.scans);
+        scans.sort_by_key(|scan| boundary.is_none_or(|boundary| boundary.thread != scan.key));
+        for scan in scans {
+            attempt.take_scan(scan)?;
+            if attempt.is_outdated {
+                self.hints.lookahead = attempt.lookahead;
+                return Ok(None);
+            }
+        }
+        if attempt.assembler.stats.has_unsupported && !fetch.starts_one_log_earlier {
+            self.hints.starts_one_log_earlier = true;
+            return Ok(None);
+        }
+        attempt.review(is_current);
+
+        let PassAttempt { assembler, mut next, .. } = attempt;
+        let progress = ReadProgress {
+            through: LogPosition(fetch.safe_scn.min(end_scn)),
+            log_end: Some(LogPosition(reading.current_scn)),
+            is_current,
+            has_moved: true,
+            warning: reading.warning.clone(),
+            cost: reading.cost,
+            ..ReadProgress::default()
+        };
+        let mut result = PassResult { progress, ..PassResult::default() };
+        if self.monitor.compare(&mut self.logminer, reading.snapshot.take(), assembler, &mut result)?
+            == PassOutcome::Discard
+        {
+            reading.is_stale = true;
+            return Ok(None);
+        }
+        // `redoferry wait` must not pass before the comparison that it has asked for.
+        result.progress.may_lack_tables |= !is_current && self.monitor.is_due();
+        reading.cost = None;
+        next.cuts_characters |= self.hints.cuts_characters;
+        next.skipped_dropped_segment &= !is_current;
+        (self.hints.lookahead, self.hints.starts_one_log_earlier) = Default::default();
+        (self.position, self.monitor.was_current) = (next, is_current);
+        Ok(Some(result))
     }
 
     /// Fails if the database was replaced or went back in time. Returns the current SCN.
     fn check_incarnation(&mut self) -> Result<u64> {
-        let (found, current_scn) = self.logminer.database.refresh(self.logminer.session.as_mut())?;
+        let (found, current_scn) = self.logminer.refresh()?;
         let (own, end_scn) = (self.position.incarnation, self.position.end_scn);
         let change = match () {
             () if found.dbid != own.dbid => {
@@ -94,14 +261,17 @@ impl RedoReader for LiveReader {
         let saved: Option<RedoPosition> = store.state(POSITION_STATE)?;
         (self.disabled, self.hints.has_fresh_ids) = (store.state(DISABLED_LOGGING_STATE)?.flatten(), false);
         self.monitor.make_due();
+        // The cure of an error may change what LogMiner shows.
+        let is_discarding = std::mem::take(&mut self.is_discarding);
+        self.unfinished.take_if(|_| !is_discarding);
         Ok(saved.map(|saved| self.position = saved).is_some())
     }
 
     fn begin(&mut self, start: Start) -> Result<()> {
-        self.logminer.database.refresh(self.logminer.session.as_mut())?;
+        self.logminer.refresh()?;
         DisabledLogging::all_in(&self.logminer.database).map(DisabledLogging::refusal).try_for_each(Err)?;
         self.position = RedoPosition::first(self.logminer.session.as_mut(), &self.logminer.database, start)?;
-        (self.hints, self.monitor, self.disabled) = Default::default();
+        (self.hints, self.monitor, self.disabled, self.unfinished) = Default::default();
         Ok(())
     }
 
@@ -126,75 +296,33 @@ impl RedoReader for LiveReader {
             self.logminer.dictionary().refresh_object_ids(assembler.tables, &mut self.hints.lookahead.created)?;
             self.hints.has_fresh_ids = true;
         }
-        let snapshot =
-            self.monitor.snapshot(self.logminer.dictionary(), assembler.tables, self.position.start_bounds)?;
-        let current_scn = self.check_incarnation()?;
-        self.check_logging(assembler.store)?;
-        let threads = logs::threads(self.logminer.session.as_mut())?;
-        let logs = self.list_logs(&threads)?;
-        // On RAC the pass ends below the current SCN. DDL and rows may still come at that SCN, on different threads.
-        let last_scn = current_scn - u64::from(threads.len() > 1).min(current_scn);
-        let boundary = self.hints.lookahead.boundary;
-        let limits = [
-            self.position.end_scn.saturating_add(self.hints.span),
-            below_scn.saturating_sub(1),
-            boundary.map_or(u64::MAX, |boundary| boundary.scn),
-        ];
-        let (archives_logs, strict_commit_order) = (self.logminer.database.archives_logs, self.strict_commit_order);
-        let planner = Planner { threads: &threads, logs: &logs, current_scn, archives_logs, strict_commit_order };
-        let mut plan = planner.plan(&mut self.position, limits.into_iter().fold(last_scn, u64::min))?;
-        plan.logs.sort_by_key(|logs| boundary.is_none_or(|boundary| boundary.thread != logs[0].thread));
-        let is_current = plan.end_scn >= last_scn;
-        // A pass that catches up answers `redoferry wait`, so it is read again with the catalog snapshot that is due.
-        if is_current && snapshot.is_none() && self.monitor.is_due() {
-            self.monitor.was_current = true;
-            return Ok(None);
-        }
-
         let filter = Filter::of(assembler.tables, &self.hints.lookahead.created);
-        let previous = self.position.clone();
-        let mut attempt = PassAttempt::begin(assembler, &filter, &previous, &plan, self.hints.lookahead.clone());
-        let groups: Vec<_> = match self.logminer.database.mining {
-            MiningMode::Pluggable => vec![&plan.logs[..]],
-            // Each thread has its own LogMiner session, so that the old log of a quiet thread does not slow the others.
-            MiningMode::Files(_) => plan.logs.chunks(1).collect(),
-        };
-        for threads in groups.into_iter().filter(|threads| !threads.is_empty()) {
-            if mine(&mut self.logminer, &mut self.hints, &mut attempt, threads, &logs)? == PassOutcome::Discard {
-                return Ok(None);
+        let mut reading = match self.take_unfinished(&filter) {
+            Some(reading) => {
+                let current_scn = self.check_incarnation()?;
+                Reading { current_scn, is_current: false, snapshot: None, ..reading }
             }
-        }
-        if attempt.assembler.stats.has_unsupported && !std::mem::replace(&mut self.hints.starts_one_log_earlier, true) {
-            return Ok(None);
-        }
-        attempt.review(is_current);
-
-        let PassAttempt { assembler, mut next, rows, .. } = attempt;
-        let progress = ReadProgress {
-            through: LogPosition(plan.safe_scn),
-            log_end: Some(LogPosition(current_scn)),
-            is_current,
-            has_moved: true,
-            warning: overrun_alarm(&previous, &logs).filter(|_| !archives_logs),
-            ..ReadProgress::default()
+            None => match self.fetch(assembler, filter, below_scn)? {
+                Fetched::Rows(reading) => *reading,
+                Fetched::Nothing(result) => return Ok(result),
+            },
         };
-        let mut result = PassResult { progress, ..PassResult::default() };
-        if self.monitor.compare(&mut self.logminer, snapshot, assembler, &mut result)? == PassOutcome::Discard {
-            return Ok(None);
+        let result = self.take_pass(&mut reading, assembler, below_scn)?;
+        self.is_discarding = result.is_none();
+        match result.is_some() && self.position.end_scn >= reading.fetch.end_scn {
+            true => self.hints.note_success(reading.time, reading.is_current),
+            false => self.unfinished = Some(reading),
         }
-        (next.end_scn, next.cuts_characters) = (plan.end_scn, next.cuts_characters || self.hints.cuts_characters);
-        next.skipped_dropped_segment &= !is_current;
-        (self.hints.lookahead, self.hints.starts_one_log_earlier) = Default::default();
-        if rows < PASS_ROWS_MAX / 4 {
-            self.hints.span = (self.hints.span * 2).min(SPAN_MAX);
-        }
-        (self.position, self.monitor.was_current) = (next, is_current);
-        Ok(Some(result))
+        Ok(result)
     }
 
     fn save(&mut self, store: &mut Store) {
         store.save(POSITION_STATE, &self.position);
         store.save(DISABLED_LOGGING_STATE, &self.disabled);
+    }
+
+    fn login_warning(&mut self) -> Result<Option<Error>> {
+        redoferry_oracle::password_warning(self.logminer.session.as_mut())
     }
 
     fn needed_logs(&self) -> Vec<(u32, u64)> {

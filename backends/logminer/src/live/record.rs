@@ -9,7 +9,6 @@ use std::path::Path;
 
 use redoferry_common::config::{Config, Database};
 use redoferry_common::{Context, Error, Result};
-use redoferry_oracle::Flow;
 use redoferry_oracle::values::Sql;
 
 use super::{Filter, Log, LogMiner, Logs, TextForm, logs, read_incarnation};
@@ -22,12 +21,21 @@ const ROWS_FILE: &str = "0001.jsonl";
 /// The file's name until it is complete, so that a failed recording is not mistaken for an export.
 const UNFINISHED_FILE: &str = "0001.jsonl.part";
 
+/// Which DDL an export has.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RecordedDdl {
+    /// All that may touch a recorded table.
+    Relevant,
+    /// Only what also names one, so that the export has no text of anybody else's.
+    Own,
+}
+
 /// Records the transactions that begin within `scns` on the captured policies' tables. Returns the number of rows
 /// written.
 ///
 /// The outbox and capture's position are not touched. The rows hold excluded columns too, so only the owner may read
 /// the folder and its files.
-pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path) -> Result<u64> {
+pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path, ddl_kept: RecordedDdl) -> Result<u64> {
     let Some(Database::Oracle(login)) = &config.capture.database else {
         return Err(Error::usage("there is no Oracle database to record from").fix("give `connect` under [database]"));
     };
@@ -68,7 +76,7 @@ pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path) -> Resu
     };
     let (mut joiner, mut begun_slots, mut written, mut left_out) = (CsfJoiner::default(), BTreeSet::new(), 0, 0);
     logminer.fetch(&condition, form, &mut |mined| {
-        let Some(mut row) = joiner.join(mined.row)? else { return Ok(Flow::Continue) };
+        let Some(mut row) = joiner.join(mined.row)? else { return Ok(()) };
         let slot = (row.xid.segment, row.xid.slot);
         begun_slots.extend((row.code == code::START).then_some(slot));
         let text = character_set.decode(&row.sql);
@@ -79,14 +87,17 @@ pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path) -> Resu
         let text = text.unwrap_or_else(|| String::from_utf8_lossy(&row.sql));
         // DDL on other objects is left out, because it may hold passwords.
         let is_recorded = |scope: &Scope| tables.iter().any(|table| scope.may_cover(&table.layout.name));
-        let is_foreign_ddl = row.code == code::DDL && !ddl::parse(&text, row.owner).iter().any(|it| is_recorded(&it.0));
+        let is_kept =
+            || ddl_kept == RecordedDdl::Relevant || tables.iter().any(|it| text.contains(&it.layout.name.name));
+        let is_foreign_ddl =
+            row.code == code::DDL && !(is_kept() && ddl::parse(&text, row.owner).iter().any(|it| is_recorded(&it.0)));
         if !begun_slots.contains(&slot) && row.code != code::MISSING_SCN {
             left_out += u64::from(row.code == code::COMMIT);
         } else if !is_foreign_ddl {
             writeln!(out, "{}", row_json(&row, &text)).context(writing)?;
             written += 1;
         }
-        Ok(Flow::Continue)
+        Ok(())
     })?;
     out.flush().context(writing)?;
     if left_out > 0 {

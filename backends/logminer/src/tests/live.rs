@@ -213,3 +213,51 @@ fn a_table_that_comes_in_does_not_revive_a_transaction_that_was_rolled_back() {
     rig.insert(INSERT_2);
     assert_eq!(rig.catch_up().unwrap(), ["Insert [] ID = 2, V = b"]);
 }
+
+#[test]
+fn a_transaction_whose_start_no_log_has_does_not_block_the_first_start() {
+    for start_scn in [0, 105] {
+        let prepare = |server: &mut Server| {
+            server.database.script(0, &[BEGIN]);
+            (0..4).for_each(|_| server.database.switch(0));
+            (server.database.threads[0].logs[0].is_purged, server.idle_since_scn) = (true, Some(start_scn));
+        };
+        let mut rig = Rig::start(1, "", prepare).unwrap();
+        rig.shared.server().database.script(0, &[COMMIT]);
+        rig.assert_doubts("was never read");
+    }
+}
+
+#[test]
+fn a_standby_is_refused_also_after_a_switchover() {
+    let mut rig = Rig::new(1);
+    rig.shared.server().role = "PHYSICAL STANDBY";
+    assert!(rig.stop().contains("is a physical standby"));
+}
+
+#[test]
+fn supplemental_logging_may_be_set_for_the_pluggable_database_alone() {
+    let start = |pdb_logs_keys| {
+        Rig::start(1, "", |server| {
+            (server.container, server.logs_minimally, server.logs_primary_keys) = (1, false, false);
+            server.pdb_logs_keys = pdb_logs_keys;
+        })
+    };
+    assert!(start(true).unwrap().catch_up().is_ok());
+    assert_fails(start(false), "no supplemental logging");
+}
+
+#[test]
+fn the_audit_leaves_out_rows_that_were_mined_from_an_older_log() {
+    let mut rig = Rig::new(1);
+    rig.switch(1);
+    rig.insert(INSERT_1);
+    rig.catch_up().unwrap();
+    // Mined from its own log alone, the row lacks the start of its statement.
+    rig.shared.server().database.threads[0].logs[1].rows[1].code = code::UNSUPPORTED;
+    rig.insert(INSERT_2);
+    rig.catch_up().unwrap();
+    rig.switch(1);
+    assert_eq!(rig.doubts(), "");
+    assert!(rig.shared.server().statements.iter().any(|sql| sql.contains("COUNT(*) FROM V$LOGMNR")));
+}

@@ -1,6 +1,7 @@
 //! Capture from end to end: exports and a model of Oracle's redo in, the outbox's entries out.
 
 mod catalog;
+mod cost;
 mod ddl;
 mod exact;
 mod export_files;

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use redoferry_capture::Engine;
+use redoferry_capture::source::Source;
 use redoferry_common::config::{Config, LiveConfig};
 use redoferry_common::{Cell, ControlEvent, Entry, Result, Shutdown, TableId, TableSchema};
 use redoferry_oracle::{Bind, Flow, Row, Session, Version};
@@ -54,10 +55,8 @@ impl Node {
 
     /// Starts capture against the model, as after a crash.
     pub(crate) fn engine(&self, shared: &Shared) -> Result<Engine> {
-        let (own, container, config) = (shared.clone(), shared.server().container, Arc::new(self.config()));
-        let in_container = (container == 1).then(|| shared.connect(3));
-        let source = LogMinerSource::with_sessions(move || Ok(own.connect(container)), in_container, &config)?;
-        Engine::new(Box::new(source), self.outbox(), config, redoferry_common::random_id()?)
+        let config = Arc::new(self.config());
+        Engine::new(open_source(shared, &config)?, self.outbox(), config, redoferry_common::random_id()?)
     }
 
     pub(crate) fn entries(&self) -> Vec<Entry> {
@@ -132,6 +131,12 @@ impl Node {
         crate::capture_export(&LiveConfig::fixed(self.config()), &Shutdown::default(), &mut |_, _| {})?;
         Ok(self.lines())
     }
+}
+
+pub(crate) fn open_source(shared: &Shared, config: &Arc<Config>) -> Result<Box<dyn Source>> {
+    let (own, container) = (shared.clone(), shared.server().container);
+    let in_container = (container == 1).then(|| shared.connect(3));
+    Ok(Box::new(LogMinerSource::with_sessions(move || Ok(own.connect(container)), in_container, config)?))
 }
 
 pub(crate) const TABLE_T: &str = "[[table]]\nname = 'APP.T'";

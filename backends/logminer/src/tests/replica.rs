@@ -19,6 +19,8 @@ pub(super) struct Replica {
     pub bytes_received: usize,
     /// How many more chunks it passes over, as it would if they failed.
     pub chunks_to_fail: usize,
+    /// The first of the entries that are applied together, until the last has come.
+    unit_begun_at: Option<u64>,
 }
 
 impl Replica {
@@ -27,7 +29,11 @@ impl Replica {
         let (stream, before) = (outbox.stream("p").unwrap().unwrap(), self.report.applied);
         while let Some(batch) = outbox.batch_holding(stream.id, self.report.applied.entry + 1).unwrap() {
             assert_eq!(batch.after.entry, self.report.applied.entry);
-            (batch.after.entry + 1..).zip(batch.decode().unwrap()).for_each(|(at, entry)| self.apply(at, entry));
+            for (number, entry) in (batch.after.entry + 1..).zip(batch.decode().unwrap()) {
+                let first = self.unit_begun_at.take().unwrap_or(number);
+                self.unit_begun_at = entry.continues().then_some(first);
+                self.apply(first, entry);
+            }
             self.bytes_received += batch.payload().len();
             self.report.applied = batch.end();
         }

@@ -51,7 +51,8 @@ pub fn check_target(
     let mut session = crate::connect_to_tables(login)?;
     let session = session.as_mut();
     let (user, held) = (privileges::user(session)?, privileges::held(session)?);
-    let mut checker = Checker { session, user, held, findings: Vec::new() };
+    let findings = crate::login_warnings(session, login)?.into_iter().map(|it| (Severity::Warning, it)).collect();
+    let mut checker = Checker { session, user, held, findings };
     checker.step(Checker::control_tables);
     checker.step(Checker::foreign_key_access);
     for stream in config.routes_in().map(|route| &route.stream) {

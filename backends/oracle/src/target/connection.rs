@@ -90,6 +90,10 @@ impl<'s> OracleTarget<'s> {
 }
 
 impl Transactions for OracleTarget<'_> {
+    fn login_warning(&mut self) -> Result<Option<Error>> {
+        crate::password_warning(self.session.as_mut())
+    }
+
     fn begin(&mut self, from: StreamPosition) -> Result<()> {
         (self.is_deferred, self.pending_ddl) = Default::default();
         self.control_tables().lock_checkpoint(from)

@@ -145,7 +145,8 @@ fn matching_layout(table: &Table, found: &CatalogTable, constraints: Constraints
         layout.written.extend(at_target.stored_at.map(|_| column.clone()));
     }
     layout.written.sort_by_key(|column| {
-        (!column.column_type.is_comparable(), matches!(column.column_type.kind, DataType::Long | DataType::LongRaw))
+        let kind = column.column_type.kind;
+        (!column.column_type.is_comparable(), kind != DataType::Xml, matches!(kind, DataType::Long | DataType::LongRaw))
     });
     layout
 }

@@ -6,7 +6,7 @@ use oracledb::{Connection, Cursor, ErrorKind, StatementBuilder, ToDbValue};
 use redoferry_common::{Error, Result};
 
 use super::relay::Relay;
-use crate::codes::{RECONNECT_FIX, invalid_text, ora_error};
+use crate::codes::{RECONNECT_FIX, TIMEOUT_FIX, invalid_text, ora_error};
 use crate::deadline::Abandonable;
 use crate::{Bind, Field, Flow, Row};
 
@@ -21,9 +21,7 @@ pub(super) struct Driver {
 pub(super) fn convert(error: oracledb::Error) -> Error {
     match error.kind() {
         ErrorKind::DbError(error) => ora_error(error.code() as u32, error.message()),
-        ErrorKind::CallTimeoutExceeded => {
-            Error::transient(error.to_string()).fix("find what the session waits for, or raise `call_timeout`")
-        }
+        ErrorKind::CallTimeoutExceeded => Error::transient(error.to_string()).fix(TIMEOUT_FIX),
         ErrorKind::DeadConnection
         | ErrorKind::IntegerTooLarge(..)
         | ErrorKind::NotConnected

@@ -15,6 +15,7 @@ use secrecy::SecretString;
 
 use self::driver::{Driver, to_driver};
 use self::lobs::LobExpressions;
+pub(crate) use self::login::address;
 pub use self::login::expects_panic;
 use self::login::log_in;
 use self::relay::Relay;

@@ -13,3 +13,4 @@ mod table;
 
 pub use connection::PostgresSource;
 pub use requirements::{SourceCheck, check_source};
+pub use slot::remove_slot;

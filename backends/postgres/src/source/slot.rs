@@ -59,6 +59,16 @@ pub(super) fn create(login: &PostgresLogin, slot: &str) -> Result<(History, u64)
     Ok((history, created.map_err(|error| error.within(format!("cannot create the replication slot {slot}")))?))
 }
 
+/// Drops a node's slot and publication. The slot stays busy for a moment after its capture has ended.
+pub fn remove_slot(session: &mut Session, node: &str) -> Result<()> {
+    let slot = slot_name(session, node)?;
+    session.run(&format!(
+        "SELECT pg_terminate_backend(active_pid, 10000) FROM pg_replication_slots WHERE slot_name = '{slot}' AND active;
+         SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = '{slot}'"
+    ))?;
+    session.run(&format!("DROP PUBLICATION IF EXISTS {}", publication_name(node))).map(drop)
+}
+
 pub(super) struct LogStream {
     wire: Wire,
     parser: Parser,

@@ -31,8 +31,9 @@ impl Connector for PostgresConnector {
         let mut session = connect(&self.0)?;
         // A commit that is confirmed to the origin must outlast a crash.
         session.run("SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'")?;
-        control_tables::prepare(&mut session)?;
-        let (own, layouts, batch) = (StreamRows::of(stream), HashMap::default(), Batch::default());
+        let schema = sql_name(&self.0.control_schema);
+        control_tables::prepare(&mut session, &schema)?;
+        let (own, layouts, batch) = (StreamRows::of(stream, schema), HashMap::default(), Batch::default());
         work(&mut PostgresTarget { session, own, layouts, checked: HashSet::default(), batch, is_open: false })
     }
 }

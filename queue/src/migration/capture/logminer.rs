@@ -12,8 +12,8 @@ frozen! {
         cuts_characters: bool }
     struct Incarnation { dbid: u64, resetlogs_scn: u64 }
     struct StartBounds { skip_through_scn: u64, partial_through_scn: u64 }
-    struct ThreadPosition { sequence: u64, first_scn: u64, mark: Option<String>, counts: BTreeMap<u64, u64>,
-        uncounted_through: u64 }
+    struct ThreadPosition { sequence: u64, first_scn: u64, mark: Option<String>,
+        #[serde(skip_serializing)] _counts: BTreeMap<u64, u64>, #[serde(skip_serializing)] _uncounted_through: u64 }
     struct ExportPosition { file: String, rows: u64, scn: u64, file_scn: u64,
         skipped_tables: BTreeMap<String, BTreeSet<String>> }
 
