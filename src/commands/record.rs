@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use redoferry_common::config::Config;
 use redoferry_common::{Result, printable};
-use redoferry_logminer::RecordedDdl;
 
 use crate::process::say;
 use crate::wording::count;
@@ -22,11 +21,6 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(node_folder: &Path, Options { folder, from, to }: &Options) -> Result<()> {
-    let rows = redoferry_logminer::record(
-        &Config::load(node_folder)?,
-        *from..=to.unwrap_or(u64::MAX),
-        folder,
-        RecordedDdl::Relevant,
-    )?;
+    let rows = redoferry_logminer::record(&Config::load(node_folder)?, *from..=to.unwrap_or(u64::MAX), folder, None)?;
     say(format!("Wrote {} to {}.", count(rows, "redo row"), printable(&folder.to_string_lossy())))
 }

@@ -231,6 +231,6 @@ fn lab_the_script_for_a_root_lets_capture_see_a_transaction_that_is_open_at_its_
     rig.start();
     writer.commit(&["INSERT INTO #.T VALUES (2, 'late')"]);
     rig.assert_equal_after_wait(&["T"]);
-    assert_eq!(rig.sync_log("DOUBTED", "MESSAGE"), [""; 0]);
+    assert_eq!(rig.target.texts("SELECT MESSAGE FROM C##NODE.REDOFERRY_LOG WHERE EVENT = 'DOUBTED'"), [""; 0]);
     rig.hq.run(&["check"]).says(&["source: ok"]);
 }

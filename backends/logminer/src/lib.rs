@@ -19,7 +19,7 @@ mod tests;
 
 pub use export::{ExportCommit, ExportSummary, export_tables, read_facts, read_tables};
 pub use live::{
-    CATALOG_VIEWS, MINING_VIEWS, PDB_VIEWS, RecordedDdl, SourceCheck, check_source, logging_level, record,
+    CATALOG_VIEWS, MINING_VIEWS, PDB_VIEWS, RecordedTables, SourceCheck, check_source, logging_level, record,
     unminable_pdb,
 };
 pub use source::{LogMinerSource, capture_export};

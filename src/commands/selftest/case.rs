@@ -25,8 +25,10 @@ pub(super) enum Expected {
 pub(super) struct Case {
     pub belief: String,
     pub expected: Expected,
-    /// They run before capture starts, so their rows travel by a load.
+    /// The DDL that makes the table.
     pub set_up: Vec<String>,
+    /// They run before capture starts, so their rows travel by a load.
+    pub loaded: Vec<String>,
     /// Each session commits after the last.
     pub steps: Vec<Step>,
 }
@@ -35,11 +37,16 @@ impl Case {
     /// `definition` follows the table's name in CREATE TABLE.
     pub(super) fn new(belief: impl Into<String>, definition: &str) -> Self {
         let set_up = vec![format!("CREATE TABLE {{T}} {definition}")];
-        Self { belief: belief.into(), expected: Expected::Exact, set_up, steps: Vec::new() }
+        Self { belief: belief.into(), expected: Expected::Exact, set_up, loaded: Vec::new(), steps: Vec::new() }
     }
 
     pub(super) fn after(mut self, statement: &str) -> Self {
         self.set_up.push(statement.to_owned());
+        self
+    }
+
+    pub(super) fn loading(mut self, statement: &str) -> Self {
+        self.loaded.push(statement.to_owned());
         self
     }
 
@@ -67,7 +74,7 @@ impl Case {
         let update = |id, value: &str| format!("UPDATE {{T}} SET V = {value} WHERE ID = {id}");
         let mut case =
             Self::new(format!("{declared} arrives exact"), &format!("(ID INTEGER PRIMARY KEY, V {declared})"));
-        case.set_up.extend([
+        case.loaded.extend([
             insert(1, first),
             insert(2, second),
             insert(3, first),
@@ -82,7 +89,7 @@ pub(super) const PLAIN: &str = "(ID INTEGER, V VARCHAR(40), CONSTRAINT {NAME}_PK
 
 /// The cases whose SQL suits every database. `rows` inserts the ids 1 to 50.
 pub(super) fn in_common(rows: &str) -> Vec<Case> {
-    let plain = |belief| Case::new(belief, PLAIN).after(rows);
+    let plain = |belief| Case::new(belief, PLAIN).loading(rows);
     vec![
         plain("a rollback to a savepoint undoes just what followed it").run(&[
             "UPDATE {T} SET V = 'kept' WHERE ID < 5",
@@ -104,13 +111,13 @@ pub(super) fn in_common(rows: &str) -> Vec<Case> {
             .run(&["UPDATE {T} SET V = 'before' WHERE ID < 3", "COMMIT", "ALTER TABLE {T} ADD N INTEGER DEFAULT 5"])
             .run(&["INSERT INTO {T} VALUES (60, 'after', 6)", "COMMIT"])
             .then(Step::StartCapture),
-        Case::new("equal rows of a table without a key are told apart", "(ID INTEGER, V VARCHAR(40))").after(rows).run(
-            &[
+        Case::new("equal rows of a table without a key are told apart", "(ID INTEGER, V VARCHAR(40))")
+            .loading(rows)
+            .run(&[
                 "INSERT INTO {T} SELECT * FROM {T}",
                 "UPDATE {T} SET V = NULL WHERE ID < 3",
                 "DELETE FROM {T} WHERE ID = 1",
-            ],
-        ),
+            ]),
         plain("TRUNCATE empties a table").run(&["TRUNCATE TABLE {T}", "INSERT INTO {T} VALUES (1, 'after')"]),
     ]
 }

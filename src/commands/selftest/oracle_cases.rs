@@ -79,12 +79,12 @@ fn of_types() -> impl Iterator<Item = Case> {
 }
 
 pub(super) fn all() -> Vec<Case> {
-    let plain = |belief| Case::new(belief, PLAIN).after(ROWS);
+    let plain = |belief| Case::new(belief, PLAIN).loading(ROWS);
     let own = [
         Case::new("LOBs at packet sizes arrive exact", LOBS)
-            .after(&lobs_at_packet_sizes(0))
+            .loading(&lobs_at_packet_sizes(0))
             .run(&[&lobs_at_packet_sizes(100)]),
-        Case::new("writes to a LOB, trims and erasures arrive exact", LOBS).after(&lobs_at_packet_sizes(0)).run(&[
+        Case::new("writes to a LOB, trims and erasures arrive exact", LOBS).loading(&lobs_at_packet_sizes(0)).run(&[
             "DECLARE words CLOB; data BLOB; amount INTEGER := 10; BEGIN
                  SELECT WORDS, DATA INTO words, data FROM {T} WHERE ID = 40 FOR UPDATE;
                  DBMS_LOB.WRITE(words, 3, 4000, 'xyz'); DBMS_LOB.WRITEAPPEND(words, 3, 'end');
@@ -93,13 +93,13 @@ pub(super) fn all() -> Vec<Case> {
         ]),
         plain("keys can shift within one statement").run(&["UPDATE {T} SET ID = ID + 1"]),
         Case::new("rows are found in every partition, also when they move", PARTITIONS)
-            .after(ROWS)
+            .loading(ROWS)
             .run(&["UPDATE {T} SET ID = ID + 100 WHERE ID < 5", "UPDATE {T} SET V = 'b' WHERE ID BETWEEN 15 AND 25"]),
         Case::new(
             "rows of an index-organized table are found",
             "(ID INTEGER PRIMARY KEY, V VARCHAR2(40)) ORGANIZATION INDEX",
         )
-        .after(ROWS)
+        .loading(ROWS)
         .run(&[
             "UPDATE {T} SET V = 'b' WHERE ID < 5",
             "DELETE FROM {T} WHERE ID = 9",
@@ -117,7 +117,7 @@ pub(super) fn all() -> Vec<Case> {
             "ALTER TABLE {T} SHRINK SPACE",
             "UPDATE {T} SET V = 'shrunk' WHERE ID > 1090",
         ]),
-        Case::new("parallel DML shows all its rows", PARTITIONS).after(ROWS).run(&[
+        Case::new("parallel DML shows all its rows", PARTITIONS).loading(ROWS).run(&[
             "ALTER SESSION ENABLE PARALLEL DML",
             "UPDATE /*+ PARALLEL(4) */ {T} SET V = 'parallel'",
             "COMMIT",
@@ -127,7 +127,7 @@ pub(super) fn all() -> Vec<Case> {
             .run(&["UPDATE {T} SET V = 'kept' WHERE ID = 1", "SAVEPOINT A", DIRECT_INSERT, "ROLLBACK TO SAVEPOINT A"])
             .by_resync(),
         Case::new("a dropped partition is noticed", PARTITIONS)
-            .after(ROWS)
+            .loading(ROWS)
             .run(&["ALTER TABLE {T} DROP PARTITION A UPDATE INDEXES"])
             .by_resync(),
         plain("an online redefinition is noticed")

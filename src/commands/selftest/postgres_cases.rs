@@ -48,17 +48,17 @@ pub(super) fn all() -> Vec<Case> {
         Case::new(belief, &format!("{PLAIN} PARTITION BY RANGE (ID)"))
             .after("CREATE TABLE {T}_A PARTITION OF {T} FOR VALUES FROM (0) TO (20)")
             .after("CREATE TABLE {T}_B PARTITION OF {T} DEFAULT")
-            .after(ROWS)
+            .loading(ROWS)
     };
     let own = [
         Case::new("a large value that an update leaves alone is kept", "(ID integer PRIMARY KEY, V text)")
-            .after("INSERT INTO {T} SELECT 1, string_agg(md5(i::text), '') FROM generate_series(1, 9000) i")
+            .loading("INSERT INTO {T} SELECT 1, string_agg(md5(i::text), '') FROM generate_series(1, 9000) i")
             .run(&["UPDATE {T} SET ID = 2"]),
         partitioned("rows are found in every partition, also when they move")
             .run(&["UPDATE {T} SET ID = ID + 100 WHERE ID < 5"]),
         partitioned("a dropped partition is noticed").run(&["DROP TABLE {T}_A"]).by_resync(),
         Case::new("DDL that rewrites rows is noticed", PLAIN)
-            .after(ROWS)
+            .loading(ROWS)
             .run(&["ALTER TABLE {T} ALTER V TYPE varchar(40) USING upper(V)"])
             .by_resync(),
     ];

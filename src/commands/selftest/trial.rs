@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use redoferry_common::config::{CaptureSettings, Database, Start};
-use redoferry_common::{ApplyReport, Error, LogPosition, Result, Shutdown, TableName};
-use redoferry_logminer::RecordedDdl;
+use redoferry_common::{ApplyReport, Error, Result, Shutdown, TableName};
+use redoferry_logminer::RecordedTables;
 
 use super::case::{Case, Expected, Step};
 use super::scratch::{COPY_SUFFIX, NODE, Scratch};
@@ -43,7 +43,8 @@ pub(super) struct Trial<'a, 'b> {
     cases: Vec<(&'a str, &'a Case)>,
     second_session: Scratch,
     pair: Pair,
-    began_at: LogPosition,
+    /// The tables when they were new and empty. Only Oracle's redo is recorded.
+    recording: Option<RecordedTables>,
 }
 
 fn copy_of(table: &str) -> String {
@@ -95,19 +96,25 @@ impl<'a, 'b> Trial<'a, 'b> {
             ..bench.settings.clone()
         };
         bench.source.publish(&pair.origin)?;
-        Ok(Some(Self { bench, cases: made, second_session, pair, began_at: LogPosition::ZERO }))
+        let tables = || RecordedTables::read(&pair.origin);
+        let recording = matches!(bench.databases[0], Database::Oracle(_)).then(tables).transpose()?;
+        for (table, case) in &made {
+            bench.check_interrupt()?;
+            let outcome = case.loaded.iter().try_for_each(|statement| bench.source.run(statement, table));
+            bench.conclude(table, outcome)?;
+        }
+        Ok(Some(Self { bench, cases: made, second_session, pair, recording }))
     }
 
     /// Gives every case a verdict, unless the nodes stop. The redo is saved in `export` in any case.
     pub(super) fn run(mut self, export: &Path) -> Result<()> {
         let outcome = self.replicate().and_then(|report| self.judge(&report));
         let stopped = self.pair.stop_capture();
-        let is_recorded = matches!(self.bench.databases[0], Database::Oracle(_)) && self.began_at > LogPosition::ZERO;
-        if is_recorded && !self.bench.shutdown.is_requested() {
-            let scns = self.began_at.0..=u64::MAX;
-            if let Err(error) = redoferry_logminer::record(&self.pair.origin, scns, export, RecordedDdl::Own) {
-                tracing::error!("cannot save the redo: {error}");
-            }
+        if let Some(tables) = self.recording.filter(|_| !self.bench.shutdown.is_requested())
+            && let Err(error) =
+                redoferry_logminer::record(&self.pair.origin, tables.as_of_scn..=u64::MAX, export, Some(tables))
+        {
+            tracing::error!("cannot save the redo: {error}");
         }
         outcome.and(stopped).and(self.pair.finish())
     }
@@ -118,7 +125,6 @@ impl<'a, 'b> Trial<'a, 'b> {
         self.pair.start_apply()?;
         self.pair.start_capture()?;
         self.catch_up()?;
-        self.began_at = redoferry_capture::progress(&self.pair.outbox)?.unwrap_or_default().scn;
         for (table, case) in self.cases.clone() {
             let mut outcome = Ok(());
             for step in &case.steps {

@@ -41,4 +41,4 @@ use plan::{FetchPlan, Planner, overrun_alarm};
 pub(crate) use position::RedoPosition;
 use position::{AddresslessKey, Tally, ThreadPosition};
 pub(crate) use reader::LiveReader;
-pub use record::{RecordedDdl, record};
+pub use record::{RecordedTables, record};

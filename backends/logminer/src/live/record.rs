@@ -15,19 +15,40 @@ use super::{Filter, Log, LogMiner, Logs, TextForm, logs, read_incarnation};
 use crate::export::format::{FACTS_FILE, SourceFacts, TABLES_FILE, TableEntry, row_json};
 use crate::row::{CsfJoiner, code};
 use crate::sql::ddl::{self, Scope};
-use crate::tables::CharacterSet;
+use crate::tables::{CharacterSet, Table};
 
 const ROWS_FILE: &str = "0001.jsonl";
 /// The file's name until it is complete, so that a failed recording is not mistaken for an export.
 const UNFINISHED_FILE: &str = "0001.jsonl.part";
 
-/// Which DDL an export has.
-#[derive(Clone, Copy, PartialEq)]
-pub enum RecordedDdl {
-    /// All that may touch a recorded table.
-    Relevant,
-    /// Only what also names one, so that the export has no text of anybody else's.
-    Own,
+/// The captured policies' tables, as they were at one moment.
+pub struct RecordedTables {
+    tables: Vec<Table>,
+    pub as_of_scn: u64,
+}
+
+impl RecordedTables {
+    /// Reads them ahead of the redo that will be recorded, so that a replay can follow the DDL in it.
+    pub fn read(config: &Config) -> Result<Self> {
+        Self::read_with(&mut connect(config)?, config)
+    }
+
+    fn read_with(logminer: &mut LogMiner, config: &Config) -> Result<Self> {
+        let mut tables = Vec::new();
+        for rule in config.captured_policies().flat_map(|policy| &policy.tables) {
+            tables.extend(logminer.dictionary().find_tables(rule, config)?);
+        }
+        tables.sort_by(|a, b| a.layout.name.cmp(&b.layout.name));
+        tables.dedup_by(|a, b| a.layout.name == b.layout.name);
+        Ok(Self { tables, as_of_scn: read_incarnation(logminer.session.as_mut())?.1 })
+    }
+}
+
+fn connect(config: &Config) -> Result<LogMiner> {
+    let Some(Database::Oracle(login)) = &config.capture.database else {
+        return Err(Error::usage("there is no Oracle database to record from").fix("give `connect` under [database]"));
+    };
+    LogMiner::connect(login, &config.capture)
 }
 
 /// Records the transactions that begin within `scns` on the captured policies' tables. Returns the number of rows
@@ -35,22 +56,21 @@ pub enum RecordedDdl {
 ///
 /// The outbox and capture's position are not touched. The rows hold excluded columns too, so only the owner may read
 /// the folder and its files.
-pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path, ddl_kept: RecordedDdl) -> Result<u64> {
-    let Some(Database::Oracle(login)) = &config.capture.database else {
-        return Err(Error::usage("there is no Oracle database to record from").fix("give `connect` under [database]"));
-    };
+///
+/// With `earlier` tables, the export has only DDL that names one of them, and so no text of anybody else's.
+pub fn record(
+    config: &Config,
+    scns: RangeInclusive<u64>,
+    folder: &Path,
+    earlier: Option<RecordedTables>,
+) -> Result<u64> {
     if folder.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(Error::usage(format!("{} is not empty", folder.display())).fix("name a new folder"));
     }
-    let mut logminer = LogMiner::connect(login, &config.capture)?;
-    let mut tables = Vec::new();
-    for rule in config.captured_policies().flat_map(|policy| &policy.tables) {
-        tables.extend(logminer.dictionary().find_tables(rule, config)?);
-    }
-    tables.sort_by(|a, b| a.layout.name.cmp(&b.layout.name));
-    tables.dedup_by(|a, b| a.layout.name == b.layout.name);
-    let (_, current_scn) = read_incarnation(logminer.session.as_mut())?;
-    let (first_scn, last_scn) = (*scns.start(), current_scn.min(*scns.end()));
+    let mut logminer = connect(config)?;
+    let current = RecordedTables::read_with(&mut logminer, config)?;
+    let RecordedTables { tables, as_of_scn } = earlier.as_ref().unwrap_or(&current);
+    let (first_scn, last_scn) = (*scns.start(), current.as_of_scn.min(*scns.end()));
     if first_scn >= last_scn {
         return Err(Error::usage(format!("there is no redo from SCN {first_scn} to {last_scn}")).fix("check the range"));
     }
@@ -58,7 +78,7 @@ pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path, ddl_kep
 
     let writing = || format!("cannot write to {}", folder.display());
     let entries: Vec<_> = tables.iter().map(TableEntry::of).collect();
-    let facts = SourceFacts { encodings: logminer.database.encodings.clone(), tables_as_of_scn: current_scn };
+    let facts = SourceFacts { encodings: logminer.database.encodings.clone(), tables_as_of_scn: *as_of_scn };
     DirBuilder::new().recursive(true).mode(0o700).create(folder).context(writing)?;
     fs::set_permissions(folder, Permissions::from_mode(0o700)).context(writing)?;
     let create =
@@ -68,8 +88,8 @@ pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path, ddl_kep
     let mut out = BufWriter::new(create(UNFINISHED_FILE)?);
 
     let mut condition = Sql::default();
-    Filter { object_ids: tables.iter().flat_map(|table| table.object_ids.clone()).collect(), ..Filter::default() }
-        .push(&mut condition, &logminer.database);
+    let object_ids = tables.iter().chain(&current.tables).flat_map(|table| table.object_ids.clone()).collect();
+    Filter { object_ids, ..Filter::default() }.push(&mut condition, &logminer.database);
     let (form, character_set) = match facts.encodings.character_set {
         own if own.is_multibyte() && own.is_known() => (TextForm::DatabaseBytes, own),
         _ => (TextForm::Utf8, CharacterSet::utf8()),
@@ -87,8 +107,7 @@ pub fn record(config: &Config, scns: RangeInclusive<u64>, folder: &Path, ddl_kep
         let text = text.unwrap_or_else(|| String::from_utf8_lossy(&row.sql));
         // DDL on other objects is left out, because it may hold passwords.
         let is_recorded = |scope: &Scope| tables.iter().any(|table| scope.may_cover(&table.layout.name));
-        let is_kept =
-            || ddl_kept == RecordedDdl::Relevant || tables.iter().any(|it| text.contains(&it.layout.name.name));
+        let is_kept = || earlier.is_none() || tables.iter().any(|it| text.contains(&it.layout.name.name));
         let is_foreign_ddl =
             row.code == code::DDL && !(is_kept() && ddl::parse(&text, row.owner).iter().any(|it| is_recorded(&it.0)));
         if !begun_slots.contains(&slot) && row.code != code::MISSING_SCN {

@@ -74,7 +74,9 @@ fn open(config: oracledb::Config, relay: &Relay) -> Result<Connection> {
         )
     });
     opened?.map_err(|error| match error.kind() {
-        ErrorKind::DeadConnection | ErrorKind::StreamOperation => relay.take_fault().unwrap_or_else(|| convert(error)),
+        ErrorKind::DeadConnection | ErrorKind::StreamOperation => {
+            relay.take_fault().unwrap_or_else(|| convert_at_login(error))
+        }
         _ => convert_at_login(error),
     })
 }
