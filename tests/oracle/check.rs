@@ -1,6 +1,6 @@
 //! `redoferry check` against both databases.
 
-use crate::database::{SOURCE, TARGET, section};
+use crate::database::{SOURCE, TARGET, section_of};
 use crate::logins::{Login, run_script};
 use crate::rig::*;
 use crate::support::*;
@@ -27,7 +27,7 @@ fn lab_the_script_clears_grants_and_logging_and_is_enough_to_replicate() {
             database.run(&format!("CREATE TABLE #.{table}"));
         }
         database.run(&format!("CREATE USER {user} IDENTIFIED BY \"{password}\""));
-        node.set_machine(&section(name).replace("'FERRY'", &format!("'{user}'")));
+        node.set_machine(&section_of(name, &user));
         node.run(&["check"]).fails(1, &["ORA-01045", "--oracle RELEASE"]);
         database.run(&format!("GRANT CREATE SESSION TO {user}"));
         database.run(&format!("GRANT SELECT ON #.T TO {user}"));
@@ -181,7 +181,7 @@ fn lab_the_script_grants_alter_and_passes_over_what_a_wildcard_leaves_out() {
         &format!("GRANT SELECT, INSERT, UPDATE, DELETE ON #.T TO {user}"),
         &format!("GRANT SELECT ON #.A TO {user}"),
     ]);
-    rig.ship.set_machine(&section(TARGET).replace("'FERRY'", &format!("'{user}'")));
+    rig.ship.set_machine(&section_of(TARGET, &user));
     rig.ship.run(&["check"]).says(&["warning: the login lacks ALTER ON", "0 errors"]);
     let script = rig.ship.run(&["check", "--sql"]).succeeds();
     // Without this condition the loop meets the external table first, which refuses its grant.

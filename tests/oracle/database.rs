@@ -6,7 +6,8 @@ use redoferry_common::config::OracleLogin;
 use redoferry_common::{Column, Result, TableName, Value};
 use redoferry_oracle::{Flow, Select, Session, catalog, values};
 
-use crate::logins::{Login, grant_again};
+use crate::logins::{Login, grant_again, grant_for};
+use crate::support::BEFORE_START;
 
 pub(crate) const SOURCE: &str = "REDOFERRY_TEST_SOURCE";
 pub(crate) const TARGET: &str = "REDOFERRY_TEST_TARGET";
@@ -24,9 +25,15 @@ pub(crate) fn is_lab() -> bool {
 /// The section of `redoferry.toml` for this database.
 pub(crate) fn section(database: &str) -> String {
     if let Some(login) = Login::chosen() {
+        BEFORE_START.get_or_init(|| grant_for);
         return format!("[database]\n{}", login.create(database));
     }
-    let [connect, user] = [database, "REDOFERRY_TEST_USER"].map(setting);
+    section_of(database, &setting("REDOFERRY_TEST_USER"))
+}
+
+/// The same for a user that the test has made.
+pub(crate) fn section_of(database: &str, user: &str) -> String {
+    let connect = setting(database);
     format!("[database]\nconnect = '{connect}'\nuser = '{user}'\npassword_env = '{PASSWORD}'\n")
 }
 

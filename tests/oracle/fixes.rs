@@ -122,7 +122,7 @@ fn lab_a_wrong_password_is_tried_once_and_stops_one_role_until_its_file_changes(
         node.start(OPERATOR);
     }
     rig.source.commit(&["INSERT INTO #.T VALUES (1, 'a')"]);
-    let failures = "SELECT TO_CHAR(LCOUNT) FROM SYS.USER$ WHERE NAME = 'FERRY'";
+    let failures = "SELECT TO_CHAR(SUM(LCOUNT)) FROM SYS.USER$";
     for (node, database) in [(&mut rig.hq, &mut rig.source), (&mut rig.ship, &mut rig.target)] {
         node.await_status(1, &["ORA-01017"]);
         node.run(&["wait", "--timeout", "3s"]);

@@ -1,6 +1,6 @@
 //! Version 1 of apply's own tables in Oracle. `tests/formats` has every other format.
 
-use crate::database::{Database, TARGET, new_schema, section};
+use crate::database::{Database, TARGET, new_schema, section_of};
 use crate::support::version_1::{Version1, stream, text_of};
 use crate::support::*;
 
@@ -11,12 +11,12 @@ const OWN_TABLES: [&str; 4] = ["REDOFERRY_CHECKPOINT", "REDOFERRY_RECORDS", "RED
 fn a_target_of_version_1_finishes_its_pending_work_and_a_newer_one_is_left_alone() {
     let (mut pair, user) = (Version1::pending(), new_schema());
     let mut target = Database::connect(TARGET, &user);
-    let [login, password] = ["REDOFERRY_TEST_USER", "REDOFERRY_TEST_PASSWORD"].map(|it| std::env::var(it).unwrap());
+    let password = std::env::var("REDOFERRY_TEST_PASSWORD").unwrap();
     target.run(&format!("CREATE USER {user} IDENTIFIED BY \"{password}\""));
     target.run(&format!("GRANT CREATE SESSION, UNLIMITED TABLESPACE TO {user}"));
     let script = text_of("oracle.sql") + &text_of("generated/pending-oracle.sql");
     target.commit(&Vec::from_iter(script.split_terminator(";\n")));
-    let database = section(TARGET).replace(&format!("'{login}'"), &format!("'{user}'"));
+    let database = section_of(TARGET, &user);
     pair.ship.set_machine(&format!("{database}[apply]\nlog_retention = '36500d'"));
     let policy = text_of("stock.toml").replace("[[route]]", &format!("target = '{user}.STOCK'\n[[route]]"));
     pair.ship.write("policies/p.toml", &policy);

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::sync::Mutex;
 
-use crate::database::{Database, PASSWORD, is_lab, setting};
+use crate::database::{Database, PASSWORD, SOURCE, TARGET, is_lab, setting};
 use crate::support::*;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,6 +48,13 @@ pub(crate) fn grant_again(database: &str) {
             .filter(|it| !it.contains("SUPPLEMENTAL LOG") && !it.contains("FORCE LOGGING"));
         grants.for_each(|statement| drop(dba.session.execute(&statement, &[])));
     }
+}
+
+/// Grants what the node needs in each database that its settings name.
+pub(crate) fn grant_for(node: &Node) {
+    let (Some(login), settings) = (Login::chosen(), node.read("redoferry.toml")) else { return };
+    let databases = [SOURCE, TARGET].into_iter().filter(|it| settings.contains(&login.address(it)));
+    databases.for_each(|database| login.grant(node, database));
 }
 
 impl Login {
@@ -99,10 +106,13 @@ impl Login {
     }
 
     pub(crate) fn grant(self, node: &Node, database: &str) {
-        SCRIPTS
-            .lock()
-            .unwrap()
-            .extend(self.script(node, &[]).map(|it| ((database.to_owned(), node.name.clone()), (self, it))));
+        if !node.read("redoferry.toml").contains(&format!("'{}'", self.user())) {
+            return;
+        }
+        let script = self.script(node, &[]).or_else(|| {
+            Some(["capture", "apply"].map(|role| self.script(node, &["--role", role]).unwrap_or_default()).concat())
+        });
+        SCRIPTS.lock().unwrap().extend(script.map(|it| ((database.to_owned(), node.name.clone()), (self, it))));
         grant_again(database);
     }
 }

@@ -140,7 +140,7 @@ fn assert_passes_with(login: Login) {
 
 #[test]
 #[ignore = "needs Oracle or the lab"]
-fn it_passes_with_least_privileges() {
+fn it_passes_with_least_privileges_in_the_database() {
     assert_passes_with(Login::Least);
 }
 

@@ -1,6 +1,6 @@
 //! Tables that come, change and hide while capture runs, and logging that is switched off under it.
 
-use crate::database::{SOURCE, section};
+use crate::database::{SOURCE, section_of};
 use crate::logins::run_script;
 use crate::rig::*;
 use crate::support::*;
@@ -12,7 +12,7 @@ fn use_least_grants(rig: &mut Rig) -> String {
     let (user, password) = (format!("F{}", rig.schema), std::env::var("REDOFERRY_TEST_PASSWORD").unwrap());
     rig.source.run(&format!("CREATE USER {user} IDENTIFIED BY \"{password}\""));
     rig.source.run(&format!("GRANT CREATE SESSION TO {user}"));
-    rig.hq.set_machine(&section(SOURCE).replace("'FERRY'", &format!("'{user}'")));
+    rig.hq.set_machine(&section_of(SOURCE, &user));
     run_script(&mut rig.source, &rig.hq.run(&["check", "--sql"]).succeeds());
     user
 }

@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::net::{SocketAddr, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 
 use redoferry_queue::{Inbox, Outbox};
 
@@ -20,6 +21,9 @@ pub(crate) const NO_GRACE: &str = "[queue]\ngrace = '0s'\n";
 /// Gives the command that runs one of the programs.
 pub(crate) type Launcher = fn(&str) -> Command;
 pub(crate) const DIRECTLY: Launcher = |program| Command::new(program);
+
+/// What a DBA does for a node before each of its programs starts.
+pub(crate) static BEFORE_START: OnceLock<fn(&Node)> = OnceLock::new();
 
 pub(crate) struct Node {
     pub name: String,
@@ -81,6 +85,7 @@ impl Node {
 
     /// The operator's program is started as `redoferry run`.
     pub(crate) fn start(&mut self, program: &'static str) {
+        BEFORE_START.get().inspect(|prepare| prepare(self));
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
         let run = program.ends_with("redoferry").then_some("run");
         let child = self.command(program).args(run).stdout(Stdio::null()).stderr(log).spawn().unwrap();

@@ -10,7 +10,9 @@ use crate::values::Sql;
 /// Replaces these rows in one commit, and creates the table first if it is missing.
 pub fn write_feedback(session: &mut dyn Session, table: &TableName, rows: &[FeedbackRow]) -> Result<()> {
     let written = match replace(session, table, rows) {
-        Err(error) if error.ora() == Some(942) => create(session, table).and_then(|()| replace(session, table, rows)),
+        Err(error) if error.ora() == Some(942) => {
+            session.execute(&create_feedback_table(table), &[]).and_then(|_| replace(session, table, rows))
+        }
         written => written,
     };
     let Err(error) = written else { return Ok(()) };
@@ -20,17 +22,15 @@ pub fn write_feedback(session: &mut dyn Session, table: &TableName, rows: &[Feed
     Err(match error.ora() {
         Some(54) => error.replace_fix("end the transaction that has locked its rows"),
         _ if error.class() == Class::Transient => error,
-        _ => error.replace_fix(
-            "let this user create it, or create it as in docs/reference/control-tables.md and grant SELECT, INSERT and \
-             DELETE",
-        ),
+        _ => {
+            error.replace_fix("run the script from `redoferry check --sql`, which creates it and grants what is needed")
+        }
     })
 }
 
-fn create(session: &mut dyn Session, table: &TableName) -> Result<()> {
+pub fn create_feedback_table(table: &TableName) -> String {
     let columns = FEEDBACK_COLUMNS.map(|(name, column_type)| format!("{name} {column_type}")).join(", ");
-    let create = format!("CREATE TABLE {} ({columns}, PRIMARY KEY (POLICY_NAME, DESTINATION))", table.quoted());
-    session.execute(&create, &[]).map(drop)
+    format!("CREATE TABLE {} ({columns}, PRIMARY KEY (POLICY_NAME, DESTINATION))", table.quoted())
 }
 
 fn replace(session: &mut dyn Session, table: &TableName, rows: &[FeedbackRow]) -> Result<()> {

@@ -23,7 +23,7 @@ pub mod values;
 mod version;
 
 pub use codes::{is_timeout, ora_error};
-pub use feedback::write_feedback;
+pub use feedback::{create_feedback_table, write_feedback};
 pub use lob::Lob;
 pub use login::{connect, connect_to_tables};
 pub use login_warnings::{login_warnings, password_warning};

@@ -253,7 +253,11 @@ impl<'a> Script<'a> {
         }
         match &config.capture.feedback_table {
             Some(table) if table.owner == self.user => self.own_tables(),
-            Some(table) => self.grant(&format!("SELECT, INSERT, DELETE ON {}", table.quoted())),
+            Some(table) => {
+                self.add("-- ORA-00955 only says that the feedback table exists already.");
+                self.add(redoferry_oracle::create_feedback_table(table) + ";");
+                self.grant(&format!("SELECT, INSERT, DELETE ON {}", table.quoted()));
+            }
             None => {}
         }
         if is_inside_pdb {

@@ -56,7 +56,9 @@ pub(super) fn check_rounding(column: &Column, at_source: ColumnType, value: &Val
     let is_foreign = match value {
         Value::Text(_) if !column_type.kind.is_text() => true,
         _ if column_type.kind.is_large() => false,
-        _ => value.content().is_some_and(<[u8]>::is_empty) && !at_source.is_filled_later(),
+        _ if at_source.is_filled_later() => false,
+        // All of its text is sized in characters.
+        _ => value.content().is_some_and(<[u8]>::is_empty) && (at_source.in_characters || at_source.kind.is_binary()),
     };
     if is_foreign {
         return Err(Error::new(ErrorKind::BadValue, format!("a {column_type} can't hold {} = '{value}'", column.name))
