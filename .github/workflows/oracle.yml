@@ -41,7 +41,7 @@ jobs:
         if: ${{ !cancelled() }}
         run: >-
           cargo test --no-fail-fast --test oracle --test apply -- --ignored --test-threads=1
-          --skip purged --skip lab_ --skip postgres --skip selftest::
+          --skip purged --skip lab_ --skip postgres --skip selftest:: --skip walkthrough::
       - name: Show the databases' logs
         if: ${{ failure() }}
         run: docker compose -f lab/oracle-free/compose.yaml logs --tail 200

@@ -162,11 +162,11 @@ impl Engine {
     }
 
     fn pass_below(&mut self, below: LogPosition) -> Result<bool> {
-        let (mut publisher, read, began, began_at) = loop {
+        let (began, began_at) = (Instant::now(), unix_seconds());
+        let (mut publisher, read) = loop {
             let publisher = self.take_publisher()?;
-            let (began, began_at) = (Instant::now(), unix_seconds());
             if let Some(read) = self.source.read(below, &mut self.store)? {
-                break (publisher, read, began, began_at);
+                break (publisher, read);
             }
         };
         self.marks.note_read(&read);

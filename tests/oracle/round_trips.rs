@@ -41,7 +41,8 @@ fn round_trips(rig: &mut Rig) -> u64 {
 
 /// The source's round trips, mining queries and mined rows while `work` is done.
 fn cost_at_source(rig: &mut Rig, work: impl FnOnce(&mut Rig)) -> [f64; 3] {
-    let counts = |rig: &mut Rig| rig.source.texts("SELECT TO_CHAR(VALUE) FROM V$SYSSTAT");
+    let counts =
+        |rig: &mut Rig| rig.source.texts("SELECT TO_CHAR(VALUE) FROM V$SYSSTAT WHERE NAME <> 'lab decoded records'");
     let before = counts(rig);
     work(rig);
     let after = counts(rig);

@@ -41,7 +41,7 @@ struct Reading {
     current_scn: u64,
     /// The catalog shows DDL that is not among its rows.
     is_stale: bool,
-    /// These hold only in the pass that has made the fetch, since a later one can't vouch for the present.
+    /// These hold only in the attempts at the pass that has made the fetch, since a later one can't vouch for the present.
     is_current: bool,
     snapshot: Option<CatalogSnapshot>,
     /// Until a pass has reported it.
@@ -191,7 +191,7 @@ impl LiveReader {
         }
         // `redoferry wait` must not pass before the comparison that it has asked for.
         result.progress.may_lack_tables |= !is_current && self.monitor.is_due();
-        reading.cost = None;
+        (reading.cost, reading.is_current) = (None, false);
         next.cuts_characters |= self.hints.cuts_characters;
         next.skipped_dropped_segment &= !is_current;
         (self.hints.lookahead, self.hints.starts_one_log_earlier) = Default::default();
@@ -298,10 +298,7 @@ impl RedoReader for LiveReader {
         }
         let filter = Filter::of(assembler.tables, &self.hints.lookahead.created);
         let mut reading = match self.take_unfinished(&filter) {
-            Some(reading) => {
-                let current_scn = self.check_incarnation()?;
-                Reading { current_scn, is_current: false, snapshot: None, ..reading }
-            }
+            Some(reading) => Reading { current_scn: self.check_incarnation()?, ..reading },
             None => match self.fetch(assembler, filter, below_scn)? {
                 Fetched::Rows(reading) => *reading,
                 Fetched::Nothing(result) => return Ok(result),

@@ -27,6 +27,19 @@ fn a_redefined_table_is_doubted_with_or_without_rows_and_followed_under_its_new_
 }
 
 #[test]
+fn a_redefined_table_is_followed_although_every_pass_has_rows_of_it() {
+    let mut rig = Rig::running(1, TABLE_T, |_| {});
+    rig.shared.server().object_ids = vec![700];
+    for _ in 0..3 {
+        rig.commit(0, code::INSERT, 700, INSERT_1);
+        rig.engine.pass().unwrap();
+    }
+    rig.commit(0, code::INSERT, 700, INSERT_2);
+    rig.engine.pass().unwrap();
+    assert!(rig.node.lines().contains(&"Insert [] ID = 2, V = b".to_owned()));
+}
+
+#[test]
 fn a_table_that_is_gone_with_no_ddl_leaves_the_stream() {
     let mut rig = Rig::running(1, EVERY_TABLE, |server| server.database.tables = 3);
     rig.shared.server().database.tables = 2;
