@@ -10,6 +10,8 @@ fn check_names_what_is_missing_and_its_script_makes_it() {
     let servers = prepared(&format!("{PLAIN}; ALTER TABLE t ENABLE ROW LEVEL SECURITY"), EVERY_TABLE);
     let (hq, ship) = (&servers.pair.hq, &servers.pair.ship);
     hq.run(&["check"]).fails(1, &["may not read the log", "no publication", "row security", "may not read it"]);
+    // Before release 15, everybody may.
+    servers.target.run("REVOKE CREATE ON SCHEMA public FROM PUBLIC");
     ship.run(&["check"]).fails(1, &["its control tables", "may not create tables"]);
     servers.source.prepare_for(hq);
     servers.target.prepare_for(ship);
@@ -72,14 +74,16 @@ fn the_slot_moves_while_other_tables_are_busy_and_its_loss_is_mended() {
     await_value("t", || {
         Ok(servers.source.value(&format!("SELECT confirmed_flush_lsn >= '{end}' FROM pg_replication_slots")))
     });
-    servers.pair.hq.await_status(0, &["redoferry_hq_5 holds", "of WAL"]);
+    servers.pair.hq.await_status(0, &["slot        redoferry_hq_", "of WAL"]);
 
     servers.pair.hq.stop(OPERATOR);
     await_value("f", || Ok(servers.source.value("SELECT active FROM pg_replication_slots")));
-    servers.source.run("SELECT pg_drop_replication_slot('redoferry_hq_5'); DELETE FROM t WHERE id = 1");
+    servers
+        .source
+        .run("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots; DELETE FROM t WHERE id = 1");
     servers.pair.hq.start(OPERATOR);
     let hq = &servers.pair.hq;
-    hq.type_fix(&hq.await_status(1, &["the replication slot redoferry_hq_5 is gone"]), "mend");
+    hq.type_fix(&hq.await_status(1, &["the replication slot redoferry_hq_", "is gone"]), "mend");
     servers.assert_equal_after_wait(&["t"]);
 }
 
