@@ -73,7 +73,11 @@ pub(crate) fn show_rows(bar: &ProgressBar, done: u64, estimate: u64, detail: &st
 
 /// The first SIGTERM or SIGINT asks for a clean stop. A second ends the process at once, which the queues survive.
 pub(crate) fn shutdown_on_signal() -> Result<Shutdown> {
-    let mut signals = Signals::new([SIGTERM, SIGINT]).context(|| "cannot listen for signals")?;
+    shutdown_on(&[SIGTERM, SIGINT])
+}
+
+pub(crate) fn shutdown_on(signals: &[i32]) -> Result<Shutdown> {
+    let mut signals = Signals::new(signals).context(|| "cannot listen for signals")?;
     let shutdown = Shutdown::default();
     let requester = shutdown.clone();
     std::thread::spawn(move || {

@@ -99,19 +99,34 @@ fn lab_lost_fractions_of_a_second_fail_the_beliefs_about_timestamps() {
 #[ignore = "needs the lab"]
 fn lab_an_interrupt_leaves_nothing_behind() {
     let mut rig = rig();
-    for table in ["RFST_01", "RFST_01_COPY"] {
+    for (table, signal) in [("RFST_01", "-HUP"), ("RFST_01_COPY", "-INT")] {
         let mut test = Running(command(&rig.hq, &rig.schema).stderr(Stdio::null()).spawn().unwrap());
         let database: &mut Database = if table == "RFST_01" { &mut rig.source } else { &mut rig.target };
         await_that(table, || {
             !database.texts(&format!("SELECT OWNER FROM ALL_TABLES WHERE TABLE_NAME = '{table}'")).is_empty()
         });
         assert!(
-            std::process::Command::new("kill").args(["-INT", &test.0.id().to_string()]).status().unwrap().success()
+            std::process::Command::new("kill").args([signal, &test.0.id().to_string()]).status().unwrap().success()
         );
         assert_eq!(test.0.wait().unwrap().code(), Some(1));
         assert_nothing_is_left(&mut rig);
         assert!(!rig.hq.path("out").exists());
     }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn lab_control_tables_stay_if_a_node_begins_to_use_them_during_the_test() {
+    let mut rig = rig();
+    let mut test = Running(command(&rig.hq, "FERRY").stderr(Stdio::null()).spawn().unwrap());
+    await_that("the test's checkpoint table", || {
+        rig.target.attempt("DELETE FROM REDOFERRY_CHECKPOINT WHERE 1 = 0").is_ok()
+    });
+    rig.start();
+    rig.wait();
+    terminate(test.0.id());
+    test.0.wait().unwrap();
+    assert_eq!(rig.target.texts("SELECT ORIGIN FROM REDOFERRY_CHECKPOINT"), ["hq"]);
 }
 
 /// The login has the script's grants, and for the test the right to make tables in its own schema.

@@ -29,6 +29,18 @@ fn lab_a_backlog_of_large_logs_is_decoded_about_once() {
 
 #[test]
 #[ignore = "needs the lab"]
+fn lab_a_fetch_whose_interrupt_goes_unanswered_counts_as_a_timeout() {
+    let mut rig = Rig::new(&[PLAIN], EVERY_TABLE);
+    rig.hq.set_machine(&(section(SOURCE) + "call_timeout = '3s'"));
+    rig.start();
+    rig.source.commit(&["BEGIN LAB.CHARGE_MINING(8000, 0); END;", "INSERT INTO #.T VALUES (1, 'a')"]);
+    rig.hq.await_log(&["took too long, so fewer are tried"]);
+    rig.source.run("BEGIN LAB.CHARGE_MINING(0, 0); END;");
+    rig.assert_equal_after_wait(&["T"]);
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn lab_status_shows_slow_mining_and_a_password_that_expires() {
     let mut rig = Rig::new(&[PLAIN], EVERY_TABLE);
     rig.source.run("BEGIN LAB.CHARGE_MINING(500, 0); END;");

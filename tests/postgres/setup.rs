@@ -135,6 +135,14 @@ fn selftest_passes_between_two_servers_and_leaves_nothing_behind() {
     selftest().fails(1, &["GRANT CREATE ON DATABASE"]);
     servers.source.run("GRANT CREATE ON DATABASE postgres TO ferry");
 
+    servers.target.run("CREATE PUBLICATION every FOR ALL TABLES");
+    selftest().fails(2, &["the publication every"]);
+    servers.target.run("DROP PUBLICATION every");
+    let mut other_test = servers.source.session();
+    other_test.run("SELECT pg_advisory_lock(hashtext('selftest-origin'))").unwrap();
+    selftest().fails(1, &["another selftest"]);
+    other_test.run("SELECT pg_advisory_unlock_all()").unwrap();
+
     let everything = "SELECT concat((SELECT count(*) FROM pg_class), ' ', (SELECT string_agg(pubname, ' ') FROM pg_publication), ' ',
                                     (SELECT string_agg(slot_name, ' ') FROM pg_replication_slots))";
     let before = both.map(|(_, server)| server.value(everything));

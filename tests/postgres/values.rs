@@ -148,6 +148,21 @@ fn foreign_keys_cascades_and_deferred_keys_are_followed() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn the_script_leaves_a_table_with_a_generated_column_writable() {
+    let mut servers = prepared("CREATE TABLE t (id integer PRIMARY KEY, n integer)", EVERY_TABLE);
+    let has_virtual = servers.source.value("SELECT current_setting('server_version_num')::int >= 180000") == "t";
+    let kind = if has_virtual { "VIRTUAL" } else { "STORED" };
+    servers.source.run(&format!("ALTER TABLE t ADD twice integer GENERATED ALWAYS AS (n * 2) {kind}"));
+    servers.source.run("ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1, 1), (2, 2)");
+    servers.start();
+    servers.wait();
+    servers.source.run("UPDATE t SET n = 5; DELETE FROM t WHERE id = 1");
+    servers.wait();
+    assert_eq!(servers.target.value("SELECT string_agg(t::text, ' ') FROM t"), "(2,5)");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn two_way_changes_are_not_sent_back_and_a_row_can_be_handed_over() {
     let table = "CREATE TABLE t (id integer PRIMARY KEY, site text, name text)";
     let mut servers = prepared(table, "[[table]]\nname = 'public.t'\nrows = { site = ['hq'] }");

@@ -14,13 +14,14 @@ use std::process::ExitCode;
 
 use redoferry_common::config::{Config, Database, identifier};
 use redoferry_common::{Context, Error, Result};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use self::case::Case;
 pub use self::oracle_cases::ORACLE_TYPES;
 pub use self::postgres_cases::POSTGRES_TYPES;
 use self::scratch::{PREFIX, Scratch, no_server};
 use self::trial::{Bench, Trial, Verdict};
-use crate::process::{progress_bar, say_lines, shutdown_on_signal};
+use crate::process::{progress_bar, say_lines, shutdown_on};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -49,7 +50,8 @@ fn databases(config: &Config, schema: &str) -> Result<[Database; 2]> {
 }
 
 pub(crate) fn run(folder: &Path, Options { schema, out }: &Options) -> Result<ExitCode> {
-    let (config, shutdown) = (Config::load(folder)?, shutdown_on_signal()?);
+    // A terminal that hangs up must not leave a replication slot behind.
+    let (config, shutdown) = (Config::load(folder)?, shutdown_on(&[SIGTERM, SIGINT, SIGHUP])?);
     if out.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(
             Error::usage(format!("{} is not empty", out.display())).fix("remove it, or name a new folder with --out")
@@ -67,6 +69,8 @@ pub(crate) fn run(folder: &Path, Options { schema, out }: &Options) -> Result<Ex
         format!("source: {}", bench.source.describe()?),
         format!("target: {}", bench.target.describe()?),
     ];
+    bench.source.claim_slot()?;
+    bench.source.check_publications().and_then(|()| bench.target.check_publications())?;
     let keeps_control_tables = bench.target.has_control_tables()?;
     let outcome = try_all(&mut bench, &cases, keeps_control_tables, out);
     let cleaned = clean(&bench, keeps_control_tables);
@@ -79,7 +83,8 @@ pub(crate) fn run(folder: &Path, Options { schema, out }: &Options) -> Result<Ex
     }
     cleaned.and(outcome)?;
     let has_failed = bench.verdicts.values().any(|verdict| matches!(verdict, Verdict::Failed(_)));
-    Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    let has_held = bench.verdicts.values().any(|verdict| matches!(verdict, Verdict::Held));
+    Ok(if has_failed || !has_held { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 /// Logs in anew, since a lost session may be why the test has ended.
@@ -88,7 +93,7 @@ fn clean(bench: &Bench, keeps_control_tables: bool) -> Result<()> {
     let source = source.and_then(|mut source| source.clean_source());
     source
         .and(target.and_then(|mut target| target.clean_target(keeps_control_tables)))
-        .map_err(|error| error.within("cannot clean up").replace_fix("run the test again, which cleans up first"))
+        .map_err(|error| error.within("cannot clean up, until the test is run again"))
 }
 
 /// An export can't be replayed past a resync, so those cases have a trial and an export of their own.

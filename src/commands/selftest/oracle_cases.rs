@@ -53,11 +53,9 @@ const DIRECT_INSERT: &str =
 const LOBS: &str = "(ID INTEGER PRIMARY KEY, WORDS CLOB, DATA BLOB)";
 const PARTITIONS: &str = "(ID INTEGER PRIMARY KEY, V VARCHAR2(40)) PARTITION BY RANGE (ID) \
                           (PARTITION A VALUES LESS THAN (20), PARTITION B VALUES LESS THAN (MAXVALUE)) ENABLE ROW MOVEMENT";
-/// One block, so that nothing can leave it half done.
 const REDEFINITION: &str = "BEGIN
     DBMS_REDEFINITION.START_REDEF_TABLE({OWNER}, '{NAME}', '{NAME}_NEW');
-    BEGIN DBMS_REDEFINITION.FINISH_REDEF_TABLE({OWNER}, '{NAME}', '{NAME}_NEW');
-    EXCEPTION WHEN OTHERS THEN DBMS_REDEFINITION.ABORT_REDEF_TABLE({OWNER}, '{NAME}', '{NAME}_NEW'); RAISE; END;
+    DBMS_REDEFINITION.FINISH_REDEF_TABLE({OWNER}, '{NAME}', '{NAME}_NEW');
 END;";
 
 /// LOBs that end around the end of an 8 KB packet, and around the size up to which they are stored in the row.

@@ -10,6 +10,7 @@ pub(super) const NODE: &str = "selftest-origin";
 pub(super) const PREFIX: &str = "RFST_";
 pub(super) const COPY_SUFFIX: &str = "_COPY";
 const CONTROL_TABLES: [&str; 3] = ["REDOFERRY_LOG", "REDOFERRY_RECORDS", "REDOFERRY_CHECKPOINT"];
+const ABORT_REDEFINITION: &str = "BEGIN DBMS_REDEFINITION.ABORT_REDEF_TABLE({OWNER}, '{NAME}', '{NAME}_NEW'); END;";
 /// As ASCIISTR or in hex, this much of a value fits a VARCHAR2.
 const SLICE_LENGTH: u64 = 400;
 
@@ -99,6 +100,24 @@ impl Scratch {
         })
     }
 
+    /// All tests in a PostgreSQL database would share one slot, so this session keeps the others out while it lasts.
+    pub(super) fn claim_slot(&mut self) -> Result<()> {
+        let is_postgres = matches!(self.session, Session::Postgres(_));
+        if is_postgres && self.number(&format!("SELECT pg_try_advisory_lock(hashtext('{NODE}'))::int"))? == 0 {
+            return Err(Error::failed("another selftest is running in this database").fix("wait until it has ended"));
+        }
+        Ok(())
+    }
+
+    /// A publication of all tables would send the test's rows to subscribers, which would stop at them.
+    pub(super) fn check_publications(&mut self) -> Result<()> {
+        let Session::Postgres(_) = self.session else { return Ok(()) };
+        self.rows("SELECT pubname FROM pg_publication WHERE puballtables")?.concat().pop().map_or(Ok(()), |name| {
+            Err(Error::usage(format!("the publication {name} would send the test's tables to its subscribers"))
+                .fix("name another database of this server in the `postgres` URL"))
+        })
+    }
+
     /// Puts the tables into a publication of the test's own. Whatever concerns the whole server is left to the DBA.
     pub(super) fn publish(&mut self, origin: &Config) -> Result<()> {
         let (Session::Postgres(session), Some(Database::Postgres(login))) =
@@ -175,28 +194,36 @@ impl Scratch {
         Ok(self.rows(&query)?.concat())
     }
 
-    /// Whether the schema has control tables that are not left over from a test.
     pub(super) fn has_control_tables(&mut self) -> Result<bool> {
-        if !self.tables()?.iter().any(|name| name == CONTROL_TABLES[2]) {
-            return Ok(false);
-        }
-        let origins = self.rows(&format!("SELECT ORIGIN FROM {}.{}", self.schema, CONTROL_TABLES[2]))?.concat();
-        Ok(origins.is_empty() || origins.iter().any(|origin| origin != NODE))
+        Ok(self.tables()?.iter().any(|name| CONTROL_TABLES.contains(&name.as_str())))
     }
 
     /// Removes what this test or an earlier one has made at the source.
     pub(super) fn clean_source(&mut self) -> Result<()> {
-        if let Session::Postgres(session) = &mut self.session {
-            remove_slot(session, NODE)?;
-        }
-        self.for_tables(|table| is_own(table, &["", "_NEW"]), self.drop_statement())
+        let removed = match &mut self.session {
+            Session::Postgres(session) => remove_slot(session, NODE),
+            Session::Oracle(_) => {
+                let tables = self.tables()?;
+                // This fails unless a redefinition was cut short, whose tables can't be dropped otherwise.
+                let redefined =
+                    tables.iter().filter(|it| is_own(it, &["_NEW"])).filter_map(|it| it.strip_suffix("_NEW"));
+                redefined.for_each(|table| drop(self.run(ABORT_REDEFINITION, table)));
+                Ok(())
+            }
+        };
+        removed.and(self.for_tables(|table| is_own(table, &["", "_NEW"]), self.drop_statement()))
     }
 
-    /// The same at the target. Control tables that were there before only lose the test's rows.
+    /// The same at the target. The control tables stay if they were there before, or if a node has begun to use them.
     pub(super) fn clean_target(&mut self, keeps_control_tables: bool) -> Result<()> {
-        let (drop, delete) = (self.drop_statement(), format!("DELETE FROM {{T}} WHERE ORIGIN = '{NODE}'"));
-        self.for_tables(|table| is_own(table, &[COPY_SUFFIX]), drop)?;
-        self.for_tables(|table| CONTROL_TABLES.contains(&table), if keeps_control_tables { &delete } else { drop })
+        let is_control_table = |table: &str| CONTROL_TABLES.contains(&table);
+        self.for_tables(|table| is_own(table, &[COPY_SUFFIX]), self.drop_statement())?;
+        self.for_tables(is_control_table, &format!("DELETE FROM {{T}} WHERE ORIGIN = '{NODE}'"))?;
+        let mut rows = 0;
+        for table in self.tables()?.iter().filter(|table| is_control_table(table)) {
+            rows += self.number(&format!("SELECT COUNT(*) FROM {}.{table}", self.schema))?;
+        }
+        if keeps_control_tables || rows > 0 { Ok(()) } else { self.for_tables(is_control_table, self.drop_statement()) }
     }
 
     fn for_tables(&mut self, is_meant: fn(&str) -> bool, statement: &str) -> Result<()> {

@@ -185,11 +185,12 @@ impl<'a, 'b> Trial<'a, 'b> {
                 continue;
             }
             let parked = report.parked.iter().find(|it| it.table.as_ref().is_some_and(|name| name.ends_with(table)));
-            let contents = source.content(table).and_then(|original| Ok((original, target.content(&copy_of(table))?)));
+            let contents = source.content(table).map(|original| (original, target.content(&copy_of(table))));
             let verdict = match (parked, contents, doubts.get(*table).filter(|_| case.expected == Expected::Exact)) {
                 (Some(failure), ..) => Verdict::Failed(format!("the target refused a change: {}", failure.message)),
                 (_, Err(error), _) => Verdict::NotTried(format!("cannot compare: {}", error.message())),
-                (_, Ok((original, copy)), _) if original != copy => {
+                (_, Ok((_, Err(error))), _) => Verdict::Failed(format!("cannot read the copy: {}", error.message())),
+                (_, Ok((original, Ok(copy))), _) if original != copy => {
                     let [original, copy] = [original, copy].map(BTreeSet::from_iter);
                     let count = original.symmetric_difference(&copy).count().max(1);
                     Verdict::Failed(format!("the copy differs in {count} values, and nothing noticed"))

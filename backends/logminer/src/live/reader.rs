@@ -306,9 +306,9 @@ impl RedoReader for LiveReader {
         };
         let result = self.take_pass(&mut reading, assembler, below_scn)?;
         self.is_discarding = result.is_none();
-        match result.is_some() && self.position.end_scn >= reading.fetch.end_scn {
-            true => self.hints.note_success(reading.time, reading.is_current),
-            false => self.unfinished = Some(reading),
+        match result.as_ref().filter(|_| self.position.end_scn >= reading.fetch.end_scn) {
+            Some(result) => self.hints.note_success(reading.time, result.progress.is_current),
+            None => self.unfinished = Some(reading),
         }
         Ok(result)
     }

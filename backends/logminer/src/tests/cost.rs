@@ -98,6 +98,15 @@ fn a_fetch_that_times_out_is_made_smaller() {
     rig.shared.server().call_timeout = Duration::from_secs(250);
     assert_eq!(rig.catch_up().unwrap().len(), 800);
 
+    // Audits come back once fetches are quick.
+    rig.shared.server().mining_time.1 = Duration::ZERO;
+    rig.insert(INSERT_1);
+    rig.catch_up().unwrap();
+    rig.shared.server().statements.clear();
+    rig.switch(1);
+    rig.catch_up().unwrap();
+    assert!(rig.shared.server().statements.iter().any(|sql| sql.contains("COUNT(*) FROM V$LOGMNR_CONTENTS")));
+
     rig.insert(INSERT_1);
     rig.shared.server().mining_time.0 = Duration::from_secs(300);
     assert!(rig.stop().contains("raise `call_timeout`"));

@@ -1,6 +1,7 @@
 //! Calls into the thin driver, and converts the driver's values and errors.
 
 use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 use oracledb::{Connection, Cursor, ErrorKind, StatementBuilder, ToDbValue};
 use redoferry_common::{Error, Result};
@@ -14,6 +15,7 @@ use crate::{Bind, Field, Flow, Row};
 pub(super) struct Driver {
     connection: Abandonable<Connection>,
     relay: Relay,
+    call_timeout: Duration,
     /// The failure that left the driver out of step with the server. A further call might get an earlier call's reply.
     broken_by: OnceLock<Error>,
 }
@@ -42,15 +44,20 @@ pub(super) fn convert(error: oracledb::Error) -> Error {
 }
 
 impl Driver {
-    pub(super) fn new(connection: Abandonable<Connection>, relay: Relay) -> Self {
-        Self { connection, relay, broken_by: OnceLock::new() }
+    pub(super) fn new(connection: Abandonable<Connection>, relay: Relay, call_timeout: Duration) -> Self {
+        Self { connection, relay, call_timeout, broken_by: OnceLock::new() }
     }
 
     pub(super) fn call<T>(&self, call: impl FnOnce(&Connection) -> Result<T, oracledb::Error>) -> Result<T> {
         self.check_usable()?;
+        let began = Instant::now();
         call(&self.connection).map_err(|error| match error.kind() {
             ErrorKind::DbError(_) | ErrorKind::DifferentTypes(..) | ErrorKind::WrongNumPositionalBinds(..) => {
                 convert(error)
+            }
+            // A busy server may not answer the interrupt that follows a timeout either.
+            ErrorKind::UnableToRecover if began.elapsed() >= self.call_timeout => {
+                self.give_up(Error::transient("the database gave no answer within `call_timeout`").fix(TIMEOUT_FIX))
             }
             // The session is given up, because the rest of a reply may still be on its way.
             _ => self.give_up(convert(error)),

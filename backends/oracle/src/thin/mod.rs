@@ -42,7 +42,7 @@ pub(crate) fn connect(login: &OracleLogin, password: &SecretString) -> Result<Th
     relay.close();
     // The fault is cleared, because one address may have failed before another answered.
     relay.take_fault();
-    let driver = Driver::new(connection?, relay);
+    let driver = Driver::new(connection?, relay, login.call_timeout);
     driver.call(|connection| connection.set_call_timeout(Some(login.call_timeout)))?;
     let version = driver.call(Connection::version)?;
     let version = Version { major: version.0 as u32, minor: version.1 as u32 };

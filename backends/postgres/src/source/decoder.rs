@@ -30,6 +30,7 @@ fn next_field<'a>(tuple: &mut Fields<'a>) -> Result<Field<'a>> {
 pub(super) fn fits(relation: &Relation, table: &Table) -> bool {
     let mut own = Vec::from_iter(table.logged_columns().map(|column| (&column.name, column.declared)));
     let mut given = Vec::from_iter(relation.columns.iter().map(|column| (&column.name, column.declared)));
+    given.retain(|(name, _)| !table.columns.iter().any(|column| column.is_generated && column.name == **name));
     if relation.id != table.id {
         own.sort();
         given.sort();
@@ -41,6 +42,7 @@ pub(super) struct Decoder {
     pub table: TableId,
     /// In rising order of id, each with its place in a tuple and whether the log has its old values.
     columns: Vec<(JoinedColumn, usize, bool)>,
+    tuple_length: usize,
 }
 
 impl Decoder {
@@ -50,15 +52,16 @@ impl Decoder {
             let place = relation.columns.iter().position(|it| it.name == column.at_server.name)?;
             Some((column, place, relation.columns[place].is_identity))
         };
-        Self { table: id, columns: table.joined_columns().0.into_iter().filter_map(placed).collect() }
+        let columns = table.joined_columns().0.into_iter().filter_map(placed).collect();
+        Self { table: id, columns, tuple_length: relation.columns.len() }
     }
 
     fn tuple<'a>(&self, fields: &mut Fields<'a>) -> Result<Vec<Field<'a>>> {
-        if usize::from(fields.u16()?) != self.columns.len() {
+        if usize::from(fields.u16()?) != self.tuple_length {
             return Err(malformed());
         }
-        let mut tuple = Vec::with_capacity(self.columns.len());
-        self.columns.iter().try_for_each(|_| next_field(fields).map(|field| tuple.push(field)))?;
+        let mut tuple = Vec::with_capacity(self.tuple_length);
+        (0..self.tuple_length).try_for_each(|_| next_field(fields).map(|field| tuple.push(field)))?;
         Ok(tuple)
     }
 

@@ -19,6 +19,7 @@ struct Server {
     is_logical: bool,
     is_standby: bool,
     may_replicate: bool,
+    release: u32,
     /// `None` if there is no publication.
     publishes_all: Option<bool>,
 }
@@ -27,23 +28,28 @@ pub(super) fn of_server(session: &mut Session, config: &Config, login: &Postgres
     let (publication, user) = (publication_name(&config.node), quoted(&login.user));
     let server = session.records::<Server>(&format!(
         "SELECT current_setting('wal_level') = 'logical' AS is_logical, pg_is_in_recovery() AS is_standby,
+             current_setting('server_version_num')::int / 10000 AS release,
              EXISTS (SELECT FROM pg_roles WHERE rolname = current_user AND (rolreplication OR rolsuper)
                      OR rolname = 'rds_replication' AND pg_has_role(oid, 'MEMBER')) AS may_replicate,
              (SELECT pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot
-              FROM pg_publication WHERE pubname = '{publication}') AS publishes_all"
+                  AND coalesce(to_jsonb(p) ->> 'pubgencols', 's') = 's'
+              FROM pg_publication p WHERE pubname = '{publication}') AS publishes_all"
     ))?;
     let mut unmet = Vec::new();
     let mut need = |is_met: bool, cause: &str, statement: Option<String>, advice: &str| {
         unmet.extend((!is_met).then(|| Requirement::error(cause.to_owned(), statement).advising(advice)));
     };
-    for Server { is_logical, is_standby, may_replicate, publishes_all } in server {
+    for Server { is_logical, is_standby, may_replicate, release, publishes_all } in server {
         need(!is_standby, "the server is a standby", None, "name the primary in the `postgres` URL");
         let level = "ALTER SYSTEM SET wal_level = logical".to_owned();
         need(is_logical, "the server's `wal_level` is not logical", Some(level), "and then restart the server");
         need(may_replicate, "this user may not read the log", Some(format!("ALTER ROLE {user} REPLICATION")), "");
         let cause = format!("there is no publication {publication}");
-        need(publishes_all.is_some(), &cause, Some(format!("CREATE PUBLICATION {publication}")), "");
-        let options = "publish = 'insert, update, delete, truncate', publish_via_partition_root = false";
+        // Without this, the server refuses to update a table that has a generated column and logs all old values.
+        let generated = if release >= 18 { ", publish_generated_columns = stored" } else { "" };
+        let options =
+            format!("publish = 'insert, update, delete, truncate', publish_via_partition_root = false{generated}");
+        need(publishes_all.is_some(), &cause, Some(format!("CREATE PUBLICATION {publication} WITH ({options})")), "");
         let (cause, statement) =
             (format!("{publication} leaves out changes"), format!("ALTER PUBLICATION {publication} SET ({options})"));
         need(publishes_all != Some(false), &cause, Some(statement), "");
@@ -79,12 +85,27 @@ pub(super) fn of_table(table: &Table, config: &Config, login: &PostgresLogin) ->
     let (_, has_primary_key) = table.key();
     let is_key_enough = has_primary_key && rules.iter().all(|rule| rule.key.is_none() && rule.rows.is_empty());
     let unpublished = Vec::from_iter(parts.iter().filter(|part| !part.is_published));
-    // With every old value logged, the application's updates go on even if it drops the key.
-    for part in
-        parts.iter().filter(|it| it.identity != 'f' && !(it.is_published && it.identity == 'd' && is_key_enough))
-    {
-        causes.extend(part.is_published.then_some("the log lacks its old values"));
-        statements.push(format!("ALTER TABLE {} REPLICA IDENTITY FULL", part.name));
+    if table.role.has_virtual_columns {
+        // The server refuses the application's updates to such a table, if it is published with all old values.
+        if !is_key_enough {
+            let cause = "it has a virtual generated column, and no primary key that is enough to find its rows";
+            return Some(Requirement::error(format!("{place}: cannot capture {name}: {cause}"), []).advising(
+                "make the column STORED, or give the table a primary key and its rule no `key` or `rows`; \
+                 if the table is in the publication, its updates fail until then",
+            ));
+        }
+        for part in parts.iter().filter(|it| it.identity != 'd') {
+            causes.push("with a virtual generated column, only its primary key can be logged");
+            statements.push(format!("ALTER TABLE {} REPLICA IDENTITY DEFAULT", part.name));
+        }
+    } else {
+        // With every old value logged, the application's updates go on even if it drops the key.
+        for part in
+            parts.iter().filter(|it| it.identity != 'f' && !(it.is_published && it.identity == 'd' && is_key_enough))
+        {
+            causes.extend(part.is_published.then_some("the log lacks its old values"));
+            statements.push(format!("ALTER TABLE {} REPLICA IDENTITY FULL", part.name));
+        }
     }
     let publish =
         |verb, name: &str| format!("ALTER PUBLICATION {} {verb} TABLE ONLY {name}", publication_name(&config.node));

@@ -43,6 +43,7 @@ pub(super) struct Storage {
     pub type_stamps: Vec<(u16, i64)>,
     pub is_granted: bool,
     pub has_row_security: bool,
+    pub has_virtual_columns: bool,
 }
 
 const TYPE_STAMPS: &str = "
@@ -87,7 +88,8 @@ pub(super) fn read_all(session: &mut Session, config: &Config, known: &[u32]) ->
          c.relkind = 'p' AND EXISTS (SELECT FROM {entries} WHERE prrelid = c.oid) AS publishes_new_parts,
          ARRAY({TYPE_STAMPS}) AS type_stamps,
          coalesce(has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'), true) AS is_granted,
-         row_security_active(c.oid) AS has_row_security"
+         row_security_active(c.oid) AS has_row_security,
+         EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v') AS has_virtual_columns"
     );
     let rules = config.captured_policies().flat_map(|policy| &policy.tables);
     let schemas = BTreeSet::from_iter(rules.map(|rule| is_in_schema(&rule.pattern.name.owner)));
@@ -97,7 +99,7 @@ pub(super) fn read_all(session: &mut Session, config: &Config, known: &[u32]) ->
 }
 
 impl Table {
-    /// The log lacks generated columns.
+    /// Generated columns don't travel, because the log lacks them before release 18.
     pub(super) fn logged_columns(&self) -> impl Iterator<Item = &CatalogColumn> + Clone {
         self.columns.iter().filter(|column| !column.is_generated)
     }
@@ -131,7 +133,8 @@ impl Table {
         let (new, old) = (&self.role, &older.role);
         let differ_in = |field: fn(&Part) -> u32| !new.parts.iter().map(field).eq(old.parts.iter().map(field));
         let is_converted = |column: &CatalogColumn| {
-            older.columns.iter().any(|old| old.number == column.number && old.is_generated && !column.is_generated)
+            let is_same = |old: &CatalogColumn| old.number == column.number || old.name == column.name;
+            !column.is_generated && older.columns.iter().any(|old| old.is_generated && is_same(old))
         };
         // A partition has its own copy of a new column's value.
         let is_added = |column: &CatalogColumn| older.columns.iter().all(|old| old.number != column.number);
