@@ -2,7 +2,7 @@
 //!
 //! *Leftovers* are the rows that the stream wrote under an earlier `rows` filter, and that the present one leaves out.
 
-use redoferry_common::{Result, RowFilter, TableId, is_within, unix_seconds};
+use redoferry_common::{Result, RowFilter, TableId, TableName, is_within, unix_seconds};
 use serde::{Deserialize, Serialize};
 
 use super::drift::{DriftCause, Drifts};
@@ -16,6 +16,9 @@ const HANDOVER_SECONDS_MAX: u64 = 30 * 86_400;
 pub(super) struct TableHistory {
     /// The names that renamed columns had, by column id. An exclusion under an old name still holds.
     pub previous_names: Vec<(u16, String)>,
+    /// The source's names for the target's tables that it has left its rows in, and that no table has had since.
+    #[serde(default)]
+    pub left_behind: Vec<TableName>,
     /// Each filter under which the stream may have rows in the table.
     filters: Vec<RowFilter>,
     /// The origin's policy was edited since there was last a single filter. An edit at this end alone deletes no row,
@@ -33,6 +36,12 @@ pub(super) struct TableHistory {
 pub(crate) struct Histories(pub(super) RecordMap<TableId, TableHistory>);
 
 impl Histories {
+    /// Whether a table has left its rows under this name, which now belongs to a table again.
+    pub(super) fn take_left_behind(&mut self, name: &TableName) -> bool {
+        let found = self.0.all().iter().find(|(_, history)| history.left_behind.contains(name)).map(|(id, _)| *id);
+        found.map(|id| self.0.edit(id).left_behind.retain(|it| it != name)).is_some()
+    }
+
     pub(crate) fn set_passed_over(&mut self, id: TableId, is_passed_over: bool) {
         self.0.edit(id).is_passed_over = is_passed_over;
     }

@@ -217,7 +217,9 @@ impl Tables {
         let is_refilled = self.drifts.is_doubted(id) && !self.keeps_rows(id);
         // The source has one table of a name, so another that is recorded under it has gone without word coming here.
         let was_known = self.records.get(id).is_some();
-        if self.records.all().iter().any(|(other, record)| *other != id && record.schema.name == schema.name) {
+        let is_recorded =
+            self.records.all().iter().any(|(other, record)| *other != id && record.schema.name == schema.name);
+        if self.histories.take_left_behind(&schema.name) || is_recorded {
             self.take_over_same_name(target, id, schema, &[(id, schema.clone())])?;
         }
         let is_added = |old: &TableRecord| schema.columns.iter().any(|new| old.schema.column(new.id).is_none());
@@ -335,6 +337,7 @@ impl Tables {
             && target.has_table(&own.target)?
         {
             displaced.push(id);
+            self.histories.0.edit(id).left_behind.push(own.schema.name.clone());
         }
         displaced.sort_unstable();
         for id in displaced {

@@ -47,6 +47,16 @@ fn a_table_is_renamed_and_dropped() {
 }
 
 #[test]
+fn a_table_can_be_renamed_to_the_name_under_which_another_has_left_its_rows() {
+    let mut node = Node::<Sqlite>::start(EVERY_TABLE);
+    let named = |id, name| schema(id, name, &PLAIN, &[0]);
+    node.apply(&[named(1, "APP.A"), named(2, "APP.B"), named(3, "APP.C")]);
+    // The drop of B never came here.
+    node.apply(&[named(3, "APP.B"), named(1, "APP.C"), transaction(1, [insert(1, "a")])]);
+    assert_eq!(node.target.stored("SELECT * FROM APP.C"), ["1 'a'"]);
+}
+
+#[test]
 fn a_first_schema_only_adds_to_an_existing_table() {
     let mut node = Node::<Sqlite>::start(EVERY_TABLE);
     node.execute("CREATE TABLE APP.STOCK (ID, MINE); INSERT INTO APP.STOCK VALUES (1, 'kept')");
