@@ -4,9 +4,9 @@ use redoferry_apply::target::Table;
 use redoferry_common::config::DdlMode;
 use redoferry_common::{Column, ErrorKind, Result, TableSchema, quoted};
 
-use super::ddl::Step;
 use super::dml::listed;
 use super::layout::TargetTable;
+use super::steps::Step;
 use crate::catalog::CatalogColumn;
 use crate::names::sql_name;
 use crate::session::Session;

@@ -4,7 +4,7 @@ use redoferry_apply::target::Table;
 use redoferry_common::config::{Config, DdlMode, Policy, PostgresLogin, TableRule};
 use redoferry_common::{Result, TableId, TableSchema, quoted};
 
-use super::{ddl, layout};
+use super::{ddl, layout, steps};
 use crate::catalog::is_in_schema;
 use crate::login::connect;
 use crate::names::{sql_name, sql_table};
@@ -26,7 +26,7 @@ pub fn check_target(
         for (_, schema) in sources.iter().filter(|(name, _)| *name == policy.name) {
             let steps =
                 Table::new(TableId(0), schema, policy, &[]).and_then(|table| ddl::fitting(session, None, &table));
-            unmet.extend(steps.map_or_else(Some, |steps| ddl::refusal(&steps)).map(Requirement::from));
+            unmet.extend(steps.map_or_else(Some, |steps| steps::refusal(&steps)).map(Requirement::from));
         }
     }
     Ok(unmet)

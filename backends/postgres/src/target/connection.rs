@@ -17,9 +17,9 @@ use redoferry_common::{
 use super::APPLY_MARK;
 use super::batch::{self, Batch};
 use super::control_tables::{self, StreamRows};
-use super::ddl;
 use super::dml::{self, listed};
 use super::layout::{self, Layout};
+use super::{ddl, steps};
 use crate::login::connect;
 use crate::names::sql_name;
 use crate::session::Session;
@@ -137,10 +137,10 @@ impl SchemaChanges for PostgresTarget {
         let (session, before) = (self.flushed()?, previous.map(|previous| &previous.schema));
         if let Some(previous) = previous {
             let steps = ddl::renaming(session, previous, table)?;
-            ddl::take(session, steps)?;
+            steps::take(session, steps)?;
         }
         let steps = ddl::fitting(session, before, table)?;
-        ddl::take(session, steps)?;
+        steps::take(session, steps)?;
         let layout = self.layout(table)?;
         before.map_or(Ok(()), |before| ddl::follow_unlogged(&mut self.session, before, &layout))
     }
@@ -151,7 +151,7 @@ impl SchemaChanges for PostgresTarget {
             match (table.rule.rows.is_empty(), table.ddl) {
                 (false, DdlMode::Apply) => self.delete_rows(table, RowSet::owned(table))?,
                 (false, _) if !self.has_rows(table, RowSet::owned(table))? => {}
-                _ => ddl::take(self.flushed()?, vec![ddl::dropping(table)])?,
+                _ => steps::take(self.flushed()?, vec![ddl::dropping(table)])?,
             }
         }
         self.layouts.remove(&table.id);

@@ -8,6 +8,7 @@ mod control_tables;
 mod ddl;
 mod dml;
 mod layout;
+mod steps;
 
 pub use check::check_target;
 pub use connection::PostgresConnector;
