@@ -2,7 +2,7 @@
 //!
 //! *Leftovers* are the rows that the stream wrote under an earlier `rows` filter, and that the present one leaves out.
 
-use redoferry_common::{Result, RowFilter, TableId, TableName, is_within, unix_seconds};
+use redoferry_common::{Column, Result, RowFilter, TableId, TableName, TableSchema, is_within, unix_seconds};
 use serde::{Deserialize, Serialize};
 
 use super::drift::{DriftCause, Drifts};
@@ -19,6 +19,9 @@ pub(super) struct TableHistory {
     /// The source's names for the target's tables that it has left its rows in, and that no table has had since.
     #[serde(default)]
     pub left_behind: Vec<TableName>,
+    /// The columns that it lacks of a table whose target it has taken over.
+    #[serde(default)]
+    pub inherited_columns: Vec<Column>,
     /// Each filter under which the stream may have rows in the table.
     filters: Vec<RowFilter>,
     /// The origin's policy was edited since there was last a single filter. An edit at this end alone deletes no row,
@@ -36,6 +39,18 @@ pub(super) struct TableHistory {
 pub(crate) struct Histories(pub(super) RecordMap<TableId, TableHistory>);
 
 impl Histories {
+    /// Adds to `before` each inherited column whose name a rename takes, so that the target drops it first.
+    pub(super) fn add_displaced_columns(&mut self, id: TableId, before: &mut TableSchema, after: &TableSchema) {
+        let inherited = self.0.get(id).map(|history| history.inherited_columns.clone()).unwrap_or_default();
+        for (unused_id, column) in (u16::MAX - inherited.len() as u16..u16::MAX).zip(inherited) {
+            let Some(new) = after.columns.iter().find(|new| new.name == column.name) else { continue };
+            self.0.edit(id).inherited_columns.retain(|it| it.name != column.name);
+            if before.column(new.id).is_some() && before.columns.iter().all(|old| old.name != column.name) {
+                before.columns.push(Column { id: unused_id, ..column });
+            }
+        }
+    }
+
     /// Whether a table has left its rows under this name, which now belongs to a table again.
     pub(super) fn take_left_behind(&mut self, name: &TableName) -> bool {
         let found = self.0.all().iter().find(|(_, history)| history.left_behind.contains(name)).map(|(id, _)| *id);

@@ -191,11 +191,14 @@ impl Tables {
         };
         let rule_for =
             |old: &TableSchema| table.rule.following_renames(self.previous_names(id), |id| Some(&old.column(id)?.name));
-        let previous = known.map(|record| PreviousTable {
+        let mut previous = known.map(|record| PreviousTable {
             schema: Table::included_columns(&record.schema, &rule_for(&record.schema)),
             renamed_from: (record.schema.name != schema.name && record.target != table.target)
                 .then(|| record.target.clone()),
         });
+        if let Some(previous) = &mut previous {
+            self.histories.add_displaced_columns(id, &mut previous.schema, &table.schema);
+        }
         target.ensure_table(previous.as_ref(), &table)?;
         if previous.is_some_and(|previous| previous.schema.key != schema.key) {
             self.watermarks.edit(id).forget_keys();
@@ -329,6 +332,9 @@ impl Tables {
         };
         let same_name = self.records.all().iter().filter(|(other, record)| **other != id && has_same_name(record));
         let mut displaced = Vec::from_iter(same_name.map(|(other, _)| *other));
+        let columns = displaced.iter().filter_map(|other| self.records.get(*other)).flat_map(|it| &it.schema.columns);
+        let inherited =
+            Vec::from_iter(columns.filter(|old| schema.columns.iter().all(|new| new.name != old.name)).cloned());
         let renamed = self.records.get(id).filter(|own| own.schema.name != schema.name && own.target != taken);
         if displaced.is_empty() && renamed.is_none() || !target.has_table(&taken)? {
             return Ok(());
@@ -338,6 +344,9 @@ impl Tables {
         {
             displaced.push(id);
             self.histories.0.edit(id).left_behind.push(own.schema.name.clone());
+        }
+        if !inherited.is_empty() {
+            self.histories.0.edit(id).inherited_columns = inherited;
         }
         displaced.sort_unstable();
         for id in displaced {

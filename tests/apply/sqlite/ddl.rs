@@ -57,6 +57,15 @@ fn a_table_can_be_renamed_to_the_name_under_which_another_has_left_its_rows() {
 }
 
 #[test]
+fn a_column_can_be_renamed_to_a_name_that_a_table_taken_over_had() {
+    let mut node = Node::<Sqlite>::start(EVERY_TABLE);
+    let with = |id, name, column| schema(id, name, &[PLAIN[0], column], &[0]);
+    node.apply(&[with(2, "APP.B", "TITLE VARCHAR2(20)"), with(1, "APP.A", PLAIN[1]), with(1, "APP.B", PLAIN[1])]);
+    node.apply(&[transaction(1, [insert(1, "a")]), with(1, "APP.B", "TITLE VARCHAR2(20)")]);
+    assert_eq!(node.target.stored("SELECT * FROM APP.B"), ["1 'a'"]);
+}
+
+#[test]
 fn a_first_schema_only_adds_to_an_existing_table() {
     let mut node = Node::<Sqlite>::start(EVERY_TABLE);
     node.execute("CREATE TABLE APP.STOCK (ID, MINE); INSERT INTO APP.STOCK VALUES (1, 'kept')");
